@@ -1,0 +1,31 @@
+"""Back ends run jobs. Each is a package, imported on first use, that has the functions of `Backend`."""
+
+from importlib import import_module
+from typing import Protocol, cast
+
+from engine.backends.jobs import Job, Launch, Schedule
+from engine.core import memory
+from engine.core.device import CPU, CUDA, Device
+
+
+class Backend(Protocol):
+    CODE_FORMS: tuple[str, ...]
+
+    def schedule(self, job: Job, device: Device) -> Schedule:
+        """Describe how the job would run. Imports neither numba nor NumPy, and needs no GPU."""
+
+    def prepare(self, job: Job, device: Device) -> Launch:
+        """Compile the job's kernels, or load them from the cache, and pack its arguments."""
+
+    def code(self, job: Job, form: str) -> str:
+        """The job's kernel in one of `CODE_FORMS`. Needs no GPU."""
+
+    def diagnose(self) -> dict[str, str]:
+        """Facts for `doctor`. Never raises."""
+
+
+def backend_of(device: Device) -> Backend:
+    return cast(Backend, import_module("engine.backends.cpu" if device is CPU else "engine.backends.cuda"))
+
+
+memory.PROVIDERS[CUDA] = lambda: import_module("engine.backends.cuda.memory").device_memory()

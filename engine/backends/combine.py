@@ -1,0 +1,46 @@
+"""How each kind of reduction merges two partial results. Every rule is associative and commutative."""
+
+from functools import cache
+from math import inf
+
+from engine.core import dtypes
+from engine.core.dtypes import DType
+from engine.backends.jobs import Combine
+from engine.scalar import maths
+from engine.scalar.expression import Expression, argument, flatten
+from engine.scalar.value import Value, constant, where
+
+
+def state_dtypes(combine: Combine, accumulator: DType) -> tuple[DType, ...]:
+    """The values that make up a partial result."""
+    return (accumulator, dtypes.int64) if combine in ("argmax", "argmin") else (accumulator,)
+
+
+@cache
+def identity(combine: Combine, accumulator: DType) -> Expression:
+    """The partial result of no elements."""
+    lowest, highest = (-inf, inf) if accumulator.is_inexact else accumulator.bounds
+    start = {"sum": 0, "prod": 1, "max": lowest, "argmax": lowest, "min": highest, "argmin": highest}
+    numbers = (start[combine], dtypes.int64.bounds[1])
+    return flatten("identity", list(map(constant, numbers, state_dtypes(combine, accumulator))))
+
+
+@cache
+def merge(combine: Combine, accumulator: DType) -> Expression:
+    """An expression whose arguments are the values of one partial result, then those of the other."""
+    values = [argument(k, dtype) for k, dtype in enumerate(state_dtypes(combine, accumulator) * 2)]
+    if combine in ("argmax", "argmin"):
+        return flatten(combine, _first_extreme(*values, largest=combine == "argmax"))
+    rule = {"sum": Value.__add__, "prod": Value.__mul__, "max": maths.maximum, "min": maths.minimum}
+    return flatten(combine, [rule[combine](*values)])
+
+
+def _first_extreme(*values: Value, largest: bool) -> list[Value]:
+    """NaN beats every number, and the lower position wins a tie."""
+    a, a_at, b, b_at = values
+    beats, ties = (a > b if largest else a < b), a == b
+    if a.dtype.is_inexact:
+        beats = beats | (maths.isnan(a) & ~maths.isnan(b))
+        ties = ties | (maths.isnan(a) & maths.isnan(b))
+    wins = beats | (ties & (a_at < b_at))
+    return [where(wins, a, b), where(wins, a_at, b_at)]

@@ -1,0 +1,120 @@
+"""What the ops ask a back end to do. A job holds no data, so it can be scheduled and shown without any.
+
+A back end turns a job into a `Launch`, which takes one address for each operand of the job and then
+the job's scalars (Python ints or floats). Operands overlap only as `Operand.same_as` says, every
+address is a multiple of its element's part size, and a job with no output element is never launched.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import prod
+from typing import Literal
+
+from engine.core.dtypes import DType
+from engine.core.strides import Shape
+from engine.scalar.expression import Expression
+
+Launch = Callable[..., object]
+
+
+@dataclass(frozen=True)
+class Operand:
+    dtype: DType  # as stored; expressions do their own casts
+    stride_bytes: tuple[int, ...]  # one for each dim of the nest; negative only for an input of flip
+    same_as: int | None = None  # for an input: the output with the same address, dtype and strides
+    is_index: bool = False  # an int64 with no memory: its value is its "address" plus the strides walked
+
+
+@dataclass(frozen=True)
+class LoopNest:
+    """The real tensors' loops, fastest dim first as ATen ordered them. A schedule may reorder them."""
+
+    shape: Shape  # at least one dim
+    outputs: tuple[Operand, ...]
+    inputs: tuple[Operand, ...]
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        return self.outputs + self.inputs
+
+    @property
+    def numel(self) -> int:
+        return prod(self.shape)
+
+
+@dataclass(frozen=True)
+class PointwiseJob:
+    """`outputs = body(*inputs, *scalars)` at each point. There may be several outputs, and no input."""
+
+    nest: LoopNest
+    body: Expression
+    scalars: tuple[DType, ...] = ()  # each int64 or float64
+
+
+Combine = Literal["sum", "prod", "max", "min", "argmax", "argmin"]
+
+
+@dataclass(frozen=True)
+class ReductionJob:
+    """`outputs = finish(combine(load(*inputs, *scalars) over the reduced dims), *scalars)`.
+
+    `load` gives one value of dtype `accumulator` (never a half type), and for argmax and argmin an int64
+    position as well; `finish` takes the same. engine.backends.combine defines each `combine`. A float32
+    sum must be as accurate as a pairwise one, and a result never depends on timing. Inputs may be
+    broadcast along reduced dims. No reduced dim is empty, and there may be none.
+    """
+
+    nest: LoopNest
+    reduced: tuple[bool, ...]  # for each dim of the nest; outputs have stride 0 along these
+    combine: Combine
+    accumulator: DType
+    load: Expression
+    finish: Expression
+    scalars: tuple[DType, ...] = ()
+
+
+@dataclass(frozen=True)
+class LineJob:
+    """A scan or softmax along dim 0 of the nest, from one input to one output, which may be the same.
+
+    `load` converts an element to `accumulator`, and `store` converts a result to the output's dtype.
+    """
+
+    nest: LoopNest
+    kind: Literal["cumsum", "softmax", "log_softmax"]
+    accumulator: DType
+    load: Expression
+    store: Expression
+
+
+@dataclass(frozen=True)
+class ProductJob:
+    """`out[i] = alpha * a[i] @ b[i] + beta * out[i]` for each of `batch` matrices, with `k` above 0.
+
+    The launch takes the addresses of out, a and b, then alpha and beta as Python numbers of the dtype's
+    kind. Strides count elements, for (batch, row, column); those of a and b may be anything, 0 included.
+    Half types accumulate in float32 and round once. Integers wrap. The dtype is never bool.
+    """
+
+    dtype: DType
+    batch: int
+    m: int
+    n: int
+    k: int
+    out_strides: tuple[int, int, int]
+    a_strides: tuple[int, int, int]
+    b_strides: tuple[int, int, int]
+    reads_out: bool  # False when beta is 0: `out` may then hold anything, NaN included
+
+
+Job = PointwiseJob | ReductionJob | LineJob | ProductJob
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How a back end runs a job, in words for `explain`."""
+
+    kernel: str  # the kernel variant, such as "contiguous" or "tiled transpose"
+    facts: tuple[tuple[str, str], ...]  # such as ("threads", "2, since 1,048,576 elements pay for them")
+    workers: int = 1  # CPU threads, or CUDA threads
+    worker_of: Callable[[tuple[int, ...]], int] | None = None  # whose share a point of the nest is

@@ -1,0 +1,1 @@
+"""Dtypes, devices, storage and tensors. Imports nothing else from the engine."""

@@ -1,0 +1,63 @@
+"""NumPy arrays over a tensor's memory."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from engine.core.device import CPU
+from engine.core.dtypes import DType
+from engine.core.lazy import np
+from engine.core.memory import memory_of
+from engine.core.tensor import Tensor, read_address, write_address
+
+
+class _Window:
+    """Presents raw memory to NumPy, and keeps its owner alive."""
+
+    def __init__(self, interface: dict[str, object], owner: object) -> None:
+        self.__array_interface__ = interface
+        self.owner = owner
+
+
+def array_at(
+    address: int,
+    owner: object,
+    dtype: DType,
+    shape: Sequence[int],
+    stride_bytes: Sequence[int],
+    *,
+    writable: bool,
+) -> "np.ndarray[Any, Any]":
+    """An array over host memory. A read-only one cannot be made writable again."""
+    if 0 in shape:
+        empty = np.empty(shape, dtype.numpy)
+        empty.flags.writeable = writable
+        return empty
+    interface = {
+        "version": 3,
+        "data": (address, not writable),
+        "typestr": f"|V{dtype.itemsize}",
+        "shape": tuple(shape),
+        "strides": tuple(stride_bytes),
+    }
+    return np.asarray(_Window(interface, owner)).view(dtype.numpy)
+
+
+def _tensor_array(tensor: Tensor, address: int, owner: object, *, writable: bool) -> "np.ndarray[Any, Any]":
+    stride_bytes = [stride * tensor.dtype.itemsize for stride in tensor.meta.strides]
+    return array_at(address, owner, tensor.dtype, tensor.shape, stride_bytes, writable=writable)
+
+
+def read_array(tensor: Tensor) -> "np.ndarray[Any, Any]":
+    """The tensor's values, read-only, with its strides. Only GPU memory is copied."""
+    address, owner = read_address(tensor), tensor.storage.owner
+    if not tensor.device.on_host:
+        source = address
+        address, owner = memory_of(CPU).allocate(tensor.meta.extent_bytes)
+        memory_of(tensor.device).copy(address, source, tensor.meta.extent_bytes)
+    return _tensor_array(tensor, address, owner, writable=False)
+
+
+def write_array(tensor: Tensor) -> "np.ndarray[Any, Any]":
+    """A writable array over a host tensor, for use at once; `Tensor.numpy` gives one to keep."""
+    assert tensor.device.on_host
+    return _tensor_array(tensor, write_address(tensor), tensor.storage.owner, writable=True)

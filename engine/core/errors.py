@@ -1,0 +1,49 @@
+"""The engine's exceptions and warnings."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+ErrorKind = Literal[
+    "shape", "dtype", "names", "overlap", "argument", "autograd",
+    "syntax", "unsupported", "device", "limit", "internal",
+]  # fmt: skip
+
+# The kinds that mean "PyTorch refuses this call too".
+REJECTIONS = frozenset({"shape", "dtype", "names", "overlap", "argument", "autograd"})
+
+
+class OpError(RuntimeError):
+    """A refused call. `kind` says which rule refused it."""
+
+    def __init__(self, kind: ErrorKind, message: str) -> None:
+        super().__init__(message)
+        self.kind = kind
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OpError, (self.kind, str(self))
+
+
+class SchemaError(OpError):
+    """A schema that does not parse, or that an op may not have."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("argument", message)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SchemaError, (str(self),)
+
+
+class OverlapWarning(UserWarning):
+    """Operands overlap in a way that ATen does not detect, so PyTorch's result is undefined."""
+
+
+class ResizeWarning(UserWarning):
+    """An `out=` tensor that held elements was resized."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """`; did you mean ...?` with the nearest known word, or nothing if none is near."""
+    from difflib import get_close_matches
+
+    nearest = get_close_matches(word, list(known), n=1)
+    return f"; did you mean `{nearest[0]}`?" if nearest else ""

@@ -1,0 +1,104 @@
+"""A block of memory that tensors view, with its version counter and copy-on-write state."""
+
+from weakref import WeakSet
+
+from engine.core.device import META, Device
+from engine.core.errors import OpError
+from engine.core.memory import memory_of
+from engine.core.modes import modes
+
+
+class Storage:
+    """Bytes on a device. Kernels reach them through `read_address` or `write_address` only."""
+
+    # Class-level defaults keep construction, which is on every op's path, short.
+    version = 0
+    exposed = False  # someone outside the engine holds its address, and may write through it
+    read_only = False
+    tracked = False  # some tensor that views it takes part in autograd
+    sharers: "WeakSet[Storage] | None" = None  # lazy clones that still use the same memory
+
+    def __init__(self, device: Device, nbytes: int, address: int, owner: object) -> None:
+        self.device = device
+        self.nbytes = nbytes
+        self.address = address
+        self.owner = owner  # keeps the memory alive; None for metadata-only storage
+
+    @staticmethod
+    def allocate(device: Device, nbytes: int) -> "Storage":
+        if modes.plan_only or device is META:
+            return Storage(device, nbytes, 0, None)
+        return Storage(device, nbytes, *memory_of(device).allocate(nbytes))
+
+    @staticmethod
+    def borrow(device: Device, nbytes: int, address: int, owner: object, *, read_only: bool) -> "Storage":
+        """Storage over memory that another library owns."""
+        storage = Storage(device, nbytes, address, owner)
+        storage.exposed, storage.read_only = True, read_only
+        return storage
+
+    @property
+    def has_data(self) -> bool:
+        return self.owner is not None
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether a write would have to copy first."""
+        return self.sharers is not None and len(self.sharers) > 1
+
+    def read_address(self) -> int:
+        if self.owner is None:
+            raise OpError("unsupported", "this tensor is metadata only, so it has no values to read")
+        return self.address
+
+    def write_address(self) -> int:
+        """The address to write through. Shared memory is copied first."""
+        self.prepare_write()
+        return self.read_address()
+
+    def prepare_write(self) -> None:
+        if self.read_only:
+            raise OpError("argument", "this tensor views a read-only array; clone() it before writing")
+        if self.is_shared:
+            self._move(self.nbytes)
+        self._stop_sharing()
+
+    def export_address(self) -> int:
+        """The address for another library to keep. Its writes cannot be seen, so this counts as one."""
+        address = self.read_address() if self.read_only else self.write_address()
+        self.exposed = True
+        return address
+
+    def lazy_clone(self) -> "Storage":
+        """A copy that shares this memory until either is written."""
+        clone = Storage(self.device, self.nbytes, self.address, self.owner)
+        if self.exposed:
+            clone._move(self.nbytes)
+            return clone
+        if self.sharers is None:
+            self.sharers = WeakSet([self])
+        clone.sharers = self.sharers
+        self.sharers.add(clone)
+        return clone
+
+    def grow(self, nbytes: int) -> None:
+        """Make room for `nbytes`, keeping the contents."""
+        if nbytes <= self.nbytes:
+            return
+        if self.exposed:
+            raise OpError("argument", "cannot enlarge a tensor whose memory is shared with another library")
+        self._move(nbytes)
+        self._stop_sharing()
+
+    def _move(self, nbytes: int) -> None:
+        if self.has_data:
+            memory = memory_of(self.device)
+            address, owner = memory.allocate(nbytes)
+            memory.copy(address, self.address, self.nbytes)
+            self.address, self.owner = address, owner
+        self.nbytes = nbytes
+
+    def _stop_sharing(self) -> None:
+        if self.sharers is not None:
+            self.sharers.discard(self)
+            self.sharers = None

@@ -1,0 +1,165 @@
+"""The tensor: a strided view of a storage. The op registry attaches its methods and operators."""
+
+from typing import TYPE_CHECKING, Any, overload
+
+from engine.core.device import CUDA, Device
+from engine.core.dtypes import DType
+from engine.core.errors import OpError
+from engine.core.meta import TensorMeta, tensor_meta
+from engine.core.names import Names, dim_of_name
+from engine.core.storage import Storage
+from engine.core.strides import MemoryFormat, Shape, Strides, wrap_dim
+
+
+class Tensor:
+    """Make one with a factory such as `engine.randn` or `engine.from_numpy`."""
+
+    _base: "Tensor | None" = None  # the tensor that this one is a view of
+    _history: Any = None  # owned by engine.autograd
+
+    def __init__(self, storage: Storage, meta: TensorMeta, offset: int = 0) -> None:
+        self.storage = storage
+        self.meta = meta
+        self.offset = offset  # in elements
+
+    __hash__ = object.__hash__
+
+    @property
+    def shape(self) -> Shape:
+        return self.meta.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.meta.dtype
+
+    @property
+    def device(self) -> Device:
+        return self.meta.device
+
+    @property
+    def names(self) -> Names:
+        return self.meta.all_names
+
+    @property
+    def ndim(self) -> int:
+        return self.meta.ndim
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.meta.device is CUDA
+
+    @property
+    def _version(self) -> int:
+        return self.storage.version
+
+    def dim(self) -> int:
+        return self.meta.ndim
+
+    def numel(self) -> int:
+        return self.meta.numel
+
+    def element_size(self) -> int:
+        return self.meta.dtype.itemsize
+
+    def storage_offset(self) -> int:
+        return self.offset
+
+    def has_names(self) -> bool:
+        return self.meta.names is not None
+
+    def is_floating_point(self) -> bool:
+        return self.meta.dtype.is_floating_point
+
+    def is_complex(self) -> bool:
+        return self.meta.dtype.is_complex
+
+    def is_contiguous(self, memory_format: MemoryFormat = MemoryFormat.CONTIGUOUS) -> bool:
+        return self.meta.has_format(memory_format)
+
+    @overload
+    def size(self, dim: None = None) -> Shape: ...
+    @overload
+    def size(self, dim: int | str) -> int: ...
+    def size(self, dim: int | str | None = None) -> Shape | int:
+        return self._all_or_one(self.meta.shape, dim)
+
+    @overload
+    def stride(self, dim: None = None) -> Strides: ...
+    @overload
+    def stride(self, dim: int | str) -> int: ...
+    def stride(self, dim: int | str | None = None) -> Strides | int:
+        return self._all_or_one(self.meta.strides, dim)
+
+    def _all_or_one(self, values: tuple[int, ...], dim: int | str | None) -> tuple[int, ...] | int:
+        if dim is None:
+            return values
+        if not values:
+            raise OpError("shape", f"a 0-dim tensor has no dim {dim!r}")
+        return values[dim_index(self, dim)]
+
+    def __len__(self) -> int:
+        return self.size(0)
+
+    def data_ptr(self) -> int:
+        """The address of the first element. It does not end copy-on-write sharing."""
+        return self.storage.address + self.offset * self.meta.dtype.itemsize
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+        def __getitem__(self, index: Any) -> "Tensor": ...
+        def __setitem__(self, index: Any, value: Any) -> None: ...
+        def __neg__(self) -> "Tensor": ...
+        def __add__(self, other: Any) -> "Tensor": ...
+
+        __invert__ = __abs__ = __neg__
+        __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
+        __pow__ = __matmul__ = __and__ = __or__ = __lt__ = __le__ = __gt__ = __ge__ = __add__
+
+
+def dim_index(tensor: Tensor, dim: int | str) -> int:
+    """The position of a dim that is given by name, or by a number that may be negative."""
+    return dim_of_name(dim, tensor.names) if isinstance(dim, str) else wrap_dim(dim, tensor.ndim)
+
+
+def allocate(meta: TensorMeta) -> Tensor:
+    """A tensor over new, uninitialised storage."""
+    return Tensor(Storage.allocate(meta.device, meta.extent_bytes), meta)
+
+
+def view_of(
+    base: Tensor,
+    shape: Shape,
+    strides: Strides,
+    offset: int | None = None,
+    names: Names | None = None,
+    dtype: DType | None = None,
+) -> Tensor:
+    """Another view of `base`'s storage. Kernels do not check bounds, so every view is made here."""
+    meta = tensor_meta(shape, strides, dtype or base.dtype, base.device, names)
+    offset = base.offset if offset is None else offset
+    end = offset * meta.dtype.itemsize + meta.extent_bytes
+    if offset < 0 or (meta.numel and end > base.storage.nbytes):
+        raise OpError(
+            "shape",
+            f"a view of shape {shape}, strides {strides} and offset {offset} reaches outside its storage "
+            f"of {base.storage.nbytes // meta.dtype.itemsize} elements",
+        )
+    view = Tensor(base.storage, meta, offset)
+    view._base = base if base._base is None else base._base
+    return view
+
+
+def resize(tensor: Tensor, meta: TensorMeta) -> None:
+    """Give `tensor` another layout in place, enlarging its storage if need be."""
+    if meta.numel:
+        tensor.storage.grow(tensor.offset * meta.dtype.itemsize + meta.extent_bytes)
+    tensor.meta = meta
+
+
+def read_address(tensor: Tensor) -> int:
+    return tensor.storage.read_address() + tensor.offset * tensor.meta.dtype.itemsize
+
+
+def write_address(tensor: Tensor) -> int:
+    return tensor.storage.write_address() + tensor.offset * tensor.meta.dtype.itemsize

@@ -1,0 +1,74 @@
+"""The op record: the one place that defines an op."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import Flag, auto
+from typing import Any, Literal, NamedTuple
+
+from engine.core import dtypes
+from engine.core.dtypes import DType
+
+Family = Literal["unary", "binary", "ternary", "reduction", "product", "view", "copy", "factory", "user"]
+
+
+class Form(Flag):
+    """The ways in which an op can be called."""
+
+    FUNCTION = auto()  # engine.add(a, b)
+    METHOD = auto()  # a.add(b)
+    INPLACE = auto()  # a.add_(b)
+    OUT = auto()  # engine.add(a, b, out=o)
+    PROPERTY = auto()  # a.T
+    FUNCTIONAL = FUNCTION | METHOD
+    ALL = FUNCTION | METHOD | INPLACE | OUT
+
+
+class Like(NamedTuple):
+    """A tensor argument of a sample call.
+
+    `dims` has a word for each dim: a letter, for which the user of the sample picks any size (the
+    same for the same letter), or a number. "" is a 0-dim tensor.
+    """
+
+    dims: str = "m n"
+    dtype: DType | None = None  # None for the dtype under test
+    low: float = -3.0  # the op is well conditioned between these
+    high: float = 3.0
+
+
+class Sample:
+    """A valid call of an op's function form, with `Like` for each tensor, also inside a list."""
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        self.args = args
+        self.kwargs = kwargs
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    """An op. Its callable forms, listings and generic tests all derive from this record.
+
+    A call is bound to the first of `schemas` that fits. `run` and `reference` get the bound arguments by
+    keyword, with defaults filled in and `self` renamed `input`. For the `out=` and in-place forms `run`
+    also gets `out`, which for in-place is `input` itself.
+
+    `derivatives` maps an argument's name to a function that gives its gradient. That function names what
+    it needs: `grad`, `result`, any argument, or `<argument>_meta` for metadata alone. Only the tensors that
+    it names are saved. Autograd sums a gradient over broadcast dims and casts it to the argument's dtype.
+    """
+
+    name: str  # without the in-place underscore
+    family: Family
+    summary: str
+    schemas: tuple[str, ...]  # in ATen's language, without `out`
+    run: Callable[..., Any]
+    reference: Callable[..., Any] | None = None  # NumPy, at float64; shares nothing with `run`
+    forms: Form = Form.ALL
+    dtypes: tuple[DType, ...] = dtypes.ALL  # the input dtypes that it accepts
+    samples: tuple[Sample, ...] = ()
+    derivatives: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    composite: bool = False  # `run` only calls other ops, and gradients flow through those
+    tolerance_ulp: float = 0  # how far a floating-point result may be from the rounded reference
+    aliases: tuple[str, ...] = ()
+    operator: str | None = None  # "add" gives __add__, __radd__ and __iadd__
+    pointwise: Any = None  # the engine.dispatch.pointwise.Pointwise behind `run`, if there is one

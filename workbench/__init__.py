@@ -1,0 +1,1 @@
+"""The opscope workbench: programs, scenarios, diffs and their front ends."""
