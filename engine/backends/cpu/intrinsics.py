@@ -1,0 +1,284 @@
+"""The names that kernel source may use, each with its numba type and its LLVM code.
+
+numba's own `@intrinsic` loads all of numba's library when first used, and types every call slowly.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.datamodel import models, register_default
+
+from engine.backends.cpu import halves
+from engine.backends.cpu.machine import processor
+from engine.scalar.expression import MATHS
+
+I8, I32, I64 = map(ir.IntType, (8, 32, 64))
+WORDS = types.CPointer(types.int64)
+NAMESPACE: dict[str, object] = {"inf": math.inf, "nan": math.nan}
+
+
+class Site(NamedTuple):
+    """A call that is being lowered."""
+
+    builder: Any
+    context: Any
+    result: Any  # its numba type
+    types: Sequence[Any]  # of the arguments
+    vector_loops: list[Any]  # the last block of each loop that asked to be vectorised
+
+    @property
+    def llvm_result(self) -> Any:
+        return self.context.get_value_type(self.result)
+
+
+class Intrinsic(types.Callable, types.Dummy):
+    """A function of kernel source. `typing` gives its result's type, and `build` its code."""
+
+    def __init__(self, name: str, typing: Callable[..., Any], build: Callable[..., Any]) -> None:
+        super().__init__(f"intrinsic {name}")
+        self.typing, self.build = typing, build
+
+    def get_call_type(self, context: Any, args: Any, kws: Any) -> Any:
+        return self.typing(*args)(*args)
+
+    def get_call_signatures(self) -> tuple[list[Any], bool]:
+        return [], True
+
+    def get_impl_key(self, signature: Any) -> "Intrinsic":
+        return self
+
+
+register_default(Intrinsic)(models.OpaqueModel)
+
+
+class Global:
+    """What source sees under an intrinsic's name: a value whose numba type is the intrinsic."""
+
+    def __init__(self, name: str, typing: Callable[..., Any], build: Callable[..., Any]) -> None:
+        self._numba_type_ = Intrinsic(name, typing, build)
+
+
+def intrinsic(typing: Any, name: str = "") -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Define a name. `typing` is the result's type, or a function from the arguments' types to it."""
+
+    def define(build: Callable[..., Any]) -> Callable[..., Any]:
+        rule = (lambda *args: typing) if isinstance(typing, types.Type) else typing
+        NAMESPACE[name or build.__name__] = Global(name or build.__name__, rule, build)
+        return build
+
+    return define
+
+
+def _first(*args: Any) -> Any:
+    return types.unliteral(args[0])
+
+
+def _named(type_name: Intrinsic) -> Any:
+    """The type that a name such as `float32` converts to."""
+    return type_name.typing()
+
+
+def _declare(site: Site, name: str, result: Any, args: Sequence[Any]) -> Any:
+    signature = ir.FunctionType(result, [arg.type for arg in args])
+    return cgutils.get_or_insert_function(site.builder.module, signature, name)
+
+
+def _call_llvm(site: Site, name: str, *args: Any) -> Any:
+    kind = args[0].type
+    return site.builder.call(_declare(site, f"llvm.{name}.{kind.intrinsic_name}", kind, args), args)
+
+
+# Conversions
+
+
+def _convert(site: Site, x: Any) -> Any:
+    return site.context.cast(site.builder, x, types.unliteral(site.types[0]), site.result)
+
+
+for _name in ("boolean", "float32", "float64", *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64))):
+    intrinsic(getattr(types, _name), _name)(_convert)
+
+for _result, _builds in (
+    (types.float32, (halves.from_float16, halves.from_bfloat16)),
+    (types.uint16, (halves.to_float16, halves.to_bfloat16)),
+):
+    for _build in _builds:
+        intrinsic(_result, _build.__name__)(lambda site, x, build=_build: build(site.builder, x))
+
+
+@intrinsic(lambda x, target: _named(target))
+def bitcast(site: Site, x: Any, target: Any) -> Any:
+    return site.builder.bitcast(x, site.llvm_result)
+
+
+# Arithmetic
+
+
+@intrinsic(lambda condition, a, b: types.unliteral(a))
+def where(site: Site, condition: Any, a: Any, b: Any) -> Any:
+    return site.builder.select(condition, a, b)
+
+
+@intrinsic(_first)
+def quotient(site: Site, a: Any, b: Any) -> Any:
+    return site.builder.sdiv(a, b) if site.result.signed else site.builder.udiv(a, b)
+
+
+@intrinsic(_first)
+def modulo(site: Site, a: Any, b: Any) -> Any:
+    return site.builder.srem(a, b) if site.result.signed else site.builder.urem(a, b)
+
+
+@intrinsic(_first)
+def fma(site: Site, a: Any, b: Any, c: Any) -> Any:
+    if processor().fuses_multiply_add:
+        return _call_llvm(site, "fma", a, b, c)
+    return site.builder.fadd(site.builder.fmul(a, b), c)
+
+
+@intrinsic(_first)
+def reassoc_add(site: Site, a: Any, b: Any) -> Any:
+    """A float sum that LLVM may regroup, and so spread over vector lanes."""
+    return site.builder.fadd(a, b, flags=["reassoc"])
+
+
+@intrinsic(_first)
+def reassoc_mul(site: Site, a: Any, b: Any) -> Any:
+    return site.builder.fmul(a, b, flags=["reassoc"])
+
+
+@intrinsic(_first, "abs")
+def _absolute(site: Site, x: Any) -> Any:
+    if isinstance(site.result, types.Float):
+        return _call_llvm(site, "fabs", x)
+    return site.builder.select(site.builder.icmp_signed("<", x, x.type(0)), site.builder.neg(x), x)
+
+
+def _extreme(comparison: str) -> Callable[..., Any]:
+    def build(site: Site, a: Any, b: Any) -> Any:
+        builder = site.builder
+        if isinstance(site.result, types.Float):
+            return builder.select(builder.fcmp_ordered(comparison, b, a), b, a)
+        compare = builder.icmp_signed if site.result.signed else builder.icmp_unsigned
+        return builder.select(compare(comparison, b, a), b, a)
+
+    return build
+
+
+intrinsic(_first, "min")(_extreme("<"))
+intrinsic(_first, "max")(_extreme(">"))
+
+
+def _maths(name: str) -> Callable[..., Any]:
+    def build(site: Site, *args: Any) -> Any:
+        if name in ("floor", "ceil", "trunc", "rint", "sqrt", "copysign"):
+            return _call_llvm(site, name, *args)
+        function = _declare(site, name + "f" * (site.result == types.float32), site.llvm_result, args)
+        for attribute in ("readnone", "nounwind", "nobuiltin"):  # nobuiltin: no rewriting that rounds anew
+            function.attributes.add(attribute)
+        return site.builder.call(function, args)
+
+    return build
+
+
+for _name in MATHS:
+    intrinsic(_first, _name)(_maths(_name))
+
+
+# Memory
+
+
+@intrinsic(lambda address, element: types.CPointer(_named(element)))
+def ptr(site: Site, address: Any, element: Any) -> Any:
+    return site.builder.inttoptr(address, site.llvm_result)
+
+
+@intrinsic(types.int64)
+def address_of(site: Site, pointer: Any) -> Any:
+    return site.builder.ptrtoint(pointer, I64)
+
+
+@intrinsic(lambda element, count: types.CPointer(_named(element)))
+def stack(site: Site, element: Any, count: Any) -> Any:
+    """Uninitialised room for a constant count of elements, aligned to a cache line."""
+    with site.builder.goto_entry_block():
+        room = site.builder.alloca(site.context.get_data_type(site.result.dtype), site.types[1].literal_value)
+    room.align = 64
+    return room
+
+
+@intrinsic(types.none)
+def vectorise(site: Site) -> None:
+    """As a loop's last statement: promise that no iteration touches what another one writes."""
+    site.vector_loops.append(site.builder.block)
+
+
+@intrinsic(types.none)
+def transpose(site: Site, target: Any, target_step: Any, source: Any, source_step: Any, side: Any) -> None:
+    """Transpose a square of constant `side` in registers. The steps between rows count bytes."""
+    b, count = site.builder, site.types[4].literal_value
+    row_type, mask_type = (ir.VectorType(element, count) for element in (source.type.pointee, I32))
+
+    def row(base: Any, step: Any, number: int) -> Any:
+        address = b.gep(b.bitcast(base, I8.as_pointer()), [b.mul(step, I64(number))])
+        return b.bitcast(address, row_type.as_pointer())
+
+    rows = [b.load(row(source, source_step, number), align=1) for number in range(count)]
+    half = count // 2
+    masks = [mask_type([start + k // 2 + k % 2 * count for k in range(count)]) for start in (0, half)]
+    for _ in range(count.bit_length() - 1):  # each round interleaves the two halves, like a riffle shuffle
+        rows = [b.shuffle_vector(rows[k], rows[k + half], mask) for k in range(half) for mask in masks]
+    for number, values in enumerate(rows):
+        b.store(values, row(target, target_step, number), align=1)
+
+
+@intrinsic(types.none)
+def prefetch(site: Site, address: Any) -> None:
+    args = [site.builder.inttoptr(address, I8.as_pointer()), I32(0), I32(3), I32(1)]  # data, to read and keep
+    site.builder.call(_declare(site, "llvm.prefetch.p0", ir.VoidType(), args), args)
+
+
+# Threads. `words[index]` is an int64 that other threads use too.
+
+
+@intrinsic(types.int64)
+def atomic_load(site: Site, words: Any, index: Any) -> Any:
+    return site.builder.load_atomic(site.builder.gep(words, [index]), "seq_cst", 8)
+
+
+@intrinsic(types.int64)
+def atomic_swap(site: Site, words: Any, index: Any, value: Any) -> Any:
+    return site.builder.atomic_rmw("xchg", site.builder.gep(words, [index]), value, "seq_cst")
+
+
+@intrinsic(types.int64)
+def atomic_add(site: Site, words: Any, index: Any, value: Any) -> Any:
+    """Gives the value from before."""
+    return site.builder.atomic_rmw("add", site.builder.gep(words, [index]), value, "seq_cst")
+
+
+@intrinsic(types.none)
+def pause(site: Site) -> None:
+    """Tell the processor that this is a waiting loop, so that it favours the core's other thread."""
+    if processor().triple.startswith("x86"):
+        site.builder.call(_declare(site, "llvm.x86.sse2.pause", ir.VoidType(), []), [])
+
+
+# Calls
+
+
+@intrinsic(types.none)
+def call(site: Site, kernel: Any, *args: Any) -> None:
+    """Run the kernel at an address."""
+    signature = ir.FunctionType(ir.VoidType(), [arg.type for arg in args])
+    site.builder.call(site.builder.inttoptr(kernel, signature.as_pointer()), args)
+
+
+@intrinsic(lambda result, name, *args: _named(result))
+def c_call(site: Site, result: Any, name: Any, *args: Any) -> Any:
+    """`c_call(type, "name", *args)` calls a function of the C library or of Python's C API."""
+    return site.builder.call(_declare(site, site.types[1].literal_value, site.llvm_result, args), args)
