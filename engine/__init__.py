@@ -1,0 +1,36 @@
+"""A tensor library that is spelled like PyTorch, plans like ATen, and computes with numba kernels."""
+
+from typing import TYPE_CHECKING, Any
+
+from engine import autograd, ops
+from engine.backends.settings import get_num_threads, set_num_threads
+from engine.core import dtypes as _dtypes
+from engine.core.errors import OpError, OverlapWarning, ResizeWarning, SchemaError
+from engine.core.modes import default_device, plan_only
+from engine.core.strides import MemoryFormat as _MemoryFormat
+from engine.core.tensor import Tensor
+from engine.dispatch import registry as _registry
+from engine.dispatch.schema import parse_schema
+
+_DERIVED = {**_dtypes.BY_NAME, **{format_.value: format_ for format_ in _MemoryFormat}, **_registry.FUNCTIONS}
+
+__all__ = [
+    "OpError",
+    "OverlapWarning",
+    "ResizeWarning",
+    "SchemaError",
+    "Tensor",
+    "autograd",
+    "default_device",
+    "get_num_threads",
+    "ops",
+    "parse_schema",
+    "plan_only",
+    "set_num_threads",
+]
+__all__ += sorted(_DERIVED)
+globals().update(_DERIVED)
+
+if TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any: ...

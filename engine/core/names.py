@@ -39,14 +39,14 @@ def unify_names(a: Names, b: Names, labels: tuple[str, str] = ("one operand", "t
 
 def names_for_output(existing: Names | None, inferred: Names | None, label: str = "`out`") -> Names | None:
     """The names that a written tensor ends with. Names that it already has must be the inferred ones."""
-    if inferred is None or not any(inferred):
+    if inferred is None:
         return existing
     if existing is not None and existing != inferred:
         raise OpError(
             "names",
             f"{label} is named {list(existing)} but the result is named {list(inferred)}; rename it first",
         )
-    return inferred
+    return inferred if any(inferred) else None
 
 
 def dim_of_name(name: str, names: Names) -> int:

@@ -1,0 +1,109 @@
+"""Matching a call's arguments to one of an op's schemas, as PyTorch's Python binding does."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+from engine.core.errors import OpError, suggestion
+from engine.core.tensor import Tensor
+from engine.dispatch.conversion import MISMATCH, Converter, converter, default_value
+from engine.dispatch.op import Op
+from engine.dispatch.schema import Schema, Type, parse_schema
+
+_KEYWORD_ALIASES = {"self": "input", "axis": "dim", "keepdims": "keepdim"}
+
+
+class _Parameter(NamedTuple):
+    name: str
+    type: Type
+    convert: Converter
+    default: object  # MISMATCH if it is required
+
+
+class _Misfit(Exception):
+    """Why a schema does not fit, and how many arguments it had accepted by then."""
+
+    def __init__(self, progress: int, problem: str) -> None:
+        self.progress = progress
+        self.problem = problem
+
+
+class Signature:
+    """One schema, ready to bind calls. Keywords beyond a schema that ends in `...` arrive as `extra`."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+        self.parameters = [
+            _Parameter(
+                "input" if argument.name == "self" else argument.name,
+                argument.type,
+                converter(argument.type),
+                MISMATCH if argument.default is None else default_value(argument.type, argument.default),
+            )
+            for argument in schema.arguments
+        ]
+        self.names = [parameter.name for parameter in self.parameters]
+        self.positional = sum(not argument.keyword_only for argument in schema.arguments)
+        self.receiver = self.names.index("input") if "input" in self.names else 0
+        # `zeros(2, 3)` and `a.view(2, 3)`: a lone list of sizes, dims or names may be spelled out.
+        rest = [p.type for p in self.parameters[: self.positional] if p.name != "input"]
+        self.gathers = (
+            len(rest) == 1
+            and self.receiver == 0
+            and rest[0].name == "list"
+            and rest[0].elements[0].name in ("int", "SymInt", "Dim", "Dimname")
+        )
+
+    def bind(self, args: tuple[object, ...], kwargs: dict[str, object], as_method: bool) -> dict[str, Any]:
+        if as_method and self.receiver:
+            args = (*args[1 : self.receiver + 1], args[0], *args[self.receiver + 1 :])
+        last = self.positional - 1
+        if self.gathers and len(args) > last and not isinstance(args[last], tuple | list):
+            args = (*args[:last], args[last:])
+        if len(args) > self.positional:
+            raise _Misfit(-1, f"takes at most {self.positional} positional arguments, not {len(args)}")
+        given = dict(zip(self.names, args, strict=False))
+        bound: dict[str, Any] = {"extra": {}} if self.schema.is_vararg else {}
+        for keyword, value in kwargs.items():
+            name = keyword if keyword in self.names else _KEYWORD_ALIASES.get(keyword, keyword)
+            if name in given:
+                raise _Misfit(0, f"got `{name}` twice")
+            if name in self.names:
+                given[name] = value
+            elif self.schema.is_vararg:
+                bound["extra"][keyword] = value
+            else:
+                raise _Misfit(0, f"has no argument `{keyword}`{suggestion(keyword, self.names)}")
+        for progress, (name, type_, convert, default) in enumerate(self.parameters, 1):
+            bound[name] = value = convert(given[name]) if name in given else default
+            if value is MISMATCH and name in given:
+                raise _Misfit(progress, f"needs `{name}` to be {type_}, not {describe_type(given[name])}")
+            if value is MISMATCH:
+                raise _Misfit(progress, f"is missing the argument `{name}` ({type_})")
+        return bound
+
+
+def describe_type(value: object) -> str:
+    if isinstance(value, tuple | list):
+        items = " and ".join(dict.fromkeys(type(item).__name__ for item in value))
+        return f"a {type(value).__name__} of {items or 'nothing'}"
+    return "Tensor" if isinstance(value, Tensor) else "None" if value is None else type(value).__name__
+
+
+@cache
+def signatures(op: Op) -> tuple[Signature, ...]:
+    return tuple(Signature(parse_schema(text)) for text in op.schemas)
+
+
+def bind(
+    op: Op, args: tuple[object, ...], kwargs: dict[str, object], as_method: bool = False
+) -> tuple[Schema, dict[str, Any]]:
+    """The first schema that fits, and the arguments by name with their defaults filled in."""
+    closest = None
+    for signature in signatures(op):
+        try:
+            return signature.schema, signature.bind(args, kwargs, as_method)
+        except _Misfit as misfit:
+            if closest is None or misfit.progress > closest[0]:
+                closest = misfit.progress, misfit.problem
+    assert closest
+    raise OpError("argument", f"{op.name}() {closest[1]}")

@@ -1,0 +1,96 @@
+"""One op call, from Python arguments to its result: binding, tracing, autograd and versions."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from engine.core.errors import OpError
+from engine.core.modes import modes
+from engine.core.tensor import Tensor
+from engine.dispatch.binding import bind, describe_type
+from engine.dispatch.op import Form, Op
+from engine.dispatch.schema import Schema
+from engine.dispatch.trace import OpCall, Trace, label_of, note
+
+Out = Tensor | tuple[Tensor, ...] | None
+Differentiate = Callable[[Op, dict[str, Any], Out, Callable[[], Any]], Any]
+
+
+class Hooks:
+    # Set by engine.autograd. It gets (op, arguments, out, run) for each call that touches tracked
+    # storage, but for the functional calls of composite ops, and must return what `run()` returns.
+    differentiate: Differentiate = staticmethod(lambda op, arguments, out, run: run())
+
+
+def tensors_in(values: Iterable[object]) -> Iterator[Tensor]:
+    for value in values:
+        if isinstance(value, Tensor):
+            yield value
+        elif isinstance(value, tuple | list):
+            yield from (item for item in value if isinstance(item, Tensor))
+
+
+def call(op: Op, form: Form, args: tuple[object, ...], kwargs: dict[str, Any]) -> Any:
+    trace: Trace | None = modes.observer
+    if trace is None or trace.current:
+        return _bind_and_run(op, form, args, kwargs, None)
+    suffix = "_" if form is Form.INPLACE else "" if kwargs.get("out") is None else ".out"
+    trace.current = entry = OpCall(op, op.name + suffix, trace.position, modes.in_backward)
+    trace.calls.append(entry)
+    try:
+        result = _bind_and_run(op, form, args, kwargs, entry)
+    except OpError as error:
+        entry.error = error
+        raise
+    finally:
+        trace.current = None
+    entry.results = tuple(trace.describe(tensor, "result") for tensor in tensors_in([result]))
+    return result
+
+
+def _bind_and_run(
+    op: Op, form: Form, args: tuple[object, ...], kwargs: dict[str, Any], entry: OpCall | None
+) -> Any:
+    out = kwargs.pop("out", None) if form is Form.FUNCTION and Form.OUT in op.forms else None
+    requires_grad = op.family == "factory" and kwargs.pop("requires_grad", False)
+    schema, arguments = bind(op, args, kwargs, as_method=form is not Form.FUNCTION)
+    if out is not None:
+        out = _checked_out(op, schema, out)
+    if entry:
+        shown = arguments if out is None else {**arguments, "out": out}
+        entry.arguments = {name: modes.observer.describe(value, name) for name, value in shown.items()}
+    result = run_bound(op, arguments, args[0] if form is Form.INPLACE else out)  # type: ignore[arg-type]
+    return result.requires_grad_(requires_grad) if requires_grad is not False else result
+
+
+def _checked_out(op: Op, schema: Schema, out: object) -> Out:
+    count = len(schema.returns)
+    if count == 1 and isinstance(out, Tensor):
+        return out
+    if count > 1 and isinstance(out, tuple | list) and len(list(tensors_in(out))) == len(out) == count:
+        return tuple(out)
+    wanted = "a Tensor" if count == 1 else f"a tuple of {count} tensors"
+    raise OpError("argument", f"{op.name}() needs `out` to be {wanted}, not {describe_type(out)}")
+
+
+def run_bound(op: Op, arguments: dict[str, Any], out: Out) -> Any:
+    """Run a call whose arguments are bound. For the in-place form, `out` is the op's own input."""
+
+    def run() -> Any:
+        if modes.substitute:
+            result = modes.substitute(op, arguments, out)
+        else:
+            result = op.run(**arguments) if out is None else op.run(**arguments, out=out)
+        # One call moves a version by one, however many steps it took.
+        for tensor, version in written:
+            tensor.storage.version = version + 1
+            note(
+                "version", f"`{label_of(tensor, 'out')}` was written: version {version} becomes {version + 1}"
+            )
+        return result
+
+    written = [(tensor, tensor.storage.version) for tensor in tensors_in([out])]
+    if op.composite and out is None:
+        return run()
+    if any(tensor.storage.tracked for tensor in tensors_in([*arguments.values(), out])):
+        return Hooks.differentiate(op, arguments, out, run)
+    return run()

@@ -1,0 +1,100 @@
+"""Running a job on tensors: write access, overlap, launch scalars and the cache of launches."""
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+from engine.backends import backend_of, settings
+from engine.backends.jobs import Job, Launch
+from engine.core import dtypes
+from engine.core.device import Device
+from engine.core.dtypes import DType, Number
+from engine.core.errors import OverlapWarning, ResizeWarning
+from engine.core.memory import memory_of
+from engine.core.meta import TensorMeta
+from engine.core.modes import modes
+from engine.core.tensor import Tensor, allocate, read_address, resize, write_address
+from engine.dispatch.trace import label_of, note, warn
+from engine.scalar.expression import launch_scalar
+from engine.scalar.value import Value, make_complex
+
+
+@lru_cache(maxsize=4096)
+def prepared_launch(job: Job, device: Device) -> Launch:
+    return backend_of(device).prepare(job, device)
+
+
+settings.on_change.append(prepared_launch.cache_clear)
+
+
+def computes(output: Tensor) -> bool:
+    """Whether kernels run to fill this tensor: it is not empty, and the call is not only being planned."""
+    return output.meta.numel > 0 and output.storage.has_data and not modes.plan_only
+
+
+def launch(
+    job: Job, outputs: Sequence[Tensor], inputs: Sequence[Tensor | int], scalars: Iterable[Number] = ()
+) -> None:
+    """Run a job, if there is anything to compute. An int in `inputs` is passed as an address."""
+    for output in outputs:
+        begin_write(output)
+    if computes(outputs[0]):
+        written = [write_address(output) for output in outputs]
+        read = [read_address(source) if isinstance(source, Tensor) else source for source in inputs]
+        prepared_launch(job, outputs[0].device)(*written, *read, *scalars)
+
+
+def begin_write(tensor: Tensor) -> None:
+    """End copy-on-write sharing, and say so in the trace."""
+    if tensor.storage.is_shared:
+        detail = f"`{label_of(tensor, 'out')}` shares memory with a lazy clone, so its first write copies"
+        note("copy on write", f"{detail} {tensor.storage.nbytes:,} bytes")
+    tensor.storage.prepare_write()
+
+
+def resize_output(out: Tensor, meta: TensorMeta) -> None:
+    """Give an `out=` tensor its final layout and names, with PyTorch's warning if it held elements."""
+    if out.meta.shape == meta.shape:
+        out.meta = meta
+        return
+    if out.meta.numel:
+        label = label_of(out, "out")
+        warn(f"`{label}` was resized from {out.shape} to {meta.shape}; pass an empty tensor", ResizeWarning)
+    resize(out, meta)
+
+
+def read_first(source: Tensor, source_label: str, output_label: str) -> Tensor:
+    """A private copy, with the same strides, of an input that the call would overwrite while reading."""
+    warn(
+        f"`{source_label}` overlaps `{output_label}` in a way that ATen does not detect, so PyTorch's result "
+        "is undefined; the engine computes as if the input were read first",
+        OverlapWarning,
+    )
+    note("read first", f"`{source_label}` is copied before `{output_label}` is written")
+    copy = allocate(source.meta)
+    if computes(copy):
+        memory_of(source.device).copy(write_address(copy), read_address(source), source.meta.extent_bytes)
+    return copy
+
+
+class LaunchScalars:
+    """Lays Python numbers out as launch scalars, which are int64 or float64; a complex takes two."""
+
+    def __init__(self) -> None:
+        self.dtypes: tuple[DType, ...] = ()
+
+    def add(self, dtype: DType) -> Value:
+        """The value, at full width, of the next number, whose kind is that of `dtype`."""
+        if dtype.is_complex:
+            return make_complex(self.add(dtypes.float64), self.add(dtypes.float64))
+        self.dtypes += (dtypes.float64 if dtype.is_floating_point else dtypes.int64,)
+        return launch_scalar(len(self.dtypes) - 1, self.dtypes[-1])
+
+    @staticmethod
+    def values(numbers: Iterable[Number]) -> list[int | float]:
+        values: list[int | float] = []
+        for number in numbers:
+            if isinstance(number, complex):
+                values += [number.real, number.imag]
+            else:
+                values.append(number if isinstance(number, float) else int(number))
+        return values

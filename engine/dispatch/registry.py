@@ -1,0 +1,110 @@
+"""Every op, and the functions, methods and operators that its record gives rise to.
+
+FUNCTIONS, METHODS and PROPERTIES are all that a program can reach.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from engine.core.errors import OpError, suggestion
+from engine.core.numbers import as_number
+from engine.core.tensor import Tensor
+from engine.dispatch.calls import call
+from engine.dispatch.op import Form, Op
+
+OPS: dict[str, Op] = {}
+FUNCTIONS: dict[str, Callable[..., Any]] = {}
+METHODS: dict[str, Callable[..., Any]] = {}
+PROPERTIES: dict[str, Callable[[Tensor], Any]] = {}
+SPELLINGS: dict[str, Op] = {}  # every name, alias and in-place name
+
+_COMMUTATIVE = frozenset({"add", "mul", "and", "or", "xor"})
+_UNARY_OPERATORS = frozenset({"neg", "pos", "abs", "invert"})
+_COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge"})  # Python reflects these by itself
+
+
+def define(op: Op) -> Op:
+    """Add an op, in all its forms."""
+    assert op.name not in OPS, f"{op.name} is defined twice"
+    OPS[op.name] = op
+    for name in (op.name, *op.aliases):
+        if op.forms & ~Form.INPLACE:
+            SPELLINGS[name] = op
+        if Form.FUNCTION in op.forms:
+            FUNCTIONS[name] = _entry_point(op, Form.FUNCTION, name)
+        if Form.METHOD in op.forms:
+            add_method(name, _entry_point(op, Form.METHOD, name))
+        if Form.PROPERTY in op.forms:
+            add_property(name, _entry_point(op, Form.PROPERTY, name))
+        if Form.INPLACE in op.forms:
+            SPELLINGS[f"{name}_"] = op
+            add_method(f"{name}_", _entry_point(op, Form.INPLACE, f"{name}_"))
+    if op.operator:
+        _add_operators(op, op.operator)
+    return op
+
+
+def find_op(spelling: str) -> Op:
+    """The op behind a name such as `add`, `add_` or `add.out`."""
+    name = spelling.removeprefix("torch.").removeprefix("aten::").removesuffix(".out")
+    if name not in SPELLINGS:
+        raise OpError("unsupported", f"there is no op named `{name}`{suggestion(name, SPELLINGS)}")
+    return SPELLINGS[name]
+
+
+def add_method(name: str, function: Callable[..., Any], *, in_programs: bool = True) -> None:
+    """Attach a method to Tensor. One that hands out raw memory or runs code must stay out of programs."""
+    setattr(Tensor, name, function)
+    if in_programs and not name.startswith("__"):
+        METHODS[name] = function
+
+
+def add_property(
+    name: str, getter: Callable[[Tensor], Any], setter: Callable[[Tensor, Any], None] | None = None
+) -> None:
+    setattr(Tensor, name, property(getter, setter))
+    PROPERTIES[name] = getter
+
+
+def _entry_point(op: Op, form: Form, name: str) -> Callable[..., Any]:
+    def entry(*args: object, **kwargs: object) -> Any:
+        return call(op, form, args, kwargs)
+
+    entry.__name__ = entry.__qualname__ = name
+    entry.__module__ = "engine"
+    entry.__doc__ = "\n".join([op.summary, "", *op.schemas])
+    return entry
+
+
+def _add_operators(op: Op, operator: str) -> None:
+    function = _entry_point(op, Form.FUNCTION, op.name)
+    if operator in _UNARY_OPERATORS:
+        add_method(f"__{operator}__", function)
+        return
+    add_method(f"__{operator}__", binary_operator(function))
+    if operator in _COMPARISONS:
+        return
+    reflected = function if operator in _COMMUTATIVE else lambda tensor, other: function(other, tensor)
+    add_method(f"__r{operator}__", binary_operator(reflected))
+    if Form.INPLACE in op.forms:
+        add_method(f"__i{operator}__", binary_operator(METHODS[f"{op.name}_"]))
+
+
+def binary_operator(function: Callable[[Tensor, Any], Any]) -> Callable[[Tensor, object], Any]:
+    """`function` as an operator: it leaves operands other than tensors and numbers to Python."""
+
+    def operator(tensor: Tensor, other: object) -> Any:
+        if isinstance(other, Tensor) or as_number(other) is not None:
+            return function(tensor, other)
+        return NotImplemented
+
+    return operator
+
+
+for _name in ("shape", "dtype", "device", "names", "ndim", "is_cuda", "_version"):
+    PROPERTIES[_name] = vars(Tensor)[_name].fget
+for _name in (
+    "size", "stride", "dim", "numel", "element_size", "storage_offset", "has_names",
+    "is_contiguous", "is_floating_point", "is_complex",
+):  # fmt: skip
+    METHODS[_name] = vars(Tensor)[_name]

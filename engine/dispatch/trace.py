@@ -1,0 +1,140 @@
+"""A record of op calls and their steps. It holds metadata only, and keeps no tensor alive."""
+
+import warnings
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any, NamedTuple
+
+from engine.backends.jobs import Job
+from engine.core.device import Device
+from engine.core.errors import OpError
+from engine.core.meta import TensorMeta
+from engine.core.modes import modes, switched
+from engine.core.storage import Storage
+from engine.core.tensor import Tensor
+from engine.dispatch.op import Op
+from engine.iterator.plan import Plan, Stage
+
+
+class TensorInfo(NamedTuple):
+    """A tensor as it was at one moment."""
+
+    label: str
+    meta: TensorMeta
+    offset: int
+    storage_id: int  # numbered through the whole trace, as are those of the plans' operands
+    storage_bytes: int
+    version: int
+
+
+class Step(NamedTuple):
+    """One thing that a call did or chose not to do: an iterator, a kernel, both, or a plain event."""
+
+    title: str
+    detail: str = ""
+    skipped: bool = False
+    stages: tuple[Stage, ...] = ()  # of its iterator, if it has one; the last may have refused
+    job: Job | None = None  # what the back end was given; None if there was nothing to compute
+    device: Device | None = None
+    is_main: bool = False  # the iterator that stands for the whole call
+
+    @property
+    def plan(self) -> Plan | None:
+        """The finished plan, unless there is no iterator or it refused."""
+        return self.stages[-1].plan if self.stages and self.stages[-1].outcome != "refused" else None
+
+
+@dataclass
+class OpCall:
+    """A call that the program or autograd made. The calls that it made in turn are among its steps."""
+
+    op: Op
+    spelling: str  # "add", "add_" or "add.out"
+    position: Any  # what `Trace.position` was: the caller's place in a program
+    is_backward: bool
+    arguments: dict[str, Any] = field(default_factory=dict)  # with TensorInfo for tensors; `out` too
+    results: tuple[TensorInfo, ...] = ()
+    steps: list[Step] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    error: OpError | None = None
+
+    @property
+    def main_step(self) -> Step | None:
+        """The step that is marked as main; failing that the last with an iterator, or with a kernel."""
+        ranked = [step for step in reversed(self.steps) if step.stages or step.job]
+        return max(ranked, key=lambda step: (step.is_main, bool(step.stages)), default=None)
+
+
+class Trace:
+    def __init__(self) -> None:
+        self.calls: list[OpCall] = []
+        self.position: Any = None
+        self.current: OpCall | None = None
+        self._labels: dict[int, tuple[weakref.ref[Tensor], str]] = {}
+        self._storage_ids: weakref.WeakKeyDictionary[Storage, int] = weakref.WeakKeyDictionary()
+        self._next_storage_id = count()
+
+    def label(self, tensor: Tensor, label: str) -> None:
+        """Call `tensor` by this name in the plans that follow."""
+        self._labels[id(tensor)] = weakref.ref(tensor), label
+
+    def label_of(self, tensor: Tensor, default: str) -> str:
+        known = self._labels.get(id(tensor))
+        return known[1] if known and known[0]() is tensor else default
+
+    def storage_id(self, storage: Storage) -> int:
+        if storage not in self._storage_ids:
+            self._storage_ids[storage] = next(self._next_storage_id)
+        return self._storage_ids[storage]
+
+    def describe(self, value: object, default_label: str) -> Any:
+        """`value` with a TensorInfo in place of each tensor."""
+        if isinstance(value, Tensor):
+            label, storage = self.label_of(value, default_label), value.storage
+            identity = self.storage_id(storage)
+            return TensorInfo(label, value.meta, value.offset, identity, storage.nbytes, storage.version)
+        if isinstance(value, tuple) and any(isinstance(item, Tensor) for item in value):
+            return tuple(self.describe(item, f"{default_label}[{k}]") for k, item in enumerate(value))
+        return value
+
+
+@contextmanager
+def tracing() -> Iterator[Trace]:
+    """Record this thread's op calls. Warnings go into the record, and are not raised."""
+    trace = Trace()
+    with switched(observer=trace):
+        yield trace
+
+
+def label_of(tensor: Tensor, default: str) -> str:
+    """The program's name for a tensor, for messages."""
+    return modes.observer.label_of(tensor, default) if modes.observer else default
+
+
+def record(step: Step) -> None:
+    if modes.observer and modes.observer.current:
+        modes.observer.current.steps.append(step)
+
+
+def note(title: str, detail: str = "", *, skipped: bool = False) -> None:
+    """Record a step that has no iterator or kernel."""
+    record(Step(title, detail, skipped))
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    if modes.observer and modes.observer.current:
+        modes.observer.current.warnings.append(message)
+    else:
+        warnings.warn(message, category, stacklevel=_first_frame_outside_engine())
+
+
+def _first_frame_outside_engine() -> int:
+    from inspect import currentframe
+
+    frame, level = currentframe(), 0
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "engine":
+        frame, level = frame.f_back, level + 1
+    return level

@@ -1,0 +1,77 @@
+"""Merging neighbouring dims into longer loops."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from engine.iterator.plan import Plan, Result
+
+
+class Loop(NamedTuple):
+    size: int
+    stride_bytes: tuple[int, ...]  # one for each operand
+    dims: tuple[int, ...] = ()  # the original dims that it walks, fastest first
+
+
+def objector(inner: Loop, outer: Loop) -> int | None:
+    """The first operand that cannot walk the two loops as one."""
+    if 1 in (inner.size, outer.size):
+        return None
+    steps = zip(inner.stride_bytes, outer.stride_bytes, strict=True)
+    return next((k for k, (near, far) in enumerate(steps) if inner.size * near != far), None)
+
+
+def coalesce(loops: Sequence[Loop]) -> list[Loop]:
+    """One pass from the fastest loop outwards."""
+    merged = list(loops[:1])
+    for outer in loops[1:]:
+        inner = merged[-1]
+        if objector(inner, outer) is None:
+            strides = (outer if inner.size == 1 else inner).stride_bytes
+            merged[-1] = Loop(inner.size * outer.size, strides, inner.dims + outer.dims)
+        else:
+            merged.append(outer)
+    return merged
+
+
+def loops_of(plan: Plan) -> list[Loop]:
+    """The loops of a plan whose strides are all computed."""
+    by_dim = zip(*(operand.stride_bytes or () for operand in plan.operands), strict=True)
+    return [Loop(*fields) for fields in zip(plan.shape, by_dim, plan.dims, strict=True)]
+
+
+def with_loops(plan: Plan, loops: Sequence[Loop]) -> Plan:
+    return plan._replace(
+        shape=tuple(loop.size for loop in loops),
+        dims=tuple(loop.dims for loop in loops),
+        operands=tuple(
+            operand._replace(stride_bytes=tuple(loop.stride_bytes[k] for loop in loops))
+            for k, operand in enumerate(plan.operands)
+        ),
+    )
+
+
+def coalesce_dimensions(plan: Plan) -> Result:
+    loops = loops_of(plan)
+    if len(loops) < 2:
+        return Result(plan, "there is nothing to merge")
+    merged, reasons = loops[:1], []
+    for outer in loops[1:]:
+        reasons.append(_describe(plan, merged[-1], outer))
+        merged[-1:] = coalesce([merged[-1], outer])
+    sizes = ", ".join(f"{plan.dim_label(loop.dims)} ({loop.size:,})" for loop in merged)
+    outcome = "no dims merge" if len(merged) == len(loops) else f"{len(loops)} dims become {len(merged)}"
+    return Result(with_loops(plan, merged), f"{outcome}: {sizes}", tuple(reasons))
+
+
+def _describe(plan: Plan, inner: Loop, outer: Loop) -> str:
+    pair = f"dims {plan.dim_label(inner.dims)} and {plan.dim_label(outer.dims)}"
+    if (position := objector(inner, outer)) is None:
+        why = (
+            "one has size 1"
+            if 1 in (inner.size, outer.size)
+            else "every operand runs on from one to the next"
+        )
+        return f"{pair} merge: {why}"
+    near, far = inner.stride_bytes[position], outer.stride_bytes[position]
+    needed = f", not {inner.size} × {near}" if near and far else ""
+    return f"{pair} stay apart: {plan.operands[position]} has stride {near} in one and {far} in the other{needed}"

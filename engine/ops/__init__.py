@@ -1,0 +1,7 @@
+"""The op library. Importing a module of this package defines its ops, so a new file needs no listing."""
+
+from importlib import import_module
+from pkgutil import iter_modules
+
+for _module in iter_modules(__path__):
+    import_module(f"{__name__}.{_module.name}")
