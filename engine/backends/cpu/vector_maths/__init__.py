@@ -1,0 +1,44 @@
+"""Maths functions as branch-free polynomials, which LLVM vectorises; a call into libm would stay scalar.
+
+Each is within 2 ULP over its whole domain, special values included, with or without hardware FMA.
+docs/accuracy.md has the measured table.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+
+from engine.backends.cpu.vector_maths import exponentials, logarithms, trigonometry
+from engine.core.dtypes import DType, float32, float64
+from engine.scalar.expression import Expression, Node, flatten
+from engine.scalar.value import Value
+
+KERNELS: dict[DType, dict[str, Callable[..., Value]]] = {
+    float32: {
+        "exp": exponentials.exp, "exp2": exponentials.exp2, "expm1": exponentials.expm1,
+        "sinh": exponentials.sinh, "cosh": exponentials.cosh, "tanh": exponentials.tanh,
+        "erf": exponentials.erf, "erfc": exponentials.erfc,
+        "log": logarithms.log, "log2": logarithms.log2, "log10": logarithms.log10,
+        "log1p": logarithms.log1p, "pow": logarithms.power,
+        "sin": trigonometry.sin, "cos": trigonometry.cos, "tan": trigonometry.tan,
+        "asin": trigonometry.asin, "acos": trigonometry.acos, "atan": trigonometry.atan,
+        "atan2": trigonometry.atan2, "hypot": trigonometry.hypot,
+    },
+    float64: {"exp": exponentials.exp, "log": logarithms.log},
+}  # fmt: skip
+
+
+def _kernel_of(node: Node) -> Callable[..., Value] | None:
+    return KERNELS.get(node.dtype, {}).get(node.primitive)
+
+
+def _rewrite(node: Node, args: Sequence[Value]) -> Value | None:
+    kernel = _kernel_of(node)
+    return kernel(*args) if kernel else None
+
+
+@lru_cache(maxsize=512)
+def expand(expression: Expression) -> Expression:
+    """The same computation, with each function in `KERNELS` written out."""
+    if not any(map(_kernel_of, expression.nodes)):
+        return expression
+    return flatten(expression.name, expression.replay(_rewrite))

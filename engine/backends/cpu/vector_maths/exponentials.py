@@ -1,0 +1,120 @@
+"""exp, and the functions that are made from it."""
+
+import math
+
+from engine.backends.cpu.vector_maths import coefficients
+from engine.backends.cpu.vector_maths.floats import (
+    FORMATS,
+    at_most,
+    bits_of,
+    clamped,
+    odd_series,
+    polynomial,
+    power_of_two,
+    widened,
+)
+from engine.core.dtypes import float32, float64
+from engine.scalar.maths import copysign, fma
+from engine.scalar.value import Value, where
+
+LOG2_E = 1 / math.log(2)
+
+# log(2) in two parts. The first is short, so its product with any exponent is exact.
+LN2 = {
+    float32: (0.693145751953125, 1.4286068203094173e-06),
+    float64: (0.6931471803691238, 1.9082149292705877e-10),
+}
+
+_EXP = {float32: (1, 1, *coefficients.EXP_32), float64: (1, 1, *coefficients.EXP_64)}
+_EXP2 = (1, *coefficients.EXP2)
+_EXP_RANGE = {float32: (-104.0, 90.0), float64: (-746.0, 711.0)}  # beyond these, 0 and infinity
+
+
+def _nearest_integer(x: Value, factor: float, offset: int) -> tuple[Value, Value]:
+    """n = round(x * factor) as a float, and an integer whose lowest bits are n + offset."""
+    rounder = FORMATS[x.dtype].rounder + offset
+    shifted = x + rounder if factor == 1 else fma(x, factor, rounder)
+    return shifted - rounder, bits_of(shifted)
+
+
+def _scaled(x: Value, twice_biased: Value) -> Value:
+    """x * 2^n in two steps, since 2^n itself may overflow or be denormal."""
+    half = twice_biased >> 1
+    return x * power_of_two(half, x.dtype) * power_of_two(twice_biased - half, x.dtype)
+
+
+def _exp_near_zero(x: Value, offset: int) -> tuple[Value, Value]:
+    """exp(x) / 2^n for the n that brings it nearest 1, and n + offset."""
+    n, exponent = _nearest_integer(x, LOG2_E, offset)
+    high, low = LN2[x.dtype]
+    return polynomial(fma(n, -low, fma(n, -high, x)), _EXP[x.dtype]), exponent
+
+
+def exp(x: Value, doublings: int = 0) -> Value:
+    offset = 2 * FORMATS[x.dtype].bias + doublings
+    return _scaled(*_exp_near_zero(clamped(x, *_EXP_RANGE[x.dtype]), offset))
+
+
+def exp2(x: Value) -> Value:
+    x = clamped(x, -151, 129)
+    n, exponent = _nearest_integer(x, 1, 2 * FORMATS[float32].bias)
+    return _scaled(polynomial(x - n, _EXP2), exponent)
+
+
+def short_exp2(x: Value) -> Value:
+    """2^x to float32's precision in either float type, where the result is a normal number."""
+    n, exponent = _nearest_integer(x, 1, FORMATS[x.dtype].bias)
+    return polynomial(x - n, _EXP2) * power_of_two(exponent, x.dtype)
+
+
+def expm1(x: Value) -> Value:
+    bounded = clamped(x, -20, 89)
+    n, exponent = _nearest_integer(bounded, LOG2_E, FORMATS[float32].bias - 1)
+    high, low = LN2[float32]
+    head, tail = fma(n, -high, bounded), n * -low
+    r = head + tail
+    rest = fma(r * r, polynomial(r, coefficients.EXPM1), tail)
+    half_scale = power_of_two(exponent, float32)  # half, since 2^128 overflows
+    half = fma(half_scale, head + rest, half_scale - 0.5)
+    return where(abs(x) < 2.0**-25, x, half + half)
+
+
+def cosh(x: Value) -> Value:
+    half = exp(abs(x), doublings=-1)
+    return half + 0.25 / half
+
+
+def sinh(x: Value) -> Value:
+    size = abs(x)
+    half = exp(size, doublings=-1)
+    return copysign(where(size < 1, odd_series(size, coefficients.SINH), half - 0.25 / half), x)
+
+
+def tanh(x: Value) -> Value:
+    size = at_most(abs(x), 10)
+    near_one, exponent = _exp_near_zero(size + size, FORMATS[float32].bias)
+    far = 1 - 2 / fma(near_one, power_of_two(exponent, float32), 1)
+    return copysign(where(size < 0.625, odd_series(size, coefficients.TANH), far), x)
+
+
+def erf(x: Value) -> Value:
+    size = at_most(abs(x), 4)
+    near = fma(size, polynomial(size * size, coefficients.ERF_NEAR), size)
+    far = 1 - short_exp2(polynomial(size - 1, coefficients.ERF_FAR))
+    return copysign(where(size < 1, near, far), x)
+
+
+def erfc(x: Value) -> Value:
+    size = at_most(abs(_unrounded(x)), 10.2)
+    ratio = polynomial(size, coefficients.ERFC_ABOVE) / polynomial(size, coefficients.ERFC_BELOW)
+    tail = (short_exp2(size * size * -LOG2_E) * ratio).to(float32)
+    return where(x < 0, 2 - tail, tail)
+
+
+def _unrounded(x: Value) -> Value:
+    """x in float64. A product with a literal is redone there: erfc magnifies its rounding by 2 x^2."""
+    if x.primitive == "neg":
+        return -_unrounded(x.args[0])
+    if x.primitive == "mul" and x.args[1].primitive == "constant":
+        return _unrounded(x.args[0]) * Value("constant", float64, payload=x.args[1].payload)
+    return widened(x)

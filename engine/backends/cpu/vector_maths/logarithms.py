@@ -1,0 +1,94 @@
+"""The logarithms, and pow."""
+
+import math
+import struct
+from typing import NamedTuple
+
+from engine.backends.cpu.vector_maths import coefficients
+from engine.backends.cpu.vector_maths.exponentials import LN2, LOG2_E, short_exp2
+from engine.backends.cpu.vector_maths.floats import FORMATS, bits_of, clamped, polynomial, widened
+from engine.core.dtypes import float32, float64, int32
+from engine.scalar.maths import copysign, fma, trunc
+from engine.scalar.value import Value, where
+
+_LOG = {float32: coefficients.LOG_32, float64: coefficients.LOG_64}
+_SQRT_HALF_BITS = {
+    float32: struct.unpack("i", struct.pack("f", math.sqrt(0.5)))[0],
+    float64: struct.unpack("q", struct.pack("d", math.sqrt(0.5)))[0],
+}
+_LOG10_2 = (0.301025390625, 4.605038981195214e-06)
+_LOG10_E = (0.4342944920063019, -1.0103050052231683e-08)
+
+
+class _Parts(NamedTuple):
+    """log(x) = exponent * log(2) + fraction - excess, where the excess is small."""
+
+    exponent: Value
+    fraction: Value
+    excess: Value
+
+
+def _split(x: Value) -> tuple[Value, Value]:
+    """e and f for a positive x = 2^e (1 + f), with 1 + f between the square roots of 1/2 and 2."""
+    _, fraction_bits, bias = FORMATS[x.dtype]
+    denormal = x < 2.0 ** (1 - bias)
+    bits = bits_of(where(denormal, x * 2.0**fraction_bits, x))
+    exponent = (bits - _SQRT_HALF_BITS[x.dtype]) >> fraction_bits
+    near_one = (bits - (exponent << fraction_bits)).view(x.dtype)
+    return exponent.to(int32).to(x.dtype) - where(denormal, x.like(fraction_bits), 0), near_one - 1
+
+
+def _parts(x: Value) -> _Parts:
+    exponent, fraction = _split(x)
+    s = fraction / (fraction + 2)
+    square = s * s
+    return _Parts(exponent, fraction, s * fma(-square, polynomial(square, _LOG[x.dtype]), fraction))
+
+
+def _natural(parts: _Parts) -> Value:
+    high, low = LN2[parts.exponent.dtype]
+    return fma(parts.exponent, high, parts.fraction - fma(parts.exponent, -low, parts.excess))
+
+
+def _with_special_values(x: Value, logarithm: Value) -> Value:
+    unless_positive = where(x == 0, x.like(-math.inf), math.nan)
+    return where(x > 0, where(x < math.inf, logarithm, x), unless_positive)
+
+
+def log(x: Value) -> Value:
+    return _with_special_values(x, _natural(_parts(x)))
+
+
+def log2(x: Value) -> Value:
+    exponent, fraction, excess = _parts(x)
+    return _with_special_values(x, exponent + fma(fraction, LOG2_E, excess * -LOG2_E))
+
+
+def log10(x: Value) -> Value:
+    exponent, fraction, excess = _parts(x)
+    small = fma(excess, -_LOG10_E[0], fma(fraction, _LOG10_E[1], exponent * _LOG10_2[1]))
+    return _with_special_values(x, fma(exponent, _LOG10_2[0], fma(fraction, _LOG10_E[0], small)))
+
+
+def log1p(x: Value) -> Value:
+    total = x + 1
+    parts = _parts(total)
+    lost = (x - (total - 1)) / total  # what rounding the sum took from the logarithm
+    logarithm = _natural(parts._replace(excess=parts.excess - lost))
+    return where(abs(x) < 2.0**-24, x, _with_special_values(total, logarithm))
+
+
+def power(x: Value, y: Value) -> Value:
+    """2^(y log2|x|) in float64, which has the bits that a large y magnifies."""
+    size = abs(x)
+    exponent, fraction = _split(size)
+    exponent, fraction = widened(_with_special_values(size, exponent)), widened(fraction)
+    s = fraction / (fraction + 2)
+    logarithm = fma(s, polynomial(s * s, coefficients.LOG2_WIDE), exponent)
+    result = short_exp2(clamped(logarithm * widened(y), -160, 160)).to(float32)
+    result = where((y == 0) | (size == 1), 1, result)
+
+    whole = trunc(y) == y
+    odd = whole & (trunc(y * 0.5) != y * 0.5)
+    undefined = (x < 0) & (x > -math.inf) & ~whole
+    return where(undefined, math.nan, where(odd, copysign(result, x), result))
