@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from engine import autograd, ops
+from engine.autograd import enable_grad, is_grad_enabled, no_grad
 from engine.backends.settings import get_num_threads, set_num_threads
 from engine.core import dtypes as _dtypes
 from engine.core.errors import OpError, OverlapWarning, ResizeWarning, SchemaError
@@ -22,7 +23,10 @@ __all__ = [
     "Tensor",
     "autograd",
     "default_device",
+    "enable_grad",
     "get_num_threads",
+    "is_grad_enabled",
+    "no_grad",
     "ops",
     "parse_schema",
     "plan_only",

@@ -1,1 +1,86 @@
-"""Reverse-mode automatic differentiation."""
+"""Reverse-mode automatic differentiation. Importing this package attaches it to tensors and calls."""
+
+from contextlib import AbstractContextManager
+
+from engine.autograd.backward import backward
+from engine.autograd.graph import History, Node, node_of, requires_grad
+from engine.autograd.recording import differentiate
+from engine.autograd.views import edge_of
+from engine.core.errors import OpError
+from engine.core.modes import modes, switched
+from engine.core.tensor import Tensor
+from engine.dispatch import calls, registry
+
+
+def no_grad() -> AbstractContextManager[None]:
+    """A block, or a decorated function, in which calls are not recorded."""
+    return switched(grad_enabled=False)
+
+
+def enable_grad() -> AbstractContextManager[None]:
+    return switched(grad_enabled=True)
+
+
+def is_grad_enabled() -> bool:
+    return modes.grad_enabled
+
+
+def _detach(tensor: Tensor) -> Tensor:
+    """The same memory and version counter, with no history."""
+    return Tensor(tensor.storage, tensor.meta, tensor.offset)
+
+
+def _grad_fn(tensor: Tensor) -> Node | None:
+    edge_of(tensor)  # brings a view's history up to date
+    return node_of(tensor)
+
+
+def _requires_grad_(tensor: Tensor, requires_grad: bool = True) -> Tensor:
+    """Make a leaf collect gradients, or stop it."""
+    if not isinstance(requires_grad, bool):
+        raise OpError("argument", f"requires_grad must be True or False, not {type(requires_grad).__name__}")
+    if _grad_fn(tensor):
+        if not requires_grad:
+            raise OpError(
+                "autograd", "only a leaf can stop requiring grad; use detach() on a computed tensor"
+            )
+        return tensor
+    if requires_grad and not tensor.dtype.is_inexact:
+        raise OpError(
+            "autograd", f"only floating-point and complex tensors can require grad, not {tensor.dtype}"
+        )
+    tensor._history = History(requires_grad=requires_grad, grad=_grad(tensor))
+    if requires_grad:
+        tensor._base = None  # a leaf is the base of its own views
+        tensor.storage.tracked = True
+    return tensor
+
+
+def _grad(tensor: Tensor) -> Tensor | None:
+    return tensor._history.grad if tensor._history else None
+
+
+def _set_grad(tensor: Tensor, grad: Tensor | None) -> None:
+    wanted = (tensor.shape, tensor.dtype, tensor.device)
+    if grad is not None and (not isinstance(grad, Tensor) or (grad.shape, grad.dtype, grad.device) != wanted):
+        raise OpError(
+            "autograd", f"grad must be None, or a tensor whose shape, dtype and device are {wanted}"
+        )
+    if not _grad_fn(tensor):
+        tensor._history = tensor._history or History(requires_grad=False)
+    tensor._history.grad = grad
+
+
+def _set_requires_grad(tensor: Tensor, value: bool) -> None:
+    _requires_grad_(tensor, value)
+
+
+calls.Hooks.differentiate = differentiate
+registry.add_method("backward", backward)
+registry.add_method("detach", _detach)
+registry.add_method("requires_grad_", _requires_grad_)
+registry.add_property("requires_grad", requires_grad, _set_requires_grad)
+registry.add_property("grad", _grad, _set_grad)
+registry.add_property("grad_fn", _grad_fn)
+registry.add_property("is_leaf", lambda tensor: _grad_fn(tensor) is None)
+registry.add_property("data", _detach)

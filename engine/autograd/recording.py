@@ -1,0 +1,199 @@
+"""Recording an op call in the graph, from the `derivatives` of its record."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+from engine.autograd.graph import Edge, Gradients, History, Node, attach, bare_alias, node_of, requires_grad
+from engine.autograd.views import WriteThroughView, edge_of
+from engine.core.errors import OpError
+from engine.core.modes import modes, switched
+from engine.core.tensor import Tensor, dim_index
+from engine.dispatch.calls import Out, tensors_in
+from engine.dispatch.op import Op
+from engine.dispatch.trace import label_of
+
+
+class _Saved(NamedTuple):
+    tensor: Tensor
+    version: int
+    label: str
+
+
+class _Slot(NamedTuple):
+    """An argument that may need a gradient, or one tensor of a list argument."""
+
+    argument: str
+    position: int | None
+    edge: Edge | None
+
+
+class _OpNode(Node):
+    def __init__(self, op: Op, slots: list[_Slot]) -> None:
+        super().__init__(op.name, [slot.edge for slot in slots])
+        self.op = op
+        self.slots = slots
+        self.wanted = [
+            name for name in op.derivatives if any(slot.edge and slot.argument == name for slot in slots)
+        ]
+        self.needs = {need for name in self.wanted for need in _parameters(op.derivatives[name])} - {"grad"}
+        self.saved: dict[str, Any] | None = {}
+        self.holds_tensors = False
+
+    def save(self, name: str, value: object) -> None:
+        assert self.saved is not None
+        self.holds_tensors |= any(True for _ in tensors_in([value]))
+        self.saved[name] = _each(
+            value, Tensor, lambda tensor: _Saved(bare_alias(tensor), tensor._version, label_of(tensor, name))
+        )
+
+    def release(self) -> None:
+        if self.holds_tensors:
+            self.saved = None
+
+    def backward(self, grads: Gradients) -> Gradients:
+        if self.op.family == "user" and not self.op.derivatives:
+            raise OpError("autograd", f"{self.name} was registered without a derivative")
+        if self.saved is None:
+            raise OpError(
+                "autograd",
+                f"the tensors saved by {self.name} were freed by an earlier backward(); "
+                "pass retain_graph=True to that call",
+            )
+        known = {name: _each(value, _Saved, self._unpack) for name, value in self.saved.items()}
+        known["grad"] = grads[0] if self.outputs == 1 else tuple(grads)
+        computed = {}
+        for name in self.wanted:
+            derivative = self.op.derivatives[name]
+            computed[name] = derivative(**(_parameters(derivative) | _only(known, _parameters(derivative))))
+        return [_pick(computed.get(slot.argument), slot) for slot in self.slots]
+
+    def _unpack(self, saved: _Saved) -> Tensor:
+        if saved.tensor._version != saved.version:
+            raise OpError(
+                "autograd",
+                f"`{saved.label}` was saved by {self.name} for its gradient at version {saved.version}, but has "
+                f"since been written in place (version {saved.tensor._version}); write to a clone() instead",
+            )
+        if modes.observer:
+            modes.observer.label(saved.tensor, saved.label)
+        return saved.tensor
+
+
+def differentiate(op: Op, arguments: dict[str, Any], out: Out, run: Callable[[], Any]) -> Any:
+    """Run a call, and record it if any gradient must flow through it."""
+    if not modes.grad_enabled:
+        return _without_history(run(), arguments)
+    in_place = isinstance(out, Tensor) and out is arguments.get("input")
+    if not any(requires_grad(tensor) for tensor in tensors_in([*arguments.values(), out])) and not in_place:
+        return run()
+    if isinstance(out, Tensor) and in_place:
+        _check_writable(out)
+    elif out is not None and (op.derivatives or op.composite or any(map(requires_grad, tensors_in([out])))):
+        raise OpError("autograd", f"{op.name} with out= is not differentiable, but an argument requires grad")
+    if op.composite:
+        return run()
+    node = _OpNode(op, list(_slots(op, arguments, in_place)))
+    with switched(grad_enabled=False):
+        for need in node.needs - {"result"}:
+            _save_argument(node, need, arguments, out)
+        result = run()
+    if any(node.edges):
+        _attach_results(node, result, arguments, in_place)
+    return result
+
+
+def _without_history(result: Any, arguments: dict[str, Any]) -> Any:
+    """Keep new views from inheriting their base's history."""
+    for tensor in tensors_in([result]):
+        if tensor._base is not None and not _is_among(tensor, arguments):
+            tensor._history = History(requires_grad=False)
+    return result
+
+
+def _check_writable(tensor: Tensor) -> None:
+    base = tensor if tensor._base is None else tensor._base
+    if not requires_grad(base):
+        return
+    label = f"`{label_of(tensor, 'input')}`"
+    if node_of(base) is None:
+        what = "a leaf" if base is tensor else "a view of a leaf"
+        raise OpError(
+            "autograd", f"{label} is {what} that requires grad, so it can be written only under no_grad()"
+        )
+    if not requires_grad(tensor):
+        raise OpError("autograd", f"{label} is a view made under no_grad(), so it must be written there too")
+
+
+def _slots(op: Op, arguments: dict[str, Any], in_place: bool) -> Iterator[_Slot]:
+    """`input` comes first for a write in place: its old history ends here, with or without a derivative."""
+    names = list(op.derivatives) or (list(arguments) if op.family == "user" else [])
+    for name in dict.fromkeys(["input"] * in_place + names):
+        value = arguments.get(name)
+        if isinstance(value, Tensor):
+            yield _Slot(name, None, edge_of(value))
+        elif isinstance(value, tuple):
+            yield from (
+                _Slot(name, k, edge_of(item)) for k, item in enumerate(value) if isinstance(item, Tensor)
+            )
+
+
+def _save_argument(node: _OpNode, need: str, arguments: dict[str, Any], out: Out) -> None:
+    name, _, attribute = need.rpartition("_")
+    if need in arguments:
+        value = arguments[need]
+        if out is not None and value is out:
+            value = value.clone()
+        elif need.startswith("dim") and "input" in arguments:  # saved tensors lose their names
+            value = _each(value, str, lambda dim: dim_index(arguments["input"], dim))
+        node.save(need, value)
+    elif attribute in ("meta", "offset") and isinstance(arguments.get(name), Tensor | tuple):
+        node.save(need, _each(arguments[name], Tensor, lambda tensor: getattr(tensor, attribute)))
+
+
+def _attach_results(node: _OpNode, result: Any, arguments: dict[str, Any], in_place: bool) -> None:
+    results = list(tensors_in([result]))
+    node.outputs = len(results)
+    if "result" in node.needs:
+        node.save("result", result)
+    for position, tensor in enumerate(results):
+        if not tensor.dtype.is_inexact or (not in_place and _is_among(tensor, arguments)):
+            continue
+        if in_place and tensor._base is not None:
+            attach(tensor._base, WriteThroughView(tensor, tensor._base, node))
+            continue
+        if all(tensor.storage is not source.storage for source in tensors_in(arguments.values())):
+            tensor._base = None  # at most a view of the op's own scratch tensor
+        attach(tensor, node, position)
+
+
+def _is_among(tensor: Tensor, arguments: dict[str, Any]) -> bool:
+    return any(tensor is source for source in tensors_in(arguments.values()))
+
+
+@cache
+def _parameters(derivative: Callable[..., Any]) -> dict[str, object]:
+    """What a derivative asks for, with the value to use if the call had no such argument."""
+    from inspect import signature
+
+    parameters = signature(derivative).parameters.values()
+    return {p.name: None if p.default is p.empty else p.default for p in parameters}
+
+
+def _only(values: dict[str, Any], names: dict[str, object]) -> dict[str, Any]:
+    return {name: values[name] for name in names if name in values}
+
+
+def _each(value: Any, kind: type, convert: Callable[[Any], object]) -> Any:
+    """Convert `value` if it is of that kind, or else such items of it if it is a tuple."""
+    if isinstance(value, kind):
+        return convert(value)
+    if isinstance(value, tuple) and any(isinstance(item, kind) for item in value):
+        return tuple(convert(item) if isinstance(item, kind) else item for item in value)
+    return value
+
+
+def _pick(grad: Any, slot: _Slot) -> Tensor | None:
+    if slot.edge is None or grad is None:
+        return None
+    return grad if slot.position is None else grad[slot.position]
