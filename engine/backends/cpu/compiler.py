@@ -5,8 +5,10 @@ passes, wrappers, reference counts and three rounds of optimisation. This pipeli
 It differs from numba in one rule: an operator on two integers of one type keeps that type, and wraps.
 """
 
+import gc
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -18,6 +20,7 @@ from numba.core import compiler, cpu, typed_passes, typing, untyped_passes
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.compiler_machinery import PassManager, register_pass
 from numba.core.lowering import Lower
+from numba.core.typing import templates
 
 from engine.backends.cpu import machine
 from engine.backends.cpu.intrinsics import I64, NAMESPACE, WORDS, Intrinsic, Site
@@ -31,6 +34,10 @@ _INTEGER_OPERATORS = {
     operator.lshift: ("shl", "shl"), operator.rshift: ("ashr", "lshr"),
     operator.neg: ("neg", "neg"), operator.invert: ("not_", "not_"),
 }  # fmt: skip
+_INTEGER_OPERATORS |= {
+    getattr(operator, f"i{plain.__name__.rstrip('_')}", plain): instructions
+    for plain, instructions in _INTEGER_OPERATORS.items()
+}  # += and the like
 
 
 def object_code(source: str, symbol: str, functions: Mapping[str, Callable[..., Any]]) -> bytes:
@@ -50,17 +57,32 @@ def _is_integer_operation(function: Any, operands: Any) -> bool:
     return type(first) is types.Integer and function in _INTEGER_OPERATORS and operands[-1] == first
 
 
+def _is_plain(template: Any) -> bool:
+    return any(base.__module__ == "numba.core.typing.builtins" for base in template.__mro__)
+
+
 class _Typing(typing.Context):
     def init(self) -> None:
         self._resolved: dict[tuple[Any, ...], Any] = {}
 
-    def load_additional_registries(self) -> None:
-        pass
+    def refresh(self) -> None:
+        """Declare numba's built-in operators, but not its `@overload`s, which would load all the rest."""
+        if self._registries:
+            return
+        import_module("numba.core.typing.builtins")
+        plain = templates.Registry()
+        plain.functions = list(filter(_is_plain, templates.builtin_registry.functions))
+        plain.globals = [
+            (value, kind)
+            for value, kind in templates.builtin_registry.globals
+            if all(map(_is_plain, getattr(kind, "templates", ())))
+        ]
+        self.install_registry(plain)
 
     def resolve_function_type(self, func: Any, args: Any, kws: Any) -> Any:
         if isinstance(func, Intrinsic):
             return func.get_call_type(self, args, kws)
-        if _is_integer_operation(func, args):
+        if _is_integer_operation(getattr(func, "typing_key", func), args):
             return args[0](*args)
         key = (func, *args, *dict(kws).items())
         if key not in self._resolved:
@@ -85,10 +107,9 @@ class _Lower(Lower):
     def lower_expr(self, result: Any, expr: Any) -> Any:
         if expr.op in ("binop", "inplace_binop", "unary"):
             names = [expr.value.name] if expr.op == "unary" else [expr.lhs.name, expr.rhs.name]
-            function = expr.immutable_fn if expr.op == "inplace_binop" else expr.fn
             operands = [self.typeof(name) for name in names]
-            if _is_integer_operation(function, operands):
-                instruction = getattr(self.builder, _INTEGER_OPERATORS[function][not operands[0].signed])
+            if _is_integer_operation(expr.fn, operands):
+                instruction = getattr(self.builder, _INTEGER_OPERATORS[expr.fn][not operands[0].signed])
                 value = instruction(*map(self.loadvar, names))
                 return self.context.cast(self.builder, value, operands[0], result)
         elif expr.op == "call" and isinstance(callee := self.typeof(expr.func.name), Intrinsic):
@@ -193,9 +214,22 @@ def _flags() -> Any:
     return flags
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """numba makes so many short-lived objects that collecting as it goes is slow."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 @global_compiler_lock
 def _optimised(source: str, symbol: str, functions: Mapping[str, Callable[..., Any]]) -> Any:
-    module = _lowered(source, symbol, functions)
+    with _collector_paused():
+        module = _lowered(source, symbol, functions)
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
     tuning.loop_vectorization = tuning.slp_vectorization = True
     builder = llvm.create_pass_builder(_target_machine(), tuning)
@@ -206,9 +240,9 @@ def _optimised(source: str, symbol: str, functions: Mapping[str, Callable[..., A
 def _lowered(source: str, symbol: str, functions: Mapping[str, Callable[..., Any]]) -> Any:
     scope = {**NAMESPACE, "__name__": "kernels"}
     if functions:
-        from engine.backends.cpu.user_code import as_intrinsic
+        from engine.backends.cpu.user_code import as_global
 
-        scope |= {name: as_intrinsic(name, function) for name, function in functions.items()}
+        scope |= {name: as_global(function) for name, function in functions.items()}
     defined: dict[str, Any] = {}
     exec(compile(source, "<kernel>", "exec"), scope, defined)
     (function,) = defined.values()

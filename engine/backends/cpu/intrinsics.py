@@ -242,6 +242,20 @@ def prefetch(site: Site, address: Any) -> None:
     site.builder.call(_declare(site, "llvm.prefetch.p0", ir.VoidType(), args), args)
 
 
+@intrinsic(types.none)
+def stream_line(site: Site, target: Any, source: Any) -> None:
+    """Copy 64 bytes to an address that is a multiple of 64, past the caches. End with `stream_fence`."""
+    b, line = site.builder, ir.VectorType(I64, 8).as_pointer()
+    store = b.store(b.load(b.inttoptr(source, line), align=1), b.inttoptr(target, line), align=64)
+    store.set_metadata("nontemporal", b.module.add_metadata([I32(1)]))
+
+
+@intrinsic(types.none)
+def stream_fence(site: Site) -> None:
+    if processor().triple.startswith("x86"):
+        site.builder.call(_declare(site, "llvm.x86.sse.sfence", ir.VoidType(), []), [])
+
+
 # Threads. `words[index]` is an int64 that other threads use too.
 
 

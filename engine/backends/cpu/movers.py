@@ -1,30 +1,142 @@
-"""Loops that copy a tile between an operand and its dense buffer. They depend on sizes, never on dtypes."""
+"""Loops that copy a tile between an operand and its dense buffer. They know element sizes, not dtypes,
+so all ops share them.
 
-from typing import NamedTuple
+A mover is a loop of `walk` from operand 1 to operand 0.
+"""
+
+from functools import cache
+from typing import Literal, NamedTuple
+
+from engine.backends.cpu.emit import indented
+
+Kind = Literal["strided", "stepped", "transposed", "narrow", "interleaved", "split", "streamed"]
+
+_FEW = 8  # a dim up to this size is unrolled
+_FIXED_STEPS = (-1, 2, 3, 4)
+_SQUARE_SIDES = {1: 16, 2: 8, 4: 8, 8: 4}  # of a transpose in registers, for each element size
 
 
 class Mover(NamedTuple):
-    kind: str
+    kind: Kind
     itemsize: int
+    count: int = 0  # the step of "stepped", or the size of the unrolled dim
 
 
-def choose_mover(
-    itemsize: int, sizes: tuple[int, int], stride_bytes: tuple[int, int], *, is_output: bool, plain: bool
-) -> Mover:
+def gather(itemsize: int, sizes: tuple[int, int], stride_bytes: tuple[int, int], *, flat: bool) -> Mover:
+    """The quickest mover from an input into a buffer. With `flat`, a tile spans all of dim 0."""
+    along, between = stride_bytes
+    if flat:
+        return Mover(
+            "interleaved" if between == itemsize and sizes[0] <= _FEW else "narrow", itemsize, sizes[0]
+        )
+    if between == itemsize and sizes[1] > 1:
+        if sizes[1] <= _FEW and along == sizes[1] * itemsize:
+            return Mover("split", itemsize, sizes[1])
+        if min(sizes) >= _SQUARE_SIDES.get(itemsize, max(sizes) + 1):
+            return Mover("transposed", itemsize)
+    if along % itemsize == 0 and along // itemsize in _FIXED_STEPS:
+        return Mover("stepped", itemsize, along // itemsize)
     return Mover("strided", itemsize)
 
 
+def scatter(itemsize: int, sizes: tuple[int, int], *, flat: bool) -> Mover:
+    """The quickest mover from a buffer into an output."""
+    return Mover("narrow", itemsize, sizes[0]) if flat else Mover("strided", itemsize)
+
+
+@cache
 def source(mover: Mover) -> str:
-    element, parts = f"uint{8 * min(mover.itemsize, 8)}", range(-(-mover.itemsize // 8))
     lines = [
-        "def move(data, strides, n0, n1):",
-        "    target, source = data[0], data[1]",
-        "    s0, s1, t0, t1 = strides[0], strides[1], strides[2], strides[3]",
-        "    for j in range(n1):",
-        "        for i in range(n0):",
-        *(
-            f"            ptr(target + j * t0 + i * s0, {element})[{k}] = ptr(source + j * t1 + i * s1, {element})[{k}]"
-            for k in parts
-        ),
+        "target, source = data[0], data[1]",
+        "target_step, source_step, target_row, source_row = strides[0], strides[1], strides[2], strides[3]",
+        *_BODIES[mover.kind](mover),
     ]
-    return "\n".join(lines) + "\n"
+    return "\n".join([f"def move_{mover.kind}(data, strides, n0, n1):", *indented(lines), ""])
+
+
+def _word(itemsize: int) -> str:
+    return f"uint{8 * min(itemsize, 8)}"
+
+
+def _copy(itemsize: int, target: str, source: str, to: str = "0", at: str = "0") -> list[str]:
+    """Copy element `at` from the address `source` to element `to` from the address `target`."""
+    word = _word(itemsize)
+    places = [(to, at)] if itemsize <= 8 else [(f"2 * ({to}) + {k}", f"2 * ({at}) + {k}") for k in range(2)]
+    return [f"ptr({target}, {word})[{to}] = ptr({source}, {word})[{at}]" for to, at in places]
+
+
+def _strided(mover: Mover, columns: str = "n0") -> list[str]:
+    ends = (f"{end} + j * {end}_row + i * {end}_step" for end in ("target", "source"))
+    copy = _copy(mover.itemsize, *ends)
+    return ["for j in range(n1):", f"    for i in range({columns}):", *indented(copy, 2)]
+
+
+def _stepped(mover: Mover) -> list[str]:
+    copy = _copy(
+        mover.itemsize, "target + j * target_row", "source + j * source_row", "i", f"{mover.count} * i"
+    )
+    return ["for j in range(n1):", "    for i in range(n0):", *indented([*copy, "vectorise()"], 2)]
+
+
+def _narrow(mover: Mover) -> list[str]:
+    """Short rows, at any strides."""
+    return _strided(mover, str(mover.count))
+
+
+def _interleaved(mover: Mover) -> list[str]:
+    """Short rows, each with one element from each of a few dense runs (which may be the same run)."""
+    lines = []
+    for i in range(mover.count):
+        lines += _copy(
+            mover.itemsize, "target", f"source + {i} * source_step", f"{mover.count} * j + {i}", "j"
+        )
+    return ["for j in range(n1):", *indented([*lines, "vectorise()"])]
+
+
+def _split(mover: Mover) -> list[str]:
+    """A few rows whose elements take turns in one dense run."""
+    lines = []
+    for j in range(mover.count):
+        lines += _copy(
+            mover.itemsize, f"target + {j} * target_row", "source", "i", f"{mover.count} * i + {j}"
+        )
+    return ["for i in range(n0):", *indented([*lines, "vectorise()"])]
+
+
+def _transposed(mover: Mover) -> list[str]:
+    """Squares through registers. At a ragged edge, the last square overlaps the one before."""
+    size, word, side = mover.itemsize, _word(mover.itemsize), _SQUARE_SIDES[mover.itemsize]
+    return [
+        f"if n0 < {side} or n1 < {side}:",
+        *indented([*_strided(mover), "return"]),
+        f"for column in range(0, n0, {side}):",
+        f"    i = min(column, n0 - {side})",
+        f"    for row in range(0, n1, {side}):",
+        f"        j = min(row, n1 - {side})",
+        f"        to = ptr(target + j * target_row + i * {size}, {word})",
+        f"        at = ptr(source + i * source_step + j * {size}, {word})",
+        f"        transpose(to, target_row, at, source_step, {side})",
+    ]
+
+
+def _streamed(mover: Mover) -> list[str]:
+    """Dense rows, written past the caches, so that the lines they replace are never read."""
+    return [
+        f"size = n0 * {mover.itemsize}",
+        "for j in range(n1):",
+        "    to, at = target + j * target_row, source + j * source_row",
+        "    head = min(-to & 63, size)",
+        "    tail = size - (size - head & 63)",
+        "    if head > 0:",
+        '        c_call(int64, "memcpy", to, at, head)',
+        "    for k in range(head, tail, 64):",
+        "        stream_line(to + k, at + k)",
+        "    if tail < size:",
+        '        c_call(int64, "memcpy", to + tail, at + tail, size - tail)',
+    ]
+
+
+_BODIES = {
+    "strided": _strided, "stepped": _stepped, "narrow": _narrow, "interleaved": _interleaved,
+    "split": _split, "transposed": _transposed, "streamed": _streamed,
+}  # fmt: skip

@@ -56,7 +56,8 @@ def worker(seat, unused, m, n):
         polls += 1
         pause()
         if atomic_load(seat, {_TICKETS}) > 0:
-            call(seat[{_SERVE}], pool, 0, seat[{_NUMBER}], max(atomic_load(pool, {_TEAM}), seat[{_NUMBER}] + 1))
+            me = seat[{_NUMBER}]
+            call(seat[{_SERVE}], pool, 0, me, max(atomic_load(pool, {_TEAM}), me + 1))
             polls = 0
         elif polls == {_POLLS_BEFORE_SLEEP}:
             atomic_swap(seat, {_ASLEEP}, 1)
@@ -73,7 +74,8 @@ def share(team, record, args, unused):
     pool, serve, worker = ptr(team[1], int64), team[2], team[3]
     chunks, threads = record[{_CHUNKS}], record[{_THREADS}]
     if atomic_swap(pool, {_IN_USE}, 1) != 0:
-        call(record[{_KERNEL}], args, address_of(record) + 8 * ({_FLAGS} + record[{_COUNT}]), 0, record[{_TASKS}])
+        plan = address_of(record) + 8 * ({_FLAGS} + record[{_COUNT}])
+        call(record[{_KERNEL}], args, plan, 0, record[{_TASKS}])
         return
     pool[{_RECORD}], pool[{_ARGS}] = address_of(record), args
     atomic_swap(pool, {_TEAM}, threads)

@@ -7,14 +7,15 @@ is staged through a dense buffer, so a body needs one kernel for nearly all layo
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from engine.backends.cpu import sharing, walk
-from engine.backends.cpu.movers import Mover, choose_mover
+from engine.backends.cpu import movers, sharing, walk
+from engine.backends.cpu.movers import Mover
 from engine.backends.jobs import LoopNest, Operand
 
 SMALL = 4096  # elements; below this no kernel variant is worth its compile time
 _SHORT_ROW = 16  # elements; shorter rows are joined end to end
 _STAGED_RUN = 1024  # elements of a tile that is staged row by row: it stays in the first-level cache
 _CROSSED_TILE = (64, 256)
+STREAM = 1 << 62
 
 
 class Dim(NamedTuple):
@@ -49,26 +50,32 @@ def tile_nest(nest: LoopNest, cost: float) -> Tiling:
     crossed = () if small else _bring_crossed_dim_forward(dims, operands)
     inner, outer = dims[:2]
     flat = inner.size < _SHORT_ROW and outer.size > 1 and not any(operand.is_index for operand in operands)
+    sizes = (inner.size, outer.size)
     steps: list[int] = []
-    movers: list[Mover | None] = []
+    chosen: list[Mover | None] = []
     for k, operand in enumerate(operands):
-        is_output = k < len(nest.outputs)
+        is_output, itemsize = k < len(nest.outputs), operand.dtype.itemsize
         along, between = inner.stride_bytes[k], outer.stride_bytes[k]
         step = _direct_step(operand, along, special=not (small or is_output))
-        if flat and between != along * inner.size:
-            step = None
-        steps.append(1 if step is None else step)
-        sizes = (inner.size, outer.size)
-        movers.append(
-            choose_mover(operand.dtype.itemsize, sizes, (along, between), is_output=is_output, plain=small)
-            if step is None
-            else None
-        )
-    staged = [operand.dtype.itemsize for operand, mover in zip(operands, movers, strict=True) if mover]
+        mover = None
+        if step is None or (flat and between != along * inner.size):
+            if small:
+                mover = Mover("strided", itemsize)
+            elif is_output:
+                mover = movers.scatter(itemsize, sizes, flat=flat)
+            else:
+                mover = movers.gather(itemsize, sizes, (along, between), flat=flat)
+        elif is_output and nest.numel * itemsize >= STREAM and not flat and not crossed:
+            mover = Mover("streamed", itemsize)
+        steps.append(1 if mover or step is None else step)
+        chosen.append(mover)
+    staged = [mover.itemsize for mover in chosen if mover]
     chunks = sharing.chunk_count(nest.numel, cost + len(staged))
-    tile = _tile(inner.size, outer.size, staged, crossed=bool(crossed), share=-(-nest.numel // chunks))
+    tile = _tile(
+        inner.size, outer.size, staged, crossed=bool(crossed) and not flat, share=-(-nest.numel // chunks)
+    )
     chunks = min(chunks, walk.task_count([dim.size for dim in dims], tile))
-    return Tiling(tuple(dims), tile, tuple(steps), tuple(movers), flat, crossed, chunks)
+    return Tiling(tuple(dims), tile, tuple(steps), tuple(chosen), flat, crossed, chunks)
 
 
 def _merged_dims(nest: LoopNest) -> list[Dim]:

@@ -66,6 +66,8 @@ def walk(args, plan, first, last):
             if stage[{_IS_OUTPUT}] != 0:
                 ends[0], ends[1] = real[s], room + stage[{_OFFSET}]
                 call(stage[{_MOVER}], ends, address_of(stage) + {8 * _MOVES}, n0, n1)
+    if plan[{_STAGES}] != 0:
+        stream_fence()
 """
 
 

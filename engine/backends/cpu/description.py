@@ -1,0 +1,106 @@
+"""A pointwise tiling in words."""
+
+from engine.backends import settings
+from engine.backends.cpu import sharing, walk
+from engine.backends.cpu.tiling import SMALL, Tiling
+from engine.backends.jobs import LoopNest, Schedule
+
+_STAGED = {
+    "strided": "is copied element by element {way} a dense buffer",
+    "stepped": "has step {count}, and is packed into a dense buffer",
+    "transposed": "is transposed in registers into a dense buffer",
+    "narrow": "has its short rows copied {way} a dense buffer",
+    "interleaved": "is spread across the short rows of a dense buffer",
+    "split": "is dealt out into the {count} rows of a dense buffer",
+    "streamed": "is too large to stay in the cache, so it is written past it",
+}
+_DIRECT = {0: "is constant along a row, and stays in a register", 2: "is read where it lies, with step 2"}
+
+
+def describe(nest: LoopNest, tiling: Tiling, cost: float) -> Schedule:
+    def worker_of(point: tuple[int, ...]) -> int:
+        task = walk.task_of(_merged_point(nest, tiling, point), tiling.shape, tiling.tile)
+        return sharing.thread_of(task, tiling.tasks, tiling.chunks)
+
+    facts = [("loop", _loop(nest, tiling)), *_tiles(nest, tiling), *_operands(nest, tiling)]
+    facts.append(("threads", _threads(nest, tiling, cost)))
+    return Schedule(_variant(tiling), tuple(facts), sharing.thread_count(tiling.chunks), worker_of)
+
+
+def _merged_point(nest: LoopNest, tiling: Tiling, point: tuple[int, ...]) -> list[int]:
+    merged = []
+    for dim in tiling.dims:
+        index = 0
+        for origin in reversed(dim.origins):
+            index = index * nest.shape[origin] + point[origin]
+        merged.append(index)
+    return merged
+
+
+def _variant(tiling: Tiling) -> str:
+    if tiling.flat:
+        return "short rows"
+    if tiling.crossed:
+        return "tiled transpose"
+    if any(mover and mover.kind != "streamed" for mover in tiling.movers):
+        return "buffered"
+    if 2 in tiling.steps:
+        return "step 2"
+    if 0 in tiling.steps or 0 in tiling.dims[1].stride_bytes:
+        return "broadcast"
+    return "contiguous" if tiling.dims[1].size == 1 else "contiguous rows"
+
+
+def _loop(nest: LoopNest, tiling: Tiling) -> str:
+    width = tiling.dims[0].size
+    if width == nest.numel:
+        return f"one run of {_count(width, 'element')}"
+    rows = f"{nest.numel // width:,} rows of {width:,} elements"
+    return f"{rows}, too short for a vector, so they are joined end to end" if tiling.flat else rows
+
+
+def _tiles(nest: LoopNest, tiling: Tiling) -> list[tuple[str, str]]:
+    size = f"{tiling.tile[0]:,} × {tiling.tile[1]:,}"
+    if tiling.crossed and not tiling.flat:
+        dims = " and ".join(str(dim.origins[0]) for dim in tiling.dims[:2])
+        who = " and ".join(_name(nest, k) for k in tiling.crossed)
+        verb = "runs" if len(tiling.crossed) == 1 else "run"
+        return [("tiles", f"{size} over dims {dims}, since {who} {verb} across the output's rows")]
+    if any(tiling.movers) and tiling.tasks > 1:
+        return [("tiles", f"{size}, so that the buffers stay in the fastest cache")]
+    return []
+
+
+def _operands(nest: LoopNest, tiling: Tiling) -> list[tuple[str, str]]:
+    facts = []
+    for k, (mover, step) in enumerate(zip(tiling.movers, tiling.steps, strict=True)):
+        if mover:
+            way = "out of" if k < len(nest.outputs) else "into"
+            text = _STAGED[mover.kind].format(way=way, count=mover.count)
+            small = f"; under {SMALL:,} elements, nothing else is worth compiling" * (nest.numel < SMALL)
+            facts.append((_name(nest, k), text + small))
+        elif step in _DIRECT:
+            facts.append((_name(nest, k), _DIRECT[step]))
+    if len({operand.dtype for operand in nest.operands if not operand.is_index}) > 1:
+        facts.append(("casts", "done in registers, with no temporary tensor"))
+    return facts
+
+
+def _threads(nest: LoopNest, tiling: Tiling, cost: float) -> str:
+    threads = sharing.thread_count(tiling.chunks)
+    if threads > 1:
+        return f"{threads}, which share {nest.numel:,} elements in {tiling.chunks} chunks"
+    if settings.get_num_threads() == 1:
+        return "1, which is all that the thread setting allows"
+    return f"1, since a second pays only from about {round(2 * sharing.LEAST_PER_THREAD / cost, -2):,.0f} elements"
+
+
+def _name(nest: LoopNest, operand: int) -> str:
+    outputs = len(nest.outputs)
+    if operand >= outputs:
+        return f"input {operand - outputs}"
+    return "output" if outputs == 1 else f"output {operand}"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
