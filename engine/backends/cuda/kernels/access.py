@@ -1,0 +1,112 @@
+"""Loads and stores of a nest's operands, one element or one vector at a time."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from math import prod
+
+from engine.backends.cuda.kernels.writer import Writer
+from engine.backends.jobs import LoopNest, Operand
+from engine.core.dtypes import BY_NAME, DType
+
+VECTOR_BYTES = 16
+WARP = 32
+
+
+def load(dtype: DType, address: str, width: int | None = None) -> str:
+    """One element, or with a width a tuple of them in one aligned access."""
+    return f"load_{dtype}{f'_x{width}' if width else ''}({address})"
+
+
+def store(dtype: DType, address: str, value: str, width: int | None = None) -> str:
+    return f"store_{dtype}{f'_x{width}' if width else ''}({address}, {value})"
+
+
+def accesses_in(source: str) -> set[tuple[str, str, DType, int | None]]:
+    """The name, verb, dtype and width of each load and store that `source` calls."""
+    calls = re.findall(r"\b((load|store)_([a-z]+\d*)(?:_x(\d+))?)\(", source)
+    return {(name, verb, BY_NAME[dtype], int(width) if width else None) for name, verb, dtype, width in calls}
+
+
+def read(operand: Operand, address: str) -> str:
+    return f"int64({address})" if operand.is_index else load(operand.dtype, address)
+
+
+def read_lanes(
+    writer: Writer, name: str, operand: Operand, base: str, address: str, width: int | None
+) -> Callable[[int], str]:
+    """Load `width` neighbours along dim 0 into `name`, and give a way to write each."""
+    if width and operand.is_index:
+        step = writer.number(f"{base}_step", operand.stride_bytes[0])
+        writer.line(f"{name} = {address}")
+        return lambda lane: f"int64({name} + {lane} * {step})"
+    if width and operand.stride_bytes[0]:
+        writer.line(f"{name} = {load(operand.dtype, address, width)}")
+        return lambda lane: f"{name}[{lane}]"
+    writer.line(f"{name} = {read(operand, address)}")
+    return lambda lane: name
+
+
+def in_vectors(operand: Operand) -> bool:
+    """Whether a vectorised kernel moves this operand in vectors, rather than an element for all lanes."""
+    return not operand.is_index and operand.stride_bytes[0] != 0
+
+
+def vector_width(operands: Sequence[Operand]) -> int | None:
+    """How many elements along dim 0 make 128 bits of the widest operand, if the strides allow vectors."""
+    moved = [operand for operand in operands if in_vectors(operand)]
+    if not moved or any(operand.stride_bytes[0] != operand.dtype.itemsize for operand in moved):
+        return None
+    width = VECTOR_BYTES // max(operand.dtype.itemsize for operand in moved)
+    rows_align = all(s % (width * op.dtype.itemsize) == 0 for op in moved for s in op.stride_bytes[1:])
+    return width if rows_align else None
+
+
+def vector_alignments(
+    operands: Sequence[Operand], width: int | None, first_buffer: int = 0
+) -> dict[int, int]:
+    return {
+        buffer: width * operand.dtype.itemsize
+        for buffer, operand in enumerate(operands, first_buffer)
+        if width and in_vectors(operand)
+    }
+
+
+def with_dims(nest: LoopNest, dims: Sequence[int]) -> LoopNest:
+    """The nest with only these dims, in this order."""
+
+    def pick(operands: Sequence[Operand]) -> tuple[Operand, ...]:
+        return tuple(replace(op, stride_bytes=tuple(op.stride_bytes[d] for d in dims)) for op in operands)
+
+    return LoopNest(tuple(nest.shape[dim] for dim in dims), pick(nest.outputs), pick(nest.inputs))
+
+
+def reach_bytes(shape: Sequence[int], stride_bytes: Sequence[int]) -> tuple[int, int]:
+    """The lowest and highest offsets at which an element starts."""
+    spans = [(size - 1) * stride for size, stride in zip(shape, stride_bytes, strict=True)]
+    return sum(span for span in spans if span < 0), sum(span for span in spans if span > 0)
+
+
+def needs_wide_offsets(nest: LoopNest) -> bool:
+    """Whether a kernel that is not split needs 64 bits. The margin is for loops that step past the end."""
+    reaches = [abs(end) for op in nest.operands for end in reach_bytes(nest.shape, op.stride_bytes)]
+    return max(prod(nest.shape), *reaches) >= 2**30
+
+
+def without_idle_strides(nest: LoopNest) -> LoopNest:
+    """Zero the strides of size-1 dims, which may hold anything, even numbers too large for a parameter."""
+
+    def clean(operands: Sequence[Operand]) -> tuple[Operand, ...]:
+        return tuple(
+            replace(
+                op, stride_bytes=tuple(s * (n > 1) for n, s in zip(nest.shape, op.stride_bytes, strict=True))
+            )
+            for op in operands
+        )
+
+    return LoopNest(nest.shape, clean(nest.outputs), clean(nest.inputs))
+
+
+def linear_index(point: Sequence[int], sizes: Sequence[int]) -> int:
+    """The inverse of `Writer.coordinates`."""
+    return sum(coordinate * prod(sizes[:dim]) for dim, coordinate in enumerate(point))

@@ -1,0 +1,209 @@
+"""Reduction kernels. There are no atomics: a long row is cut into parts, and a later pass merges those."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod
+
+from engine.backends import combine
+from engine.backends.cuda.kernels import access
+from engine.backends.cuda.kernels.teams import BUSY_THREADS, Teams, write_tree
+from engine.backends.cuda.kernels.writer import Writer
+from engine.backends.cuda.program import Place, Span, Step, ceil_div, workspace
+from engine.backends.jobs import LoopNest, Operand, ReductionJob
+from engine.core.dtypes import DType
+from engine.scalar.expression import Expression, argument, flatten
+
+# A lane adds at most this many terms one after another; the rest is trees. That bounds the error of a sum.
+_LONGEST_CHAIN = 32
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One launch. A row is what one output element reduces, and an item is a vector or an element of it."""
+
+    job: ReductionJob
+    buffers: tuple[int, ...]  # of the job's operands
+    aligned: bool
+
+    @cached_property
+    def kept_dims(self) -> list[int]:
+        return self._dims(reduced=False)
+
+    @cached_property
+    def reduced_dims(self) -> list[int]:
+        return self._dims(reduced=True)
+
+    def _dims(self, *, reduced: bool) -> list[int]:
+        """Fastest in memory first."""
+        nest = self.job.nest
+        dims = [d for d, size in enumerate(nest.shape) if size > 1 and self.job.reduced[d] == reduced]
+        return sorted(dims, key=self._stride)
+
+    def _stride(self, dim: int) -> float:
+        """The stride of the first input that moves along `dim`."""
+        strides = (op.stride_bytes[dim] for op in self.job.nest.inputs if not op.is_index)
+        return next((abs(stride) for stride in strides if stride), float("inf"))
+
+    @property
+    def rows(self) -> int:
+        return prod(self.job.nest.shape[dim] for dim in self.kept_dims)
+
+    @property
+    def is_inner(self) -> bool:
+        if not self.kept_dims or not self.reduced_dims:
+            return not self.kept_dims
+        return self._stride(self.reduced_dims[0]) <= self._stride(self.kept_dims[0])
+
+    @cached_property
+    def ordered(self) -> LoopNest:
+        return access.with_dims(self.job.nest, self.reduced_dims + self.kept_dims)
+
+    @cached_property
+    def width(self) -> int | None:
+        if not (self.aligned and self.reduced_dims and self.is_inner):
+            return None
+        width = access.vector_width(self.ordered.inputs)
+        return width if width and self.ordered.shape[0] % width == 0 else None
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The reduced dims, in items."""
+        sizes = self.ordered.shape[: len(self.reduced_dims)]
+        return (sizes[0] // self.width, *sizes[1:]) if self.width else sizes
+
+    @property
+    def unroll(self) -> int:
+        return 8 if self.width is None else 4 if self.width <= 4 else 2 if self.width <= 8 else 1
+
+    @cached_property
+    def teams(self) -> Teams:
+        return Teams.for_rows(self.rows, prod(self.sizes), 2 * self.unroll, inner=self.is_inner)
+
+    @cached_property
+    def parts(self) -> int:
+        rounds = ceil_div(prod(self.sizes), self.teams.lanes * self.unroll)
+        to_fill = min(BUSY_THREADS // (self.rows * self.teams.lanes), rounds // 4)
+        return max(1, to_fill, ceil_div(rounds, _LONGEST_CHAIN))
+
+    @property
+    def geometry(self) -> tuple[int, int]:
+        return self.teams.blocks(self.rows, self.parts), self.teams.threads
+
+    @property
+    def state(self) -> tuple[DType, ...]:
+        return combine.state_dtypes(self.job.combine, self.job.accumulator)
+
+    @property
+    def workspaces(self) -> tuple[Span, ...]:
+        return tuple(workspace(dtype, self.rows * self.parts) for dtype in self.state if self.parts > 1)
+
+    def thread_of(self, point: Sequence[int]) -> int:
+        along = [point[dim] for dim in self.reduced_dims]
+        item = access.linear_index([along[0] // self.width, *along[1:]] if self.width else along, self.sizes)
+        row = access.linear_index([point[dim] for dim in self.kept_dims], self.ordered.shape[len(along) :])
+        part, lane = divmod(item % (self.parts * self.teams.lanes), self.teams.lanes)
+        return self.teams.thread_of(self.rows, row, part, lane)
+
+    def following(self, workspaces: Sequence[int]) -> "Pass":
+        """The pass that merges the parts, which this one leaves in `workspaces` as (row, part) arrays."""
+        outputs = access.with_dims(self.job.nest, self.kept_dims).outputs
+        shape = (*self.ordered.shape[len(self.reduced_dims) :], self.parts)
+        nest = LoopNest(
+            shape,
+            tuple(replace(op, stride_bytes=(*op.stride_bytes, 0)) for op in outputs),
+            tuple(
+                Operand(dtype, tuple(dtype.itemsize * prod(shape[:dim]) for dim in range(len(shape))))
+                for dtype in self.state
+            ),
+        )
+        reduced = (*[False] * len(self.kept_dims), True)
+        job = replace(self.job, nest=nest, reduced=reduced, load=_unchanged(self.state))
+        return Pass(job, (*self.buffers[: len(outputs)], *workspaces), aligned=True)
+
+    def step(self, workspaces: Sequence[int]) -> Step:
+        job = self.job
+        writer = Writer(job.scalars, wide=access.needs_wide_offsets(job.nest))
+        identity = writer.function("identity", combine.identity(job.combine, job.accumulator), [])
+        merge = writer.function("merge", combine.merge(job.combine, job.accumulator), [self.state] * 2)
+        self.teams.write_position(writer, self.rows, self.parts)
+        kept = writer.coordinates("kept", "row", self.ordered.shape[len(self.reduced_dims) :])
+        writer.line(f"total = {identity()}")
+        with writer.block("if active"):
+            self._write_loops(writer, kept, merge)
+        write_tree(writer, "total", self.state, merge)
+        with writer.block("if active and lane == 0"):
+            if workspaces:
+                self._write_partial(writer, workspaces)
+            else:
+                self._write_outputs(writer, kept)
+        return writer.step(*self.geometry)
+
+    def _write_loops(self, writer: Writer, kept: Sequence[str], merge: Callable[..., str]) -> None:
+        inputs, depth = self.ordered.inputs, len(self.reduced_dims)
+        load = writer.function("load", self.job.load, [[operand.dtype] for operand in inputs])
+        for k, operand in enumerate(inputs):
+            base = writer.address(f"in{k}", Place(self.buffers[len(self.ordered.outputs) + k]))
+            writer.line(f"row{k} = {writer.offset(base, f'{base}_kept', kept, operand.stride_bytes[depth:])}")
+        writer.number("items", prod(self.sizes))
+        writer.number("step", self.parts * self.teams.lanes)
+        writer.assign_index("item", "part * lanes + lane")
+        for unroll in dict.fromkeys((self.unroll, 1)):
+            with writer.block(f"while item + {unroll - 1} * step < items"):
+                terms = [load(*values) for k in range(unroll) for values in self._write_loads(writer, k)]
+                writer.line(f"total = {merge('total', _write_pairwise(writer, terms, merge))}")
+                writer.assign_index("item", f"item + {unroll} * step")
+
+    def _write_loads(self, writer: Writer, position: int) -> list[list[str]]:
+        """Load an item of each input, and give the values of each of its lanes."""
+        tag, width = f"_{position}", self.width or 1
+        item = writer.assign_index(f"item{tag}", f"item + {position} * step")
+        at = writer.coordinates("at", item, self.sizes, tag)
+        readers = []
+        for k, operand in enumerate(self.ordered.inputs):
+            strides = [s * (1 if dim else width) for dim, s in enumerate(operand.stride_bytes[: len(at)])]
+            address = writer.offset(f"row{k}", f"in{k}_stride", at, strides)
+            readers.append(access.read_lanes(writer, f"in{k}{tag}", operand, f"in{k}", address, self.width))
+        return [[reader(lane) for reader in readers] for lane in range(width)]
+
+    def _write_partial(self, writer: Writer, workspaces: Sequence[int]) -> None:
+        writer.line(f"{', '.join(f'total{k}' for k in range(len(self.state)))} = total")
+        for k, dtype in enumerate(self.state):
+            base = writer.address(f"parts{k}", Place(workspaces[k]))
+            writer.line(access.store(dtype, f"{base} + (part * rows + row) * {dtype.itemsize}", f"total{k}"))
+
+    def _write_outputs(self, writer: Writer, kept: Sequence[str]) -> None:
+        outputs = self.ordered.outputs
+        finish = writer.function("finish", self.job.finish, [self.state])
+        writer.line(f"{', '.join(f'result{k}' for k in range(len(outputs)))} = {finish('total')}")
+        for k, output in enumerate(outputs):
+            base = writer.address(f"out{k}", Place(self.buffers[k]))
+            address = writer.offset(base, f"{base}_kept", kept, output.stride_bytes[len(self.reduced_dims) :])
+            writer.line(access.store(output.dtype, address, f"result{k}"))
+
+
+def passes(job: ReductionJob, *, aligned: bool) -> list[tuple[Pass, range]]:
+    """Each pass, with the workspaces that it fills. The last fills none, and writes the outputs."""
+    count = len(job.nest.operands)
+    current, found = Pass(job, tuple(range(count)), aligned), []
+    while True:
+        workspaces = range(count, count := count + len(current.workspaces))
+        found.append((current, workspaces))
+        if not workspaces:
+            return found
+        current = current.following(workspaces)
+
+
+def _unchanged(values: Sequence[DType]) -> Expression:
+    return flatten("part", [argument(k, dtype) for k, dtype in enumerate(values)])
+
+
+def _write_pairwise(writer: Writer, terms: Sequence[str], merge: Callable[..., str]) -> str:
+    for k, term in enumerate(terms):
+        writer.line(f"term{k} = {term}")
+    gap = 1
+    while gap < len(terms):
+        for k in range(0, len(terms) - gap, 2 * gap):
+            writer.line(f"term{k} = {merge(f'term{k}', f'term{k + gap}')}")
+        gap *= 2
+    return "term0"

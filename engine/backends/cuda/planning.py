@@ -1,0 +1,122 @@
+"""Chooses the launches for a job, and says why. It needs no GPU, no numba and no NumPy."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+from operator import sub
+
+from engine.backends.cuda import products
+from engine.backends.cuda.kernels import access, pointwise, reduction
+from engine.backends.cuda.kernels.lines import Lines
+from engine.backends.cuda.kernels.teams import Teams
+from engine.backends.cuda.program import Program, launch_fact
+from engine.backends.jobs import Job, LineJob, LoopNest, PointwiseJob, ProductJob, ReductionJob
+from engine.iterator.splitting import Piece
+
+_COUNTED_PIECES = 4096
+
+
+def program_for(job: Job, *, aligned: bool = True, use_cublas: bool = False) -> Program:
+    """The job's launches. Unless `aligned`, they ask nothing of its addresses."""
+    if isinstance(job, ProductJob):
+        return products.program_for(job, use_cublas=use_cublas and aligned)
+    job = replace(job, nest=access.without_idle_strides(job.nest))
+    if isinstance(job, PointwiseJob):
+        return _pointwise(job, aligned)
+    return _reduction(job, aligned) if isinstance(job, ReductionJob) else _lines(job, aligned)
+
+
+def _pointwise(job: PointwiseJob, aligned: bool) -> Program:
+    def pieces() -> Iterator[tuple[Piece, pointwise.Flat | pointwise.Tiled]]:
+        return islice(pointwise.pieces(job, aligned=aligned), _COUNTED_PIECES)
+
+    def worker_of(point: tuple[int, ...]) -> int:
+        before = 0
+        for piece, kernel in pieces():
+            within = tuple(map(sub, point, piece.start))
+            if all(0 <= at < size for at, size in zip(within, piece.shape, strict=True)):
+                return before + kernel.thread_of(within)
+            before += kernel.geometry[0] * kernel.geometry[1]
+        return before
+
+    _, first = next(pieces())
+    count = sum(1 for _ in islice(pointwise.split(job.nest), _COUNTED_PIECES + 1))
+    facts = [launch_fact(*first.geometry), ("per thread", f"{first.per_thread} elements")]
+    if isinstance(first, pointwise.Tiled):
+        turned = ", ".join(map(str, first.staged))
+        tile = f"{pointwise.TILE} × {pointwise.TILE} over dims 0 and {first.across}"
+        facts.append(("tile", f"{tile}; operands turned in shared memory: {turned}"))
+    facts += [_vector_fact(first.width), ("offsets", "32-bit"), ("splits", _splits(count))]
+    return Program(
+        first.name,
+        lambda: pointwise.steps(job, aligned=aligned),
+        tuple(facts),
+        sum(kernel.geometry[0] * kernel.geometry[1] for _, kernel in pieces()),
+        alignment_bytes=access.vector_alignments(job.nest.operands, first.width),
+        worker_of=worker_of,
+    )
+
+
+def _splits(count: int) -> str:
+    if count == 1:
+        return "none: 32-bit offsets reach every element"
+    number = f"{count:,}" if count <= _COUNTED_PIECES else f"over {_COUNTED_PIECES:,}"
+    return f"{number} launches, so that each needs only 32-bit offsets; the first is described"
+
+
+def _reduction(job: ReductionJob, aligned: bool) -> Program:
+    passes = reduction.passes(job, aligned=aligned)
+    first = passes[0][0]
+    kind = "all" if not first.kept_dims else "inner" if first.is_inner else "outer"
+    parts = f"each row is cut into {first.parts:,} parts, which are merged in a fixed order"
+    facts = (
+        launch_fact(*first.geometry),
+        _team_fact(first.teams, "output element"),
+        _vector_fact(first.width),
+        _offset_fact(job.nest),
+        ("passes", f"{len(passes)}: {parts}" if first.parts > 1 else "1"),
+    )
+    return Program(
+        f"{kind} reduction",
+        lambda: [one.step(filled) for one, filled in passes],
+        facts,
+        first.geometry[0] * first.geometry[1],
+        tuple(span for one, _ in passes for span in one.workspaces),
+        access.vector_alignments(first.ordered.inputs, first.width, first_buffer=len(job.nest.outputs)),
+        first.thread_of,
+    )
+
+
+def _lines(job: LineJob, aligned: bool) -> Program:
+    lines = Lines(job, aligned)
+    parts = f"2: the totals of {lines.parts:,} parts of each line, then the scan"
+    facts = (
+        launch_fact(*lines.geometry),
+        _team_fact(lines.teams, "line"),
+        _vector_fact(lines.width),
+        _offset_fact(job.nest),
+        ("passes", parts if lines.parts > 1 else "1"),
+    )
+    return Program(
+        f"{'inner' if lines.teams.inner else 'outer'} {'scan' if lines.is_scan else job.kind}",
+        lines.steps,
+        facts,
+        lines.geometry[0] * lines.geometry[1],
+        lines.workspaces,
+        access.vector_alignments(job.nest.operands, lines.width),
+        lines.thread_of,
+    )
+
+
+def _vector_fact(width: int | None) -> tuple[str, str]:
+    if width is None:
+        return "vector width", "1 element"
+    return "vector width", f"{width} × {8 * access.VECTOR_BYTES // width} bits, if aligned at launch"
+
+
+def _team_fact(teams: Teams, row: str) -> tuple[str, str]:
+    return "team", f"{teams.lanes} thread{'s' * (teams.lanes > 1)} for each {row}"
+
+
+def _offset_fact(nest: LoopNest) -> tuple[str, str]:
+    return "offsets", "64-bit, in place of a split" if access.needs_wide_offsets(nest) else "32-bit"

@@ -1,0 +1,75 @@
+"""The stream that the engine works on, and timing by events.
+
+All of the engine's GPU work is in one order, even across a change of stream. That is what lets the pool
+reuse a block the moment that it is freed.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from engine.backends.cuda.driver import gpu
+from engine.core.errors import OpError
+
+_LEGACY_DEFAULT = 1  # the driver's and DLPack's name for stream 0, which is also PyTorch's default
+_NO_SYNCHRONISATION = -1  # in DLPack
+
+current = 0  # a stream handle, for the whole process
+
+
+def synchronize() -> None:
+    """Wait until the GPU has done all that it was given, by the engine or by another library."""
+    gpu().call("cuCtxSynchronize")
+
+
+def elapsed_seconds(run: Callable[[], object]) -> float:
+    """The GPU time from the start of the work that `run` queues on the current stream to its end."""
+    with _event() as start, _event() as end:
+        gpu().call("cuEventRecord", start, current)
+        run()
+        gpu().call("cuEventRecord", end, current)
+        gpu().call("cuEventSynchronize", end)
+        return float(gpu().call("cuEventElapsedTime", start, end)) / 1000
+
+
+@contextmanager
+def stream(handle: int) -> Iterator[None]:
+    """Queue the engine's work on another library's stream, such as `torch.cuda.Stream().cuda_stream`."""
+    if type(handle) is not int or not 0 <= handle < 2**64:
+        raise OpError("argument", f"a stream is given by its handle, an int, not by {handle!r}")
+    before = current
+    _switch(handle)
+    try:
+        yield
+    finally:
+        _switch(before)
+
+
+def dlpack_stream() -> int:
+    """The `stream` to ask a DLPack producer for."""
+    return current or _LEGACY_DEFAULT
+
+
+def hand_to(consumer: int | None) -> None:
+    """Make a DLPack consumer's stream wait for the work queued so far."""
+    waiting = consumer or _LEGACY_DEFAULT
+    if waiting in (_NO_SYNCHRONISATION, dlpack_stream()):
+        return
+    with _event() as done:
+        gpu().call("cuEventRecord", done, current)
+        gpu().call("cuStreamWaitEvent", waiting, done, 0)
+
+
+def _switch(handle: int) -> None:
+    global current
+    hand_to(handle)
+    current = handle
+
+
+@contextmanager
+def _event() -> Iterator[Any]:
+    event = gpu().call("cuEventCreate", 0)
+    try:
+        yield event
+    finally:
+        gpu().call("cuEventDestroy", event)  # the driver keeps a pending event until it completes

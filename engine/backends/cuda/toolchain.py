@@ -1,0 +1,136 @@
+"""From a kernel's source to PTX, to a cubin and to SASS. None of it needs a GPU or a driver."""
+
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, lru_cache
+from hashlib import sha256
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from engine.backends import cache as disk
+from engine.backends.cuda.kernels.writer import MAX_THREADS
+from engine.backends.cuda.program import ENTRY, Kernel
+from engine.core.errors import OpError
+
+Capability = tuple[int, int]
+
+LISTED_FOR: Capability = (9, 0)  # an H100
+INSTALL = "install the CUDA packages with: pip install 'opscope[cuda]'"
+_PACKAGES = ("numba", "numba-cuda", "cuda-bindings", "nvidia-nvvm", "nvidia-nvjitlink", "nvmath-python")
+
+
+@cache
+def versions() -> dict[str, str]:
+    """The version of each relevant package that is installed."""
+    from importlib import metadata
+
+    found = {}
+    for name in _PACKAGES:
+        try:
+            found[name] = metadata.version(name)
+        except metadata.PackageNotFoundError:
+            continue
+    return found
+
+
+def is_installed() -> bool:
+    return {"numba-cuda", "cuda-bindings"} <= versions().keys()
+
+
+def cubin(kernel: Kernel, capability: Capability) -> bytes:
+    """Machine code, from the cache if it is there. A kernel that calls a user's function is never kept."""
+    if kernel.user_functions:
+        return assemble(kernel, capability)[0]
+    identity = repr((kernel.source, kernel.parameters, capability)).encode()
+    name = f"cuda/{sha256(_toolchain_digest() + identity).hexdigest()[:32]}"
+    code = disk.read(name)
+    if code is None:
+        code = assemble(kernel, capability)[0]
+        disk.write(name, code)
+    return code
+
+
+@lru_cache(maxsize=64)
+def ptx(kernel: Kernel, capability: Capability = LISTED_FOR) -> str:
+    with _compiling_for(capability):
+        from numba.cuda import compiler, types
+        from numba.cuda.cudadrv import nvvm
+
+        from engine.backends.cuda import intrinsics
+
+        names = intrinsics.namespace(kernel) | {"__name__": __name__}
+        exec(compile(kernel.source, "<cuda kernel>", "exec"), names)
+        parameters = tuple(map(intrinsics.numba_type, kernel.parameters))
+        # As compile_ptx, but with no contraction of a * b + c, so that the CPU and simulator round alike.
+        options = {"opt": 3, "fma": False}
+        result = compiler.compile_cuda(
+            names[ENTRY], types.void, parameters, nvvm_options=options, cc=capability
+        )
+        symbol = result.fndesc.llvm_func_name
+        function = result.library.get_function(symbol)
+        compiler.kernel_fixup(function, debug=False)
+        nvvm.set_launch_bounds(function, MAX_THREADS)
+        (text,) = result.library.get_asm_strs(cc=capability)
+    # numba declares an unused variable for each function's Python environment.
+    return re.sub(r".*NumbaEnv.*\n", "", text).replace(symbol, ENTRY)
+
+
+def assemble(kernel: Kernel, capability: Capability = LISTED_FOR) -> tuple[bytes, str]:
+    """The cubin, and the assembler's account of registers and spills."""
+    text = ptx(kernel, capability)
+    from cuda.core import Linker, LinkerOptions, ObjectCode
+
+    arch = "sm_{}{}".format(*capability)
+    options = LinkerOptions(arch=arch, verbose=True, ptxas_options="-v", no_cache=True)
+    linker = Linker(ObjectCode.from_ptx(text.encode()), options=options)
+    return bytes(linker.link("cubin").code), linker.get_info_log()
+
+
+def sass(kernel: Kernel, capability: Capability = LISTED_FOR) -> str:
+    """The machine instructions, under a heading that gives registers, shared memory and spills."""
+    code, log = assemble(kernel, capability)
+    import subprocess
+    import tempfile
+
+    from cuda.pathfinder import find_nvidia_binary_utility
+
+    if not (tool := find_nvidia_binary_utility("nvdisasm")):
+        raise OpError("device", f"showing SASS needs nvdisasm; {INSTALL}")
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "kernel.cubin")
+        path.write_bytes(code)
+        listing = subprocess.run([tool, "-c", path], capture_output=True, text=True, check=True).stdout
+    usage = dict.fromkeys(re.findall(r"\d+ (?:registers|bytes (?:smem|stack frame|spill \w+))", log))
+    return f"// sm_{capability[0]}{capability[1]}: {', '.join(usage)}\n{listing}"
+
+
+@contextmanager
+def _compiling_for(capability: Capability) -> Iterator[None]:
+    """numba-cuda asks the current GPU what to compile a device function for, so stand in for one."""
+    if not is_installed():
+        raise OpError("device", f"compiling a CUDA kernel needs numba-cuda; {INSTALL}")
+    import numpy
+
+    vars(numpy).setdefault("row_stack", numpy.vstack)  # numba-cuda needs this alias, which NumPy 2.5 dropped
+    from numba.cuda import dispatcher
+    from numba.cuda.core.compiler_lock import global_compiler_lock
+
+    with global_compiler_lock:
+        real: Any = dispatcher.get_current_device
+        dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=capability)
+        try:
+            yield
+        finally:
+            dispatcher.get_current_device = real
+
+
+@cache
+def _toolchain_digest() -> bytes:
+    digest = sha256(repr((sys.version_info[:2], versions(), MAX_THREADS)).encode())
+    here = Path(__file__)
+    for path in (here, here.with_name("intrinsics.py"), here.parent.parent / "cpu" / "halves.py"):
+        digest.update(path.read_bytes())
+    return digest.digest()
