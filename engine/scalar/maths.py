@@ -1,6 +1,7 @@
 """Functions of real values for scalar bodies."""
 
 from collections.abc import Callable
+from math import inf
 
 from engine.core.dtypes import Number
 from engine.scalar.value import Value, where
@@ -44,3 +45,16 @@ def integer_divmod(a: Value, b: Value) -> tuple[Value, Value]:
     divisor = where(traps, 1, b)
     quotient = Value("quotient", a.dtype, a, divisor)
     return where(traps, a * b, quotient), Value("modulo", a.dtype, a, divisor)
+
+
+def multiply_add(a: Value, b: Value, c: Value) -> Value:
+    """`a * b + c` in any dtype; real floats are rounded once."""
+    return fma(a, b, c) if a.dtype.is_floating_point else a * b + c
+
+
+def isinf(x: Value) -> Value:
+    return abs(x) == inf
+
+
+def isfinite(x: Value) -> Value:
+    return abs(x) < inf

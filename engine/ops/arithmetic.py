@@ -1,0 +1,177 @@
+"""Sums, differences and products."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from engine.core import dtypes
+from engine.core.dtypes import NUMBER_DTYPES, DType, Number
+from engine.core.errors import OpError
+from engine.core.lazy import np
+from engine.core.tensor import Tensor
+from engine.dispatch.op import Form, Like, Op, Sample
+from engine.dispatch.planning import Input
+from engine.dispatch.pointwise import Pointwise
+from engine.dispatch.registry import define
+from engine.iterator.config import BINARY, UNARY
+from engine.iterator.plan import Plan
+from engine.ops.elementwise import (
+    NUMBER_BOTH,
+    NUMBER_SECOND,
+    NUMBERS,
+    binary,
+    binary_samples,
+    binary_schemas,
+    conj,
+    record,
+    scaled,
+    unary,
+)
+from engine.scalar import maths
+from engine.scalar.value import Value
+
+_ALPHA = "*, Scalar alpha=1"
+
+
+def _add(a: Value, b: Value, alpha: Value | None = None) -> Value:
+    return a + b if alpha is None else maths.multiply_add(alpha, b, a)
+
+
+def _subtract(a: Value, b: Value, alpha: Value | None = None) -> Value:
+    return a - b if alpha is None else maths.multiply_add(-alpha, b, a)
+
+
+def _refuse_bool(hint: str, plan: Plan) -> None:
+    for operand in plan.inputs:
+        if operand.meta and operand.meta.dtype is dtypes.bool_:
+            raise OpError("dtype", f"{operand} is bool, which has no minus; {hint}")
+
+
+def _check_alpha(kernel: Pointwise, alpha: DType, plan: Plan) -> None:
+    if kernel.check:
+        kernel.check(plan)
+    assert plan.outputs[0].meta
+    result = plan.outputs[0].meta.dtype
+    if alpha is dtypes.bool_ and result is not dtypes.bool_:
+        raise OpError("dtype", f"alpha may be a bool only if the result is, and that is {result}")
+    if alpha.is_inexact and alpha.kind > result.kind:
+        raise OpError("dtype", f"alpha is a {alpha.kind.name.lower()}, but the result is {result}")
+
+
+def _with_alpha(kernel: Pointwise) -> Callable[..., Tensor]:
+    """A `run` for `kernel`. Each type of alpha has a copy of it, so that the type is checked once a plan."""
+    kernels = {
+        kind: replace(kernel, check=partial(_check_alpha, kernel, dtype))
+        for kind, dtype in NUMBER_DTYPES.items()
+    }
+
+    def run(input: Input, other: Input, alpha: Number, out: Tensor | None = None) -> Tensor:
+        if alpha == 1:  # no multiply: in complex arithmetic, 1 * inf has a NaN part
+            return kernels[type(alpha)](input, other, out=out)
+        return kernels[type(alpha)](input, other, out=out, alpha=alpha)
+
+    return run
+
+
+def _times(alpha: Number, array: Any) -> Any:
+    return array if alpha == 1 else np.asarray(alpha).astype(array.dtype) * array
+
+
+ADD = Pointwise("add", _add, ("input", "other"), BINARY)
+SUB = Pointwise(
+    "sub",
+    _subtract,
+    ("input", "other"),
+    BINARY,
+    NUMBERS,
+    check=partial(_refuse_bool, "use `^` for the difference of two masks, or `~` to invert one"),
+)
+_RSUB = replace(SUB, name="rsub", inputs=("other", "input"))
+_run_rsub = _with_alpha(_RSUB)
+
+record(
+    ADD,
+    "binary",
+    "input + alpha * other.",
+    binary_schemas("add", NUMBER_BOTH, _ALPHA),
+    run=_with_alpha(ADD),
+    reference=lambda input, other, alpha: input + _times(alpha, other),
+    derivatives={"input": lambda grad: grad, "other": lambda grad, alpha: scaled(grad, alpha)},
+    samples=binary_samples(NUMBER_BOTH) + binary_samples(NUMBER_SECOND, alpha=-3),
+    tolerance_ulp=1,
+    operator="add",
+)
+record(
+    SUB,
+    "binary",
+    "input - alpha * other.",
+    binary_schemas("sub", NUMBER_BOTH, _ALPHA),
+    run=_with_alpha(SUB),
+    reference=lambda input, other, alpha: input - _times(alpha, other),
+    derivatives={"input": lambda grad: grad, "other": lambda grad, alpha: scaled(-grad, alpha)},
+    samples=binary_samples(NUMBER_BOTH) + binary_samples(NUMBER_SECOND, alpha=3),
+    tolerance_ulp=1,
+    aliases=("subtract",),
+    operator="sub",
+)
+record(
+    _RSUB,
+    "binary",
+    "other - alpha * input.",
+    binary_schemas("rsub", NUMBER_SECOND, "Scalar alpha=1"),
+    run=lambda input, other, alpha: _run_rsub(other, input, alpha),
+    reference=lambda input, other, alpha: other - _times(alpha, input),
+    derivatives={"input": lambda grad, alpha: scaled(-grad, alpha), "other": lambda grad: grad},
+    samples=binary_samples(NUMBER_SECOND) + binary_samples(NUMBER_SECOND, alpha=3),
+    tolerance_ulp=1,
+    forms=Form.FUNCTION,
+)
+binary(
+    "mul",
+    "input * other.",
+    BINARY,
+    lambda a, b: a * b,
+    lambda a, b: a * b,
+    (lambda grad, other: grad * conj(other), lambda grad, input: grad * conj(input)),
+    overloads=NUMBER_BOTH,
+    ulp=1,
+    exact_numbers=True,
+    aliases=("multiply",),
+    operator="mul",
+)
+unary(
+    "neg",
+    "-input.",
+    UNARY,
+    lambda x: -x,
+    lambda x: np.negative(x),
+    lambda grad: -grad,
+    dtypes=NUMBERS,
+    check=partial(_refuse_bool, "use `~` to invert a mask"),
+    aliases=("negative",),
+    operator="neg",
+)
+
+
+def _positive(input: Tensor) -> Tensor:
+    if input.dtype is dtypes.bool_:
+        raise OpError("dtype", "unary `+` is not defined for bool tensors")
+    return input
+
+
+define(
+    Op(
+        "positive",
+        "unary",
+        "+input, which is the tensor itself.",
+        ("positive(Tensor(a) self) -> Tensor(a)",),
+        _positive,
+        reference=lambda input: input,
+        forms=Form.FUNCTIONAL,
+        dtypes=NUMBERS,
+        samples=(Sample(Like()),),
+        composite=True,
+        operator="pos",
+    )
+)

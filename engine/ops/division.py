@@ -1,0 +1,184 @@
+"""Quotients and remainders."""
+
+from dataclasses import replace
+from typing import Any
+
+from engine.core.arrays import read_array
+from engine.core.errors import OpError
+from engine.core.lazy import np
+from engine.core.modes import modes
+from engine.core.tensor import Tensor
+from engine.dispatch.op import Like, Sample
+from engine.dispatch.planning import Input
+from engine.dispatch.pointwise import Pointwise
+from engine.dispatch.registry import add_method, binary_operator
+from engine.iterator.config import BINARY, BINARY_FLOAT, UNARY_FLOAT
+from engine.iterator.plan import Plan
+from engine.ops.elementwise import (
+    NUMBER_BOTH,
+    NUMBER_EITHER,
+    NUMBER_SECOND,
+    REAL_NUMBERS,
+    Overloads,
+    binary,
+    binary_samples,
+    binary_schemas,
+    conj,
+    no_slope,
+    ops,
+    record,
+    unary,
+)
+from engine.scalar import maths
+from engine.scalar.value import Value, where
+
+_POSITIVE, _NEGATIVE = (1, 3), (-3, -1)
+
+
+def _truncated_quotient(a: Value, b: Value) -> Value:
+    return maths.integer_divmod(a, b)[0] if a.dtype.is_integer else maths.trunc(a / b)
+
+
+def _fmod(a: Value, b: Value) -> Value:
+    return maths.integer_divmod(a, b)[1] if a.dtype.is_integer else maths.fmod(a, b)
+
+
+def _signs_differ(rest: Value, divisor: Value) -> Value:
+    """Whether division towards zero, which left `rest`, went up where flooring goes down."""
+    return (rest != 0) & ((rest < 0) ^ (divisor < 0))
+
+
+def _remainder(a: Value, b: Value) -> Value:
+    rest = _fmod(a, b)
+    return where(_signs_differ(rest, b), rest + b, rest)
+
+
+def _floored_quotient(a: Value, b: Value) -> Value:
+    rest = _fmod(a, b)
+    step = _signs_differ(rest, b).to(a.dtype)
+    if a.dtype.is_integer:
+        return _truncated_quotient(a, b) - step
+    # floor(a / b) is one too high when the division rounds up to a whole number, as 1 / 0.1 does.
+    whole = maths.rint((a - rest) / b - step)
+    return where(b == 0, a / b, maths.copysign(whole, a / b))
+
+
+def _refuse_zero_divisor(plan: Plan, dividend: Input, divisor: Input) -> None:
+    common = plan.common_dtype
+    if not (common and common.is_integer and plan.numel):
+        return
+    if not isinstance(divisor, Tensor):
+        has_zero = int(divisor.real) % (1 << 8 * common.itemsize) == 0
+    elif modes.plan_only or not divisor.storage.has_data:
+        return
+    else:
+        has_zero = not read_array(divisor).astype(common.numpy, copy=False).all()
+    if has_zero:
+        raise OpError("argument", f"integer division by zero: as {common}, {plan.inputs[1]} holds a 0")
+
+
+_TRUE = Pointwise("div", lambda a, b: a / b, ("input", "other"), BINARY_FLOAT, exact_numbers=True)
+_ROUNDED = replace(_TRUE, config=BINARY, dtypes=REAL_NUMBERS, guard=_refuse_zero_divisor)
+_BY_MODE = {
+    None: _TRUE,
+    "trunc": replace(_ROUNDED, body=_truncated_quotient),
+    "floor": replace(_ROUNDED, body=_floored_quotient),
+}
+
+
+def _div(input: Input, other: Input, rounding_mode: str | None, out: Tensor | None = None) -> Tensor:
+    if rounding_mode not in _BY_MODE:
+        raise OpError("argument", f"rounding_mode must be None, 'trunc' or 'floor', not {rounding_mode!r}")
+    return _BY_MODE[rounding_mode](input, other, out=out)
+
+
+def _reference_div(input: Any, other: Any, rounding_mode: str | None) -> Any:
+    if rounding_mode is None:
+        return input / other
+    if rounding_mode == "floor":
+        return input // other
+    return np.trunc(input / other) if input.dtype.kind == "f" else (input - np.fmod(input, other)) // other
+
+
+def _dividend_gradient(grad: Tensor, other: Input, rounding_mode: str | None) -> Tensor:
+    return no_slope(grad) if rounding_mode else grad / conj(other)
+
+
+def _divisor_gradient(grad: Tensor, input: Input, other: Tensor, rounding_mode: str | None) -> Tensor:
+    return no_slope(grad) if rounding_mode else -grad * conj(ops.div(input, other) / other)
+
+
+def _samples(overloads: Overloads, **options: object) -> tuple[Sample, ...]:
+    negative = Sample(Like(), Like("m n", None, *_NEGATIVE), **options)
+    return (*binary_samples(overloads, _POSITIVE, **options), negative)
+
+
+record(
+    _TRUE,
+    "binary",
+    "input / other, rounded towards zero or down if rounding_mode is 'trunc' or 'floor'.",
+    binary_schemas("div", NUMBER_BOTH, "*, str? rounding_mode=None"),
+    run=_div,
+    reference=_reference_div,
+    derivatives={"input": _dividend_gradient, "other": _divisor_gradient},
+    samples=(
+        *_samples(NUMBER_BOTH),
+        *_samples(NUMBER_SECOND, rounding_mode="trunc"),
+        *_samples(NUMBER_SECOND, rounding_mode="floor"),
+    ),
+    tolerance_ulp=2,
+    aliases=("divide", "true_divide"),
+    operator="truediv",
+)
+# PyTorch's `2 / a` is two ops, and rounds twice.
+add_method("__rtruediv__", binary_operator(lambda tensor, other: tensor.reciprocal() * other))
+
+unary(
+    "reciprocal",
+    "1 / input.",
+    UNARY_FLOAT,
+    lambda x: 1 / x,
+    lambda x: 1 / x,
+    lambda grad, result: -grad * conj(result * result),
+    domain=_POSITIVE,
+    ulp=2,
+)
+binary(
+    "floor_divide",
+    "input / other, rounded down as Python's // does.",
+    BINARY,
+    _floored_quotient,
+    lambda a, b: a // b,
+    overloads=NUMBER_BOTH,
+    samples=_samples(NUMBER_BOTH),
+    ulp=2,
+    dtypes=REAL_NUMBERS,
+    exact_numbers=True,
+    guard=_refuse_zero_divisor,
+    operator="floordiv",
+)
+binary(
+    "remainder",
+    "What floor_divide leaves, with the sign of other, as Python's % does.",
+    BINARY,
+    _remainder,
+    lambda a, b: np.remainder(a, b),
+    (lambda grad: grad, lambda grad, input, other: -grad * ops.div(input, other, rounding_mode="floor")),
+    overloads=NUMBER_EITHER,
+    samples=_samples(NUMBER_EITHER),
+    dtypes=REAL_NUMBERS,
+    guard=_refuse_zero_divisor,
+    operator="mod",
+)
+binary(
+    "fmod",
+    "What division towards zero leaves, with the sign of input, as C's fmod does.",
+    BINARY,
+    _fmod,
+    lambda a, b: np.fmod(a, b),
+    (lambda grad: grad, lambda grad, input, other: -grad * ops.div(input, other, rounding_mode="trunc")),
+    overloads=NUMBER_SECOND,
+    samples=_samples(NUMBER_SECOND),
+    dtypes=REAL_NUMBERS,
+    guard=_refuse_zero_divisor,
+)

@@ -1,0 +1,160 @@
+"""Record builders for pointwise ops, and what their derivatives share."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from engine.core import dtypes
+from engine.core.dtypes import NUMBER_DTYPES, DType, Number
+from engine.core.promotion import Rank, common_dtype
+from engine.core.tensor import Tensor
+from engine.dispatch.op import Family, Like, Op, Sample
+from engine.dispatch.planning import Input
+from engine.dispatch.pointwise import Pointwise
+from engine.dispatch.registry import FUNCTIONS, define
+from engine.iterator.types import rank_of
+from engine.scalar.value import Value
+
+INEXACT = (*dtypes.FLOATS, *dtypes.COMPLEXES)
+BITS = (dtypes.bool_, *dtypes.INTEGERS)
+REAL_NUMBERS = (*dtypes.INTEGERS, *dtypes.FLOATS)
+NUMBERS = (*dtypes.INTEGERS, *INEXACT)
+
+# Which operands of a binary op may be Python numbers, as (overload, type of self, type of other).
+Overloads = tuple[tuple[str, str, str], ...]
+TENSORS: Overloads = (("", "Tensor", "Tensor"),)
+NUMBER_SECOND: Overloads = ((".Tensor", "Tensor", "Tensor"), (".Scalar", "Tensor", "Scalar"))
+NUMBER_EITHER: Overloads = (*NUMBER_SECOND, (".Scalar_Tensor", "Scalar", "Tensor"))
+NUMBER_BOTH: Overloads = (*NUMBER_EITHER, (".Scalar_Scalar", "Scalar", "Scalar"))
+
+_KERNEL_FIELDS = ("masks", "exact_numbers", "converts", "check", "guard")
+
+
+def record(kernel: Pointwise, family: Family, summary: str, schemas: Sequence[str], **fields: Any) -> Op:
+    """Define the op that `kernel` computes. `fields` are those of `Op`."""
+    fields = {"name": kernel.name, "dtypes": kernel.dtypes, **fields}
+    return define(Op(family=family, summary=summary, schemas=tuple(schemas), pointwise=kernel, **fields))
+
+
+def unary(
+    name: str,
+    summary: str,
+    preset: Any,
+    body: Callable[..., Value],
+    reference: Callable[..., Any],
+    derivative: Callable[..., Tensor] | None = None,
+    *,
+    options: str = "",
+    domain: tuple[float, float] = (-3, 3),
+    ulp: float = 0,
+    **fields: Any,
+) -> Op:
+    """Define an op of one tensor.
+
+    `body` and `reference` get the input by position, and by keyword the `options`, which are written as in
+    a schema. Samples are drawn from `domain`. `fields` are any others of `Op` or `Pointwise`.
+    """
+    kernel = _kernel(name, body, ("input",), preset, fields)
+    defaults = {
+        "run": lambda input, out=None, **options: kernel(input, out=out, **options),
+        "reference": lambda input, **options: reference(input, **options),
+        "derivatives": {"input": derivative} if derivative else {},
+        "samples": (Sample(Like("m n", None, *domain)),),
+    }
+    schema = _schema(name, "Tensor self", options)
+    return record(kernel, "unary", summary, [schema], tolerance_ulp=ulp, **defaults | fields)
+
+
+def binary(
+    name: str,
+    summary: str,
+    preset: Any,
+    body: Callable[..., Value],
+    reference: Callable[..., Any],
+    derivatives: Sequence[Callable[..., Tensor]] = (),
+    *,
+    overloads: Overloads = TENSORS,
+    options: str = "",
+    domain: tuple[float, float] = (-3, 3),
+    ulp: float = 0,
+    **fields: Any,
+) -> Op:
+    """Define an op of `input` and `other`, as `unary` does. `domain` is that of `other`."""
+    kernel = _kernel(name, body, ("input", "other"), preset, fields)
+    defaults = {
+        "run": lambda input, other, out=None, **options: kernel(input, other, out=out, **options),
+        "reference": lambda input, other, **options: reference(input, other, **options),
+        "derivatives": dict(zip(kernel.inputs, derivatives, strict=False)),
+        "samples": binary_samples(overloads, domain),
+    }
+    schemas = binary_schemas(name, overloads, options)
+    return record(kernel, "binary", summary, schemas, tolerance_ulp=ulp, **defaults | fields)
+
+
+def binary_schemas(name: str, overloads: Overloads, options: str = "", other: str = "other") -> list[str]:
+    return [_schema(name + overload, f"{a} self, {b} {other}", options) for overload, a, b in overloads]
+
+
+def binary_samples(
+    overloads: Overloads, domain: tuple[float, float] = (-3, 3), **options: object
+) -> tuple[Sample, ...]:
+    """Equal shapes, a broadcast row, and a number in each place that takes one."""
+    other = Like("m n", None, *domain)
+    samples = [Sample(Like(), other, **options), Sample(Like(), other._replace(dims="n"), **options)]
+    if len(overloads) > 1:
+        samples.append(Sample(Like(), 2, **options))
+    if len(overloads) > 2:
+        samples.append(Sample(3, other, **options))
+    return tuple(samples)
+
+
+def _schema(name: str, inputs: str, options: str) -> str:
+    return f"{name}({inputs}, {options}) -> Tensor" if options else f"{name}({inputs}) -> Tensor"
+
+
+def _kernel(
+    name: str, body: Callable[..., Value], inputs: tuple[str, ...], preset: Any, fields: dict[str, Any]
+) -> Pointwise:
+    """Build the kernel, taking what belongs to it out of `fields`."""
+    own = {field: fields.pop(field) for field in _KERNEL_FIELDS if field in fields}
+    return Pointwise(name, body, inputs, preset, fields.get("dtypes", dtypes.ALL), **own)
+
+
+def result_type(*operands: Input) -> DType:
+    """The dtype that these tensors and numbers promote to."""
+    return common_dtype(
+        (x.dtype, rank_of(x.meta, False)) if isinstance(x, Tensor) else (NUMBER_DTYPES[type(x)], Rank.NUMBER)
+        for x in operands
+    )
+
+
+def promoted(input: Tensor, *numbers: Number) -> Tensor:
+    """`input` in the dtype that it has beside `numbers`. ATen converts it so where they are no operands."""
+    if all(NUMBER_DTYPES[type(number)].kind <= input.meta.dtype.kind for number in numbers):
+        return input
+    return input.to(result_type(input, *numbers))
+
+
+class _PublicOps:
+    """`ops.where(...)` is `engine.where(...)`, looked up late so that op files load in any order."""
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        return FUNCTIONS[name]
+
+
+ops = _PublicOps()
+
+
+def conj(factor: Any) -> Any:
+    """A factor of a gradient as PyTorch's complex convention wants it. A real one costs no call."""
+    if isinstance(factor, Tensor):
+        return factor.conj_physical() if factor.dtype.is_complex else factor
+    return factor.conjugate()
+
+
+def scaled(grad: Tensor, factor: Number) -> Tensor:
+    return grad if factor == 1 else grad * conj(factor)
+
+
+def no_slope(grad: Tensor) -> Tensor:
+    """The derivative of a step function."""
+    return ops.zeros_like(grad)
