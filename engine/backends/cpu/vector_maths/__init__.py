@@ -5,7 +5,6 @@ docs/accuracy.md has the measured table.
 """
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 
 from engine.backends.cpu.vector_maths import exponentials, logarithms, trigonometry
 from engine.core.dtypes import DType, float32, float64
@@ -36,7 +35,6 @@ def _rewrite(node: Node, args: Sequence[Value]) -> Value | None:
     return kernel(*args) if kernel else None
 
 
-@lru_cache(maxsize=512)
 def expand(expression: Expression) -> Expression:
     """The same computation, with each function in `KERNELS` written out."""
     if not any(map(_kernel_of, expression.nodes)):

@@ -1,0 +1,201 @@
+"""Source for a reduction's two kernels: one adds rows to the running totals, and one stores them.
+
+`driver` describes their arguments. In both, `i` counts along the reduced dim and `j` across outputs.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from engine.backends.combine import state_dtypes
+from engine.backends.cpu import emit
+from engine.backends.cpu.reduction import folding
+from engine.backends.cpu.reduction.folding import BLOCK, Names, Writer, assign, loop, names
+from engine.backends.cpu.reduction.layout import MIN_VECTOR, Layout, Steps, steps_of
+from engine.backends.jobs import Combine, Operand, ReductionJob
+from engine.core.dtypes import DType
+from engine.scalar.expression import Expression, flatten
+
+_ROWS_AT_ONCE = 8
+_CHEAP_NODES = 12  # a costlier load is not worth repeating for each of those rows
+
+
+@dataclass(frozen=True)
+class Variant:
+    """What is compiled into the accumulating kernel."""
+
+    across: bool
+    vectorised: bool
+    along_steps: Steps
+    across_steps: Steps
+    group: int = 1  # rows that are combined in registers before a total is touched
+    whole_groups: bool = True
+
+
+def variant_of(job: ReductionJob, layout: Layout) -> Variant:
+    inputs, first = job.nest.inputs, len(job.nest.outputs)
+    along, across = (steps_of(dims[0].stride_bytes[first:], inputs) for dims in (layout.reduced, layout.kept))
+    unknown = (None,) * len(inputs)
+    if layout.is_small:
+        return Variant(False, False, unknown, unknown)
+    if not layout.across:
+        return Variant(False, True, along, unknown)
+    if (rows := layout.reduced[0].size) < MIN_VECTOR:
+        return Variant(True, True, along, across, rows)
+    if len(emit.expanded(job.load).nodes) > _CHEAP_NODES:
+        return Variant(True, True, unknown, across)
+    return Variant(True, True, unknown, across, _ROWS_AT_ONCE, whole_groups=False)
+
+
+def is_packed(steps: Steps, operands: Sequence[Operand]) -> bool:
+    """Whether every load can be a vector load."""
+    return all(step is not None or operand.is_index for step, operand in zip(steps, operands, strict=True))
+
+
+def accumulate_source(job: ReductionJob, layout: Layout) -> str:
+    variant = variant_of(job, layout)
+    kernel = _Accumulator(job, variant)
+    return kernel.function("accumulate", kernel.across() if variant.across else kernel.along())
+
+
+def finish_source(job: ReductionJob, layout: Layout) -> str:
+    outputs = job.nest.outputs
+    steps = steps_of(layout.kept[0].stride_bytes[: len(outputs)], outputs)
+    if not layout.across or set(steps) != {1}:  # storing is then too small a share of the work to vectorise
+        steps = (None,) * len(outputs)
+    kernel = _Kernel(job, outputs, (None,) * len(steps), steps)
+    lines, results = kernel.writer.evaluate(job.finish, [*kernel.totals(), *kernel.elements("0")])
+    for k, (operand, parts) in enumerate(zip(outputs, results, strict=True)):
+        lines += emit.stores(operand.dtype, *kernel.place(k, "0"), parts)
+    return kernel.function("finish", loop("j", "width", lines + ["vectorise()"] * (None not in steps)))
+
+
+class _Kernel:
+    def __init__(self, job: ReductionJob, operands: Sequence[Operand], along: Steps, across: Steps) -> None:
+        self.job = job
+        self.operands = operands
+        self.steps = list(zip(along, across, strict=True))
+        self.wide = folding.total_dtype(job.combine, job.accumulator)
+        self.state = state_dtypes(job.combine, self.wide)
+        self.scalars = [f"scalar{k}" for k in range(len(job.scalars))]
+        self.writer = Writer(self.scalars)
+
+    def function(self, name: str, body: list[str]) -> str:
+        """The whole kernel, with only the set-up that the body uses, so that more jobs can share it."""
+        words = {
+            f"{stem}{k}": f"operands[{3 * k + offset}]"
+            for k in range(len(self.operands))
+            for offset, stem in enumerate(("start", "along", "across"))
+        }
+        for k, dtype in enumerate(self.state):
+            words[f"totals{k}"] = emit.pointer(dtype, f"context[{k + 1}]")
+        for k, dtype in enumerate(self.job.scalars):
+            words[self.scalars[k]] = emit.scalar(dtype, "ptr(context[0], int64)", k)
+        text = "\n".join(body)
+        set_up = [f"{word} = {value}" for word, value in words.items() if word in text]
+        return "\n".join([f"def {name}(operands, context, rows, width):", *emit.indented(set_up + body), ""])
+
+    def place(self, k: int, row: str) -> tuple[str, str]:
+        return folding.place(self.operands[k].dtype, k, row, *self.steps[k])
+
+    def elements(self, row: str) -> Names:
+        return [
+            (folding.address(k, row),) if operand.is_index else emit.loads(operand.dtype, *self.place(k, row))
+            for k, operand in enumerate(self.operands)
+        ]
+
+    def totals(self) -> Names:
+        return [emit.loads(dtype, f"totals{k}", "j") for k, dtype in enumerate(self.state)]
+
+
+class _Accumulator(_Kernel):
+    def __init__(self, job: ReductionJob, variant: Variant) -> None:
+        super().__init__(job, job.nest.inputs, variant.along_steps, variant.across_steps)
+        self.variant = variant
+        self.partial = names("partial", self.state)
+
+    def into_total(self, values: Names, dtype: DType) -> list[str]:
+        lines, widened = self.writer.evaluate(folding.conversion(dtype, self.wide), values[:1])
+        total = names("total", self.state)
+        lines += assign(total, self.totals())
+        lines += self.writer.merge(total, [*widened, *values[1:]], self.job.combine, self.wide)
+        for k, (state_dtype, parts) in enumerate(zip(self.state, total, strict=True)):
+            lines += emit.stores(state_dtype, f"totals{k}", "j", parts)
+        return lines
+
+    def across(self) -> list[str]:
+        group = self.variant.group
+        if self.variant.whole_groups:
+            return self._row_groups(f"0, rows, {group}", group)
+        grouped = f"rows - rows % {group}"
+        return self._row_groups(f"0, {grouped}, {group}", group) + self._row_groups(f"{grouped}, rows", 1)
+
+    def _row_groups(self, bounds: str, group: int) -> list[str]:
+        job, writer = self.job, self.writer
+        body = writer.set(self.partial, job.load, self.elements("i"))
+        if group > 1:
+            lines, values = writer.evaluate(job.load, self.elements("(i + u)"))
+            body += loop(
+                "u", f"1, {group}", lines + writer.merge(self.partial, values, job.combine, job.accumulator)
+            )
+        body += [*self.into_total(self.partial, job.accumulator), "vectorise()"]
+        return loop("i", bounds, loop("j", "width", body))
+
+    def along(self) -> list[str]:
+        job = self.job
+        packed = self.variant.vectorised and is_packed(self.variant.along_steps, self.operands)
+        if packed and job.combine in ("max", "min"):
+            block, body = 8 * BLOCK, self._extreme()
+        elif packed and job.combine in ("argmax", "argmin") and _positions_rise(job):
+            block, body = 4 * BLOCK, self._first_extreme()
+        else:
+            # Without vector lanes to spread it over, a block is too long to add in float32.
+            block, body = BLOCK, self._fold(job.accumulator if packed else self.wide)
+        blocks = loop("first", f"0, rows, {block}", [f"last = min(first + {block}, rows)", *body])
+        return loop("j", "width", blocks)
+
+    def _fold(self, dtype: DType) -> list[str]:
+        job, writer = self.job, self.writer
+        lines, values = writer.evaluate(job.load, self.elements("i"))
+        more, widened = writer.evaluate(folding.conversion(job.accumulator, dtype), values[:1])
+        merge = writer.merge_in_any_order if self.variant.vectorised else writer.merge
+        body = lines + more + merge(self.partial, [*widened, *values[1:]], job.combine, dtype)
+        start = writer.start(self.partial, job.combine, dtype)
+        return start + loop("i", "first, last", body) + self.into_total(self.partial, dtype)
+
+    def _best_key(self) -> list[str]:
+        kind: Combine = "max" if self.job.combine.endswith("max") else "min"
+        dtype, best = folding.key_dtype(self.job.accumulator), [("best",)]
+        lines, key = self.writer.evaluate(_key_of(self.job.load, self.job.combine), self.elements("i"))
+        body = lines + self.writer.merge(best, key, kind, dtype)
+        return self.writer.start(best, kind, dtype) + loop("i", "first, last", body)
+
+    def _extreme(self) -> list[str]:
+        lines, value = self.writer.evaluate(folding.value_of_key(self.wide), [("best",)])
+        return self._best_key() + lines + self.into_total(value, self.wide)
+
+    def _first_extreme(self) -> list[str]:
+        """Find the block's best key, then where it first occurs; both searches vectorise."""
+        job, writer = self.job, self.writer
+        lines, (key,) = writer.evaluate(_key_of(job.load, job.combine), self.elements("i"))
+        lines += [f"found = min(found, where({key[0]} == best, int32(i - first), int32({4 * BLOCK})))"]
+        search = [f"found = int32({4 * BLOCK})", *loop("i", "first, last", lines)]
+        winner = writer.set(self.partial, job.load, self.elements("(first + found)"))
+        return self._best_key() + search + winner + self.into_total(self.partial, self.wide)
+
+
+def _positions_rise(job: ReductionJob) -> bool:
+    """Whether the first of equal elements along any dim has the lowest position."""
+    node = job.load.nodes[job.load.results[1][0]]
+    if node.primitive != "input":
+        return False
+    operand = job.nest.inputs[node.payload[0]]
+    return operand.is_index and min(operand.stride_bytes) >= 0
+
+
+@cache
+def _key_of(load: Expression, kind: Combine) -> Expression:
+    value = load.replay()[0]
+    if kind.startswith("arg") and value.dtype.is_floating_point:
+        value = value + 0.0  # the two zeros tie
+    return flatten("key", [folding.ordered_key(value, nan_is=1 if kind.endswith("max") else -1)])

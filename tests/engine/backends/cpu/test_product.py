@@ -1,0 +1,110 @@
+import itertools
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from engine.backends import cpu
+from engine.backends.cpu.product import blas
+from engine.backends.jobs import ProductJob
+from engine.core.device import CPU
+from engine.core.dtypes import bfloat16, complex64, complex128, float16, float32, float64, int8, int64
+from tests.support.array_jobs import dtype_of, launch, poisoned, sample, thread_count, widened
+
+TOLERANCES = {
+    float32: 1e-5,
+    complex64: 1e-5,
+    float64: 1e-13,
+    complex128: 1e-13,
+    float16: 6e-4,
+    bfloat16: 4e-3,
+}
+SIZES = [(1, 5, 7, 3), (3, 6, 1, 4), (2, 1, 6, 5), (2, 1, 1, 9), (1, 4, 5, 1), (1, 1, 1, 1)]
+
+
+def laid_out(values, layout):
+    """The values in a batch of matrices with that layout; an expanded one repeats some."""
+    batch, rows, columns = values.shape
+    if layout == "expanded":
+        return np.broadcast_to(values[:1, :1], values.shape)
+    array = {
+        "rows": lambda: np.empty_like(values),
+        "columns": lambda: np.empty((batch, columns, rows + 2), values.dtype)[..., :rows].swapaxes(1, 2),
+        "gaps": lambda: np.empty((batch, rows, 3 * columns), values.dtype)[..., ::3],
+    }[layout]()
+    array[...] = values
+    return array
+
+
+def job_of(out, a, b, reads_out=False):
+    strides = (tuple(stride // x.itemsize for stride in x.strides) for x in (out, a, b))
+    return ProductJob(dtype_of(out), *out.shape, a.shape[2], *strides, reads_out)
+
+
+def check(dtype, size, layouts, alpha, beta):
+    batch, m, n, k = size
+    start = sample((batch, m, n), dtype, 1) if beta else poisoned((batch, m, n), dtype)
+    values = (start, sample((batch, m, k), dtype, 2), sample((batch, k, n), dtype, 3))
+    out, a, b = map(laid_out, values, layouts)
+    expected = alpha * (widened(a) @ widened(b)) + (beta * widened(start) if beta else 0)
+    launch(job_of(out, a, b, bool(beta)), out, a, b, alpha, beta)
+    if dtype.is_integer:
+        assert_array_equal(out, expected.astype(dtype.numpy))
+    else:
+        floor = TOLERANCES[dtype.opmath] * k**0.5  # the half types may lose only their final rounding
+        assert_allclose(widened(out), expected, TOLERANCES[dtype], floor, err_msg=f"{size} {layouts}")
+
+
+@pytest.mark.parametrize("dtype", [*TOLERANCES, int8, int64], ids=str)
+@pytest.mark.parametrize("beta", [0, -2])
+def test_every_layout(dtype, beta):
+    alpha = 3 - 1j if dtype.is_complex else 3
+    writable = ("rows", "columns", "gaps")
+    for size in SIZES:
+        for layouts in itertools.product(writable, *[(*writable, "expanded")] * 2):
+            check(dtype, size, layouts, alpha, beta)
+
+
+@pytest.mark.parametrize("dtype", [float32, float16, int64], ids=str)
+@pytest.mark.parametrize("size", [(1, 70, 90, 301), (1, 1, 900, 701), (1, 1, 1, 70_001), (2000, 3, 4, 5)])
+def test_sizes_that_reach_vectors_and_threads(dtype, size):
+    for layout in ("rows", "columns"):
+        check(dtype, size, ("rows", "rows", layout), 1, 0)
+
+
+def facts_of(layouts, dtype=float32, size=(1, 5, 7, 3)):
+    batch, m, n, k = size
+    shapes = ((batch, m, n), (batch, m, k), (batch, k, n))
+    schedule = cpu.schedule(job_of(*map(laid_out, (sample(shape, dtype) for shape in shapes), layouts)), CPU)
+    return dict(schedule.facts)
+
+
+def test_transposed_and_padded_matrices_are_not_copied():
+    facts = facts_of(("rows", "columns", "rows"))
+    assert facts["routine"] == "sgemm with m=7, n=5, k=3"
+    assert facts["a.T"] == "no copy; transposed (T), leading dimension 7"
+    assert facts["b.T"] == "no copy; as it is (N), leading dimension 7"
+
+
+def test_a_strided_vector_is_not_copied():
+    facts = facts_of(("gaps", "rows", "gaps"), complex128, (1, 5, 1, 3))
+    assert facts["routine"].startswith("zgemv")
+    assert facts["b"] == facts["out"] == "no copy; a vector with increment 3"
+
+
+def test_the_schedule_says_why_it_copies_or_avoids_blas():
+    assert "copied, since BLAS needs one stride of 1" in facts_of(("rows", "gaps", "rows"))["a.T"]
+    assert "widened to float32" in facts_of(("rows",) * 3, float16)["out.T"]
+    assert "BLAS has no int8" in facts_of(("rows",) * 3, int8)["routine"]
+
+
+def test_a_side_too_long_for_blas_gets_a_generated_kernel():
+    job = ProductJob(float32, 1, 1, 1, 2**31, (0, 0, 0), (0, 0, 1), (0, 1, 0), False)
+    assert cpu.schedule(job, CPU).kernel == "generated product"
+
+
+def test_blas_follows_the_thread_count():
+    for count in (1, 2):
+        with thread_count(count):
+            check(float32, SIZES[0], ("rows",) * 3, 1, 0)
+            assert {library.get_num_threads() for library in blas._libraries()} == {count}
