@@ -92,7 +92,8 @@ def _threads(nest: LoopNest, tiling: Tiling, cost: float) -> str:
         return f"{threads}, which share {nest.numel:,} elements in {tiling.chunks} chunks"
     if settings.get_num_threads() == 1:
         return "1, which is all that the thread setting allows"
-    return f"1, since a second pays only from about {round(2 * sharing.LEAST_PER_THREAD / cost, -2):,.0f} elements"
+    enough = round(2 * sharing.LEAST_PER_THREAD / cost, -2)
+    return f"1, since a second pays only from about {enough:,.0f} elements"
 
 
 def _name(nest: LoopNest, operand: int) -> str:

@@ -10,12 +10,12 @@ from typing import NamedTuple
 from engine.backends.cpu import movers, sharing, walk
 from engine.backends.cpu.movers import Mover
 from engine.backends.jobs import LoopNest, Operand
+from engine.core.host import last_cache_bytes
 
 SMALL = 4096  # elements; below this no kernel variant is worth its compile time
 _SHORT_ROW = 16  # elements; shorter rows are joined end to end
 _STAGED_RUN = 1024  # elements of a tile that is staged row by row: it stays in the first-level cache
-_CROSSED_TILE = (64, 256)
-STREAM = 1 << 62
+_CROSSED_TILE = (128, 128)
 
 
 class Dim(NamedTuple):
@@ -65,7 +65,7 @@ def tile_nest(nest: LoopNest, cost: float) -> Tiling:
                 mover = movers.scatter(itemsize, sizes, flat=flat)
             else:
                 mover = movers.gather(itemsize, sizes, (along, between), flat=flat)
-        elif is_output and nest.numel * itemsize >= STREAM and not flat and not crossed:
+        elif is_output and 2 * nest.numel * itemsize >= last_cache_bytes() and not flat and not crossed:
             mover = Mover("streamed", itemsize)
         steps.append(1 if mover or step is None else step)
         chosen.append(mover)

@@ -1,0 +1,43 @@
+"""Kernels are compiled once, and later processes load them without numba."""
+
+from engine.backends import cpu
+from engine.backends.cpu import kernels, machine
+from tests.support.pointwise_jobs import output_of, start_python
+
+ADD = """
+    x = np.arange(5.0)
+    print(run(add, [x], [x, x]).sum(), "numba" in sys.modules)
+"""
+
+
+def test_the_cache_survives_racing_writers_and_damage(tmp_path):
+    def start():
+        return start_python(ADD, OPSCOPE_CACHE_DIR=tmp_path)
+
+    assert [output_of(racer).split()[0] for racer in [start(), start()]] == ["20.0", "20.0"]
+    assert output_of(start()) == "20.0 False"
+    entries = {path: path.read_bytes() for path in tmp_path.glob("cpu/*")}
+    assert {path.suffix for path in entries} == {".kernel"}
+    for path, entry in entries.items():
+        path.write_bytes(entry[:100] + bytes(len(entry) - 100))
+    assert output_of(start()) == "20.0 True"
+    assert output_of(start()) == "20.0 False"
+
+
+def test_kernels_run_where_the_cache_cannot_be_written(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("OPSCOPE_CACHE_DIR", str(tmp_path / "file" / "cache"))
+    assert kernels.load("def never_cached(a, b, m, n):\n    a[0] = m\n")
+    facts = cpu.diagnose()
+    assert "not writable" in facts["kernel cache"]
+    assert facts["cached kernels"].startswith("0 ")
+
+
+def test_an_upgrade_or_another_processor_changes_the_key(monkeypatch):
+    digests = {kernels._toolchain_digest.__wrapped__()}
+    lesser = machine.processor()._replace(features="-everything")
+    monkeypatch.setattr(machine, "processor", lambda: lesser)
+    digests.add(kernels._toolchain_digest.__wrapped__())
+    monkeypatch.setattr("llvmlite.__version__", "99.0")
+    digests.add(kernels._toolchain_digest.__wrapped__())
+    assert len(digests) == 3

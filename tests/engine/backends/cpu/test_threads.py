@@ -1,0 +1,82 @@
+"""The pool of threads, and the builtin that launches kernels."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from engine.backends.cpu import kernels, threads
+from engine.core.errors import OpError
+from tests.support.pointwise_jobs import add, launch_of, output_of, start_python, thread_count
+
+# Counts each task's runs, and notes the thread that ran it. The plan holds a delay in microseconds.
+CENSUS = """
+def census(args, plan, first, last):
+    if plan[0] > 0:
+        c_call(int32, "usleep", int32(plan[0]))
+    for task in range(first, last):
+        atomic_add(ptr(args[0], int64), task, 1)
+        ptr(args[1], int64)[task] = c_call(int64, "PyThread_get_thread_ident")
+"""
+
+
+def census(tasks, chunks, delay=0, launches=1):
+    runs, runners = np.zeros((2, tasks), np.int64)
+    launch = threads.launcher(kernels.load(CENSUS), [delay], "ii", tasks, chunks)
+    for _ in range(launches):
+        launch(runs.ctypes.data, runners.ctypes.data)
+    return set(runs), set(runners)
+
+
+@pytest.mark.parametrize(("count", "tasks", "chunks"), [(1, 9, 4), (2, 2, 2), (3, 100, 7), (8, 5, 16)])
+def test_every_task_runs_once_for_each_launch(count, tasks, chunks):
+    with thread_count(count):
+        assert census(tasks, chunks, launches=2000)[0] == {2000}
+
+
+def test_work_is_shared_by_as_many_threads_as_the_setting_allows():
+    for count in (5, 2, 1):
+        with thread_count(count):
+            assert len(census(20, 20, delay=20_000 // (6 - count))[1]) == count
+
+
+def test_python_threads_may_launch_at_once():
+    def count_up(step):
+        total = np.zeros(100_000, "f4")
+        launch = launch_of(add, [total], [total, np.full_like(total, step)])
+        for _ in range(300):
+            launch()
+        return set(total)
+
+    with thread_count(3), ThreadPoolExecutor(4) as executor:
+        assert list(executor.map(count_up, range(4))) == [{300 * step} for step in range(4)]
+
+
+def test_a_forked_child_starts_its_own_workers_even_if_the_pool_was_in_use():
+    program = f"""
+        import threading
+        from engine.backends.cpu import kernels, threads
+        settings.set_num_threads(3)
+        launch = threads.launcher(kernels.load({CENSUS!r}), [20_000], "ii", 12, 12)
+        def census():
+            runs, runners = np.zeros((2, 12), np.int64)
+            launch(runs.ctypes.data, runners.ctypes.data)
+            return set(runs) == {{1}} and len(set(runners))
+        census()
+        busy = threading.Thread(target=census)
+        busy.start()
+        busy.join(0.03)
+        if (child := os.fork()) == 0:
+            os._exit(census())
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    """
+    assert output_of(start_python(program)) == "3"
+
+
+def test_a_launch_refuses_wrong_arguments_before_it_runs():
+    launch = threads.launcher(kernels.load(CENSUS), [0], "if", 1)
+    for arguments in [(), (0, 0.0, 0), (0.5, 0.0), (0, "1")]:
+        with pytest.raises(TypeError):
+            launch(*arguments)
+    with pytest.raises(OpError, match="at most 256 operands"):
+        threads.launcher(0, [], "i" * 257, 1)
