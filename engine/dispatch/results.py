@@ -1,0 +1,109 @@
+"""The results of ops that lay out their own: reductions, scans and products.
+
+As in ATen's structured kernels, a new or resized result is contiguous, and an `out=` must have its dtype.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from engine.backends import settings
+from engine.core.errors import OpError, OverlapWarning
+from engine.core.meta import TensorMeta
+from engine.core.modes import modes
+from engine.core.names import names_for_output
+from engine.core.overlap import byte_distance, overlaps_itself, views_overlap
+from engine.core.tensor import Tensor, allocate
+from engine.dispatch import launch
+from engine.dispatch.trace import label_of, warn
+
+_CACHED_CALLS = 8192
+_prepared: dict[tuple[object, ...], Any] = {}
+settings.on_change.append(_prepared.clear)
+
+T = TypeVar("T")
+
+
+def remembered(key: tuple[object, ...], prepare: Callable[..., T], *arguments: Any) -> T:
+    """`prepare(*arguments)`, shared by the calls with this key. A trace wants each call's own labels."""
+    if modes.observer:
+        return prepare(*arguments)
+    if (prepared := _prepared.get(key)) is None:
+        if len(_prepared) >= _CACHED_CALLS:
+            _prepared.clear()
+        prepared = _prepared[key] = prepare(*arguments)
+    return prepared
+
+
+def placement(outs: Sequence[Tensor], inputs: Sequence[Tensor]) -> tuple[object, ...]:
+    """For a cache key: the layout of each `out=` tensor, and where the inputs lie relative to it."""
+    return tuple([(out.meta, *[x is out or (byte_distance(out, x),) for x in inputs]) for out in outs])
+
+
+def check_same_device(tensors: Mapping[str, Tensor]) -> None:
+    (first_label, first), *others = tensors.items()
+    for label, tensor in others:
+        if tensor.device is not first.device:
+            raise OpError(
+                "device",
+                f"`{label_of(first, first_label)}` is on {first.device} but `{label_of(tensor, label)}` is "
+                f"on {tensor.device}; move one with to()",
+            )
+
+
+def is_same_view(a: Tensor, b: Tensor) -> bool:
+    layout_a, layout_b = ((x.shape, x.meta.strides, x.dtype) for x in (a, b))
+    return layout_a == layout_b and byte_distance(a, b) == 0
+
+
+class Result(NamedTuple):
+    """One result of a call, and what must happen before it is written."""
+
+    label: str
+    meta: TensorMeta
+    overlapping: tuple[tuple[int, str], ...] = ()  # the position and label of each input to read first
+    writes_collide: bool = False
+
+    def claim(self, out: Tensor | None, inputs: list[Tensor]) -> Tensor:
+        """The tensor to write. Entries of `inputs` that it would overwrite are replaced by copies."""
+        if out is None:
+            return allocate(self.meta)
+        launch.begin_write(out)
+        if self.writes_collide:
+            message = f"several elements of `{self.label}` share an address, so the result is undefined"
+            warn(message, OverlapWarning)
+        for position, label in self.overlapping:
+            inputs[position] = launch.read_first(inputs[position], label, self.label)
+        if out.meta is not self.meta:
+            launch.resize_output(out, self.meta)
+        return out
+
+
+def plan_result(
+    wanted: TensorMeta, out: Tensor | None, inputs: Mapping[str, Tensor], label: str = "out"
+) -> Result:
+    """Where a result like `wanted` goes, given the caller's `out` and the inputs that the kernel reads."""
+    if out is None:
+        return Result(label, wanted)
+    check_same_device({**inputs, label: out})
+    label = label_of(out, label)
+    meta = _fitted(wanted, out.meta, f"`{label}`")
+    overlapping = tuple(
+        (position, label_of(source, name))
+        for position, (name, source) in enumerate(inputs.items())
+        if (distance := byte_distance(out, source)) is not None and views_overlap(meta, source.meta, distance)
+    )
+    return Result(label, meta, overlapping, overlaps_itself(meta))
+
+
+def _fitted(wanted: TensorMeta, out: TensorMeta, label: str) -> TensorMeta:
+    if out.dtype is not wanted.dtype:
+        raise OpError("dtype", f"the result is {wanted.dtype} but {label} is {out.dtype}; they must be equal")
+    if out.device is not wanted.device:
+        raise OpError("device", f"the result is on {wanted.device} but {label} is on {out.device}")
+    if out.shape == wanted.shape:
+        return out.replace(names=names_for_output(out.names, wanted.names, label))
+    if out.names:
+        raise OpError(
+            "names", f"{label} has names, so it cannot be resized from {out.shape} to {wanted.shape}"
+        )
+    return wanted

@@ -1,0 +1,66 @@
+"""What the records of reductions share: dims, samples, and pieces of references and gradients."""
+
+from math import prod
+from typing import Any
+
+from engine.core import dtypes
+from engine.core.dtypes import DType
+from engine.core.lazy import np
+from engine.core.meta import TensorMeta
+from engine.core.strides import wrap_dim
+from engine.core.tensor import Tensor
+from engine.dispatch.op import Form, Like, Sample
+from engine.dispatch.reduction import Dims, reduced_dims
+
+FORMS = Form.FUNCTIONAL | Form.OUT
+
+POSITIVE = Like("m n", low=0.5, high=3.0)  # sums of these do not cancel
+OVER_ONE_DIM = (
+    Sample(POSITIVE, 0),
+    Sample(POSITIVE, -1, keepdim=True),
+    Sample(POSITIVE._replace(dims="m 3 n"), dim=1),
+    Sample(POSITIVE._replace(dims=""), 0),
+)
+OVER_DIMS = (*OVER_ONE_DIM, Sample(POSITIVE._replace(dims="m 3 n"), (0, 2), keepdim=True))
+
+
+def over(dim: Dims) -> Dims:
+    """For most reductions an empty list of dims, like None, means all of them."""
+    return None if dim == () else dim
+
+
+def along(meta: TensorMeta, dim: Dims) -> int:
+    """The position of a single dim."""
+    return next(iter(reduced_dims(meta, dim)), 0)
+
+
+def count_of(meta: TensorMeta, dim: Dims) -> int:
+    """How many elements make up each result."""
+    return prod(meta.shape[d] for d in reduced_dims(meta, over(dim)))
+
+
+def widest(dtype: DType) -> DType:
+    return dtypes.complex128 if dtype.is_complex else dtypes.float64 if dtype.is_inexact else dtypes.int64
+
+
+def spread(reduced: Tensor, meta: TensorMeta, dim: Dims) -> Tensor:
+    """A result, or its gradient, viewed so that it broadcasts against the input."""
+    if 0 < reduced.ndim < meta.ndim:
+        for position in reduced_dims(meta, over(dim)):
+            reduced = reduced.unsqueeze(position)
+    return reduced
+
+
+def axes(array: Any, dim: Dims) -> tuple[int, ...]:
+    """For references: `dim` as NumPy's `axis`."""
+    if not array.ndim or dim is None or dim == ():
+        return tuple(range(array.ndim))
+    return tuple(wrap_dim(int(d), array.ndim) for d in (dim if isinstance(dim, tuple) else (dim,)))
+
+
+def converted(array: Any, dtype: DType | None) -> Any:
+    """For references: the input rounded to `dtype`, if one is given, then held at full width."""
+    if dtype is not None:
+        is_part = np.iscomplexobj(array) and dtype.kind in (dtypes.Kind.INT, dtypes.Kind.FLOAT)
+        array = (array.real if is_part else array).astype(dtype.numpy)
+    return array.astype(widest(dtypes.from_numpy_dtype(array.dtype)).numpy)

@@ -1,0 +1,226 @@
+"""Sums and products over dims: sum, mean, prod, cumsum, any and all."""
+
+from collections.abc import Callable
+from math import prod
+from typing import Any
+
+from engine.core import dtypes
+from engine.core.dtypes import DType
+from engine.core.errors import OpError
+from engine.core.lazy import np
+from engine.core.meta import TensorMeta
+from engine.core.tensor import Tensor
+from engine.dispatch.lines import Lines
+from engine.dispatch.op import Form, Like, Op, Sample
+from engine.dispatch.reduction import Dims, Reduction, Types, reduced_dims
+from engine.dispatch.registry import define
+from engine.ops._reducing import (
+    FORMS,
+    OVER_DIMS,
+    OVER_ONE_DIM,
+    POSITIVE,
+    along,
+    axes,
+    converted,
+    count_of,
+    over,
+    spread,
+    widest,
+)
+
+
+def _summed_dtype(input: DType, dtype: DType | None) -> DType:
+    return dtype or (input if input.is_inexact else dtypes.int64)
+
+
+def _asked_for(dtype: DType | None, out: Tensor | None) -> DType | None:
+    return dtype if dtype or out is None else out.dtype
+
+
+def _sum_types(input: DType, dtype: DType | None) -> Types:
+    result = _summed_dtype(input, dtype)
+    return Types(result, result.opmath if result.is_inexact else dtypes.int64, result)
+
+
+def _mean_types(input: DType, dtype: DType | None) -> Types:
+    if not (dtype or input).is_inexact:
+        raise OpError("dtype", f"mean needs a floating-point or complex dtype, not {dtype or input}")
+    return _sum_types(input, dtype)
+
+
+_SUM = Reduction("sum", "sum", _sum_types)
+_PROD = Reduction("prod", "prod", _sum_types)
+_MEAN = Reduction(
+    "mean", "sum", _mean_types, finish=lambda total, count, **_: total / count.to(total.dtype.real)
+)
+_CUMSUM = Lines(
+    "cumsum",
+    dtypes.ALL[1:],
+    lambda dtype: dtype.opmath if dtype.is_half else widest(dtype),
+    has_iterator=True,
+)
+
+
+def _sum(
+    input: Tensor, dtype: DType | None, dim: Dims = None, keepdim: bool = False, out: Tensor | None = None
+) -> Tensor:
+    return _SUM(input, over(dim), keepdim, _asked_for(dtype, out), out)
+
+
+def _mean(
+    input: Tensor, dtype: DType | None, dim: Dims = None, keepdim: bool = False, out: Tensor | None = None
+) -> Tensor:
+    if out is not None:
+        _mean_types(input.dtype, dtype)  # a floating-point `out` does not excuse an integer input
+    return _MEAN(input, over(dim), keepdim, _asked_for(dtype, out), out)
+
+
+def _prod(
+    input: Tensor, dtype: DType | None, dim: Dims = None, keepdim: bool = False, out: Tensor | None = None
+) -> Tensor:
+    return _PROD(input, dim, keepdim, _asked_for(dtype, out), out)
+
+
+def _cumsum(input: Tensor, dim: int | str, dtype: DType | None, out: Tensor | None = None) -> Tensor:
+    return _CUMSUM(input, dim, _summed_dtype(input.dtype, _asked_for(dtype, out)), out)
+
+
+def _reference(function: str) -> Callable[..., Any]:
+    def reference(input: Any, dtype: DType | None, dim: Dims = None, keepdim: bool = False) -> Any:
+        return getattr(np, function)(converted(input, dtype), axis=axes(input, dim), keepdims=keepdim)
+
+    return reference
+
+
+def _mean_reference(input: Any, dtype: DType | None, dim: Dims = None, keepdim: bool = False) -> Any:
+    count = prod(input.shape[axis] for axis in axes(input, dim))
+    return _reference("sum")(input, dtype, dim, keepdim) / np.float64(count)
+
+
+def _sum_gradient(grad: Tensor, input_meta: TensorMeta, dim: Dims = None) -> Tensor:
+    return spread(grad, input_meta, dim).expand(input_meta.shape)
+
+
+def _mean_gradient(grad: Tensor, input_meta: TensorMeta, dim: Dims = None) -> Tensor:
+    return _sum_gradient(grad, input_meta, dim) / count_of(input_meta, dim)
+
+
+def _prod_gradient(
+    grad: Tensor, input: Tensor, input_meta: TensorMeta, result: Tensor, dim: Dims = None
+) -> Tensor:
+    """Each element gets the product of the others, which a division gives only where none is zero."""
+    position = None if dim is None else along(input_meta, dim)
+    is_zero = input == 0
+    zeros = spread(is_zero.sum(position), input_meta, dim)
+    nonzero = input.masked_fill(is_zero, 1)
+    of_the_rest = spread(nonzero.prod() if position is None else nonzero.prod(position), input_meta, dim)
+    beside_zeros = of_the_rest.where(is_zero & (zeros == 1), 0)
+    others = (spread(result, input_meta, dim) / nonzero).where(zeros == 0, beside_zeros)
+    return spread(grad, input_meta, dim) * others.conj()
+
+
+def _cumsum_gradient(grad: Tensor, input_meta: TensorMeta, dim: int | str) -> Tensor:
+    dims = reduced_dims(input_meta, dim)
+    return grad.flip(dims).cumsum(dims[0]).flip(dims) if dims else grad
+
+
+def _schemas(name: str, dim: str) -> tuple[str, ...]:
+    return (
+        f"{name}(Tensor self, {dim} dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
+        f"{name}(Tensor self, *, ScalarType? dtype=None) -> Tensor",
+    )
+
+
+_WIDENED = Sample(Like("m n", dtypes.float32, 0.5, 3), 1, dtype=dtypes.float64)
+_NEAR_ONE = Like("m n", low=0.99, high=1.01)
+
+define(
+    Op(
+        "sum",
+        "reduction",
+        "The sum over some dims, or all. Integers add up in int64, half types in float32.",
+        _schemas("sum", "Dim[1]?"),
+        _sum,
+        _reference("sum"),
+        FORMS,
+        samples=(Sample(POSITIVE), *OVER_DIMS, _WIDENED),
+        derivatives={"input": _sum_gradient},
+        tolerance_ulp=8,
+    )
+)
+define(
+    Op(
+        "mean",
+        "reduction",
+        "The mean over some dims, or all.",
+        _schemas("mean", "Dim[1]?"),
+        _mean,
+        _mean_reference,
+        FORMS,
+        dtypes.FLOATS + dtypes.COMPLEXES,
+        samples=(Sample(POSITIVE), *OVER_DIMS, _WIDENED),
+        derivatives={"input": _mean_gradient},
+        tolerance_ulp=8,
+    )
+)
+define(
+    Op(
+        "prod",
+        "reduction",
+        "The product over one dim, or all. Integers multiply in int64, half types in float32.",
+        _schemas("prod", "Dim"),
+        _prod,
+        _reference("prod"),
+        FORMS,
+        samples=(Sample(_NEAR_ONE._replace(dims="3 5")), Sample(_NEAR_ONE, 0), Sample(_NEAR_ONE, -1, True)),
+        derivatives={"input": _prod_gradient},
+        tolerance_ulp=64,
+    )
+)
+define(
+    Op(
+        "cumsum",
+        "reduction",
+        "Running sums along a dim. Integers add up in int64, half types in float32, float32 in float64.",
+        ("cumsum(Tensor self, Dim dim, *, ScalarType? dtype=None) -> Tensor",),
+        _cumsum,
+        lambda input, dim, dtype: np.cumsum(converted(input, dtype), *axes(input, dim)).reshape(input.shape),
+        Form.ALL,
+        samples=(
+            Sample(POSITIVE, 0),
+            Sample(POSITIVE, -1),
+            Sample(POSITIVE._replace(dims="m 3 n"), 1),
+            _WIDENED,
+        ),
+        derivatives={"input": _cumsum_gradient},
+        tolerance_ulp=8,
+    )
+)
+
+
+def _define_truth_test(name: str, combine: Any, summary: str) -> None:
+    def types(input: DType, out: DType | None) -> Types:
+        result = out or (input if input is dtypes.uint8 else dtypes.bool_)
+        if result not in (dtypes.bool_, dtypes.uint8):
+            raise OpError("dtype", f"{name} writes to a bool or uint8 tensor, not to a {result} one")
+        return Types(result if input is dtypes.uint8 else dtypes.bool_, dtypes.uint8, result)
+
+    def truth(x: Any, **_: object) -> Any:
+        return x.to(dtypes.bool_)
+
+    kernel = Reduction(name, combine, types, load=truth, finish=truth, gpu_casts=True)
+
+    def run(input: Tensor, dim: Dims, keepdim: bool, out: Tensor | None = None) -> Tensor:
+        # Unlike elsewhere, an empty list of dims means none of them.
+        return kernel(input, dim, keepdim, _asked_for(None, out), out)
+
+    def reference(input: Any, dim: Dims, keepdim: bool) -> Any:
+        return getattr(np, name)(input != 0, axis=() if dim == () else axes(input, dim), keepdims=keepdim)
+
+    schema = f"{name}(Tensor self, Dim[1]? dim=None, bool keepdim=False) -> Tensor"
+    samples = (Sample(Like()), Sample(Like("m 2", low=0, high=1), 1), *OVER_ONE_DIM, Sample(Like(), ()))
+    define(Op(name, "reduction", summary, (schema,), run, reference, FORMS, samples=samples))
+
+
+_define_truth_test("any", "max", "Whether any element is not zero, over some dims or all.")
+_define_truth_test("all", "min", "Whether no element is zero, over some dims or all.")
