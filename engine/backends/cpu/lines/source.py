@@ -130,22 +130,17 @@ class _Kernel:
         return self.store({"i": result}, [self.element(), (top,), (norm,), self.element(_OUT)]) + self.hint
 
     def softmax_along(self) -> list[str]:
-        dtype, writer = self.job.accumulator, self.writer
-        key, best = folding.ordered_key(self.x), ("best",)
-        lines = writer.start([best], "max", key.dtype)
-        lines += loop(
-            "i", "length", self.set(best, _larger(key, argument(1, key.dtype)), self.element(), best)
-        )
-        lines += [*writer.set([("top",)], folding.value_of_key(dtype), [best]), "total = 0.0"]
+        dtype = self.job.accumulator
+        lines = [*self.writer.extreme(self.job.load, [self.element()], "max", "length"), "total = 0.0"]
         if self.hint:
-            terms = [*self.exponential("top"), "partial = reassoc_add(partial, term)", *self.hint]
+            terms = [*self.exponential("best"), "partial = reassoc_add(partial, term)", *self.hint]
             block = [f"partial = {dtype}(0)"]
             block += loop("i", f"first, min(first + {_BLOCK}, length)", terms)
             lines += loop("first", f"0, length, {_BLOCK}", [*block, "total += float64(partial)"])
         else:
-            lines += loop("i", "length", [*self.exponential("top"), "total += float64(term)"])
+            lines += loop("i", "length", [*self.exponential("best"), "total += float64(term)"])
         lines += self.set(("norm",), self.norm(argument(0, float64)), ("total",))
-        return loop("j", "width", lines + loop("i", "length", self.normalise("top", "norm")))
+        return loop("j", "width", lines + loop("i", "length", self.normalise("best", "norm")))
 
     def softmax_across(self) -> list[str]:
         dtype, top = self.job.accumulator, ("tops[j]",)

@@ -22,9 +22,11 @@ def schedule(job: ProductJob) -> Schedule:
     names = ("out.T", "b.T", "a.T") if plan.swapped else ("out", "a", "b")
     for name, matrices in zip(names, (plan.out, plan.a, plan.b), strict=True):
         facts.append((name, _describe_operand(matrices, is_vector=plan.is_gemv and matrices is not plan.a)))
-    own_threads = blas.threads_itself(plan)
-    workers = settings.get_num_threads() if own_threads else sharing.thread_count(blas.chunk_count(plan))
-    sharing_words = f"up to {workers}, inside BLAS" if own_threads else f"{workers}, each with whole matrices"
+    workers = sharing.thread_count(blas.chunk_count(plan))
+    sharing_words = f"{workers}, each with whole matrices"
+    if workers == 1 and blas.is_large(plan):
+        workers = settings.get_num_threads()
+        sharing_words = f"up to {workers}, inside BLAS"
     return Schedule(f"BLAS {plan.routine}", (*facts, ("beta", scaling), ("threads", sharing_words)), workers)
 
 

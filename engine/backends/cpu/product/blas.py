@@ -10,9 +10,10 @@ from engine.backends.cpu import kernels, sharing, threads
 from engine.backends.cpu.product.plan import BlasPlan
 from engine.backends.jobs import Launch
 
-# Up to this many multiplications BLAS stays on one thread, so the pool shares out the batch instead.
+# In multiplications for each matrix. Above the first two, BLAS brings in threads of its own.
 _ONE_THREAD_GEMM = 1 << 18
 _ONE_THREAD_GEMV = 1 << 13
+_LOCK_BOUND_GEMM = 1 << 11  # below this, threads only queue for the lock on BLAS's buffers
 
 # The launch takes the addresses of out, a and b, and the real and imaginary parts of alpha and beta.
 # Fortran takes every argument by address, so the sizes are passed as places in the plan.
@@ -54,24 +55,41 @@ def _integers(plan: BlasPlan) -> dict[str, int]:
     return common | sizes | {"trans_b": ord("NT"[b.transposed])}
 
 
-def threads_itself(plan: BlasPlan) -> bool:
-    """Whether each matrix is large enough for BLAS to bring in its own threads."""
+def is_large(plan: BlasPlan) -> bool:
+    """Whether BLAS would share one of the matrices among its own threads."""
     job = plan.job
     return job.m * job.n * job.k > (_ONE_THREAD_GEMV if plan.is_gemv else _ONE_THREAD_GEMM)
 
 
 def chunk_count(plan: BlasPlan) -> int:
+    """Chunks of the batch for the engine's threads. Whole matrices scale better, if there are enough."""
     job = plan.job
-    cost = 256 + job.m * job.n * job.k / (1 if plan.is_gemv else 8)
-    return 1 if threads_itself(plan) else min(job.batch, sharing.chunk_count(job.batch, cost))
+    work = job.m * job.n * job.k
+    if is_large(plan) and job.batch < 4 * settings.get_num_threads():
+        return 1
+    if not plan.is_gemv and work < _LOCK_BOUND_GEMM:
+        return 1
+    return min(job.batch, sharing.chunk_count(job.batch, 256 + work / (1 if plan.is_gemv else 8)))
 
 
 def launcher(plan: BlasPlan) -> Launch:
-    routine = _routine(plan.routine)
-    _follow_thread_count()
-    steps = [each.blas_strides[0] * plan.job.dtype.itemsize for each in (plan.out, plan.a, plan.b)]
+    job, routine, chunks = plan.job, _routine(plan.routine), chunk_count(plan)
+    # Changing the thread count drops every launch, so this is done again by then.
+    _set_threads(settings.get_num_threads())
+    steps = [each.blas_strides[0] * job.dtype.itemsize for each in (plan.out, plan.a, plan.b)]
     words = [routine, *steps, *_integers(plan).values()]
-    return threads.launcher(kernels.load(source(plan)), words, "iiiffff", plan.job.batch, chunk_count(plan))
+    multiply = threads.launcher(kernels.load(source(plan)), words, "iiiffff", job.batch, chunks)
+    if chunks == 1 or not is_large(plan):
+        return multiply
+
+    def without_blas_threads(*arguments: float) -> None:
+        _set_threads(1)
+        try:
+            multiply(*arguments)
+        finally:
+            _set_threads(settings.get_num_threads())
+
+    return without_blas_threads
 
 
 @cache
@@ -94,7 +112,6 @@ def _libraries() -> list[Any]:
     return [library for library in found if any(name in library.filepath for name in folders)] or found
 
 
-def _follow_thread_count() -> None:
-    """Changing the count drops every launch, so it is enough to do this whenever one is made."""
+def _set_threads(count: int) -> None:
     for library in _libraries():
-        library.set_num_threads(settings.get_num_threads())
+        library.set_num_threads(count)

@@ -9,6 +9,8 @@ from engine.core import dtypes
 
 PREFIXES = {dtypes.float32: "s", dtypes.float64: "d", dtypes.complex64: "c", dtypes.complex128: "z"}
 
+_MANY, _TINY = 256, 512  # matrices in a batch, and multiplications in each
+
 Strides = tuple[int, int, int]
 
 
@@ -55,6 +57,8 @@ def why_not_blas(job: ProductJob) -> str:
         return f"BLAS has no {job.dtype} routines, and widening a matrix that is read once would not pay"
     if max(job.m, job.n, job.k) > LARGEST_BLAS_INT:
         return "a side is too long for the 32-bit integers of BLAS"
+    if job.batch >= _MANY and job.m * job.n * job.k <= _TINY:
+        return "a call to BLAS would take longer than each of these small matrices does"
     return ""
 
 

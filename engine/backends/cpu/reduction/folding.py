@@ -1,23 +1,24 @@
 """Ways to combine values that LLVM can vectorise, and that keep a float32 sum accurate."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, reduce
 
 from engine.backends import combine
 from engine.backends.cpu import emit
-from engine.backends.cpu.vector_maths.floats import FORMATS, bits_of
+from engine.backends.cpu.vector_maths.floats import bits_of
 from engine.backends.jobs import Combine
 from engine.core import dtypes
 from engine.core.dtypes import DType
 from engine.scalar.expression import Expression, Node, argument, flatten
-from engine.scalar.maths import isnan
-from engine.scalar.value import Value, where
+from engine.scalar.maths import maximum, minimum
+from engine.scalar.value import Value
 
 Names = Sequence[Sequence[str]]  # source text for each part of each value
 
 # Spread over a loop's vector lanes, a block of this many leaves about 16 additions in each.
 BLOCK = 512
 
+_UNSIGNED = {dtypes.int32: dtypes.uint32, dtypes.int64: dtypes.uint64}
 _WIDER = {dtypes.float32: dtypes.float64, dtypes.complex64: dtypes.complex128}
 
 
@@ -70,30 +71,24 @@ def conversion(source: DType, target: DType) -> Expression:
     return flatten("convert", [argument(0, source).to(target)])
 
 
-def ordered_key(x: Value, *, nan_is: int = 0) -> Value:
-    """An integer that sorts as x does, since LLVM vectorises a maximum of integers but not of floats.
+def _candidates(x: Value) -> list[Value]:
+    """A float's bits, three ways: the largest of each view is a candidate for the extreme of the floats.
 
-    `nan_is` 1 puts every NaN above all numbers, -1 below them, and 0 leaves it at either end.
+    They give the largest positive float, the largest negative one, and the number nearest to zero where
+    all have one sign. A NaN has larger bits than any number of its sign, so it cannot be missed.
     """
-    if not x.dtype.is_floating_point:
-        return x.to(dtypes.uint8) if x.dtype is dtypes.bool_ else x
-    key = _flip_negatives(bits_of(x))
-    return where(isnan(x), key.dtype.bounds[nan_is > 0], key) if nan_is else key
-
-
-def key_dtype(dtype: DType) -> DType:
-    return ordered_key(argument(0, dtype)).dtype
+    bits = bits_of(x)
+    return [bits, bits.view(_UNSIGNED[bits.dtype]), ~bits]
 
 
 @cache
-def value_of_key(dtype: DType) -> Expression:
-    if not dtype.is_floating_point:
-        return conversion(key_dtype(dtype), dtype)
-    return flatten("value of key", [_flip_negatives(argument(0, FORMATS[dtype].bits)).view(dtype)])
-
-
-def _flip_negatives(bits: Value) -> Value:
-    return bits ^ ((bits >> (8 * bits.dtype.itemsize - 1)) & bits.dtype.bounds[1])
+def _extreme_search(load: Expression, kind: Combine) -> tuple[Expression, Expression]:
+    """What to find the largest of, as integers, and how those give the extreme of `load`."""
+    x = load.replay()[0]
+    views = _candidates(x)
+    positive, negative, innermost = (argument(k, view.dtype) for k, view in enumerate(views))
+    floats = [bits.view(x.dtype) for bits in (positive, negative, ~innermost)]
+    return flatten("bits", views), flatten(kind, [reduce(maximum if kind == "max" else minimum, floats)])
 
 
 class Writer:
@@ -125,3 +120,19 @@ class Writer:
         return [
             f"{name} = {function}({name}, {text})" for name, text in zip(state[0], values[0], strict=True)
         ]
+
+    def extreme(self, load: Expression, elements: Names, kind: Combine, bounds: str) -> list[str]:
+        """Set `best` to the "max" or "min" of `load` over `i`. LLVM vectorises this for integers only."""
+        dtype = load.nodes[load.results[0][0]].dtype
+        if not dtype.is_floating_point:
+            lines, values = self.evaluate(load, elements)
+            body = lines + self.merge([("best",)], values[:1], kind, dtype)
+            return self.start([("best",)], kind, dtype) + loop("i", bounds, body)
+        views, choose = _extreme_search(load, kind)
+        state = [views.nodes[position].dtype for (position,) in views.results]
+        largest, start = names("bits", state), []
+        body, values = self.evaluate(views, elements)
+        for name, value, view_dtype in zip(largest, values, state, strict=True):
+            start += self.start([name], "max", view_dtype)
+            body += self.merge([name], [value], "max", view_dtype)
+        return start + loop("i", bounds, body) + self.set([("best",)], choose, largest)

@@ -5,7 +5,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 
 from engine.backends.combine import state_dtypes
 from engine.backends.cpu import emit
@@ -14,8 +13,8 @@ from engine.backends.cpu.reduction.folding import BLOCK, Names, Writer, assign, 
 from engine.backends.cpu.reduction.layout import MIN_VECTOR, Layout, Steps, steps_of
 from engine.backends.jobs import Combine, Operand, ReductionJob
 from engine.core.dtypes import DType
-from engine.scalar.expression import Expression, flatten
 
+_LONG_BLOCK = 2048  # where nothing is rounded, a block need only stay in the first-level cache
 _ROWS_AT_ONCE = 8
 _CHEAP_NODES = 12  # a costlier load is not worth repeating for each of those rows
 
@@ -145,9 +144,10 @@ class _Accumulator(_Kernel):
         job = self.job
         packed = self.variant.vectorised and is_packed(self.variant.along_steps, self.operands)
         if packed and job.combine in ("max", "min"):
-            block, body = 8 * BLOCK, self._extreme()
+            block, body = _LONG_BLOCK, self._find_best() + self.into_total([("best",)], self.wide)
         elif packed and job.combine in ("argmax", "argmin") and _positions_rise(job):
-            block, body = 4 * BLOCK, self._first_extreme()
+            block, body = _LONG_BLOCK, self._find_best() + self._first_best()
+            body += self.into_total(self.partial, self.wide)
         else:
             # Without vector lanes to spread it over, a block is too long to add in float32.
             block, body = BLOCK, self._fold(job.accumulator if packed else self.wide)
@@ -163,25 +163,18 @@ class _Accumulator(_Kernel):
         start = writer.start(self.partial, job.combine, dtype)
         return start + loop("i", "first, last", body) + self.into_total(self.partial, dtype)
 
-    def _best_key(self) -> list[str]:
+    def _find_best(self) -> list[str]:
         kind: Combine = "max" if self.job.combine.endswith("max") else "min"
-        dtype, best = folding.key_dtype(self.job.accumulator), [("best",)]
-        lines, key = self.writer.evaluate(_key_of(self.job.load, self.job.combine), self.elements("i"))
-        body = lines + self.writer.merge(best, key, kind, dtype)
-        return self.writer.start(best, kind, dtype) + loop("i", "first, last", body)
+        return self.writer.extreme(self.job.load, self.elements("i"), kind, "first, last")
 
-    def _extreme(self) -> list[str]:
-        lines, value = self.writer.evaluate(folding.value_of_key(self.wide), [("best",)])
-        return self._best_key() + lines + self.into_total(value, self.wide)
-
-    def _first_extreme(self) -> list[str]:
-        """Find the block's best key, then where it first occurs; both searches vectorise."""
-        job, writer = self.job, self.writer
-        lines, (key,) = writer.evaluate(_key_of(job.load, job.combine), self.elements("i"))
-        lines += [f"found = min(found, where({key[0]} == best, int32(i - first), int32({4 * BLOCK})))"]
-        search = [f"found = int32({4 * BLOCK})", *loop("i", "first, last", lines)]
-        winner = writer.set(self.partial, job.load, self.elements("(first + found)"))
-        return self._best_key() + search + winner + self.into_total(self.partial, self.wide)
+    def _first_best(self) -> list[str]:
+        """Look through the block again for where `best` first occurs, which also vectorises."""
+        job, writer, none = self.job, self.writer, f"int32({_LONG_BLOCK})"
+        lines, ((x,), _) = writer.evaluate(job.load, self.elements("i"))
+        matches = f"({x} == best) | ({x} != {x})" if self.wide.is_inexact else f"{x} == best"
+        lines += [f"found = min(found, where({matches}, offset, {none}))", "offset += int32(1)"]
+        search = [f"offset, found = int32(0), {none}", *loop("i", "first, last", lines)]
+        return search + writer.set(self.partial, job.load, self.elements("(first + found)"))
 
 
 def _positions_rise(job: ReductionJob) -> bool:
@@ -191,11 +184,3 @@ def _positions_rise(job: ReductionJob) -> bool:
         return False
     operand = job.nest.inputs[node.payload[0]]
     return operand.is_index and min(operand.stride_bytes) >= 0
-
-
-@cache
-def _key_of(load: Expression, kind: Combine) -> Expression:
-    value = load.replay()[0]
-    if kind.startswith("arg") and value.dtype.is_floating_point:
-        value = value + 0.0  # the two zeros tie
-    return flatten("key", [folding.ordered_key(value, nan_is=1 if kind.endswith("max") else -1)])

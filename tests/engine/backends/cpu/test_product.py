@@ -66,7 +66,9 @@ def test_every_layout(dtype, beta):
 
 
 @pytest.mark.parametrize("dtype", [float32, float16, int64], ids=str)
-@pytest.mark.parametrize("size", [(1, 70, 90, 301), (1, 1, 900, 701), (1, 1, 1, 70_001), (2000, 3, 4, 5)])
+@pytest.mark.parametrize(
+    "size", [(1, 70, 90, 301), (1, 1, 900, 701), (1, 1, 1, 70_001), (2000, 3, 4, 5), (9, 70, 65, 66)]
+)
 def test_sizes_that_reach_vectors_and_threads(dtype, size):
     for layout in ("rows", "columns"):
         check(dtype, size, ("rows", "rows", layout), 1, 0)
