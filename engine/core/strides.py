@@ -88,3 +88,14 @@ def wrap_dim(dim: int, ndim: int) -> int:
     if not -rank <= dim < rank:
         raise OpError("shape", f"dim {dim} is out of range: expected {-rank} to {rank - 1}")
     return dim % rank
+
+
+def suggested_format(shape: Shape, strides: Strides) -> MemoryFormat:
+    """ATen's guess at the format that a tensor was meant to have, gaps or not. Doubt means contiguous."""
+    for memory_format, order in CHANNEL_ORDERS.items():
+        if len(shape) == len(order) and 0 not in shape and strides[1]:
+            spans = [shape[dim] * strides[dim] for dim in order[:-1]]
+            nested = all(span <= strides[dim] for span, dim in zip(spans, order[1:], strict=True))
+            if nested and spans[-1] != strides[1]:
+                return memory_format
+    return MemoryFormat.CONTIGUOUS

@@ -1,0 +1,171 @@
+"""Tensors from Python data and NumPy arrays."""
+
+from itertools import chain
+from math import prod
+from typing import Any
+
+from engine.core import dtypes
+from engine.core.arrays import read_array, write_array
+from engine.core.device import CPU
+from engine.core.dtypes import NUMBER_DTYPES, DType, Kind
+from engine.core.errors import OpError
+from engine.core.lazy import np
+from engine.core.meta import MAX_RANK
+from engine.core.modes import modes
+from engine.core.numbers import as_number, check_fits
+from engine.core.promotion import promote_types
+from engine.core.strides import Shape
+from engine.core.tensor import Tensor, allocate
+from engine.dispatch.launch import computes
+from engine.dispatch.op import Form, Like, Sample
+from engine.ops.copies.writes import copy_into
+from engine.ops.declare import declare
+from engine.ops.options import NAMED_OPTIONS, OPTIONS, TensorOptions
+
+# Lists that share their rows can describe far more elements than they take memory.
+MAX_LISTED_ELEMENTS = 1 << 26
+
+_SEQUENCES = (list, tuple, range)
+
+
+def is_numpy(value: object) -> bool:
+    """Whether `value` is a NumPy array or scalar. It does not import NumPy to find out."""
+    return any(kind.__module__ == "numpy" for kind in type(value).__mro__) and hasattr(value, "dtype")
+
+
+def _dtype_of(array: Any) -> DType:
+    return array.dtype if isinstance(array, Tensor) else dtypes.from_numpy_dtype(array.dtype)
+
+
+def _listed_shape(data: Any) -> Shape:
+    """The shape that the first item at each depth implies."""
+    shape: list[int] = []
+    while isinstance(data, _SEQUENCES):
+        if isinstance(data, range) and data[MAX_LISTED_ELEMENTS:]:
+            raise OpError("limit", f"{data} is too long to list; use arange()")
+        shape.append(len(data))
+        if len(shape) > MAX_RANK or prod(shape) > MAX_LISTED_ELEMENTS:
+            raise OpError(
+                "limit",
+                f"nested lists may have {MAX_RANK} levels and {MAX_LISTED_ELEMENTS:,} elements at most; "
+                "use a factory such as full(), or a NumPy array",
+            )
+        data = data[0] if data else None
+    return (*shape, *data.shape) if is_numpy(data) else tuple(shape)
+
+
+def _leaves(data: Any, shape: Shape) -> list[Any]:
+    level = [data]
+    for dim, size in enumerate(shape):
+        for row in level:
+            if not (isinstance(row, _SEQUENCES) or (is_numpy(row) and row.ndim)):
+                raise OpError("shape", f"the data is ragged: dim {dim} mixes lists and {type(row).__name__}")
+            if len(row) != size:
+                raise OpError("shape", f"the data is ragged: dim {dim} has lengths {size} and {len(row)}")
+        level = list(chain.from_iterable(level))
+    return level
+
+
+def _number_and_dtype(leaf: Any) -> tuple[Any, DType]:
+    if isinstance(leaf, Tensor) and leaf.meta.numel == 1:
+        return (0 if modes.plan_only else read_array(leaf).item()), leaf.dtype
+    if is_numpy(leaf) and not leaf.ndim:
+        return leaf.item(), _dtype_of(leaf)
+    if isinstance(leaf, _SEQUENCES) or is_numpy(leaf):
+        raise OpError("shape", "the data is ragged: its last dim mixes numbers and lists")
+    if isinstance(leaf, Tensor):
+        raise OpError("argument", "tensor() cannot take a list of tensors; use stack()")
+    if (number := as_number(leaf)) is None:
+        raise OpError("argument", f"a tensor holds numbers, not {type(leaf).__name__}")
+    return number, dtypes.DEFAULT_OF_KIND[NUMBER_DTYPES[type(number)].kind]
+
+
+def _numbers_and_dtype(leaves: list[Any]) -> tuple[list[Any], DType]:
+    """The leaves as Python numbers, and the dtype that they imply."""
+    kinds = set(map(type, leaves))
+    if kinds <= NUMBER_DTYPES.keys():
+        kind = max((NUMBER_DTYPES[kind].kind for kind in kinds), default=Kind.FLOAT)
+        return leaves, dtypes.DEFAULT_OF_KIND[kind]
+    numbers, implied = [], dtypes.bool_
+    for number, dtype in map(_number_and_dtype, leaves):
+        numbers.append(number)
+        implied = promote_types(implied, dtype)
+    return numbers, implied
+
+
+def _check_storable(numbers: list[Any], implied: DType, dtype: DType) -> None:
+    """Floats overflow to infinity, but a number that an integer dtype cannot hold is refused."""
+    if implied.is_complex and not dtype.is_complex and dtype is not dtypes.bool_:
+        raise OpError("dtype", f"complex numbers cannot be stored as {dtype}")
+    if dtype.is_integer and numbers:
+        not_a_number = [number for number in numbers if number != number] if implied.is_inexact else []
+        for number in (*not_a_number[:1], min(numbers), max(numbers)):
+            check_fits(number, dtype)
+
+
+def _stored(values: Any, shape: Shape, options: TensorOptions) -> Tensor:
+    """A tensor that holds `values`: an array, or a flat list."""
+    result = options.empty(shape)
+    host = result if result.device.on_host else allocate(result.meta.replace(device=CPU))
+    if computes(result):
+        dtype = result.dtype
+        if isinstance(values, list):
+            try:
+                values = np.array(values, _WIDE[dtype.kind].numpy).reshape(shape)
+            except OverflowError:
+                raise OpError("argument", f"an integer in the data is too large for {dtype}") from None
+        with np.errstate(all="ignore"):
+            # PyTorch reaches the half types through float32, which can round differently.
+            write_array(host)[...] = values.astype(np.float32) if dtype.is_half else values
+    return result if host is result else copy_into(result, host)
+
+
+_WIDE = {dtype.kind: dtype for dtype in NUMBER_DTYPES.values()}
+
+
+def _from_array(array: Any, defaults: TensorOptions | None, keywords: dict[str, Any]) -> Tensor:
+    known = defaults or TensorOptions.default(keywords.get("dtype") or _dtype_of(array))
+    options = known.given(**keywords)
+    if array.dtype.kind not in "biufc" and array.dtype.name != "bfloat16":
+        raise OpError("dtype", f"a tensor holds numbers, not NumPy's {array.dtype}")
+    loses_imaginary = not (options.dtype.is_complex or options.dtype is dtypes.bool_)
+    return _stored(array.real if loses_imaginary else array, array.shape, options)
+
+
+def _from_data(data: Any, defaults: TensorOptions | None, keywords: dict[str, Any]) -> Tensor:
+    """`defaults` is None if the dtype is to follow from the data."""
+    if isinstance(data, Tensor):
+        like = TensorOptions.like(data)
+        options = like.given(defaults.dtype, defaults.device) if defaults else like
+        return copy_into(options.given(**keywords).empty(data.shape), data)
+    if is_numpy(data):
+        return _from_array(np.asarray(data), defaults, keywords)
+    shape = _listed_shape(data)
+    numbers, implied = _numbers_and_dtype(_leaves(data, shape))
+    options = (defaults or TensorOptions.default(implied)).given(**keywords)
+    _check_storable(numbers, implied, options.dtype)
+    return _stored(numbers, shape, options)
+
+
+@declare(
+    "factory",
+    f"tensor(Any data, *, {NAMED_OPTIONS}) -> Tensor",
+    forms=Form.FUNCTION,
+    reference=lambda data, **_: np.array(data),
+    samples=(Sample([[1, 2, 3], [4, 5, 6]]), Sample(2)),
+)
+def tensor(data: Any, **keywords: Any) -> Tensor:
+    """A copy of a number, of nested lists of numbers, of a NumPy array or of a tensor."""
+    return _from_data(data, None, keywords)
+
+
+@declare(
+    "factory",
+    f"new_tensor(Tensor self, Any data, *, {OPTIONS}) -> Tensor",
+    forms=Form.METHOD,
+    reference=lambda data, **_: np.array(data),
+    samples=(Sample(Like(), [1, 2, 3]),),
+)
+def new_tensor(input: Tensor, data: Any, **keywords: Any) -> Tensor:
+    """`tensor`, with the dtype and device of a tensor."""
+    return _from_data(data, TensorOptions(input.dtype, input.device), keywords)

@@ -1,0 +1,152 @@
+"""Evenly spaced values, which kernels compute from each element's index."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
+from math import ceil, isfinite
+from typing import Any
+
+from engine.backends.jobs import PointwiseJob
+from engine.core import dtypes
+from engine.core.dtypes import NUMBER_DTYPES, DType, Number
+from engine.core.errors import OpError
+from engine.core.lazy import np
+from engine.core.meta import TensorMeta
+from engine.core.modes import modes
+from engine.core.numbers import check_fits
+from engine.core.strides import contiguous_strides
+from engine.core.tensor import Tensor
+from engine.dispatch.launch import LaunchScalars, launch
+from engine.dispatch.op import Sample
+from engine.dispatch.planning import loop_nest, plan_or_raise
+from engine.dispatch.trace import Step, record
+from engine.iterator.config import NULLARY
+from engine.iterator.plan import Operand, Stage
+from engine.ops.declare import declare
+from engine.ops.factories.constants import WITH_OUT, default_dtype
+from engine.ops.options import OPTIONS, TensorOptions
+from engine.scalar.expression import Expression, argument, flatten
+from engine.scalar.value import Value, where
+
+Body = Callable[..., Value]  # (index, *numbers), with each number at full width
+
+
+@cache
+def _traced(
+    name: str, body: Body, kinds: tuple[DType, ...], dtype: DType
+) -> tuple[Expression, tuple[DType, ...]]:
+    scalars = LaunchScalars()
+    value = body(argument(0, dtypes.int64), *map(scalars.add, kinds))
+    return flatten(name, [value.to(dtype)]), scalars.dtypes
+
+
+@lru_cache(maxsize=1024)
+def _planned(
+    name: str, body: Body, kinds: tuple[DType, ...], meta: TensorMeta
+) -> tuple[tuple[Stage, ...], PointwiseJob]:
+    planning = plan_or_raise(name, NULLARY, [Operand("out", "write", meta)])
+    nest = loop_nest(planning.plan, index_strides=contiguous_strides(meta.shape))
+    return planning.stages, PointwiseJob(nest, *_traced(name, body, kinds, meta.dtype))
+
+
+def _generate(name: str, body: Body, numbers: Sequence[Number], out: Tensor) -> Tensor:
+    stages, job = _planned(name, body, tuple(NUMBER_DTYPES[type(number)] for number in numbers), out.meta)
+    if modes.observer:
+        record(Step(name, stages=stages, job=job if out.meta.numel else None, device=out.device))
+    launch(job, [out], [0], LaunchScalars.values(numbers))
+    return out
+
+
+def _range_tensor(options: TensorOptions, count: int) -> Tensor:
+    """As in PyTorch, an `out` with the right number of elements keeps its shape."""
+    out = options.out
+    return options.empty(out.shape if out is not None and out.meta.numel == count else (count,))
+
+
+def _arange_count(start: Any, end: Any, step: Any, dtype: DType) -> int:
+    call = f"arange({start}, {end}, {step})"
+    if any(isinstance(number, complex) or not isfinite(number) for number in (start, end)):
+        raise OpError("argument", f"{call} needs real, finite bounds")
+    if isinstance(step, complex) or not abs(step) > 0:
+        raise OpError("argument", f"{call} needs a real step that is not zero")
+    if end < start if step > 0 else end > start:
+        raise OpError("argument", f"{call} steps away from its end")
+    if dtype is dtypes.int64 and not any(isinstance(number, float) for number in (start, end, step)):
+        return -((start - end) // step)
+    count = (float(end) - float(start)) / step
+    if not isfinite(count):
+        raise OpError("limit", f"{call} has too many elements to index with 64 bits")
+    return ceil(count)
+
+
+def _arange_body(index: Value, start: Value, step: Value) -> Value:
+    return start + step * index.to(step.dtype)
+
+
+def _arange_reference(
+    end: Any, start: Any = 0, step: Any = 1, dtype: DType | None = None, **_: object
+) -> Any:
+    if dtype and dtype.is_integer:
+        return int(start) + int(step) * np.arange(len(np.arange(start, end, step)))
+    return start + step * np.arange(len(np.arange(start, end, step)))
+
+
+@declare(
+    "factory",
+    f"arange(Scalar end, *, Scalar step=1, {OPTIONS}) -> Tensor",
+    f"arange.start(Scalar start, Scalar end, Scalar step=1, *, {OPTIONS}) -> Tensor",
+    forms=WITH_OUT,
+    dtypes=(*dtypes.INTEGERS, *dtypes.FLOATS),
+    reference=_arange_reference,
+    samples=(Sample(37), Sample(70, 1, -3), Sample(1, 9.5, 2)),
+)
+def arange(end: Any, step: Any, start: Any = 0, **keywords: Any) -> Tensor:
+    """The values from `start` up to, but without, `end`, that lie `step` apart."""
+    whole = all(isinstance(number, int) for number in (start, end, step))
+    options = TensorOptions.default(dtypes.int64 if whole else dtypes.float32).given(**keywords)
+    if not (options.dtype.is_integer or options.dtype.is_floating_point):
+        raise OpError("dtype", f"arange is not defined for {options.dtype} tensors")
+    count = _arange_count(start, end, step, options.dtype)
+    if options.dtype.is_integer:
+        check_fits(start, dtypes.int64, "start")
+        check_fits(step, dtypes.int64, "step")
+    convert = int if options.dtype.is_integer else float
+    return _generate("arange", _arange_body, (convert(start), convert(step)), _range_tensor(options, count))
+
+
+def _linspace_body(index: Value, start: Value, end: Value, step: Value, last: Value) -> Value:
+    """Each half counts from its own end, so that both ends are exact."""
+    forwards, backwards = index.to(dtypes.float64), (last - index).to(dtypes.float64)
+    return where(index + index < last, start + step * forwards, end - step * backwards)
+
+
+def _linspace_reference(start: Any, end: Any, steps: int, dtype: DType | None, **_: object) -> Any:
+    if dtype and dtype.is_integer:
+        return np.trunc(np.linspace(int(start), int(end), steps))
+    return np.linspace(start, end, steps)
+
+
+@declare(
+    "factory",
+    f"linspace(Scalar start, Scalar end, int steps, *, {OPTIONS}) -> Tensor",
+    forms=WITH_OUT,
+    dtypes=(*dtypes.INTEGERS, *dtypes.FLOATS, *dtypes.COMPLEXES),
+    reference=_linspace_reference,
+    samples=(Sample(1, 9, 33), Sample(5, 2, 1)),
+    tolerance_ulp=2,
+)
+def linspace(start: Any, end: Any, steps: int, **keywords: Any) -> Tensor:
+    """`steps` evenly spaced values from `start` to `end`, both included."""
+    options = TensorOptions.default(default_dtype(0.0 + start + end)).given(**keywords)
+    dtype = options.dtype
+    if steps < 0:
+        raise OpError("argument", f"linspace() needs a number of steps that is not negative, not {steps}")
+    if (dtype is dtypes.bool_ and steps > 1) or (isinstance(start + end, complex) and not dtype.is_complex):
+        raise OpError("dtype", f"linspace({start}, {end}) cannot give {dtype} values")
+    check_fits(start, dtype, "start")
+    check_fits(end, dtype, "end")
+    widen = complex if dtype.is_complex else float
+    start, end = (widen(int(bound) if dtype.is_integer else bound) for bound in (start, end))
+    numbers = (
+        (start, end, (end - start) / (steps - 1), steps - 1) if steps > 1 else (start, start, widen(), 0)
+    )
+    return _generate("linspace", _linspace_body, numbers, _range_tensor(options, steps))

@@ -1,0 +1,86 @@
+"""All that a new tensor needs besides its shape, as one value."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from engine.core.device import Device
+from engine.core.dtypes import DType
+from engine.core.errors import OpError
+from engine.core.meta import TensorMeta, tensor_meta
+from engine.core.modes import modes
+from engine.core.names import checked_names, names_for_output
+from engine.core.strides import MemoryFormat, Shape, Strides, format_strides
+from engine.core.tensor import Tensor, allocate, resize
+from engine.dispatch import launch
+from engine.iterator.ordering import preserved_strides
+
+# The keywords of `TensorOptions.given`, for schemas.
+OPTIONS = "ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None"
+NAMED_OPTIONS = f"Dimname[]? names=None, {OPTIONS}"
+LIKE_OPTIONS = f"{OPTIONS}, MemoryFormat? memory_format=None"
+
+
+class TensorOptions(NamedTuple):
+    """Names travel with dtype, device and layout, so no factory has to think about them."""
+
+    dtype: DType
+    device: Device
+    layout: MemoryFormat | Strides = MemoryFormat.CONTIGUOUS
+    names: Sequence[str | None] | None = None
+    out: Tensor | None = None  # the tensor to use in place of a new one
+
+    @staticmethod
+    def default(dtype: DType) -> "TensorOptions":
+        return TensorOptions(dtype, modes.default_device)
+
+    @staticmethod
+    def like(tensor: Tensor) -> "TensorOptions":
+        meta = tensor.meta
+        return TensorOptions(meta.dtype, meta.device, preserved_strides(meta), meta.names)
+
+    def given(
+        self,
+        dtype: DType | None = None,
+        device: Device | None = None,
+        memory_format: MemoryFormat | None = None,
+        names: Sequence[str | None] | None = None,
+        out: Tensor | None = None,
+        layout: str | None = None,
+        pin_memory: bool | None = None,
+    ) -> "TensorOptions":
+        """These options, overridden by a call's keywords."""
+        if layout not in (None, "strided"):
+            raise OpError("unsupported", f"the only layout is strided, not {layout!r}")
+        if pin_memory:
+            raise OpError("unsupported", "the engine has no pinned memory; leave out pin_memory")
+        if out is not None:
+            if dtype not in (None, out.dtype):
+                raise OpError("dtype", f"`out` is {out.dtype}, but dtype={dtype} was asked for")
+            if device not in (None, out.device):
+                raise OpError("device", f"`out` is on {out.device}, but device={device} was asked for")
+            dtype, device = out.dtype, out.device
+        preserves = memory_format is MemoryFormat.PRESERVE and isinstance(self.layout, tuple)
+        return TensorOptions(
+            dtype or self.dtype,
+            device or self.device,
+            self.layout if memory_format is None or preserves else memory_format,
+            self.names if names is None else names,
+            out,
+        )
+
+    def meta(self, shape: Shape) -> TensorMeta:
+        strides = self.layout if isinstance(self.layout, tuple) else format_strides(shape, self.layout)
+        return tensor_meta(shape, strides, self.dtype, self.device, checked_names(self.names, len(shape)))
+
+    def empty(self, shape: Shape) -> Tensor:
+        """A tensor of this shape to write to: a new one, or `out`, which keeps its strides if it can."""
+        meta, out = self.meta(shape), self.out
+        if out is None:
+            return allocate(meta)
+        if out.shape == shape:
+            meta = out.meta.replace(names=names_for_output(out.meta.names, meta.names))
+        elif out.meta.names:
+            raise OpError("names", f"`out` has names, so it cannot be resized from {out.shape} to {shape}")
+        launch.begin_write(out)
+        resize(out, meta)
+        return out

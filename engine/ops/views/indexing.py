@@ -1,0 +1,104 @@
+"""Basic indexing, assignment and iteration. They are made of view ops, so gradients flow through them."""
+
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+from engine.core.errors import OpError
+from engine.core.numbers import as_number
+from engine.core.tensor import Tensor
+from engine.dispatch.binding import describe_type
+from engine.dispatch.registry import add_method
+
+_LARGEST = (1 << 63) - 1
+
+
+def _as_integer(index: Any) -> int | None:
+    """An int, a NumPy integer or a 0-dim integer tensor, as an int. A bool is a mask, and no integer."""
+    if type(index) is int:
+        return index
+    if isinstance(index, Tensor):
+        return index.item() if index.dtype.is_integer and not index.ndim else None
+    if isinstance(index, bool):
+        return None
+    try:
+        return operator.index(index)
+    except TypeError:
+        return None
+
+
+def _slice_bound(bound: object) -> int | None:
+    if bound is None:
+        return None
+    if (integer := _as_integer(bound)) is None:
+        raise OpError("argument", f"a slice is made of integers or None, not of {describe_type(bound)}")
+    return max(-_LARGEST, min(integer, _LARGEST))
+
+
+def _basic(index: Any) -> Any:
+    if index is None or index is ...:
+        return index
+    if isinstance(index, slice):
+        return slice(_slice_bound(index.start), _slice_bound(index.stop), _slice_bound(index.step))
+    if (integer := _as_integer(index)) is not None:
+        return integer
+    if isinstance(index, Tensor | bool | list | tuple | range) or hasattr(index, "__array__"):
+        raise OpError(
+            "unsupported",
+            f"advanced indexing (here by {describe_type(index)}) is not supported: "
+            "an index is an int, a slice, None or `...`",
+        )
+    raise OpError("argument", f"an index is an int, a slice, None or `...`, not {describe_type(index)}")
+
+
+def _indexed(tensor: Tensor, index: Any) -> Tensor:
+    """The view that `index` picks, or `tensor` itself if it picks everything."""
+    items = [_basic(item) for item in (index if isinstance(index, tuple) else (index,))]
+    skipped = tensor.ndim - sum(item is not None and item is not ... for item in items)
+    if skipped < 0:
+        raise OpError("shape", f"{tensor.ndim - skipped} indices are too many for shape {tensor.shape}")
+    if items.count(...) > 1:
+        raise OpError("argument", "an index may hold only one `...`")
+    dim = 0
+    for item in items:
+        if isinstance(item, int):
+            tensor = tensor.select(dim, item)
+            continue
+        if item is None:
+            tensor = tensor.unsqueeze(dim)
+        elif isinstance(item, slice) and item != slice(None):
+            tensor = tensor.slice(dim, item.start, item.stop, 1 if item.step is None else item.step)
+        dim += skipped if item is ... else 1
+    return tensor
+
+
+def _getitem(tensor: Tensor, index: Any) -> Tensor:
+    view = _indexed(tensor, index)
+    return tensor.alias() if view is tensor else view
+
+
+def _setitem(tensor: Tensor, index: Any, value: object) -> None:
+    target = _indexed(tensor, index)
+    if not isinstance(value, Tensor):
+        if as_number(value) is None:
+            raise OpError(
+                "argument", f"only a tensor or a number can be assigned, not {describe_type(value)}"
+            )
+        target.fill_(value)
+    elif not value.ndim and target.ndim:
+        target.fill_(value)
+    else:
+        # As in NumPy, the value may have extra leading dims of size 1.
+        extra = value.ndim - target.ndim
+        target.copy_(value.squeeze(tuple(range(extra))) if extra > 0 else value)
+
+
+def _iterate(tensor: Tensor) -> Iterator[Tensor]:
+    if not tensor.ndim:
+        raise OpError("shape", "cannot iterate over a 0-dim tensor")
+    return (tensor.select(0, index) for index in range(tensor.shape[0]))
+
+
+add_method("__getitem__", _getitem)
+add_method("__setitem__", _setitem)
+add_method("__iter__", _iterate)
