@@ -1,0 +1,131 @@
+"""The `opscope` application: its commands, and the one place where failures become exit codes."""
+
+import inspect
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from engine.core.errors import OpError
+from workbench.cli.output import ExitCode, exit_code, show_error
+from workbench.plugins import load_plugins
+
+# Each is a module of this package, with `command` and `EXAMPLES`.
+COMMANDS = (
+    "explain",
+    "run",
+    "replay",
+    "ops",
+    "doctor",
+)  # fmt: skip
+
+_EXAMPLES = ("opscope explain 'randn(4, 3).t() + ones(4)'",)
+
+
+def build_app(commands: Iterable[str] = COMMANDS) -> typer.Typer:
+    app = typer.Typer(
+        name="opscope",
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+    app.callback(epilog=_epilog(_EXAMPLES))(_global_options)
+    for name in commands:
+        module = import_module(f"workbench.cli.{name}")
+        summary = (inspect.getdoc(module.command) or "").partition("\n")[0]
+        settings = getattr(module, "CONTEXT_SETTINGS", None)
+        app.command(name, short_help=summary, epilog=_epilog(module.EXAMPLES), context_settings=settings)(
+            module.command
+        )
+    return app
+
+
+def _epilog(examples: Iterable[str]) -> str:
+    # A paragraph that starts with a backspace is not wrapped.
+    return "\n".join(["\b", "Examples:", *(f"  {example}" for example in examples)])
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from workbench.doctor import installed_version
+
+        print(f"opscope {installed_version('opscope')}")
+        raise typer.Exit
+
+
+def _global_options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+    plugin: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE.py", help="Run a Python file first, to register ops of your own."),
+    ] = None,
+) -> None:
+    """See how PyTorch plans an op, why it is slow, and why a kernel is wrong."""
+    load_plugins(plugin)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command line and return its exit status."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    _tolerate_any_text()
+    try:
+        status = _dispatch(arguments)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return ExitCode.INTERRUPTED
+    except BrokenPipeError:
+        _discard_output()
+        return ExitCode.BROKEN_PIPE
+    except OSError as error:
+        _discard_output()
+        return _fail(OpError("limit", f"{error.filename or 'cannot write the output'}: {error.strerror}"))
+    except MemoryError:
+        return _fail(OpError("limit", "out of memory"))
+    except Exception as error:
+        from workbench.language.engine_backend import describe_fault
+
+        if os.environ.get("OPSCOPE_TRACEBACK"):
+            raise
+        return _fail(OpError("internal", describe_fault(error)))
+    return status
+
+
+def _dispatch(arguments: list[str]) -> int:
+    # Start-up time counts, so only the command that is called is imported.
+    named = arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS
+    try:
+        build_app(named)(arguments, prog_name="opscope")
+    except OpError as error:
+        return _fail(error)
+    except SystemExit as leaving:
+        if isinstance(leaving.__context__, BrokenPipeError):  # Typer and Rich would make this a status of 1
+            raise leaving.__context__ from None
+        return leaving.code if isinstance(leaving.code, int) else ExitCode.OK
+    return ExitCode.OK
+
+
+def _fail(error: OpError) -> int:
+    show_error(error)
+    return exit_code(error)
+
+
+def _tolerate_any_text() -> None:
+    """A character that the terminal's encoding lacks is no reason to fail."""
+    for stream in (sys.stdout, sys.stderr):
+        if reconfigure := getattr(stream, "reconfigure", None):
+            reconfigure(errors="replace")
+
+
+def _discard_output() -> None:
+    """Keep Python from trying the failed write again as it exits."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

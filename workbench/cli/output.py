@@ -1,0 +1,62 @@
+"""Data to stdout, diagnostics to stderr, and the exit status. Rich is imported only for text."""
+
+import json
+import os
+import sys
+from enum import IntEnum
+from typing import TYPE_CHECKING, NoReturn
+
+import typer
+
+from engine.core.errors import REJECTIONS, OpError
+
+if TYPE_CHECKING:
+    from rich.console import Console, RenderableType
+
+_PIPE_WIDTH = 120
+
+
+class ExitCode(IntEnum):
+    OK = 0
+    FINDING = 1  # a mismatch, a finding or a rejected op call
+    USAGE = 2  # malformed input
+    FAULT = 3  # in opscope itself
+    INTERRUPTED = 130  # as a shell reports SIGINT and SIGPIPE
+    BROKEN_PIPE = 141
+
+
+def exit_code(error: OpError | None) -> ExitCode:
+    if error is None:
+        return ExitCode.OK
+    if error.kind in REJECTIONS:
+        return ExitCode.FINDING
+    return ExitCode.FAULT if error.kind == "internal" else ExitCode.USAGE
+
+
+def finish(code: ExitCode) -> NoReturn:
+    raise typer.Exit(int(code))
+
+
+def console(*, stderr: bool = False) -> "Console":
+    """Strings printed on it stay text: it reads no markup or emoji codes in them."""
+    from rich.console import Console
+
+    stream = sys.stderr if stderr else sys.stdout
+    width = None if stream.isatty() or "COLUMNS" in os.environ else _PIPE_WIDTH
+    return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
+
+
+def show(renderable: "RenderableType") -> None:
+    console().print(renderable)
+
+
+def show_error(error: OpError) -> None:
+    from workbench.render.errors import render_error
+
+    errors = console(stderr=True)
+    errors.print(render_error(error, errors.width), soft_wrap=True)
+
+
+def print_json(data: object) -> None:
+    """One document: indented in a terminal, and on one line in a pipe."""
+    print(json.dumps(data, indent=2 if sys.stdout.isatty() else None, allow_nan=False))

@@ -1,0 +1,48 @@
+"""`opscope run`."""
+
+from workbench.cli.options import (
+    DeviceOption,
+    JsonOption,
+    PluginOption,
+    ProgramArgument,
+    SeedOption,
+    command_program,
+    load_plugins,
+)
+from workbench.cli.output import console, exit_code, finish, print_json, show_error
+from workbench.language import Run, run_program
+from workbench.report import CaseReport
+
+EXAMPLES = (
+    "opscope run 'a = randn(4, 3).t(); a.addcmul_(a, a, value=0.5)'",
+    "opscope run repro.py --device cuda-sim --json",
+)
+
+
+def command(
+    program: ProgramArgument,
+    device: DeviceOption = "cpu",
+    seed: SeedOption = 0,
+    plugin: PluginOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Execute a program and print its result."""
+    load_plugins(plugin)
+    run = run_program(command_program(program, as_json), device, seed=seed)
+    if as_json:
+        print_json(CaseReport.of(run).to_json())
+    else:
+        _show(run)
+    if run.error:
+        show_error(run.error)
+    finish(exit_code(run.error))
+
+
+def _show(run: Run) -> None:
+    from workbench.render.results import render_result, render_warnings
+
+    for warning in render_warnings(run):
+        console(stderr=True).print(warning, soft_wrap=True)
+    if not run.error:
+        output = console()
+        output.print(render_result(run, output.width), soft_wrap=True)

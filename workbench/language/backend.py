@@ -1,0 +1,135 @@
+"""What the interpreter asks of a backend, and the calls that pass between them."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal, Protocol
+
+from engine.core.device import Device
+from engine.core.dtypes import DType
+from engine.core.errors import ErrorKind
+from engine.core.strides import MemoryFormat
+from engine.dispatch.op import Op
+from engine.dispatch.registry import OPS, SPELLINGS
+from workbench.language.source import Span
+
+CallKind = Literal["function", "method", "property", "set", "operator"]
+
+IN_PLACE_OPERATORS = {
+    name: f"i{name.rstrip('_')}"
+    for name in (
+        "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "lshift", "rshift",
+        "and_", "or_", "xor",
+    )
+}  # fmt: skip
+_OUT_OF_PLACE = {in_place: name for name, in_place in IN_PLACE_OPERATORS.items()}
+
+
+class Backend(Protocol):
+    """A tensor library that programs can run on."""
+
+    def is_tensor(self, value: object) -> bool: ...
+
+    def resolve(self, kind: CallKind, name: str) -> Callable[..., Any]:
+        """The callable for a name of the op registry. It takes the receiver, if there is one, first.
+
+        An operator has its name in the `operator` module, such as `add`, `iadd` or `getitem`.
+        """
+
+    def convert(self, value: DType | MemoryFormat | Device) -> Any:
+        """The backend's own form of one of the engine's constants."""
+
+    def from_array(self, array: Any) -> Any:
+        """A tensor with a NumPy array's values and strides. It may keep the array."""
+
+    def grad_mode(self, enabled: bool) -> AbstractContextManager[Any]: ...
+
+    def describe_error(self, error: Exception) -> tuple[ErrorKind, str]:
+        """The kind and message of an exception, other than an OpError, that a call raised."""
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """A call that a program makes. Tensors are the backend's; dtypes and other constants the engine's."""
+
+    backend: Backend
+    kind: CallKind
+    name: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    span: Span
+
+    @property
+    def op(self) -> Op | None:
+        """The op that is called; None for indexing, `load`, and queries such as `shape`."""
+        if self.kind != "operator":
+            return None if self.kind == "set" else SPELLINGS.get(self.name)
+        operator = _OUT_OF_PLACE.get(self.name, self.name).rstrip("_")
+        return next((op for op in OPS.values() if op.operator == operator), None)
+
+    def bound(self) -> "partial[Any]":
+        """The call with nothing left to look up, for timing."""
+        backend = self.backend
+        is_load = self.kind == "function" and self.name == "load"
+        target = backend.from_array if is_load else backend.resolve(self.kind, self.name)
+        kwargs = {name: self._converted(value) for name, value in self.kwargs.items()}
+        return partial(target, *map(self._converted, self.args), **kwargs)
+
+    def run(self) -> Any:
+        return self.bound()()
+
+    def _converted(self, value: Any) -> Any:
+        return self.backend.convert(value) if isinstance(value, DType | MemoryFormat | Device) else value
+
+
+# Stands around every call, and returns its result: that of `call.run()`, or a substitute.
+Hook = Callable[[Call], Any]
+
+
+def chain(recorded: Sequence[tuple[Call, Any]]) -> Callable[[], Any]:
+    """Repeats recorded calls in order, passing each new tensor on to the later calls that used the old one."""
+    if len(recorded) == 1:
+        return recorded[0][0].bound()
+    is_tensor = recorded[0][0].backend.is_tensor
+    slots: dict[int, int] = {}  # by the identity of a recorded tensor
+    steps = []
+    for call, result in recorded:
+        bound = call.bound()
+        args = [(k, _fetcher(value, slots)) for k, value in enumerate(bound.args)]
+        kwargs = [(name, _fetcher(value, slots)) for name, value in bound.keywords.items()]
+        fresh_args, fresh_kwargs = (
+            [(key, fetch) for key, fetch in pairs if fetch] for pairs in (args, kwargs)
+        )
+        parts = result if isinstance(result, tuple | list) else (result,)
+        produced = [
+            (k, slots.setdefault(id(part), len(slots))) for k, part in enumerate(parts) if is_tensor(part)
+        ]
+        steps.append((bound, fresh_args, fresh_kwargs, parts is result, produced))
+
+    def repeat() -> Any:
+        latest: dict[int, Any] = {}
+        for bound, fresh_args, fresh_kwargs, is_sequence, produced in steps:
+            args, kwargs = list(bound.args), dict(bound.keywords)
+            for position, fetch in fresh_args:
+                args[position] = fetch(latest)
+            for name, fetch in fresh_kwargs:
+                kwargs[name] = fetch(latest)
+            result = bound.func(*args, **kwargs)
+            for position, slot in produced:
+                latest[slot] = result[position] if is_sequence else result
+        return result
+
+    return repeat
+
+
+def _fetcher(value: Any, slots: dict[int, int]) -> Callable[[dict[int, Any]], Any] | None:
+    """How to rebuild an argument from the latest results; None if it holds none of them."""
+    if id(value) in slots:
+        slot = slots[id(value)]
+        return lambda latest: latest[slot]
+    if isinstance(value, tuple | list):
+        items = [(item, _fetcher(item, slots)) for item in value]
+        if any(fetch for _, fetch in items):
+            return lambda latest: tuple(fetch(latest) if fetch else item for item, fetch in items)
+    return None

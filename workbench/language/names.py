@@ -1,0 +1,156 @@
+"""What the names of a program stand for, other than its variables. These tables are all that it can reach."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from engine.core import dtypes
+from engine.core.errors import OpError, suggestion
+from engine.core.strides import MemoryFormat
+from engine.dispatch.registry import FUNCTIONS, METHODS
+
+
+@dataclass(frozen=True)
+class Namespace:
+    path: str
+
+    def __repr__(self) -> str:
+        return self.path
+
+
+@dataclass(frozen=True)
+class Function:
+    """A function of the op registry."""
+
+    name: str
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Builtin:
+    """A function of the language itself."""
+
+    name: str
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class GradMode:
+    """What `with` takes."""
+
+    enabled: bool
+
+
+@dataclass(frozen=True)
+class Record:
+    """A value with named fields, such as the result of `finfo`."""
+
+    name: str
+    fields: dict[str, Any]
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def _builtins(*names: str, prefix: str = "") -> dict[str, Any]:
+    return {name: Builtin(prefix + name) for name in names}
+
+
+MATH_FUNCTIONS = {"sqrt": math.sqrt, "exp": math.exp, "log": math.log, "log2": math.log2}
+_NUMBERS = {"nan": math.nan, "inf": math.inf, "pi": math.pi, "e": math.e}
+_TORCH = Namespace("torch")
+_FUNCTIONAL = Namespace("torch.nn.functional")
+MODULES = {"torch": _TORCH, "engine": _TORCH, "math": Namespace("math"), "numpy": Namespace("numpy")}
+
+_MEMBERS: dict[str, dict[str, Any]] = {
+    "torch": {
+        **dtypes.BY_NAME,
+        **{format_.value: format_ for format_ in MemoryFormat},
+        **_NUMBERS,
+        **{
+            name: Namespace(f"torch.{name}")
+            for name in ("nn", "special", "linalg", "autograd", "ops", "cuda")
+        },
+        **_builtins("device", "Size", "finfo", "iinfo", "load"),
+        **_builtins("no_grad", "enable_grad", "inference_mode", "set_grad_enabled"),
+        "newaxis": None,
+        "__version__": "opscope",
+    },
+    "torch.nn": {"functional": _FUNCTIONAL},
+    "torch.ops": {"aten": _TORCH},
+    "torch.cuda": {**_builtins("synchronize"), "manual_seed": Function("manual_seed")},
+    "math": {**_NUMBERS, **_builtins(*MATH_FUNCTIONS, prefix="math.")},
+    "numpy": {**_NUMBERS, "newaxis": None},
+}
+_WITH_FUNCTIONS = {"torch", "torch.nn.functional", "torch.special", "torch.linalg", "torch.autograd"}
+_GLOBALS = {
+    **_MEMBERS["torch"],
+    **MODULES,
+    **_builtins("print", "float", "int", "bool", "complex", "len", "range", "list", "tuple", "slice"),
+    "F": _FUNCTIONAL,
+    "np": MODULES["numpy"],
+    "Ellipsis": ...,
+}
+del _GLOBALS["e"]  # far more often a variable that was never assigned
+
+# As in PyTorch, where `dtype=float` is float64 and `torch.float` is float32.
+PYTHON_DTYPES = {Builtin(kind.__name__): dtype for kind, dtype in dtypes.NUMBER_DTYPES.items()}
+
+
+def global_value(name: str, variables: dict[str, Any]) -> Any:
+    if name in _GLOBALS:
+        return _GLOBALS[name]
+    if name in FUNCTIONS:
+        return Function(name)
+    if name in _op_namespaces():
+        return Namespace(f"torch.ops.{name}")
+    hint = _as_method(name) or suggestion(name, variables) or suggestion(name, [*_GLOBALS, *FUNCTIONS])
+    raise OpError("syntax", f"`{name}` is not defined{hint}")
+
+
+def member(namespace: Namespace, name: str) -> Any:
+    path = namespace.path
+    if name in _MEMBERS.get(path, ()):
+        return _MEMBERS[path][name]
+    if path in _WITH_FUNCTIONS and name in FUNCTIONS:
+        return Function(name)
+    if path == "torch.ops" and name in _op_namespaces():
+        return Namespace(f"torch.ops.{name}")
+    if (qualified := f"{path.removeprefix('torch.ops.')}::{name}") in FUNCTIONS:
+        return Function(qualified)
+    hint = _as_method(name) or suggestion(name, _member_names(path))
+    raise OpError("unsupported", f"`{path}.{name}` is not in the op set{hint or '; `opscope ops` lists it'}")
+
+
+def module(dotted_name: str) -> Any:
+    first, *rest = dotted_name.split(".")
+    found: Any = MODULES[first]
+    for name in rest:
+        if not isinstance(found, Namespace):
+            raise OpError("syntax", f"`{dotted_name}` is not a module")
+        found = member(found, name)
+    return found
+
+
+def _op_namespaces() -> set[str]:
+    return {name.partition("::")[0] for name in FUNCTIONS if "::" in name}
+
+
+def _member_names(path: str) -> Iterator[str]:
+    yield from _MEMBERS.get(path, ())
+    if path in _WITH_FUNCTIONS:
+        yield from FUNCTIONS
+    elif path == "torch.ops":
+        yield from _op_namespaces()
+    else:
+        prefix = f"{path.removeprefix('torch.ops.')}::"
+        yield from (name.removeprefix(prefix) for name in FUNCTIONS if name.startswith(prefix))
+
+
+def _as_method(name: str) -> str:
+    return f"; it is a method: write x.{name}(...)" if name in METHODS and len(name) > 1 else ""

@@ -1,0 +1,110 @@
+"""The language's own work on what is not a tensor: literal arithmetic and the built-in functions."""
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from engine.core.device import Device, as_device
+from engine.core.dtypes import DType, bfloat16, float16, float32, float64
+from engine.core.errors import OpError
+from workbench.language import limits
+from workbench.language.limits import ItemBudget
+from workbench.language.names import MATH_FUNCTIONS, GradMode, Record
+
+# Python's own, where the argument holds no tensor: `max(2, 3)`, `sum(shape)`.
+SHARED_WITH_TORCH: dict[str, Callable[..., Any]] = {"abs": abs, "min": min, "max": max, "sum": sum}
+
+# The gap above 1, and the smallest normal number.
+_FLOAT_FORMATS = {
+    float16: (2.0**-10, 2.0**-14),
+    bfloat16: (2.0**-7, 2.0**-126),
+    float32: (2.0**-23, 2.0**-126),
+    float64: (2.0**-52, 2.0**-1022),
+}
+
+
+def operate(name: str, operands: Sequence[Any], budget: ItemBudget) -> Any:
+    """Apply an operator, unless its result would be unreasonably large."""
+    first, last = operands[0], operands[-1]
+    if name == "mod" and isinstance(first, str):
+        raise OpError("syntax", "string formatting is not part of the language")
+    if name == "mul":
+        for items, count in ((first, last), (last, first)):
+            if isinstance(count, int):
+                budget.spend_on(items, count)
+    elif name == "add":
+        budget.spend_on(first)
+        budget.spend_on(last)
+    elif isinstance(first, int) and isinstance(last, int) and first:
+        if name == "pow":
+            limits.check_integer_bits((abs(first).bit_length() - 1) * last)
+        elif name == "lshift":
+            limits.check_integer_bits(last)
+    result = apply(vars(operator)[name], *operands)
+    if isinstance(result, int):
+        limits.check_integer_bits(result.bit_length())
+    elif name == "getitem" and isinstance(last, slice):
+        budget.spend_on(result)
+    return result
+
+
+def apply(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call one of Python's functions. Whatever it objects to is the program's mistake."""
+    try:
+        return function(*args, **kwargs)
+    except OverflowError:
+        raise OpError("limit", "the result is too large for a Python number") from None
+    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        raise OpError("syntax", str(error)) from None
+
+
+def call_builtin(name: str, args: Sequence[Any], kwargs: dict[str, Any], budget: ItemBudget) -> Any:
+    if name == "range":
+        numbers = apply(range, *args, **kwargs)
+        budget.spend(apply(len, numbers))
+        return list(numbers)
+    try:
+        result = apply(_BUILTINS[name], *args, **kwargs)
+    except OpError as error:
+        message = str(error).rpartition("() ")[2]
+        raise OpError(error.kind, f"{name}(): {message}") from None
+    if isinstance(result, int):
+        limits.check_integer_bits(result.bit_length())
+    budget.spend_on(result)
+    return result
+
+
+def _print(*values: Any, sep: object = None, end: object = None, flush: object = None) -> Any:
+    return values[0] if len(values) == 1 else values or None
+
+
+def _device(type: str | Device, index: int | None = None) -> Device:
+    return as_device(type if index is None else f"{type}:{index}")
+
+
+def _number_info(name: str, dtype: DType = float32) -> Record:
+    if not isinstance(dtype, DType) or not (dtype.is_inexact if name == "finfo" else dtype.is_integer):
+        raise OpError("dtype", f"needs {'a floating-point' if name == 'finfo' else 'an integer'} dtype")
+    fields = {"min": dtype.bounds[0], "max": dtype.bounds[1], "bits": 8 * dtype.real.itemsize}
+    if dtype.is_inexact:
+        eps, tiny = _FLOAT_FORMATS[dtype.real]
+        fields |= {"eps": eps, "tiny": tiny, "smallest_normal": tiny}
+    return Record(f"{name}({dtype})", fields)
+
+
+_BUILTINS: dict[str, Callable[..., Any]] = {
+    **{kind.__name__: kind for kind in (float, int, bool, complex, list, tuple, slice)},
+    **{f"math.{name}": function for name, function in MATH_FUNCTIONS.items()},
+    "len": len,
+    "print": _print,
+    "device": _device,
+    "Size": tuple,
+    "finfo": partial(_number_info, "finfo"),
+    "iinfo": partial(_number_info, "iinfo"),
+    "synchronize": lambda device=None: None,  # results are read only once they are ready
+    "no_grad": lambda: GradMode(False),
+    "enable_grad": lambda: GradMode(True),
+    "inference_mode": lambda mode=True: GradMode(not mode),
+    "set_grad_enabled": lambda mode: GradMode(bool(mode)),
+}

@@ -1,0 +1,58 @@
+"""Text that a user wrote, places in it, and errors that point at them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from engine.core.errors import ErrorKind, OpError
+
+
+@dataclass(frozen=True)
+class Source:
+    text: str  # with `\n` between lines
+    origin: str = "<program>"  # the file's name, for messages
+    folder: Path | None = None  # where `load` looks; None for the working directory
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.text.split("\n")
+
+    def span_at(self, start: int, end: int) -> "Span":
+        """The span between two character offsets."""
+        return Span(self, *self._position(start), *self._position(end))
+
+    def _position(self, offset: int) -> tuple[int, int]:
+        return self.text.count("\n", 0, offset) + 1, offset - self.text.rfind("\n", 0, offset)
+
+
+class Span(NamedTuple):
+    """Lines and columns count characters from 1. The end column is just past the last character."""
+
+    source: Source
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+
+    @property
+    def location(self) -> str:
+        return f"{self.source.origin}:{self.line}:{self.column}"
+
+    @property
+    def text(self) -> str:
+        lines = self.source.lines[self.line - 1 : self.end_line] or [""]
+        lines[-1] = lines[-1][: self.end_column - 1]
+        lines[0] = lines[0][self.column - 1 :]
+        return "\n".join(lines)
+
+
+class ProgramError(OpError):
+    """An error in a program or a scenario file, with its place if that is known."""
+
+    def __init__(self, kind: ErrorKind, message: str, span: Span | None = None) -> None:
+        super().__init__(kind, message)
+        self.span = span
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ProgramError, (self.kind, str(self), self.span)

@@ -1,0 +1,1 @@
+"""Rich views of reports, shared by the command line and the TUI."""

@@ -1,0 +1,1 @@
+"""Scenario files: load, replay, update and report."""
