@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from engine.backends import settings
+from engine.core.dtypes import DType
 from engine.core.errors import OpError, OverlapWarning
 from engine.core.meta import TensorMeta
 from engine.core.modes import modes
@@ -84,7 +85,6 @@ def plan_result(
     """Where a result like `wanted` goes, given the caller's `out` and the inputs that the kernel reads."""
     if out is None:
         return Result(label, wanted)
-    check_same_device({**inputs, label: out})
     label = label_of(out, label)
     meta = _fitted(wanted, out.meta, f"`{label}`")
     overlapping = tuple(
@@ -95,11 +95,23 @@ def plan_result(
     return Result(label, meta, overlapping, overlaps_itself(meta))
 
 
+def claim_result(like: TensorMeta, dtype: DType, out: Tensor | None) -> Tensor:
+    """The tensor for a last, pointwise step to write. That step sees to overlap itself."""
+    result = remembered((like, dtype, out is None or out.meta), _plan_like, like, dtype, out)
+    return result.claim(out, [])
+
+
+def _plan_like(like: TensorMeta, dtype: DType, out: Tensor | None) -> Result:
+    return plan_result(like.replace(dtype=dtype, strides=None), out, {})._replace(writes_collide=False)
+
+
 def _fitted(wanted: TensorMeta, out: TensorMeta, label: str) -> TensorMeta:
     if out.dtype is not wanted.dtype:
         raise OpError("dtype", f"the result is {wanted.dtype} but {label} is {out.dtype}; they must be equal")
     if out.device is not wanted.device:
-        raise OpError("device", f"the result is on {wanted.device} but {label} is on {out.device}")
+        raise OpError(
+            "device", f"the result is on {wanted.device} but {label} is on {out.device}; move it with to()"
+        )
     if out.shape == wanted.shape:
         return out.replace(names=names_for_output(out.names, wanted.names, label))
     if out.names:

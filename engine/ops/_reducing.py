@@ -11,6 +11,7 @@ from engine.core.strides import wrap_dim
 from engine.core.tensor import Tensor
 from engine.dispatch.op import Form, Like, Sample
 from engine.dispatch.reduction import Dims, reduced_dims
+from engine.scalar.value import Value
 
 FORMS = Form.FUNCTIONAL | Form.OUT
 
@@ -41,6 +42,11 @@ def count_of(meta: TensorMeta, dim: Dims) -> int:
 
 def widest(dtype: DType) -> DType:
     return dtypes.complex128 if dtype.is_complex else dtypes.float64 if dtype.is_inexact else dtypes.int64
+
+
+def divided(total: Value, count: Value, **_: Value) -> Value:
+    """The `finish` of a mean."""
+    return total / count.to(total.dtype.real)
 
 
 def spread(reduced: Tensor, meta: TensorMeta, dim: Dims) -> Tensor:

@@ -23,6 +23,7 @@ from engine.ops._reducing import (
     axes,
     converted,
     count_of,
+    divided,
     over,
     spread,
     widest,
@@ -50,9 +51,7 @@ def _mean_types(input: DType, dtype: DType | None) -> Types:
 
 _SUM = Reduction("sum", "sum", _sum_types)
 _PROD = Reduction("prod", "prod", _sum_types)
-_MEAN = Reduction(
-    "mean", "sum", _mean_types, finish=lambda total, count, **_: total / count.to(total.dtype.real)
-)
+_MEAN = Reduction("mean", "sum", _mean_types, finish=divided)
 _CUMSUM = Lines(
     "cumsum",
     dtypes.ALL[1:],

@@ -1,0 +1,111 @@
+"""Products with nothing added: mm, mv, bmm, dot and matmul."""
+
+from collections.abc import Callable
+from typing import Any
+
+from engine.core.lazy import np
+from engine.core.meta import TensorMeta
+from engine.core.tensor import Tensor
+from engine.dispatch.op import Form, Like, Op, Sample
+from engine.dispatch.registry import define
+from engine.ops.elementwise import NUMBERS, conj
+from engine.ops.products import contraction
+from engine.ops.products.driver import Product
+
+TOLERANCE_ULP = 32  # BLAS adds in order within each block, so the error grows with the inner size
+
+
+def sample(*dims: str, **options: object) -> Sample:
+    """A call on positive tensors, whose sums do not cancel."""
+    return Sample(*(Like(words, low=0.5, high=2.0) for words in dims), **options)
+
+
+def adjoint(matrices: Tensor) -> Tensor:
+    return conj(matrices).transpose(-2, -1)
+
+
+def _as_matrices(grad: Tensor, a: TensorMeta, b: TensorMeta) -> Tensor:
+    """A product's gradient, with the dims back that vector factors lack."""
+    grad = grad.unsqueeze(-1) if b.ndim == 1 else grad
+    return grad.unsqueeze(-2) if a.ndim == 1 else grad
+
+
+def left_gradient(grad: Tensor, a: TensorMeta, b: Tensor) -> Tensor:
+    product = _as_matrices(grad, a, b.meta) @ adjoint(b.unsqueeze(-1) if b.ndim == 1 else b)
+    return product.squeeze(-2) if a.ndim == 1 else product
+
+
+def right_gradient(grad: Tensor, a: Tensor, b: TensorMeta) -> Tensor:
+    grad = _as_matrices(grad, a.meta, b)
+    if b.ndim <= 2 < a.ndim:  # one tall product, in place of a batch that autograd would then sum
+        a, grad = a.flatten(0, -2), grad.flatten(0, -2)
+    product = adjoint(a.unsqueeze(0) if a.ndim == 1 else a) @ grad
+    return product.squeeze(-1) if b.ndim == 1 else product
+
+
+def _define(
+    kernel: Product,
+    summary: str,
+    *samples: Sample,
+    gradients: tuple[Callable[..., Tensor], ...],
+    **fields: Any,
+) -> None:
+    second = kernel.labels[1]
+    define(
+        Op(
+            kernel.name,
+            "product",
+            summary,
+            (f"{kernel.name}(Tensor self, Tensor {second}) -> Tensor",),
+            lambda input, out=None, **other: kernel(input, other[second], out),
+            lambda input, **other: np.matmul(input, other[second]),
+            Form.FUNCTIONAL | Form.OUT,
+            NUMBERS,
+            samples,
+            dict(zip(kernel.labels, gradients, strict=True)),
+            tolerance_ulp=TOLERANCE_ULP,
+            **fields,
+        )
+    )
+
+
+_define(
+    Product("mm", ("input", "mat2"), ((2,), (2,)), contraction.matmul),
+    "The product of two matrices.",
+    sample("m k", "k n"),
+    sample("m 0", "0 n"),
+    gradients=(lambda grad, mat2: grad.mm(adjoint(mat2)), lambda grad, input: adjoint(input).mm(grad)),
+)
+_define(
+    Product("mv", ("input", "vec"), ((2,), (1,)), contraction.matmul),
+    "The product of a matrix and a vector.",
+    sample("m n", "n"),
+    gradients=(lambda grad, vec: grad.outer(conj(vec)), lambda grad, input: adjoint(input).mv(grad)),
+)
+_define(
+    Product("bmm", ("input", "mat2"), ((3,), (3,)), contraction.bmm),
+    "The products of two batches of matrices, pair by pair.",
+    sample("3 m k", "3 k n"),
+    gradients=(lambda grad, mat2: grad.bmm(adjoint(mat2)), lambda grad, input: adjoint(input).bmm(grad)),
+)
+_define(
+    Product("dot", ("input", "tensor"), ((1,), (1,)), contraction.matmul),
+    "The inner product of two vectors, with no conjugation.",
+    sample("n", "n"),
+    gradients=(lambda grad, tensor: grad * conj(tensor), lambda grad, input: grad * conj(input)),
+)
+_define(
+    Product("matmul", ("input", "other"), (None, None), contraction.matmul),
+    "The product of vectors, matrices or batches of matrices, whose batch dims broadcast.",
+    sample("m k", "k n"),
+    sample("n", "n"),
+    sample("m", "2 m n"),
+    sample("2 m n", "n"),
+    sample("2 m k", "k n"),
+    sample("2 1 m k", "3 k n"),
+    gradients=(
+        lambda grad, input_meta, other: left_gradient(grad, input_meta, other),
+        lambda grad, input, other_meta: right_gradient(grad, input, other_meta),
+    ),
+    operator="matmul",
+)
