@@ -41,12 +41,12 @@ class DType:
     @property
     def real(self) -> "DType":
         """The dtype of one part of a complex number; any other dtype is its own."""
-        return {complex64: float32, complex128: float64}.get(self, self)
+        return {complex32: float16, complex64: float32, complex128: float64}.get(self, self)
 
     @property
     def opmath(self) -> "DType":
         """The dtype that arithmetic runs in: float32 for the half types."""
-        return float32 if self.is_half else self
+        return float32 if self.is_half else complex64 if self is complex32 else self
 
     @property
     def bounds(self) -> tuple[int, int] | tuple[float, float]:
@@ -84,6 +84,9 @@ complex128 = DType("complex128", Kind.COMPLEX, 16)
 uint16 = DType("uint16", Kind.INT, 2)
 uint32 = DType("uint32", Kind.INT, 4)
 uint64 = DType("uint64", Kind.INT, 8)
+
+# float16 promotes to this beside a complex scalar. Ops can compute in it, but no tensor has it.
+complex32 = DType("complex32", Kind.COMPLEX, 4)
 
 INTEGERS = (uint8, int8, int16, int32, int64)
 FLOATS = (float16, bfloat16, float32, float64)

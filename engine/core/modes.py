@@ -14,6 +14,7 @@ class _Modes(threading.local):
     default_device = CPU
     in_backward = False
     observer: Any = None  # the engine.dispatch.trace.Trace being recorded
+    launches: Any = None  # a list, while engine.dispatch.shortcuts watches a call
     substitute: Any = None  # (op, arguments, out) -> result; runs in place of the op's own code
 
 

@@ -5,7 +5,6 @@ from enum import IntEnum
 
 from engine.core import dtypes
 from engine.core.dtypes import DType, Kind
-from engine.core.errors import OpError
 
 
 class Rank(IntEnum):
@@ -22,7 +21,8 @@ def promote_types(a: DType, b: DType) -> DType:
         return a
     low, high = sorted((a, b), key=lambda dtype: (dtype.kind, dtype.itemsize))
     if low.kind is not high.kind:
-        return dtypes.complex128 if low is dtypes.float64 else high
+        wide_enough = not (low.is_floating_point and low.itemsize > high.real.itemsize)
+        return high if wide_enough else dtypes.complex128 if low is dtypes.float64 else dtypes.complex64
     if low.itemsize < high.itemsize:
         return high
     return dtypes.int16 if high.is_integer else dtypes.float32
@@ -50,11 +50,7 @@ def _combine_ranks(strong: DType, weak: DType) -> DType:
     if weak.kind <= strong.kind:
         return strong
     if strong is dtypes.float16:
-        raise OpError(
-            "unsupported",
-            "float16 with a complex scalar promotes to complex32, which the engine lacks; "
-            "convert the tensor to float32 first",
-        )
+        return dtypes.complex32
     if strong.kind is Kind.FLOAT:
         return promote_types(strong, dtypes.complex64)
     return weak

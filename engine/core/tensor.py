@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any, overload
 
 from engine.core.device import CUDA, Device
-from engine.core.dtypes import DType
+from engine.core.dtypes import DType, complex32
 from engine.core.errors import OpError
 from engine.core.meta import TensorMeta, tensor_meta
 from engine.core.names import Names, dim_of_name
@@ -124,6 +124,11 @@ def dim_index(tensor: Tensor, dim: int | str) -> int:
 
 def allocate(meta: TensorMeta) -> Tensor:
     """A tensor over new, uninitialised storage."""
+    if meta.dtype is complex32:
+        raise OpError(
+            "unsupported",
+            "float16 with a complex scalar gives complex32, which the engine lacks; convert to float32 first",
+        )
     return Tensor(Storage.allocate(meta.device, meta.extent_bytes), meta)
 
 

@@ -76,7 +76,8 @@ def run_bound(op: Op, arguments: dict[str, Any], out: Out) -> Any:
     """Run a call whose arguments are bound. For the in-place form, `out` is the op's own input."""
 
     def run() -> Any:
-        if modes.substitute:
+        # A substitute for a composite op would skip the calls that its gradient flows through.
+        if modes.substitute and not (op.composite and tracked):
             result = modes.substitute(op, arguments, out)
         else:
             result = op.run(**arguments) if out is None else op.run(**arguments, out=out)
@@ -89,8 +90,7 @@ def run_bound(op: Op, arguments: dict[str, Any], out: Out) -> Any:
         return result
 
     written = [(tensor, tensor.storage.version) for tensor in tensors_in([out])]
-    if op.composite and out is None:
-        return run()
-    if any(tensor.storage.tracked for tensor in tensors_in([*arguments.values(), out])):
+    tracked = any(tensor.storage.tracked for tensor in tensors_in([*arguments.values(), out]))
+    if tracked and not (op.composite and out is None):
         return Hooks.differentiate(op, arguments, out, run)
     return run()

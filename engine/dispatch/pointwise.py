@@ -1,6 +1,6 @@
 """Pointwise kernels: a scalar body, run over operands that the iterator plans."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from engine.backends import settings
 from engine.backends.jobs import Launch, LoopNest, PointwiseJob
 from engine.core import dtypes
 from engine.core.arrays import read_array
-from engine.core.dtypes import NUMBER_DTYPES, DType
+from engine.core.dtypes import NUMBER_DTYPES, DType, Number
 from engine.core.errors import OpError, OverlapWarning
 from engine.core.meta import TensorMeta
 from engine.core.modes import modes
@@ -42,6 +42,22 @@ class Prepared:
     writes_collide: bool
     launch: Launch | None = None
 
+    def is_plain(self, out: Tensor | None) -> bool:
+        """Whether a call needs nothing but its launch."""
+        folded = any(
+            value and not op.is_number for value, op in zip(self.by_value, self.plan.inputs, strict=True)
+        )
+        return not (folded or self.overlapping or self.writes_collide) and (
+            out is None or out.meta is self.out_meta
+        )
+
+
+class Launched(NamedTuple):
+    launch: Launch
+    out: Tensor
+    inputs: Sequence[Input]
+    scalars: tuple[int | float, ...]
+
 
 _prepared: dict[tuple[object, ...], Prepared] = {}
 settings.on_change.append(_prepared.clear)
@@ -69,12 +85,12 @@ class Pointwise:
 
     def __call__(self, *inputs: Input, out: Tensor | None = None, **options: Any) -> Tensor:
         prepared = self._lookup(inputs, out, options)
-        numbers = [value for value in options.values() if type(value) in NUMBER_DTYPES]
-        for label, value in options.items():
-            if type(value) in NUMBER_DTYPES:
-                check_fits(value, prepared.compute_dtype, label)
+        numbers = {label: value for label, value in options.items() if type(value) in NUMBER_DTYPES}
+        for label, number in numbers.items():
+            check_fits(number, prepared.compute_dtype, label)
         if self.guard:
             self.guard(prepared.plan, *inputs)
+        repeatable = modes.launches is not None and not self.guard and prepared.is_plain(out)
         if out is None:
             out = allocate(prepared.out_meta)
         else:
@@ -83,16 +99,9 @@ class Pointwise:
             job = prepared.job if out.meta.numel else None
             record(Step(self.name, stages=prepared.stages, job=job, device=out.device))
         if launch.computes(out):
-            addresses, by_value = [write_address(out)], []
-            for source, is_scalar in zip(inputs, prepared.by_value, strict=True):
-                if not isinstance(source, Tensor):
-                    by_value.append(source)
-                elif is_scalar:
-                    by_value.append(read_array(source).item())
-                else:
-                    addresses.append(read_address(source))
-            prepared.launch = prepared.launch or launch.prepared_launch(prepared.job, out.device)
-            prepared.launch(*addresses, *LaunchScalars.values(by_value + numbers))
+            launched = _launch(prepared, inputs, out, numbers.values())
+            if modes.launches is not None:
+                modes.launches.append(launched if repeatable else None)
         return out
 
     def _lookup(self, inputs: Sequence[Input], out: Tensor | None, options: Mapping[str, Any]) -> Prepared:
@@ -105,7 +114,7 @@ class Pointwise:
             *[x.meta if isinstance(x, Tensor) else type(x) for x in inputs],
         )
         if out is not None:
-            key += (out.meta, *[_aliasing(out, x) for x in inputs])
+            key += (out.meta, *[aliasing(out, x) for x in inputs])
         if (prepared := _prepared.get(key)) is None:
             if len(_prepared) >= _CACHED_PLANS:
                 _prepared.clear()
@@ -127,7 +136,7 @@ class Pointwise:
         try:
             if self.check:
                 self.check(plan)
-            if common not in self.dtypes:
+            if (common.opmath if common.is_complex else common) not in self.dtypes:
                 raise OpError("dtype", f"{self.name} is not defined for {common} tensors")
         except OpError:
             record(Step(self.name, stages=planning.stages))
@@ -191,7 +200,23 @@ def _trace_body(
     return flatten(kernel.name, [result.to(out_dtype)]), scalars.dtypes
 
 
-def _aliasing(out: Tensor, source: Input) -> object:
+def _launch(prepared: Prepared, inputs: Sequence[Input], out: Tensor, options: Iterable[Number]) -> Launched:
+    addresses, by_value = [write_address(out)], []
+    for source, is_scalar in zip(inputs, prepared.by_value, strict=True):
+        if not isinstance(source, Tensor):
+            by_value.append(source)
+        elif is_scalar:
+            by_value.append(read_array(source).item())
+        else:
+            addresses.append(read_address(source))
+    scalars = tuple(LaunchScalars.values([*by_value, *options]))
+    prepared.launch = prepared.launch or launch.prepared_launch(prepared.job, out.device)
+    prepared.launch(*addresses, *scalars)
+    return Launched(prepared.launch, out, inputs, scalars)
+
+
+def aliasing(out: Tensor, source: Input) -> object:
+    """How an input lies relative to the output, as part of a cache key."""
     if source is out or not isinstance(source, Tensor):
         return source is out
     distance = byte_distance(out, source)

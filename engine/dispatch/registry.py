@@ -11,6 +11,7 @@ from engine.core.numbers import as_number
 from engine.core.tensor import Tensor
 from engine.dispatch.calls import call
 from engine.dispatch.op import Form, Op
+from engine.dispatch.shortcuts import with_shortcuts
 
 OPS: dict[str, Op] = {}
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
@@ -70,10 +71,11 @@ def _entry_point(op: Op, form: Form, name: str) -> Callable[..., Any]:
     def entry(*args: object, **kwargs: object) -> Any:
         return call(op, form, args, kwargs)
 
-    entry.__name__ = entry.__qualname__ = name
-    entry.__module__ = "engine"
-    entry.__doc__ = "\n".join([op.summary, "", *op.schemas])
-    return entry
+    function = with_shortcuts(entry, form is Form.INPLACE) if op.pointwise else entry
+    function.__name__ = function.__qualname__ = name
+    function.__module__ = "engine"
+    function.__doc__ = "\n".join([op.summary, "", *op.schemas])
+    return function
 
 
 def _add_operators(op: Op, operator: str) -> None:

@@ -10,7 +10,7 @@ from engine.core.strides import Shape
 
 class Config(NamedTuple):
     check_mem_overlap: bool = True
-    check_all_same_dtype: bool = True
+    check_all_same_dtype: bool = True  # has no effect beside a flag that casts
     check_all_same_device: bool = True
     allow_cpu_scalars: bool = False
     resize_outputs: bool = True
@@ -29,7 +29,6 @@ UNARY = Config()
 NULLARY = Config(check_all_same_dtype=False, resize_outputs=False)
 COPY = Config(check_all_same_dtype=False, check_all_same_device=False, resize_outputs=False)
 PROMOTING = Config(
-    check_all_same_dtype=False,
     promote_inputs_to_common_dtype=True,
     cast_common_dtype_to_outputs=True,
     enforce_safe_casting_to_output=True,

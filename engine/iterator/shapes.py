@@ -47,9 +47,18 @@ def compute_shape(plan: Plan) -> Result:
         reasons = [f"{op} expands from {meta.shape}" for op, meta in plan.shaping if meta.shape != shape]
         summary = f"the operands broadcast to {shape}" if reasons else f"every shape is {shape}"
     else:
+        _check_within_operands(plan, shape)
         summary = f"the op declares the shape {shape}"
     dims = tuple((dim,) for dim in range(len(shape)))
     return Result(plan._replace(broadcast_shape=shape, shape=shape, dims=dims), summary, tuple(reasons))
+
+
+def _check_within_operands(plan: Plan, shape: Shape) -> None:
+    """ATen trusts a declared shape. Kernels do not check bounds, so this engine does not."""
+    for operand, meta in plan.laid_out:
+        steps = zip(shape, meta.shape, meta.strides, strict=False)
+        if meta.ndim != len(shape) or any(size > own and (stride or not own) for size, own, stride in steps):
+            raise OpError("shape", f"the declared shape {shape} does not fit in {operand} {meta.shape}")
 
 
 def mark_resize_outputs(plan: Plan) -> Result:

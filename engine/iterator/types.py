@@ -14,7 +14,8 @@ _RANK_WORDS = {Rank.NUMBER: "a Python number", Rank.ZERO_DIM: "0-dim"}
 
 def compute_types(plan: Plan) -> Result:
     config = plan.config
-    if config.check_all_same_dtype:
+    casts = config.promote_inputs_to_common_dtype or config.cast_common_dtype_to_outputs
+    if config.check_all_same_dtype and not casts:
         _check_same_dtype(plan)
     common, summary, reasons = _common_dtype(plan)
     if common and config.promote_integer_inputs_to_float and not common.is_inexact:

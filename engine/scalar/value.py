@@ -52,6 +52,8 @@ class Value:
         if dtype is dtypes.bool_:
             wide = self.to(self.dtype.opmath)
             return wide != 0
+        if dtype is dtypes.complex32:  # held as complex64, with parts rounded to half
+            return make_complex(*(part.to(dtype.real).to(dtypes.float32) for part in (self.real, self.imag)))
         if dtype.is_complex:
             imag = self.imag.to(dtype.real) if self.dtype.is_complex else constant(0, dtype.real)
             return make_complex(self.real.to(dtype.real), imag)

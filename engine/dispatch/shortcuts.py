@@ -1,0 +1,102 @@
+"""Repeating a pointwise call without binding or planning it again.
+
+For a small tensor, nearly all the time goes to Python. So the first call with some metadata is watched,
+and if all it came to was one launch over its own arguments, later ones go straight to that launch.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from engine.backends import settings
+from engine.backends.jobs import Launch
+from engine.core.dtypes import NUMBER_DTYPES
+from engine.core.memory import memory_of
+from engine.core.meta import TensorMeta
+from engine.core.modes import modes
+from engine.core.storage import Storage
+from engine.core.tensor import Tensor
+from engine.dispatch.pointwise import Launched, aliasing
+
+_MOST_SHORTCUTS = 4096
+
+
+class _Shortcut(NamedTuple):
+    launch: Launch
+    scalars: tuple[int | float, ...]
+    out_meta: TensorMeta
+    allocate: Callable[[int], tuple[int, object]]
+
+
+_shortcuts: dict[tuple[object, ...], _Shortcut | None] = {}  # None: this call cannot have one
+settings.on_change.append(_shortcuts.clear)
+
+
+def with_shortcuts(entry: Callable[..., Any], in_place: bool) -> Callable[..., Any]:
+    """`entry`, quicker for calls that pass only tensors and numbers by position, and perhaps `out`."""
+
+    # Calls are what cost here, so this is one flat function on purpose.
+    def quick_entry(*args: Any, **kwargs: Any) -> Any:
+        out = args[0] if in_place and args else kwargs.get("out") if kwargs else None
+        if (
+            len(kwargs) != (out is not None and not in_place)
+            or modes.observer
+            or modes.substitute
+            or modes.plan_only
+        ):
+            return entry(*args, **kwargs)
+        key: list[object] = [entry]
+        addresses = []
+        if out is not None:
+            if type(out) is not Tensor:
+                return entry(*args, **kwargs)
+            target = out.storage
+            if target.tracked or target.read_only or target.sharers is not None or target.owner is None:
+                return entry(*args, **kwargs)
+            key += (None, out.meta)
+        for x in args:
+            if type(x) is Tensor and not (storage := x.storage).tracked and storage.owner is not None:
+                key.append(meta := x.meta)
+                addresses.append(storage.address + x.offset * meta.dtype.itemsize)
+                if out is not None and (storage is target or storage.exposed):
+                    key.append(x is out or aliasing(out, x))
+            elif type(x) in NUMBER_DTYPES and abs(x) < 1e18:
+                key.append(repr(x))  # an op may choose its kernel by a number's value
+            else:
+                return entry(*args, **kwargs)
+        shortcut = _shortcuts.get(signature := tuple(key))
+        if shortcut is None:
+            return (
+                entry(*args, **kwargs) if signature in _shortcuts else _learn(signature, entry, args, kwargs)
+            )
+        launch, scalars, meta, allocate = shortcut
+        if out is None:
+            address, owner = allocate(meta.extent_bytes)
+            launch(address, *addresses, *scalars)
+            return Tensor(Storage(meta.device, meta.extent_bytes, address, owner), meta)
+        launch(target.address + out.offset * meta.dtype.itemsize, *addresses, *scalars)
+        target.version += 1
+        return out
+
+    return quick_entry
+
+
+def _learn(
+    signature: tuple[object, ...], entry: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    launches: list[Launched | None] = []
+    before, modes.launches = modes.launches, launches
+    try:
+        result = entry(*args, **kwargs)
+    finally:
+        modes.launches = before
+    if len(_shortcuts) >= _MOST_SHORTCUTS:
+        _shortcuts.clear()
+    _shortcuts[signature] = None
+    if len(launches) == 1 and (launched := launches[0]) and launched.out is result:
+        read = [id(x) for x in launched.inputs if type(x) is Tensor]
+        if read == [id(x) for x in args if type(x) is Tensor] and len(set(read)) == len(read):
+            allocate = memory_of(result.device).allocate
+            _shortcuts[signature] = _Shortcut(launched.launch, launched.scalars, result.meta, allocate)
+        elif len(set(read)) < len(read):
+            del _shortcuts[signature]  # `x - x` does not show which argument went where
+    return result
