@@ -16,6 +16,7 @@ MAX_WIDTH = 1024  # outputs that one task works on
 MIN_VECTOR = 8  # a shorter dim does not fill a vector
 MAX_STEP = 4  # the largest element stride that is worth compiling in
 ENOUGH_TASKS = 64
+INTERLEAVED_RUN = 1024
 _TASK_ELEMENTS = 8192
 _PART_ELEMENTS = 32768
 _MIN_PART = 128  # reduced elements for each partial result, which keeps the partial results few
@@ -52,6 +53,11 @@ class Layout:
     @property
     def is_small(self) -> bool:
         return self.outputs * self.length < SMALL
+
+    @property
+    def is_interleaved(self) -> bool:
+        """Whether a few outputs' elements alternate in memory, so that all must share short runs."""
+        return self.run < self.length
 
     @property
     def parts(self) -> int:
@@ -139,7 +145,7 @@ def lay_out(nest: LoopNest, is_reduced: Sequence[bool], *, may_split: bool = Tru
     if across:
         width = even_share(vector.size, MAX_WIDTH, 32)
     elif _input_span(kept[0], nest) < _input_span(vector, nest):
-        width, run = kept[0].size, 1024  # interleaved outputs: each takes its turn while the run is in cache
+        width, run = kept[0].size, INTERLEAVED_RUN  # each output takes its turn while the run is in cache
     else:
         width = even_share(kept[0].size, max(1, _TASK_ELEMENTS // vector.size))
 

@@ -10,11 +10,12 @@ from engine.backends.combine import state_dtypes
 from engine.backends.cpu import emit
 from engine.backends.cpu.reduction import folding
 from engine.backends.cpu.reduction.folding import BLOCK, Names, Writer, assign, loop, names
-from engine.backends.cpu.reduction.layout import MIN_VECTOR, Layout, Steps, steps_of
+from engine.backends.cpu.reduction.layout import INTERLEAVED_RUN, MIN_VECTOR, Layout, Steps, steps_of
 from engine.backends.jobs import Combine, Operand, ReductionJob
 from engine.core.dtypes import DType
 
 _LONG_BLOCK = 2048  # where nothing is rounded, a block need only stay in the first-level cache
+_LANES = INTERLEAVED_RUN // 16  # for each interleaved output, so that a lane takes 16 additions
 _ROWS_AT_ONCE = 8
 _CHEAP_NODES = 12  # a costlier load is not worth repeating for each of those rows
 
@@ -29,6 +30,7 @@ class Variant:
     across_steps: Steps
     group: int = 1  # rows that are combined in registers before a total is touched
     whole_groups: bool = True
+    columns: int = 0  # if not 0, rows of this many outputs follow one another, and are read as one long row
 
 
 def variant_of(job: ReductionJob, layout: Layout) -> Variant:
@@ -37,6 +39,9 @@ def variant_of(job: ReductionJob, layout: Layout) -> Variant:
     unknown = (None,) * len(inputs)
     if layout.is_small:
         return Variant(False, False, unknown, unknown)
+    dense = layout.is_interleaved and set(zip(along, across, strict=True)) == {(layout.width, 1)}
+    if dense and job.combine == "sum" and job.accumulator.is_inexact:
+        return Variant(False, True, (1,) * len(inputs), (0,) * len(inputs), columns=layout.width)
     if not layout.across:
         return Variant(False, True, along, unknown)
     if (rows := layout.reduced[0].size) < MIN_VECTOR:
@@ -54,7 +59,8 @@ def is_packed(steps: Steps, operands: Sequence[Operand]) -> bool:
 def accumulate_source(job: ReductionJob, layout: Layout) -> str:
     variant = variant_of(job, layout)
     kernel = _Accumulator(job, variant)
-    return kernel.function("accumulate", kernel.across() if variant.across else kernel.along())
+    write = kernel.interleaved if variant.columns else kernel.across if variant.across else kernel.along
+    return kernel.function("accumulate", write())
 
 
 def finish_source(job: ReductionJob, layout: Layout) -> str:
@@ -139,6 +145,22 @@ class _Accumulator(_Kernel):
             )
         body += [*self.into_total(self.partial, job.accumulator), "vectorise()"]
         return loop("i", bounds, loop("j", "width", body))
+
+    def interleaved(self) -> list[str]:
+        """Add long rows into lanes, which is quicker than shuffling the outputs' elements apart."""
+        job, writer, columns = self.job, self.writer, self.variant.columns
+        count, dtype = _LANES * columns, job.accumulator
+        lane = [emit.loads(dtype, "lanes", "k")]
+        lines = [f"lanes = stack({emit.type_name(dtype)}, {count * len(lane[0])})"]
+        lines += loop("k", str(count), writer.start(lane, "sum", dtype))
+        body, values = writer.evaluate(job.load, self.elements("(first + k)"))
+        body += [*writer.merge(lane, values, "sum", dtype), "vectorise()"]
+        long_row = loop("k", f"min({count}, rows * {columns} - first)", body)
+        lines += loop("first", f"0, rows * {columns}, {count}", long_row)
+        body, widened = writer.evaluate(folding.conversion(dtype, self.wide), lane)
+        body += writer.merge_in_any_order(self.partial, widened, "sum", self.wide)
+        column = writer.start(self.partial, "sum", self.wide) + loop("k", f"j, {count}, {columns}", body)
+        return lines + loop("j", "width", column + self.into_total(self.partial, self.wide))
 
     def along(self) -> list[str]:
         job = self.job

@@ -11,19 +11,20 @@ from engine.core.dtypes import DType, float32, float64
 from engine.scalar.expression import Expression, Node, flatten
 from engine.scalar.value import Value
 
-KERNELS: dict[DType, dict[str, Callable[..., Value]]] = {
-    float32: {
-        "exp": exponentials.exp, "exp2": exponentials.exp2, "expm1": exponentials.expm1,
-        "sinh": exponentials.sinh, "cosh": exponentials.cosh, "tanh": exponentials.tanh,
-        "erf": exponentials.erf, "erfc": exponentials.erfc,
-        "log": logarithms.log, "log2": logarithms.log2, "log10": logarithms.log10,
-        "log1p": logarithms.log1p, "pow": logarithms.power,
-        "sin": trigonometry.sin, "cos": trigonometry.cos, "tan": trigonometry.tan,
-        "asin": trigonometry.asin, "acos": trigonometry.acos, "atan": trigonometry.atan,
-        "atan2": trigonometry.atan2, "hypot": trigonometry.hypot,
-    },
-    float64: {"exp": exponentials.exp, "log": logarithms.log},
+Kernels = dict[str, Callable[..., Value]]
+
+_FLOAT32: Kernels = {
+    "exp": exponentials.exp, "exp2": exponentials.exp2, "expm1": exponentials.expm1,
+    "sinh": exponentials.sinh, "cosh": exponentials.cosh, "tanh": exponentials.tanh,
+    "erf": exponentials.erf, "erfc": exponentials.erfc,
+    "log": logarithms.log, "log2": logarithms.log2, "log10": logarithms.log10,
+    "log1p": logarithms.log1p, "pow": logarithms.power,
+    "sin": trigonometry.sin, "cos": trigonometry.cos, "tan": trigonometry.tan,
+    "asin": trigonometry.asin, "acos": trigonometry.acos, "atan": trigonometry.atan,
+    "atan2": trigonometry.atan2, "hypot": trigonometry.hypot,
 }  # fmt: skip
+_FLOAT64: Kernels = {"exp": exponentials.exp, "log": logarithms.log}
+KERNELS: dict[DType, Kernels] = {float32: _FLOAT32, float64: _FLOAT64}
 
 
 def _kernel_of(node: Node) -> Callable[..., Value] | None:
