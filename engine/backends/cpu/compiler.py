@@ -23,7 +23,7 @@ from numba.core.lowering import Lower
 from numba.core.typing import templates
 
 from engine.backends.cpu import machine
-from engine.backends.cpu.intrinsics import I64, NAMESPACE, WORDS, Intrinsic, Site
+from engine.backends.cpu.intrinsics import I32, I64, NAMESPACE, WORDS, Intrinsic, Site
 
 _SIGNATURE = (WORDS, WORDS, types.int64, types.int64)
 
@@ -102,7 +102,7 @@ class _Target(cpu.CPUContext):
 class _Lower(Lower):
     def init(self) -> None:
         super().init()
-        self.vector_loops: list[Any] = []
+        self.vector_loops: dict[Any, int] = {}
 
     def lower_expr(self, result: Any, expr: Any) -> Any:
         if expr.op in ("binop", "inplace_binop", "unary"):
@@ -127,7 +127,7 @@ class _Lower(Lower):
             _mark_independent(self.function, self.vector_loops)
 
 
-def _mark_independent(function: Any, latches: list[Any]) -> None:
+def _mark_independent(function: Any, latches: dict[Any, int]) -> None:
     """Spare the loops LLVM's run-time overlap checks, which would send an in-place op down a scalar path."""
     module = function.module
     accesses = _distinct_node(module, [])
@@ -135,11 +135,12 @@ def _mark_independent(function: Any, latches: list[Any]) -> None:
         for instruction in block.instructions:
             if instruction.opname in ("load", "store"):
                 instruction.set_metadata("llvm.access.group", accesses)
-    hints = [
-        module.add_metadata(["llvm.loop.parallel_accesses", accesses]),
-        module.add_metadata(["llvm.loop.unroll.disable"]),
-    ]
-    for latch in latches:
+    for latch, vectors in latches.items():
+        hints = [
+            module.add_metadata(["llvm.loop.parallel_accesses", accesses]),
+            module.add_metadata(["llvm.loop.interleave.count", I32(vectors)]),
+            module.add_metadata(["llvm.loop.unroll.disable"]),
+        ]
         loop = _distinct_node(module, hints)
         loop.operands = (loop, *hints)
         latch.terminator.set_metadata("llvm.loop", loop)

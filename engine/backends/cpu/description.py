@@ -12,7 +12,6 @@ _STAGED = {
     "narrow": "has its short rows copied {way} a dense buffer",
     "interleaved": "is spread across the short rows of a dense buffer",
     "split": "is dealt out into the {count} rows of a dense buffer",
-    "streamed": "is too large to stay in the cache, so it is written past it",
 }
 _DIRECT = {0: "is constant along a row, and stays in a register", 2: "is read where it lies, with step 2"}
 
@@ -42,7 +41,7 @@ def _variant(tiling: Tiling) -> str:
         return "short rows"
     if tiling.crossed:
         return "tiled transpose"
-    if any(mover and mover.kind != "streamed" for mover in tiling.movers):
+    if any(tiling.movers):
         return "buffered"
     if 2 in tiling.steps:
         return "step 2"
@@ -72,7 +71,7 @@ def _tiles(nest: LoopNest, tiling: Tiling) -> list[tuple[str, str]]:
 
 
 def _operands(nest: LoopNest, tiling: Tiling) -> list[tuple[str, str]]:
-    facts = []
+    facts = [("output", "is written past the cache, which the operands would overflow")] * tiling.streams
     for k, (mover, step) in enumerate(zip(tiling.movers, tiling.steps, strict=True)):
         if mover:
             way = "out of" if k < len(nest.outputs) else "into"

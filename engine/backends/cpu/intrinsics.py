@@ -4,7 +4,7 @@ numba's own `@intrinsic` loads all of numba's library when first used, and types
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -28,7 +28,7 @@ class Site(NamedTuple):
     context: Any
     result: Any  # its numba type
     types: Sequence[Any]  # of the arguments
-    vector_loops: list[Any]  # the last block of each loop that asked to be vectorised
+    vector_loops: dict[Any, int]  # by the last block of each loop that called `vectorise`: its `vectors`
 
     @property
     def llvm_result(self) -> Any:
@@ -212,28 +212,40 @@ def stack(site: Site, element: Any, count: Any) -> Any:
 
 
 @intrinsic(types.none)
-def vectorise(site: Site) -> None:
-    """As a loop's last statement: promise that no iteration touches what another one writes."""
-    site.vector_loops.append(site.builder.block)
+def vectorise(site: Site, vectors: Any = None) -> None:
+    """As a loop's last statement: promise that no iteration touches what another one writes.
+
+    A constant count of `vectors` for each trip keeps the processor busy during a long chain of arithmetic.
+    """
+    site.vector_loops[site.builder.block] = 1 if vectors is None else site.types[0].literal_value
 
 
 @intrinsic(types.none)
-def transpose(site: Site, target: Any, target_step: Any, source: Any, source_step: Any, side: Any) -> None:
-    """Transpose a square of constant `side` in registers. The steps between rows count bytes."""
-    b, count = site.builder, site.types[4].literal_value
-    row_type, mask_type = (ir.VectorType(element, count) for element in (source.type.pointee, I32))
+def transpose(site: Site, target: Any, target_step: Any, source: Any, source_step: Any) -> None:
+    """Turn two squares of 16-byte rows into 32-byte rows, in registers. The steps between rows count bytes.
 
-    def row(base: Any, step: Any, number: int) -> Any:
+    The squares share registers, one in each half, since shuffles across the halves are slow on x86.
+    """
+    b, element = site.builder, source.type.pointee
+    side = 128 // element.width
+
+    def row(base: Any, step: Any, number: int, length: int) -> Any:
         address = b.gep(b.bitcast(base, I8.as_pointer()), [b.mul(step, I64(number))])
-        return b.bitcast(address, row_type.as_pointer())
+        return b.bitcast(address, ir.VectorType(element, length).as_pointer())
 
-    rows = [b.load(row(source, source_step, number), align=1) for number in range(count)]
-    half = count // 2
-    masks = [mask_type([start + k // 2 + k % 2 * count for k in range(count)]) for start in (0, half)]
-    for _ in range(count.bit_length() - 1):  # each round interleaves the two halves, like a riffle shuffle
-        rows = [b.shuffle_vector(rows[k], rows[k + half], mask) for k in range(half) for mask in masks]
+    def shuffle(first: Any, second: Any, order: Iterable[int]) -> Any:
+        return b.shuffle_vector(first, second, ir.VectorType(I32, 2 * side)(list(order)))
+
+    rows = [b.load(row(source, source_step, number, side), align=1) for number in range(2 * side)]
+    rows = [shuffle(rows[k], rows[k + side], range(2 * side)) for k in range(side)]
+    riffles = [
+        [square + start + k // 2 + k % 2 * 2 * side for square in (0, side) for k in range(side)]
+        for start in (0, side // 2)
+    ]
+    for _ in range(side.bit_length() - 1):
+        rows = [shuffle(rows[k], rows[k + side // 2], order) for k in range(side // 2) for order in riffles]
     for number, values in enumerate(rows):
-        b.store(values, row(target, target_step, number), align=1)
+        b.store(values, row(target, target_step, number, 2 * side), align=1)
 
 
 @intrinsic(types.none)

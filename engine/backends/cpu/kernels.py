@@ -30,22 +30,9 @@ os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_i
 def load(source: str, functions: UserFunctions | None = None) -> int:
     """The kernel's address. One that calls a user's `functions` is never kept on disk."""
     with _lock:
-        key = _key(source)
-        if key not in _addresses:
-            from engine.backends.cpu import machine
-
-            symbol = f"kernel_{key}"
-            code = None if functions else disk.read(f"cpu/{key}")
-            if code is None:
-                from engine.backends.cpu import compiler
-
-                code = compiler.object_code(source, symbol, functions or {})
-                if functions:
-                    _user_functions.append(functions)
-                else:
-                    disk.write(f"cpu/{key}", code)
-            _addresses[key] = machine.link(code, symbol)
-        return _addresses[key]
+        if source not in _addresses:
+            _addresses[source] = _build(source, functions or {})
+        return _addresses[source]
 
 
 def listing(source: str, form: str, functions: UserFunctions | None = None) -> str:
@@ -58,8 +45,20 @@ def listing(source: str, form: str, functions: UserFunctions | None = None) -> s
         return {"llvm": compiler.llvm_text, "asm": compiler.assembly}[form](source, functions or {})
 
 
-def _key(source: str) -> str:
-    return sha256(_toolchain_digest() + source.encode()).hexdigest()[:32]
+def _build(source: str, functions: UserFunctions) -> int:
+    from engine.backends.cpu import machine
+
+    key = sha256(_toolchain_digest() + source.encode()).hexdigest()[:32]
+    entry, symbol = f"cpu/{key}", f"kernel_{key}"
+    if functions or (code := disk.read(entry)) is None:
+        from engine.backends.cpu import compiler
+
+        code = compiler.object_code(source, symbol, functions)
+        if functions:
+            _user_functions.append(functions)
+        else:
+            disk.write(entry, code)
+    return machine.link(code, symbol)
 
 
 @cache

@@ -7,6 +7,9 @@ from engine.backends.cpu import emit
 from engine.core.dtypes import DType
 from engine.scalar.expression import Expression
 
+# Lengths of a body, in lines. A shorter one waits for memory; a longer one would compile too slowly.
+_LATENCY_BOUND = range(12, 200)
+
 
 class Access(NamedTuple):
     """How the loop reaches an operand."""
@@ -31,7 +34,8 @@ def source(
     element, results = emit.statements(body, values[len(outputs) :], scalar_names)
     for name, access, parts in zip(out_names, outputs, results, strict=True):
         element += emit.stores(access.dtype, name, "i", parts)
-    row += ["for i in range(n0):", *emit.indented([*element, "vectorise()"])]
+    element.append("vectorise(4)" if len(element) in _LATENCY_BOUND else "vectorise()")
+    row += ["for i in range(n0):", *emit.indented(element)]
     function = [*setup, "for j in range(n1):", *emit.indented(row)]
     return "\n".join(["def loop(data, strides, n0, n1):", *emit.indented(function), ""])
 

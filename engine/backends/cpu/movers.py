@@ -9,11 +9,11 @@ from typing import Literal, NamedTuple
 
 from engine.backends.cpu.emit import indented
 
-Kind = Literal["strided", "stepped", "transposed", "narrow", "interleaved", "split", "streamed"]
+Kind = Literal["strided", "stepped", "transposed", "narrow", "interleaved", "split"]
 
 _FEW = 8  # a dim up to this size is unrolled
 _FIXED_STEPS = (-1, 2, 3, 4)
-_SQUARE_SIDES = {1: 16, 2: 8, 4: 8, 8: 4}  # of a transpose in registers, for each element size
+_SQUARE_BYTES = 16  # of a row of the squares that `transpose` takes, two at a time
 
 
 class Mover(NamedTuple):
@@ -32,7 +32,7 @@ def gather(itemsize: int, sizes: tuple[int, int], stride_bytes: tuple[int, int],
     if between == itemsize and sizes[1] > 1:
         if sizes[1] <= _FEW and along == sizes[1] * itemsize:
             return Mover("split", itemsize, sizes[1])
-        if min(sizes) >= _SQUARE_SIDES.get(itemsize, max(sizes) + 1):
+        if itemsize < _SQUARE_BYTES <= min(sizes[0] // 2, sizes[1]) * itemsize:
             return Mover("transposed", itemsize)
     if along % itemsize == 0 and along // itemsize in _FIXED_STEPS:
         return Mover("stepped", itemsize, along // itemsize)
@@ -71,6 +71,11 @@ def _strided(mover: Mover, columns: str = "n0") -> list[str]:
     return ["for j in range(n1):", f"    for i in range({columns}):", *indented(copy, 2)]
 
 
+def _unless(condition: str, mover: Mover) -> list[str]:
+    """Lines that deal with a tile for which the mover's own method does not hold."""
+    return [f"if not ({condition}):", *indented([*_strided(mover), "return"])]
+
+
 def _stepped(mover: Mover) -> list[str]:
     copy = _copy(
         mover.itemsize, "target + j * target_row", "source + j * source_row", "i", f"{mover.count} * i"
@@ -100,43 +105,31 @@ def _split(mover: Mover) -> list[str]:
         lines += _copy(
             mover.itemsize, f"target + {j} * target_row", "source", "i", f"{mover.count} * i + {j}"
         )
-    return ["for i in range(n0):", *indented([*lines, "vectorise()"])]
+    whole = ["for i in range(n0):", *indented([*lines, "vectorise()"])]
+    return [*_unless(f"n1 == {mover.count}", mover), *whole]
 
 
 def _transposed(mover: Mover) -> list[str]:
-    """Squares through registers. At a ragged edge, the last square overlaps the one before."""
-    size, word, side = mover.itemsize, _word(mover.itemsize), _SQUARE_SIDES[mover.itemsize]
+    """Blocks through registers. At a ragged edge, the last block overlaps the one before."""
+    size, word = mover.itemsize, _word(mover.itemsize)
+    height = _SQUARE_BYTES // size
+    width = 2 * height
+    # Four blocks share each source line, so each of them prefetches a quarter of the lines to come.
+    quarter = width // 4
     return [
-        f"if n0 < {side} or n1 < {side}:",
-        *indented([*_strided(mover), "return"]),
-        f"for column in range(0, n0, {side}):",
-        f"    i = min(column, n0 - {side})",
-        f"    for row in range(0, n1, {side}):",
-        f"        j = min(row, n1 - {side})",
-        f"        to = ptr(target + j * target_row + i * {size}, {word})",
-        f"        at = ptr(source + i * source_step + j * {size}, {word})",
-        f"        transpose(to, target_row, at, source_step, {side})",
-    ]
-
-
-def _streamed(mover: Mover) -> list[str]:
-    """Dense rows, written past the caches, so that the lines they replace are never read."""
-    return [
-        f"size = n0 * {mover.itemsize}",
-        "for j in range(n1):",
-        "    to, at = target + j * target_row, source + j * source_row",
-        "    head = min(-to & 63, size)",
-        "    tail = size - (size - head & 63)",
-        "    if head > 0:",
-        '        c_call(int64, "memcpy", to, at, head)',
-        "    for k in range(head, tail, 64):",
-        "        stream_line(to + k, at + k)",
-        "    if tail < size:",
-        '        c_call(int64, "memcpy", to + tail, at + tail, size - tail)',
+        *_unless(f"n0 >= {width} and n1 >= {height}", mover),
+        f"for column in range(0, n0, {width}):",
+        f"    i = min(column, n0 - {width})",
+        f"    for row in range(0, n1, {height}):",
+        f"        j = min(row, n1 - {height})",
+        f"        to, at = target + j * target_row + i * {size}, source + i * source_step + j * {size}",
+        f"        soon = at + ({max(width, 16)} + (quotient(row, {height}) & 3) * {quarter}) * source_step",
+        *(f"        prefetch(soon + {k} * source_step)" for k in range(quarter)),
+        f"        transpose(ptr(to, {word}), target_row, ptr(at, {word}), source_step)",
     ]
 
 
 _BODIES = {
     "strided": _strided, "stepped": _stepped, "narrow": _narrow, "interleaved": _interleaved,
-    "split": _split, "transposed": _transposed, "streamed": _streamed,
+    "split": _split, "transposed": _transposed,
 }  # fmt: skip

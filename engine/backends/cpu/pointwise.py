@@ -27,7 +27,15 @@ def prepare(job: PointwiseJob) -> Launch:
     loop = kernels.load(_source(job, tiling), functions)
     strides = list(zip(*(dim.stride_bytes for dim in tiling.dims), strict=True))
     launch = walk.launcher(
-        loop, tiling.shape, strides, job.scalars, tiling.tile, tiling.chunks, stages, tiling.flat
+        loop,
+        tiling.shape,
+        strides,
+        job.scalars,
+        tiling.tile,
+        tiling.chunks,
+        stages,
+        flat=tiling.flat,
+        streams=tiling.streams,
     )
     if not functions:
         return launch

@@ -5,17 +5,18 @@ is staged through a dense buffer, so a body needs one kernel for nearly all layo
 """
 
 from dataclasses import dataclass
+from math import prod
 from typing import NamedTuple
 
-from engine.backends.cpu import movers, sharing, walk
+from engine.backends.cpu import movers, sharing, streaming, walk
 from engine.backends.cpu.movers import Mover
 from engine.backends.jobs import LoopNest, Operand
 from engine.core.host import last_cache_bytes
 
 SMALL = 4096  # elements; below this no kernel variant is worth its compile time
-_SHORT_ROW = 16  # elements; shorter rows are joined end to end
-_STAGED_RUN = 1024  # elements of a tile that is staged row by row: it stays in the first-level cache
-_CROSSED_TILE = (128, 128)
+_SHORT_ROW, _SHORT_ROW_BYTES = 16, 32  # rows that fall short of either are joined end to end
+_RUN_BYTES = 16 * 1024  # of buffers that are filled row by row: they stay in the first-level cache
+_VECTOR_ROWS = 32  # a tile of a multiple of this many short rows ends on a whole vector
 
 
 class Dim(NamedTuple):
@@ -32,6 +33,7 @@ class Tiling:
     movers: tuple[Mover | None, ...]  # for each operand that is staged
     flat: bool  # the rows of a tile are run as one
     crossed: tuple[int, ...]  # the operands that are dense along dim 1, not dim 0
+    streams: bool  # the output is written past the caches
     chunks: int
 
     @property
@@ -45,37 +47,21 @@ class Tiling:
 
 def tile_nest(nest: LoopNest, cost: float) -> Tiling:
     """`cost` is the work for one element, in additions."""
-    operands, small = nest.operands, nest.numel < SMALL
     dims = _merged_dims(nest)
-    crossed = () if small else _bring_crossed_dim_forward(dims, operands)
-    inner, outer = dims[:2]
-    flat = inner.size < _SHORT_ROW and outer.size > 1 and not any(operand.is_index for operand in operands)
-    sizes = (inner.size, outer.size)
-    steps: list[int] = []
-    chosen: list[Mover | None] = []
-    for k, operand in enumerate(operands):
-        is_output, itemsize = k < len(nest.outputs), operand.dtype.itemsize
-        along, between = inner.stride_bytes[k], outer.stride_bytes[k]
-        step = _direct_step(operand, along, special=not (small or is_output))
-        mover = None
-        if step is None or (flat and between != along * inner.size):
-            if small:
-                mover = Mover("strided", itemsize)
-            elif is_output:
-                mover = movers.scatter(itemsize, sizes, flat=flat)
-            else:
-                mover = movers.gather(itemsize, sizes, (along, between), flat=flat)
-        elif is_output and 2 * nest.numel * itemsize >= last_cache_bytes() and not flat and not crossed:
-            mover = Mover("streamed", itemsize)
-        steps.append(1 if mover or step is None else step)
-        chosen.append(mover)
+    crossed = () if nest.numel < SMALL else _bring_crossed_dim_forward(dims, nest.operands)
+    sizes = (dims[0].size, dims[1].size)
+    flat = _has_short_rows(nest, sizes)
+    steps, chosen = zip(*(_access(nest, k, dims, flat=flat) for k in range(len(nest.operands))), strict=True)
     staged = [mover.itemsize for mover in chosen if mover]
     chunks = sharing.chunk_count(nest.numel, cost + len(staged))
-    tile = _tile(
-        inner.size, outer.size, staged, crossed=bool(crossed) and not flat, share=-(-nest.numel // chunks)
-    )
+    share = -(-nest.numel // chunks)
+    if crossed and staged and not flat and sizes[1] >= _SHORT_ROW:
+        tile = _square_tile(sizes, staged, share)
+    else:
+        tile = _row_tile(sizes, staged, share, flat=flat)
     chunks = min(chunks, walk.task_count([dim.size for dim in dims], tile))
-    return Tiling(tuple(dims), tile, tuple(steps), tuple(chosen), flat, crossed, chunks)
+    streams = chosen[0] is None and _overflows_cache(nest, prod(tile) if flat else tile[0])
+    return Tiling(tuple(dims), tile, steps, chosen, flat, crossed, streams, chunks)
 
 
 def _merged_dims(nest: LoopNest) -> list[Dim]:
@@ -107,20 +93,75 @@ def _bring_crossed_dim_forward(dims: list[Dim], operands: tuple[Operand, ...]) -
     return tuple(wishes[chosen])
 
 
-def _direct_step(operand: Operand, stride_bytes: int, *, special: bool) -> int | None:
-    """The step with which the loop can use the operand where it lies, if any."""
+def _has_short_rows(nest: LoopNest, sizes: tuple[int, int]) -> bool:
+    if sizes[1] == 1 or any(operand.is_index for operand in nest.operands):
+        return False
+    narrowest = min(operand.dtype.itemsize for operand in nest.operands)
+    return sizes[0] < _SHORT_ROW or sizes[0] * narrowest < _SHORT_ROW_BYTES
+
+
+def _access(nest: LoopNest, k: int, dims: list[Dim], *, flat: bool) -> tuple[int, Mover | None]:
+    """The loop's step through operand `k`, and its mover if the loop cannot use it where it lies."""
+    operand, is_output, small = nest.operands[k], k < len(nest.outputs), nest.numel < SMALL
     if operand.is_index:
-        return 1
-    step, rest = divmod(stride_bytes, operand.dtype.itemsize)
-    return step if not rest and (step == 1 or (special and step in (0, 2))) else None
+        return 1, None
+    itemsize, sizes = operand.dtype.itemsize, (dims[0].size, dims[1].size)
+    along, between = dims[0].stride_bytes[k], dims[1].stride_bytes[k]
+    step, rest = divmod(along, itemsize)
+    has_variant = not rest and step in ((1,) if small or is_output else (0, 1, 2))
+    if has_variant and (not flat or between == along * sizes[0]):
+        return step, None
+    if small:
+        return 1, Mover("strided", itemsize)
+    if is_output:
+        return 1, movers.scatter(itemsize, sizes, flat=flat)
+    return 1, movers.gather(itemsize, sizes, (along, between), flat=flat)
 
 
-def _tile(size0: int, size1: int, staged: list[int], *, crossed: bool, share: int) -> tuple[int, int]:
-    elements = share
-    if staged:
-        room = (walk.STAGING_BYTES - 64 * len(staged)) // sum(staged)
-        elements = min(share, room, _CROSSED_TILE[0] * _CROSSED_TILE[1] if crossed else _STAGED_RUN)
-    width = min(size0, elements)
-    if crossed:
-        width = min(width, max(_CROSSED_TILE[0], elements // size1 // 64 * 64))
-    return width, max(1, min(size1, elements // width))
+def _fits(tile: tuple[int, int], staged: list[int], limit: int, *, flat: bool = False) -> bool:
+    return sum(walk.buffer_bytes(itemsize, tile, flat=flat) for itemsize in staged) <= limit
+
+
+def _row_tile(sizes: tuple[int, int], staged: list[int], share: int, *, flat: bool) -> tuple[int, int]:
+    """As many whole rows as a chunk's `share` of elements and the buffers allow, or else part of one."""
+    elements = min(share, max(_RUN_BYTES // sum(staged) // 64 * 64, 32)) if staged else share
+    if staged and not flat and sizes[1] < _SHORT_ROW:  # a few rows, perhaps interleaved: take them together
+        tile = min(sizes[0], max(elements // sizes[1] // 32 * 32, 32)), sizes[1]
+    else:
+        width = sizes[0] if flat else min(sizes[0], elements)
+        height = max(1, min(sizes[1], elements // width))
+        if flat and _VECTOR_ROWS < height < sizes[1]:
+            height -= height % _VECTOR_ROWS
+        tile = width, height
+    while not _fits(tile, staged, walk.STAGING_BYTES, flat=flat):
+        tile = _halved(tile, 1 if tile[1] > 1 else 0)
+    return tile
+
+
+def _square_tile(sizes: tuple[int, int], staged: list[int], share: int) -> tuple[int, int]:
+    """The largest tile that the buffers hold, since every operand is then read in long runs."""
+    tile = sizes
+    while prod(tile) > share or not _fits(tile, staged, walk.STAGING_BYTES):
+        tile = _halved(tile, 0 if tile[0] >= 2 * tile[1] else 1)
+    return tile
+
+
+def _halved(tile: tuple[int, int], dim: int) -> tuple[int, int]:
+    """The tile with one side cut to the next lower power of two."""
+    side = 1 << max(tile[dim] - 1, 1).bit_length() - 1
+    return (side, tile[1]) if dim == 0 else (tile[0], side)
+
+
+def _overflows_cache(nest: LoopNest, run: int) -> bool:
+    """Whether streaming pays, for a dense output that is written `run` elements at a time."""
+    if len(nest.outputs) > 1 or any(operand.same_as is not None for operand in nest.inputs):
+        return False
+    if run * nest.outputs[0].dtype.itemsize < streaming.PIECE_BYTES:
+        return False
+    sizes = [
+        operand.dtype.itemsize
+        * prod(n for n, stride in zip(nest.shape, operand.stride_bytes, strict=True) if stride)
+        for operand in nest.operands
+        if not operand.is_index
+    ]
+    return sum(sizes) > last_cache_bytes()

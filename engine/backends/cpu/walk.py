@@ -11,14 +11,14 @@ from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
-from engine.backends.cpu import kernels, sharing, threads
+from engine.backends.cpu import kernels, sharing, streaming, threads
 from engine.backends.jobs import Launch
 from engine.core import dtypes
 from engine.core.dtypes import DType
 
 STAGING_BYTES = 160 * 1024  # on each thread's stack, for all staged operands together
 
-_LOOP, _OPERANDS, _WORDS, _RANK, _TILE0, _TILE1, _FLAT, _STAGES, _SHAPE = range(9)
+_LOOP, _OPERANDS, _WORDS, _RANK, _TILE0, _TILE1, _FLAT, _STAGES, _STREAMS, _SHAPE = range(10)
 # For each staged operand. `_MOVES` starts the four strides that its mover is given.
 _OPERAND, _MOVER, _OFFSET, _IS_OUTPUT, _MOVES = range(5)
 _STAGE_WORDS = _MOVES + 4
@@ -28,8 +28,8 @@ def walk(args, plan, first, last):
     n, rank, tile0, tile1 = plan[{_OPERANDS}], plan[{_RANK}], plan[{_TILE0}], plan[{_TILE1}]
     size0, size1 = plan[{_SHAPE}], plan[{_SHAPE + 1}]
     strides = ptr(address_of(plan) + 8 * ({_SHAPE} + rank), int64)
-    loop_strides = address_of(strides) + 8 * rank * n
-    stages = loop_strides + 16 * n
+    stages = address_of(strides) + 8 * rank * n
+    loop_strides = stages + plan[{_STAGES}] * {8 * _STAGE_WORDS}
     data, real = stack(int64, {threads.MAX_ARGUMENTS}), stack(int64, {threads.MAX_ARGUMENTS})
     held, ends = stack(int64, {threads.MAX_ARGUMENTS}), stack(int64, 2)
     room = address_of(stack(uint8, {STAGING_BYTES}))
@@ -66,7 +66,7 @@ def walk(args, plan, first, last):
             if stage[{_IS_OUTPUT}] != 0:
                 ends[0], ends[1] = real[s], room + stage[{_OFFSET}]
                 call(stage[{_MOVER}], ends, address_of(stage) + {8 * _MOVES}, n0, n1)
-    if plan[{_STAGES}] != 0:
+    if plan[{_STREAMS}] != 0:
         stream_fence()
 """
 
@@ -76,6 +76,15 @@ class Stage(NamedTuple):
     mover: int  # its address
     itemsize: int
     is_output: bool
+
+
+def buffer_bytes(itemsize: int, tile: tuple[int, int], *, flat: bool) -> int:
+    return _row_bytes(itemsize, prod(tile)) if flat else _row_bytes(itemsize, tile[0]) * tile[1]
+
+
+def _row_bytes(itemsize: int, width: int) -> int:
+    """An odd count of cache lines, so that a column of a buffer spreads over the whole cache."""
+    return (-(-itemsize * width // 64) | 1) * 64
 
 
 def task_count(shape: Sequence[int], tile: tuple[int, int]) -> int:
@@ -98,11 +107,14 @@ def launcher(
     tile: tuple[int, int],
     chunks: int = 1,
     stages: Sequence[Stage] = (),
+    *,
     flat: bool = False,
+    streams: bool = False,
 ) -> Launch:
     """A launch that takes each operand's address, then the scalars.
 
     With `flat`, each tile's rows follow one another in every operand, and the loop gets them as one.
+    With `streams`, operand 0 is a dense output to write past the caches.
     """
     if len(shape) == 1:
         shape, stride_bytes = (*shape, 1), [(*strides, 0) for strides in stride_bytes]
@@ -110,18 +122,21 @@ def launcher(
     stage_words: list[int] = []
     offset = 0
     for operand, mover, itemsize, is_output in stages:
-        dense = (itemsize, itemsize * tile[0])
+        dense = (itemsize, itemsize * tile[0] if flat else _row_bytes(itemsize, tile[0]))
         target, source = (seen[operand], dense) if is_output else (dense, seen[operand])
         stage_words += (operand, mover, offset, is_output, target[0], source[0], target[1], source[1])
         seen[operand] = dense
-        offset += -(-dense[1] * tile[1] // 64) * 64
+        offset += buffer_bytes(itemsize, tile, flat=flat)
     assert offset <= STAGING_BYTES
     count = len(stride_bytes)
+    setup = [strides[dim] for dim in range(2) for strides in seen]
+    if streams:
+        loop, setup = kernels.load(streaming.SOURCE), [loop, count, count + len(scalars), *setup]
     plan = (
-        *(loop, count, count + len(scalars), len(shape), *tile, flat, len(stages), *shape),
+        *(loop, count, count + len(scalars), len(shape), *tile, flat, len(stages), streams, *shape),
         *(strides[dim] for dim in range(len(shape)) for strides in stride_bytes),
-        *(strides[dim] for dim in range(2) for strides in seen),
         *stage_words,
+        *setup,
     )
     arguments = "i" * count + "".join("f" if dtype is dtypes.float64 else "i" for dtype in scalars)
     brief = chunks == 1 and prod(shape) < sharing.LEAST_PER_THREAD

@@ -121,12 +121,23 @@ def test_an_output_beyond_the_cache_is_streamed_from_any_alignment(dtype, monkey
     a, b = numbers((9, 5003), dtype), numbers(5003, dtype, 1)
     base = np.zeros((9, 5010), dtype)
     out = base[:, 1:5004]
-    assert movers_of([out], [a, b]) == {"streamed"}
+    assert pointwise._tiling(job_of(add, [out], [a, b])).streams
     run(add, [out], [a, b])
     np.testing.assert_array_equal(base, np.pad(a + b, ((0, 0), (1, 6))))
 
 
-def test_many_operands_fit_in_the_buffers():
-    inputs = [numbers((200, 200), "c16", seed).T for seed in range(12)]
-    total = run(lambda *values: sum(values[1:], values[0]), [np.empty((200, 200), "c16")], inputs)
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_streaming_serves_every_layout(layout, monkeypatch):
+    monkeypatch.setattr(tiling, "last_cache_bytes", lambda: 1000)
+    shape, make, _ = LAYOUTS[layout]
+    a, b = numbers(shape, "i8"), make(lambda *shape: numbers(shape, "i8", 1))
+    out = np.empty_like(a)
+    assert pointwise._tiling(job_of(add, [out], [a, b])).streams
+    np.testing.assert_array_equal(run(add, [out], [a, b]), a + b)
+
+
+@pytest.mark.parametrize("shape", [(200, 200), (8, 1000)])
+def test_many_operands_fit_in_the_buffers(shape):
+    inputs = [numbers(shape[::-1], "c16", seed).T for seed in range(40)]
+    total = run(lambda *values: sum(values[1:], values[0]), [np.empty(shape, "c16")], inputs)
     np.testing.assert_array_equal(total, sum(inputs))

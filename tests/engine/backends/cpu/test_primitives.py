@@ -24,6 +24,10 @@ def pairs(values, dtype):
     return [grid.ravel() for grid in np.meshgrid(*[np.array(values, dtype.numpy)] * 2)]
 
 
+def unary_rule(name):
+    return lambda a, b: getattr(maths, name)(a), lambda a, b: getattr(np, name)(a)
+
+
 def check(rules, inputs, **tolerance):
     """Each rule is a body and its NumPy reference, or one function that serves as both."""
     rules = [rule if isinstance(rule, tuple) else (rule, rule) for rule in rules]
@@ -71,8 +75,7 @@ def test_exact_float_operations_keep_signed_zeros_and_nan(dtype):
     rules = [operator.add, operator.sub, operator.mul, operator.truediv, *COMPARISONS]
     rules += [lambda a, b: -a, lambda a, b: abs(a), lambda a, b: a * 0.1 + b, lambda a, b: a * -0.0]
     rules += [lambda a, b: a + math.inf, lambda a, b: a + math.nan, (maths.copysign, np.copysign)]
-    for name in ("floor", "ceil", "trunc", "rint", "sqrt"):
-        rules.append((lambda a, b, f=getattr(maths, name): f(a), lambda a, b, f=getattr(np, name): f(a)))
+    rules += map(unary_rule, ("floor", "ceil", "trunc", "rint", "sqrt"))
     check([*rules, (maths.fmod, np.fmod)], pairs(SPECIAL, dtype))
 
 

@@ -41,7 +41,7 @@ def times(factor):
 @pytest.mark.parametrize(
     ("function", "words"),
     [
-        (lambda x: open(x), "numba cannot compile `<lambda>.float32.`: Untyped global name 'open'"),
+        (lambda x: input(x), "numba cannot compile `<lambda>.float32.`: Untyped global name 'input'"),
         (lambda x, y: x, "numba cannot compile"),
         (lambda x: (x, x), "must return one real number"),
         (lambda x: x if x > 0 else None, "must return one real number"),

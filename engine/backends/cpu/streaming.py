@@ -1,0 +1,38 @@
+"""Writing an output past the caches, which saves reading the lines that it replaces.
+
+The kernel wraps any loop of `walk` whose operand 0 is a dense output: it has the loop fill a small buffer,
+piece by piece, and streams each piece out. So no body needs a second kernel for this.
+"""
+
+from engine.backends.cpu.threads import MAX_ARGUMENTS
+
+PIECE_BYTES = 1024  # short enough that reads and writes overlap in time
+
+# `setup` holds the loop, the counts of operands and of all arguments, and then the loop's strides.
+SOURCE = f"""
+def stream(data, setup, n0, n1):
+    n, strides = setup[1], ptr(address_of(setup) + 24, int64)
+    size, at = strides[0], address_of(stack(uint8, {PIECE_BYTES}))
+    piece = stack(int64, {MAX_ARGUMENTS})
+    for k in range(setup[2]):
+        piece[k] = data[k]
+    piece[0], most = at, quotient({PIECE_BYTES}, size)
+    for j in range(n1):
+        i = 0
+        while i < n0:
+            to = data[0] + j * strides[n] + i * size
+            count = min(n0 - i, most - quotient(to & 63, size))  # so that the next piece starts a line
+            for k in range(1, n):
+                piece[k] = data[k] + j * strides[n + k] + i * strides[k]
+            call(setup[0], piece, strides, count, 1)
+            length = count * size
+            head = min(-to & 63, length)
+            tail = length - (length - head & 63)
+            if head > 0:
+                c_call(int64, "memcpy", to, at, head)
+            for k in range(head, tail, 64):
+                stream_line(to + k, at + k)
+            if tail < length:
+                c_call(int64, "memcpy", to + tail, at + tail, length - tail)
+            i += count
+"""
