@@ -30,6 +30,8 @@ def tensors_in(values: Iterable[object]) -> Iterator[Tensor]:
 
 
 def call(op: Op, form: Form, args: tuple[object, ...], kwargs: dict[str, Any]) -> Any:
+    if "inplace" in kwargs and Form.INPLACE_FLAG in op.forms and kwargs.pop("inplace"):
+        form, args = Form.INPLACE, args or (kwargs.pop("input", None),)
     trace: Trace | None = modes.observer
     if trace is None or trace.current:
         return _bind_and_run(op, form, args, kwargs, None)

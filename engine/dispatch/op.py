@@ -19,6 +19,7 @@ class Form(Flag):
     INPLACE = auto()  # a.add_(b)
     OUT = auto()  # engine.add(a, b, out=o)
     PROPERTY = auto()  # a.T
+    INPLACE_FLAG = auto()  # engine.relu(a, inplace=True), as torch.nn.functional spells it
     FUNCTIONAL = FUNCTION | METHOD
     ALL = FUNCTION | METHOD | INPLACE | OUT
 
@@ -50,7 +51,8 @@ class Op:
 
     A call is bound to the first of `schemas` that fits. `run` and `reference` get the bound arguments by
     keyword, with defaults filled in and `self` renamed `input`. For the `out=` and in-place forms `run`
-    also gets `out`, which for in-place is `input` itself.
+    also gets `out`, which for in-place is `input` itself. A `reference` that has a parameter
+    `result_dtype` gets that too.
 
     `derivatives` maps an argument's name to a function that gives its gradient. That function names what
     it needs: `grad`, `result`, any argument, or `<argument>_meta` and `<argument>_offset` for metadata alone.
@@ -70,6 +72,7 @@ class Op:
     derivatives: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     composite: bool = False  # `run` only calls other ops, and gradients flow through those
     tolerance_ulp: float = 0  # how far a floating-point result may be from the rounded reference
+    rounds_midway: bool = False  # so its error follows the size of its terms, which may cancel
     aliases: tuple[str, ...] = ()
     operator: str | None = None  # "add" gives __add__, __radd__ and __iadd__
     pointwise: Any = None  # the engine.dispatch.pointwise.Pointwise behind `run`, if there is one

@@ -51,8 +51,8 @@ def _refuse_bool(hint: str, plan: Plan) -> None:
 def _check_alpha(kernel: Pointwise, alpha: DType, plan: Plan) -> None:
     if kernel.check:
         kernel.check(plan)
-    assert plan.outputs[0].meta
-    result = plan.outputs[0].meta.dtype
+    result = plan.common_dtype
+    assert result
     if alpha is dtypes.bool_ and result is not dtypes.bool_:
         raise OpError("dtype", f"alpha may be a bool only if the result is, and that is {result}")
     if alpha.is_inexact and alpha.kind > result.kind:
@@ -100,6 +100,7 @@ record(
     derivatives={"input": lambda grad: grad, "other": lambda grad, alpha: scaled(grad, alpha)},
     samples=binary_samples(NUMBER_BOTH) + binary_samples(NUMBER_SECOND, alpha=-3),
     tolerance_ulp=1,
+    rounds_midway=True,
     operator="add",
 )
 record(
@@ -112,6 +113,7 @@ record(
     derivatives={"input": lambda grad: grad, "other": lambda grad, alpha: scaled(-grad, alpha)},
     samples=binary_samples(NUMBER_BOTH) + binary_samples(NUMBER_SECOND, alpha=3),
     tolerance_ulp=1,
+    rounds_midway=True,
     aliases=("subtract",),
     operator="sub",
 )
@@ -125,6 +127,7 @@ record(
     derivatives={"input": lambda grad, alpha: scaled(-grad, alpha), "other": lambda grad: grad},
     samples=binary_samples(NUMBER_SECOND) + binary_samples(NUMBER_SECOND, alpha=3),
     tolerance_ulp=1,
+    rounds_midway=True,
     forms=Form.FUNCTION,
 )
 binary(

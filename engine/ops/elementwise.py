@@ -1,12 +1,16 @@
 """Record builders for pointwise ops, and what their derivatives share."""
 
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import Any
 
 from engine.core import dtypes
+from engine.core.device import Device
 from engine.core.dtypes import NUMBER_DTYPES, DType, Number
+from engine.core.meta import tensor_meta
 from engine.core.promotion import Rank, common_dtype
-from engine.core.tensor import Tensor
+from engine.core.strides import Shape
+from engine.core.tensor import Tensor, allocate
 from engine.dispatch.op import Family, Like, Op, Sample
 from engine.dispatch.planning import Input
 from engine.dispatch.pointwise import Pointwise
@@ -132,6 +136,16 @@ def promoted(input: Tensor, *numbers: Number) -> Tensor:
     if all(NUMBER_DTYPES[type(number)].kind <= input.meta.dtype.kind for number in numbers):
         return input
     return input.to(result_type(input, *numbers))
+
+
+def row_major(shape: Shape, dtype: DType, device: Device) -> Tensor:
+    """A result for the few ops that ATen allocates before it asks the iterator for a layout."""
+    return allocate(tensor_meta(shape, None, dtype, device))
+
+
+def scipy_special() -> Any:
+    """For references. It is slow to import, so nothing loads it until one runs."""
+    return import_module("scipy.special")
 
 
 class _PublicOps:

@@ -1,34 +1,138 @@
-"""Exponentials and logarithms."""
+"""Exponentials, logarithms and the error function."""
+
+import math
+from collections.abc import Callable
+from typing import Any
 
 from engine.core import dtypes
 from engine.core.lazy import np
+from engine.core.tensor import Tensor
+from engine.dispatch.planning import Input
 from engine.iterator.config import BINARY_FLOAT, UNARY_FLOAT
-from engine.ops.elementwise import binary, unary
-from engine.scalar import maths
+from engine.ops.elementwise import NUMBER_EITHER, binary, conj, ops, scipy_special, unary
+from engine.scalar import analytic, maths
+from engine.scalar.value import Value, where
+
+_POSITIVE = (0.25, 4)
 
 unary(
     "exp",
     "e ** input.",
     UNARY_FLOAT,
-    maths.exp,
+    analytic.exp,
     lambda x: np.exp(x),
-    lambda grad, result: grad * result,
+    lambda grad, result: grad * conj(result),
     ulp=2,
 )
 unary(
-    "sigmoid",
-    "1 / (1 + exp(-input)).",
+    "exp2",
+    "2 ** input.",
     UNARY_FLOAT,
-    lambda x: 1 / (1 + maths.exp(-x)),
-    lambda x: 1 / (1 + np.exp(-x)),
-    ulp=4,
-)
-binary(
-    "atan2",
-    "The angle of the point (other, input).",
-    BINARY_FLOAT,
-    maths.atan2,
-    lambda a, b: np.arctan2(a, b),
-    dtypes=dtypes.REALS,
+    analytic.exp2,
+    lambda x: np.exp2(x),
+    lambda grad, result: grad * conj(result) * math.log(2),
     ulp=2,
+)
+unary(
+    "expm1",
+    "exp(input) - 1, accurate near 0.",
+    UNARY_FLOAT,
+    analytic.expm1,
+    lambda x: np.expm1(x),
+    lambda grad, result: grad * (conj(result) + 1),
+    ulp=2,
+)
+unary(
+    "log",
+    "The natural logarithm.",
+    UNARY_FLOAT,
+    analytic.log,
+    lambda x: np.log(x),
+    lambda grad, input: grad / conj(input),
+    domain=_POSITIVE,
+    ulp=2,
+)
+unary(
+    "log2",
+    "The logarithm to base 2.",
+    UNARY_FLOAT,
+    analytic.log2,
+    lambda x: np.log2(x),
+    lambda grad, input: grad / (conj(input) * math.log(2)),
+    domain=_POSITIVE,
+    ulp=2,
+)
+unary(
+    "log10",
+    "The logarithm to base 10.",
+    UNARY_FLOAT,
+    analytic.log10,
+    lambda x: np.log10(x),
+    lambda grad, input: grad / (conj(input) * math.log(10)),
+    domain=_POSITIVE,
+    ulp=2,
+)
+unary(
+    "log1p",
+    "log(1 + input), accurate near 0.",
+    UNARY_FLOAT,
+    analytic.log1p,
+    # NumPy's complex log1p adds 1 first.
+    lambda x: scipy_special().log1p(x) if np.iscomplexobj(x) else np.log1p(x),
+    lambda grad, input: grad / conj(input + 1),
+    domain=(-0.75, 3),
+    ulp=2,
+)
+
+
+def _bell(sign: int) -> Callable[..., Tensor]:
+    return lambda grad, input: grad * (-input.square()).exp() * (sign * 2 / math.sqrt(math.pi))
+
+
+unary(
+    "erf",
+    "The error function.",
+    UNARY_FLOAT,
+    maths.erf,
+    lambda x: scipy_special().erf(x),
+    _bell(1),
+    ulp=2,
+    dtypes=dtypes.REALS,
+)
+unary(
+    "erfc",
+    "1 - erf(input), accurate in the tail.",
+    UNARY_FLOAT,
+    maths.erfc,
+    # SciPy's erfc is hundreds of ULP out in the tail.
+    lambda x: np.vectorize(math.erfc, otypes=[float])(x),
+    _bell(-1),
+    ulp=4,
+    dtypes=dtypes.REALS,
+)
+
+
+def _xlogy(x: Value, y: Value) -> Value:
+    return where((x == 0) & ~maths.isnan(y), 0, x * maths.log(y))
+
+
+def _xlogy_factor_gradient(grad: Tensor, input: Tensor, other: Any) -> Tensor:
+    return ops.where((input == 0) & (other <= 0), 0, ops.xlogy(grad, other))
+
+
+def _xlogy_argument_gradient(grad: Tensor, input: Input, other: Tensor) -> Tensor:
+    return grad * input / other
+
+
+binary(
+    "xlogy",
+    "input * log(other), and 0 where input is.",
+    BINARY_FLOAT,
+    _xlogy,
+    lambda x, y: scipy_special().xlogy(x, y),
+    (_xlogy_factor_gradient, _xlogy_argument_gradient),
+    overloads=NUMBER_EITHER,
+    domain=_POSITIVE,
+    ulp=4,
+    dtypes=dtypes.REALS,
 )

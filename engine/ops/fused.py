@@ -61,6 +61,7 @@ record(
     },
     samples=(Sample(Like(), Like(), Like(), value=2), Sample(Like(), Like("n"), Like("m 1"))),
     tolerance_ulp=2,
+    rounds_midway=True,
 )
 record(
     _ADDCDIV,
@@ -83,6 +84,7 @@ record(
         Sample(Like(), Like("n"), _DIVISOR._replace(dims="m 1")),
     ),
     tolerance_ulp=3,
+    rounds_midway=True,
 )
 
 
@@ -146,4 +148,5 @@ record(
         Sample(Like(), Like(), 0.75),
     ),
     tolerance_ulp=2,
+    rounds_midway=True,
 )

@@ -1,0 +1,178 @@
+"""The kernels that carry a gradient back through an activation in one pass, under ATen's names."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from engine.core import dtypes
+from engine.core.dtypes import DType
+from engine.core.lazy import np
+from engine.core.tensor import Tensor
+from engine.dispatch.op import Form, Like, Sample
+from engine.dispatch.pointwise import Pointwise
+from engine.iterator.config import BINARY
+from engine.ops.activations import (
+    APPROXIMATE,
+    GELU_CUBIC,
+    GELU_SCALE,
+    gelu_logit,
+    normal_cdf,
+    reference_sigmoid,
+    uses_tanh,
+)
+from engine.ops.elementwise import INEXACT, REAL_NUMBERS, conj, no_slope, ops, record, scipy_special
+from engine.scalar import analytic, maths
+from engine.scalar.value import Value, where
+
+_THRESHOLD = Pointwise(
+    "threshold_backward",
+    lambda x, grad, threshold: where(x <= threshold, 0, grad),
+    ("input", "grad_output"),  # ATen's order here, which lets `input` choose the layout
+    BINARY._replace(check_mem_overlap=False),
+    REAL_NUMBERS,
+)
+record(
+    _THRESHOLD,
+    "binary",
+    "The gradient of relu: grad_output, and 0 where input is at most threshold.",
+    ["threshold_backward(Tensor grad_output, Tensor self, Scalar threshold) -> Tensor"],
+    run=lambda grad_output, input, threshold: _THRESHOLD(input, grad_output, threshold=threshold),
+    reference=lambda grad_output, input, threshold: np.where(
+        input <= np.asarray(threshold).astype(input.dtype), 0, grad_output
+    ),
+    derivatives={
+        "grad_output": lambda grad, input, threshold: ops.threshold_backward(grad, input, threshold),
+        "input": no_slope,
+    },
+    samples=(Sample(Like(), Like(), 0), Sample(Like("n"), Like(), 1)),
+    forms=Form.FUNCTION,
+)
+
+
+def _gradient_kernel(
+    activation: str,
+    saved: str,
+    slope: Callable[..., Value],
+    reference_slope: Callable[..., Any],
+    derivatives: tuple[Callable[..., Tensor], Callable[..., Tensor]],
+    accepted: tuple[DType, ...],
+    samples: tuple[Sample, ...] = (Sample(Like(), Like()), Sample(Like("n"), Like())),
+    options: str = "",
+) -> None:
+    """Define grad_output * conj(slope(saved)), where `saved` is the activation's "input" or "output"."""
+    name = f"{activation}_backward"
+    kernel = Pointwise(
+        name,
+        lambda grad, x, **options: grad * analytic.conj(slope(x, **options)),
+        ("grad_output", saved),
+        BINARY,
+        accepted,
+    )
+    arguments = ["Tensor grad_output", "Tensor self" if saved == "input" else "Tensor output", options]
+    record(
+        kernel,
+        "binary",
+        f"The gradient of {activation}, from its {saved}.",
+        [f"{name}({', '.join(filter(None, arguments))}) -> Tensor"],
+        run=lambda grad_output, **rest: kernel(grad_output, rest.pop(saved), **rest),
+        reference=lambda grad_output, **rest: grad_output * np.conj(reference_slope(rest.pop(saved), **rest)),
+        derivatives=dict(zip(kernel.inputs, derivatives, strict=True)),
+        samples=samples,
+        tolerance_ulp=4,
+        rounds_midway=True,
+        forms=Form.FUNCTION,
+    )
+
+
+_gradient_kernel(
+    "sigmoid",
+    "output",
+    lambda y: (1 - y) * y,
+    lambda y: y * (1 - y),
+    (
+        lambda grad, output: ops.sigmoid_backward(grad, conj(output)),
+        lambda grad, grad_output, output: conj(grad) * grad_output * (1 - 2 * conj(output)),
+    ),
+    INEXACT,
+)
+_gradient_kernel(
+    "tanh",
+    "output",
+    lambda y: maths.multiply_add(-y, y, y.like(1)),
+    lambda y: (1 - y) * (1 + y),
+    (
+        lambda grad, output: ops.tanh_backward(grad, conj(output)),
+        lambda grad, grad_output, output: conj(grad) * grad_output * (-2 * conj(output)),
+    ),
+    INEXACT,
+)
+
+
+def _silu_slope(x: Value) -> Value:
+    gate = analytic.sigmoid(x)
+    return gate * maths.multiply_add(x, 1 - gate, x.like(1))
+
+
+def _silu_curvature(x: Tensor) -> Tensor:
+    gate = x.sigmoid()
+    return gate * (1 - gate) * (2 + x * (1 - 2 * gate))
+
+
+_gradient_kernel(
+    "silu",
+    "input",
+    _silu_slope,
+    lambda x: reference_sigmoid(x) * (1 + x * reference_sigmoid(-x)),
+    (
+        lambda grad, input: ops.silu_backward(grad, conj(input)),
+        lambda grad, grad_output, input: conj(grad) * grad_output * conj(_silu_curvature(input)),
+    ),
+    INEXACT,
+)
+
+_PEAK_DENSITY = 1 / math.sqrt(2 * math.pi)
+
+
+def _gelu_slope(x: Value, approximate: str) -> Value:
+    if not uses_tanh(approximate):
+        return maths.fma(x * _PEAK_DENSITY, maths.exp(-0.5 * x * x), normal_cdf(x))
+    logit = gelu_logit(x)
+    decay = maths.exp(-abs(logit))
+    upper = 1 / (1 + decay)
+    lower = decay * upper  # 1 - upper, without the cancellation
+    logit_slope = maths.fma(x * x, 3 * GELU_SCALE * GELU_CUBIC, GELU_SCALE)
+    return where(x < 0, lower, upper) + where(decay == 0, 0, upper * lower * x * logit_slope)
+
+
+def _reference_gelu_slope(x: Any, approximate: str) -> Any:
+    if approximate == "none":
+        return scipy_special().ndtr(x) + x * np.exp(-(x**2) / 2) / np.sqrt(2 * np.pi)
+    inner = np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)
+    sech_squared = np.cosh(inner) ** -2
+    bend = x / 2 * sech_squared * np.sqrt(2 / np.pi) * (1 + 3 * 0.044715 * x**2)
+    return reference_sigmoid(2 * inner) + np.where(sech_squared == 0, 0, bend)
+
+
+def _gelu_curvature(x: Tensor, approximate: str) -> Tensor:
+    if not uses_tanh(approximate):
+        return (-0.5 * x * x).exp() * _PEAK_DENSITY * (2 - x * x)
+    gate = (GELU_SCALE * (x + GELU_CUBIC * x**3)).sigmoid()
+    slope, bend = GELU_SCALE * (1 + 3 * GELU_CUBIC * x * x), 6 * GELU_SCALE * GELU_CUBIC * x
+    return gate * (1 - gate) * (2 * slope + x * ((1 - 2 * gate) * slope * slope + bend))
+
+
+_gradient_kernel(
+    "gelu",
+    "input",
+    _gelu_slope,
+    _reference_gelu_slope,
+    (
+        lambda grad, input, approximate: ops.gelu_backward(grad, input, approximate=approximate),
+        lambda grad, grad_output, input, approximate: (
+            grad * grad_output * _gelu_curvature(input, approximate)
+        ),
+    ),
+    dtypes.FLOATS,
+    (Sample(Like(), Like()), Sample(Like("n"), Like(), approximate="tanh")),
+    APPROXIMATE,
+)

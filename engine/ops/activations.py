@@ -1,0 +1,168 @@
+"""Activation functions. Their gradient kernels are in activation_gradients.py."""
+
+import math
+from typing import Any
+
+from engine.core import dtypes
+from engine.core.dtypes import Number
+from engine.core.errors import OpError
+from engine.core.lazy import np
+from engine.core.tensor import Tensor
+from engine.dispatch.op import Form, Like, Sample
+from engine.dispatch.pointwise import Pointwise
+from engine.iterator.config import UNARY, UNARY_FLOAT
+from engine.ops.elementwise import REAL_NUMBERS, ops, record, scipy_special, unary
+from engine.ops.selection import clamped
+from engine.scalar import analytic, maths
+from engine.scalar.value import Value, where
+
+# gelu's tanh form is x * sigmoid(GELU_SCALE * (x + GELU_CUBIC * x ** 3)).
+GELU_SCALE = 2 * math.sqrt(2 / math.pi)
+GELU_CUBIC = 0.044715
+APPROXIMATE = "*, str approximate='none'"
+
+
+def reference_sigmoid(x: Any) -> Any:
+    if not np.iscomplexobj(x):
+        return scipy_special().expit(x)
+    return np.where(x.real < 0, np.exp(x) / (1 + np.exp(x)), 1 / (1 + np.exp(-x)))
+
+
+unary(
+    "sigmoid",
+    "1 / (1 + exp(-input)).",
+    UNARY_FLOAT,
+    analytic.sigmoid,
+    reference_sigmoid,
+    lambda grad, result: ops.sigmoid_backward(grad, result),
+    ulp=4,
+)
+unary(
+    "relu",
+    "max(input, 0).",
+    UNARY,
+    lambda x: where(x < 0, 0, x),
+    lambda x: np.maximum(x, 0),
+    lambda grad, result: ops.threshold_backward(grad, result, 0),
+    dtypes=REAL_NUMBERS,
+    forms=Form.FUNCTIONAL | Form.INPLACE | Form.INPLACE_FLAG,
+)
+unary(
+    "leaky_relu",
+    "input where it is positive, and negative_slope * input elsewhere.",
+    UNARY,
+    lambda x, negative_slope: where(x > 0, x, x * negative_slope),
+    lambda x, negative_slope: np.where(x > 0, x, x * negative_slope),
+    lambda grad, input, negative_slope: ops.where(input > 0, grad, grad * negative_slope),
+    options="Scalar negative_slope=0.01",
+    samples=(Sample(Like()), Sample(Like(), 0.2)),
+    ulp=1,
+    dtypes=dtypes.FLOATS,
+    forms=Form.FUNCTION | Form.INPLACE_FLAG,
+)
+unary(
+    "silu",
+    "input * sigmoid(input).",
+    UNARY,
+    lambda x: x * analytic.sigmoid(x) if x.dtype.is_complex else x / (1 + maths.exp(-x)),
+    lambda x: x * reference_sigmoid(x),
+    lambda grad, input: ops.silu_backward(grad, input),
+    ulp=4,
+    dtypes=(*dtypes.FLOATS, *dtypes.COMPLEXES),
+    forms=Form.FUNCTION | Form.INPLACE_FLAG,
+)
+
+
+def uses_tanh(approximate: str) -> bool:
+    if approximate not in ("none", "tanh"):
+        raise OpError("argument", f"approximate must be 'none' or 'tanh', not {approximate!r}")
+    return approximate == "tanh"
+
+
+def normal_cdf(x: Value) -> Value:
+    """By erfc, since 1 + erf cancels in the negative tail."""
+    return 0.5 * maths.erfc(x * -math.sqrt(0.5))
+
+
+def gelu_logit(x: Value) -> Value:
+    return x * maths.fma(x * x, GELU_SCALE * GELU_CUBIC, GELU_SCALE)
+
+
+def _gelu(x: Value, approximate: str) -> Value:
+    return x / (1 + maths.exp(-gelu_logit(x))) if uses_tanh(approximate) else x * normal_cdf(x)
+
+
+def _reference_gelu(x: Any, approximate: str) -> Any:
+    if approximate == "tanh":
+        return x * reference_sigmoid(np.sqrt(8 / np.pi) * (x + 0.044715 * x**3))
+    return x * scipy_special().ndtr(x)
+
+
+unary(
+    "gelu",
+    "input times the normal distribution function of input, or its 'tanh' approximation.",
+    UNARY,
+    _gelu,
+    _reference_gelu,
+    lambda grad, input, approximate: ops.gelu_backward(grad, input, approximate=approximate),
+    options=APPROXIMATE,
+    samples=(Sample(Like()), Sample(Like(), approximate="tanh")),
+    ulp=4,
+    rounds_midway=True,
+    dtypes=dtypes.FLOATS,
+    forms=Form.FUNCTION | Form.OUT,
+)
+
+
+def _softplus(x: Value, beta: Value, threshold: Value) -> Value:
+    return where(x * beta > threshold, x, maths.log1p(maths.exp(x * beta)) / beta)
+
+
+def _softplus_gradient(grad: Tensor, input: Tensor, beta: Number, threshold: Number) -> Tensor:
+    stretched = input * beta
+    return ops.where(stretched > threshold, grad, grad * stretched.sigmoid())
+
+
+unary(
+    "softplus",
+    "log(1 + exp(beta * input)) / beta, and input itself where beta * input is above threshold.",
+    UNARY,
+    _softplus,
+    lambda x, beta, threshold: np.where(x * beta > threshold, x, np.logaddexp(0, x * beta) / beta),
+    _softplus_gradient,
+    options="Scalar beta=1, Scalar threshold=20",
+    samples=(Sample(Like()), Sample(Like(), 2, 4)),
+    ulp=4,
+    rounds_midway=True,
+    dtypes=dtypes.FLOATS,
+    forms=Form.FUNCTION | Form.OUT,
+)
+
+_HARDTANH = Pointwise("hardtanh", clamped, ("input",), UNARY, REAL_NUMBERS)
+
+
+def _hardtanh(input: Tensor, min_val: float, max_val: float, out: Tensor | None = None) -> Tensor:
+    if min_val > max_val:
+        raise OpError("argument", f"min_val {min_val} is greater than max_val {max_val}")
+    if input.dtype is dtypes.uint8 and min_val <= -1:
+        raise OpError("argument", f"min_val {min_val} is negative, and uint8 is unsigned")
+    return _HARDTANH(input, out=out, min=min_val, max=max_val)
+
+
+record(
+    _HARDTANH,
+    "unary",
+    "input held between min_val and max_val, with no gradient on the bounds.",
+    ["hardtanh(Tensor self, float min_val=-1, float max_val=1) -> Tensor"],
+    run=_hardtanh,
+    reference=lambda input, min_val, max_val: np.clip(
+        input, *np.array([min_val, max_val]).astype(input.dtype)
+    ),
+    derivatives={
+        "input": lambda grad, input, min_val, max_val: ops.where(
+            (input <= min_val) | (input >= max_val), 0, grad
+        )
+    },
+    samples=(Sample(Like(), 0, 2), Sample(Like(), min_val=0.5, max_val=2.5)),
+    forms=Form.FUNCTION | Form.INPLACE_FLAG,
+)

@@ -1,0 +1,241 @@
+"""Choosing between values: where, masked_fill and the clamps."""
+
+from dataclasses import replace
+from typing import Any
+
+from engine.core import dtypes
+from engine.core.dtypes import DType, Number
+from engine.core.errors import OpError
+from engine.core.lazy import np
+from engine.core.numbers import check_fits
+from engine.core.tensor import Tensor
+from engine.dispatch.op import Form, Like, Sample
+from engine.dispatch.planning import Input
+from engine.dispatch.pointwise import Pointwise
+from engine.iterator.config import BINARY, PROMOTING, UNARY, Config
+from engine.iterator.plan import Operand, Plan
+from engine.ops.elementwise import (
+    NUMBER_SECOND,
+    REAL_NUMBERS,
+    binary_samples,
+    binary_schemas,
+    ops,
+    promoted,
+    record,
+    row_major,
+)
+from engine.scalar import maths
+from engine.scalar.value import Value, where
+
+_MASK = Like("m n", dtypes.bool_)
+
+
+def _require_bool(mask: Operand, *also: DType) -> None:
+    assert mask.meta
+    if mask.meta.dtype not in (dtypes.bool_, *also):
+        raise OpError("dtype", f"{mask} chooses elements, so it must be bool, not {mask.meta.dtype}")
+
+
+def _check_where(plan: Plan) -> None:
+    _require_bool(plan.inputs[0], dtypes.uint8)
+    (output,) = plan.outputs
+    if output.meta and output.meta.dtype is not plan.common_dtype:
+        raise OpError(
+            "dtype",
+            f"{output} is {output.meta.dtype} but the result is {plan.common_dtype}; where does not cast",
+        )
+
+
+def _check_where_numbers(plan: Plan, condition: Tensor, *choices: Input) -> None:
+    assert plan.common_dtype
+    for choice in choices:
+        if not isinstance(choice, Tensor):
+            check_fits(choice, plan.common_dtype.opmath)
+
+
+_WHERE = Pointwise(
+    "where",
+    lambda condition, a, b: where(condition.to(dtypes.bool_), a, b),
+    ("condition", "input", "other"),
+    Config(check_all_same_dtype=False, promote_inputs_to_common_dtype=True, allow_cpu_scalars=True),
+    masks=("condition",),
+    check=_check_where,
+    guard=_check_where_numbers,
+)
+record(
+    _WHERE,
+    "ternary",
+    "input where condition holds, and other elsewhere.",
+    [
+        "where.self(Tensor condition, Tensor self, Tensor other) -> Tensor",
+        "where.ScalarSelf(Tensor condition, Scalar self, Tensor other) -> Tensor",
+        "where.ScalarOther(Tensor condition, Tensor self, Scalar other) -> Tensor",
+        "where.Scalar(Tensor condition, Scalar self, Scalar other) -> Tensor",
+    ],
+    run=lambda condition, input, other, out=None: _WHERE(condition, input, other, out=out),
+    reference=lambda condition, input, other: np.where(condition, input, other),
+    derivatives={
+        "input": lambda grad, condition: ops.where(condition, grad, 0),
+        "other": lambda grad, condition: ops.where(condition, 0, grad),
+    },
+    samples=(
+        Sample(_MASK, Like(), Like()),
+        Sample(_MASK._replace(dims="m 1"), Like("n"), Like()),
+        Sample(_MASK, Like(), 2),
+        Sample(_MASK, 0.5, Like()),
+    ),
+    forms=Form.FUNCTIONAL | Form.OUT,
+)
+
+
+def _check_fill(plan: Plan) -> None:
+    _, mask, *value = plan.inputs
+    _require_bool(mask)
+    if value and value[0].meta and value[0].meta.ndim:
+        raise OpError("shape", f"{value[0]} must be a number or 0-dim, not of shape {value[0].meta.shape}")
+
+
+_FILL_NUMBER = Pointwise(
+    "masked_fill",
+    lambda x, mask, value: where(mask, value.to(x.dtype), x),
+    ("input", "mask"),
+    Config(check_all_same_dtype=False, allow_cpu_scalars=True),
+    masks=("mask", "value"),
+    converts=False,
+    check=_check_fill,
+)
+_FILL_TENSOR = replace(_FILL_NUMBER, inputs=("input", "mask", "value"))
+
+
+def _masked_fill(input: Tensor, mask: Tensor, value: Input, out: Tensor | None = None) -> Tensor:
+    if out is None and not (input.meta.is_contiguous and mask.meta.is_contiguous):
+        # Shapes that do not broadcast are left for the iterator to refuse.
+        rank = max(input.ndim, mask.ndim)
+        padded = ((1,) * (rank - tensor.ndim) + tensor.shape for tensor in (input, mask))
+        shape = tuple(a if b == 1 else b for a, b in zip(*padded, strict=True))
+        out = row_major(shape, input.dtype, input.device)
+    if isinstance(value, Tensor):
+        return _FILL_TENSOR(input, mask, value, out=out)
+    return _FILL_NUMBER(input, mask, out=out, value=value)
+
+
+record(
+    _FILL_TENSOR,
+    "ternary",
+    "input with value wherever mask holds. A new result is row-major.",
+    [
+        "masked_fill.Tensor(Tensor self, Tensor mask, Tensor value) -> Tensor",
+        "masked_fill.Scalar(Tensor self, Tensor mask, Scalar value) -> Tensor",
+    ],
+    run=_masked_fill,
+    reference=lambda input, mask, value: np.where(mask, np.asarray(value).astype(input.dtype), input),
+    derivatives={
+        "input": lambda grad, mask: grad.masked_fill(mask, 0),
+        "value": lambda grad, mask: ops.where(mask, grad, 0),
+    },
+    samples=(Sample(Like(), _MASK, 2), Sample(Like(), _MASK._replace(dims="n"), Like(""))),
+    forms=Form.FUNCTIONAL | Form.INPLACE,
+)
+
+
+def clamped(x: Value, min: Value | None = None, max: Value | None = None) -> Value:
+    """`max` wins where the bounds cross, and NaN wins wherever it is."""
+    x = x if min is None else maths.maximum(x, min)
+    return x if max is None else maths.minimum(x, max)
+
+
+class _Clamp:
+    """The kernels of one clamping op. Numbers are no operands of the iterator, and tensors are."""
+
+    def __init__(self, name: str) -> None:
+        self.by_numbers = Pointwise(name, clamped, ("input",), UNARY, REAL_NUMBERS)
+        self.between = Pointwise(name, clamped, ("input", "min", "max"), PROMOTING, REAL_NUMBERS)
+        self.above = Pointwise(name, maths.maximum, ("input", "min"), BINARY, dtypes.REALS)
+        self.below = Pointwise(name, maths.minimum, ("input", "max"), BINARY, dtypes.REALS)
+
+    def run(self, input: Tensor, min: Any = None, max: Any = None, out: Tensor | None = None) -> Tensor:
+        if isinstance(min, Tensor):
+            return self.above(input, min, out=out) if max is None else self.between(input, min, max, out=out)
+        if isinstance(max, Tensor):
+            return self.below(input, max, out=out)
+        bounds: dict[str, Number] = {name: n for name, n in (("min", min), ("max", max)) if n is not None}
+        if not bounds:
+            raise OpError("argument", "clamp needs `min`, `max` or both")
+        input = promoted(input, *bounds.values())
+        if input.dtype.is_half:  # the kernel itself checks against float32
+            for name, bound in bounds.items():
+                check_fits(bound, input.dtype, name)
+        return self.by_numbers(input, out=out, **bounds)
+
+
+def _reference_clamp(input: Any, min: Any = None, max: Any = None) -> Any:
+    low, high = (None if bound is None else np.asarray(bound).astype(input.dtype) for bound in (min, max))
+    raised = input if low is None else np.maximum(input, low)
+    return raised if high is None else np.minimum(raised, high)
+
+
+def _passed_gradient(grad: Tensor, input: Tensor, min: Any, max: Any) -> Tensor:
+    """An input that lies on a bound keeps its gradient."""
+    if min is None or max is None:
+        return ops.where(input >= min if max is None else input <= max, grad, 0)
+    return ops.where((input >= min) & (input <= max), grad, 0)
+
+
+def _min_gradient(grad: Tensor, input: Tensor, min: Tensor, max: Tensor | None) -> Tensor:
+    return ops.where(input < min if max is None else (input < min) & (min < max), grad, 0)
+
+
+def _max_gradient(grad: Tensor, input: Tensor, min: Tensor | None, max: Tensor) -> Tensor:
+    return ops.where(input > max if min is None else (input > max) | (max < min), grad, 0)
+
+
+_CLAMP = _Clamp("clamp")
+record(
+    _CLAMP.between,
+    "ternary",
+    "input held between min and max, either of which may be left out.",
+    [
+        "clamp.Tensor(Tensor self, Tensor? min=None, Tensor? max=None) -> Tensor",
+        "clamp(Tensor self, Scalar? min=None, Scalar? max=None) -> Tensor",
+    ],
+    run=_CLAMP.run,
+    reference=_reference_clamp,
+    derivatives={"input": _passed_gradient, "min": _min_gradient, "max": _max_gradient},
+    samples=(
+        Sample(Like(), Like(), Like("n")),
+        Sample(Like(), max=Like()),
+        Sample(Like(), 0, 2),
+        Sample(Like(), min=-0.5),
+    ),
+    aliases=("clip",),
+)
+
+for _bound, _side, _derivatives in (
+    (
+        "min",
+        "at least",
+        {
+            "input": lambda grad, input, min: _passed_gradient(grad, input, min, None),
+            "min": lambda grad, input, min: _min_gradient(grad, input, min, None),
+        },
+    ),
+    (
+        "max",
+        "at most",
+        {
+            "input": lambda grad, input, max: _passed_gradient(grad, input, None, max),
+            "max": lambda grad, input, max: _max_gradient(grad, input, None, max),
+        },
+    ),
+):
+    _kernels = _Clamp(f"clamp_{_bound}")
+    record(
+        _kernels.above if _bound == "min" else _kernels.below,
+        "binary",
+        f"input held to {_side} {_bound}.",
+        binary_schemas(f"clamp_{_bound}", NUMBER_SECOND, other=_bound),
+        run=_kernels.run,
+        reference=_reference_clamp,
+        derivatives=_derivatives,
+        samples=binary_samples(NUMBER_SECOND),
+    )

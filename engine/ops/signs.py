@@ -1,0 +1,115 @@
+"""Magnitudes, signs and conjugates."""
+
+from collections.abc import Sequence
+
+from engine.core import dtypes
+from engine.core.errors import OpError
+from engine.core.lazy import np
+from engine.core.tensor import Tensor
+from engine.dispatch.op import Form, Like, Op, Sample
+from engine.dispatch.planning import Input
+from engine.dispatch.registry import define
+from engine.iterator.config import BINARY_FLOAT, UNARY, Config
+from engine.iterator.plan import Plan
+from engine.ops.elementwise import NUMBER_SECOND, NUMBERS, binary, conj, no_slope, ops, unary
+from engine.scalar import analytic, maths
+from engine.scalar.value import Value, where
+
+
+def _abs_config(inputs: Sequence[Input], out: Tensor | None) -> Config:
+    (input,) = inputs
+    assert isinstance(input, Tensor)
+    if not input.dtype.is_complex:
+        return UNARY
+    return Config(check_all_same_dtype=False, static_dtype=input.dtype.real if out is None else None)
+
+
+def _check_modulus_output(plan: Plan) -> None:
+    (output,) = plan.outputs
+    assert plan.common_dtype and output.meta
+    if not plan.common_dtype.is_complex:
+        return
+    if output.role == "read-write":
+        raise OpError("dtype", f"the abs of a complex tensor is real, so it cannot replace {output}")
+    if not output.meta.dtype.is_inexact:
+        real, wanted = plan.common_dtype.real, output.meta.dtype
+        raise OpError("dtype", f"the result is {real}, which cannot be cast to the {wanted} of {output}")
+
+
+unary(
+    "abs",
+    "The absolute value, or the modulus of a complex number.",
+    _abs_config,
+    abs,
+    lambda x: np.abs(x),
+    lambda grad, input: grad * input.sgn(),
+    dtypes=NUMBERS,
+    check=_check_modulus_output,
+    aliases=("absolute",),
+    operator="abs",
+)
+
+
+def _sign(x: Value) -> Value:
+    if x.dtype is dtypes.bool_:
+        return x
+    if x.dtype.is_complex:
+        wide = x.to(dtypes.complex128)
+        return where(x == 0, 0, (wide / abs(wide)).to(x.dtype))
+    return (x > 0).to(x.dtype) - (x < 0).to(x.dtype)
+
+
+def _sgn_gradient(grad: Tensor, input: Tensor, result: Tensor) -> Tensor:
+    if not input.is_complex():
+        return no_slope(grad)
+    return ops.where(input == 0, 0, (grad - result * result * conj(grad)) / (2 * input.abs()))
+
+
+unary(
+    "sign",
+    "-1, 0 or 1 by the sign of input; 0 for NaN.",
+    UNARY,
+    _sign,
+    lambda x: np.select([x > 0, x < 0], [1, -1]),
+    no_slope,
+    dtypes=dtypes.REALS,
+)
+unary(
+    "sgn",
+    "As sign, and input / abs(input) for a complex number.",
+    UNARY,
+    _sign,
+    lambda x: np.sign(x) if np.iscomplexobj(x) else np.select([x > 0, x < 0], [1, -1]),
+    _sgn_gradient,
+)
+binary(
+    "copysign",
+    "The magnitude of input with the sign of other.",
+    BINARY_FLOAT,
+    maths.copysign,
+    lambda a, b: np.copysign(a, b),
+    (lambda grad, input, result: grad * ops.where(input == 0, 0, result / input), no_slope),
+    overloads=NUMBER_SECOND,
+    dtypes=dtypes.REALS,
+)
+unary(
+    "conj_physical",
+    "The complex conjugate, in new memory.",
+    UNARY,
+    analytic.conj,
+    lambda x: np.conj(x),
+    lambda grad: conj(grad),
+)
+define(
+    Op(
+        "conj",
+        "unary",
+        "The complex conjugate, as a copy where PyTorch gives a lazy view. A real tensor is its own.",
+        ("conj(Tensor self) -> Tensor",),
+        lambda input: conj(input),
+        reference=lambda input: np.conj(input),
+        forms=Form.FUNCTIONAL,
+        samples=(Sample(Like()),),
+        composite=True,
+    )
+)

@@ -1,0 +1,201 @@
+"""The elementary functions for scalar bodies, on real or complex values.
+
+Complex ones are built from the real primitives, in float64 whatever the dtype, and take the side of a
+branch cut from the sign of zero, as C99 does. The inverse functions and tanh use Kahan's formulas.
+"""
+
+from collections.abc import Callable
+from functools import wraps
+from math import inf
+from math import log as _ln
+
+from engine.core.dtypes import complex128
+from engine.scalar import maths
+from engine.scalar.value import Value, make_complex, where
+
+Function = Callable[..., Value]
+
+
+def _extends(real_function: Function) -> Callable[[Function], Function]:
+    """Mark a complex function as the continuation of `real_function`, which serves real values."""
+
+    def decorate(complex_function: Function) -> Function:
+        @wraps(complex_function)
+        def function(*values: Value) -> Value:
+            dtype = values[0].dtype
+            if not dtype.is_complex:
+                return real_function(*values)
+            return complex_function(*(value.to(complex128) for value in values)).to(dtype)
+
+        return function
+
+    return decorate
+
+
+def conj(z: Value) -> Value:
+    return make_complex(z.real, -z.imag) if z.dtype.is_complex else z
+
+
+def _times_i(z: Value) -> Value:
+    return make_complex(-z.imag, z.real)
+
+
+def _over_i(z: Value) -> Value:
+    return make_complex(z.imag, -z.real)
+
+
+def _product(growing: Value, bounded: Value) -> Value:
+    """A product that stays zero where one factor is, though the other has overflowed or is undefined."""
+    product = growing * bounded
+    return where(maths.isnan(product) & ((growing == 0) | (bounded == 0)), 0, product)
+
+
+@_extends(maths.exp)
+def exp(z: Value) -> Value:
+    x, y = z.parts
+    # exp(x) can overflow while both parts of the result are finite, so a large one is applied in halves.
+    large = x > 700
+    first = maths.exp(where(large, x * 0.5, x))
+    second = where(large, first, 1)
+    real, imag = (_product(second, _product(first, turn(y))) for turn in (maths.cos, maths.sin))
+    return make_complex(where((x == inf) & ~maths.isfinite(y), inf, real), imag)
+
+
+@_extends(maths.exp2)
+def exp2(z: Value) -> Value:
+    size, angle = maths.exp2(z.real), z.imag * _ln(2)
+    return make_complex(_product(size, maths.cos(angle)), _product(size, maths.sin(angle)))
+
+
+@_extends(maths.expm1)
+def expm1(z: Value) -> Value:
+    x, y = z.parts
+    half_sine = maths.sin(y * 0.5)
+    real = maths.expm1(x) * maths.cos(y) - 2 * half_sine * half_sine
+    return make_complex(real, _product(maths.exp(x), maths.sin(y)))
+
+
+@_extends(maths.log)
+def log(z: Value) -> Value:
+    x, y = z.parts
+    large, small = maths.maximum(abs(x), abs(y)), maths.minimum(abs(x), abs(y))
+    near_unit_circle = 0.5 * maths.log1p((large - 1) * (large + 1) + small * small)
+    huge = large > 1e300  # where the modulus itself may overflow
+    elsewhere = maths.log(abs(z * where(huge, 0.5, x.like(1)))) + where(huge, _ln(2), x.like(0))
+    return make_complex(where((large > 0.5) & (large < 2), near_unit_circle, elsewhere), maths.atan2(y, x))
+
+
+@_extends(maths.log2)
+def log2(z: Value) -> Value:
+    return log(z) / _ln(2)
+
+
+@_extends(maths.log10)
+def log10(z: Value) -> Value:
+    return log(z) / _ln(10)
+
+
+@_extends(maths.log1p)
+def log1p(z: Value) -> Value:
+    x, y = z.parts
+    shifted = log(make_complex(x + 1, y))
+    near_zero = 0.5 * maths.log1p(x * (2 + x) + y * y)
+    return make_complex(where(abs(x) + abs(y) < 0.5, near_zero, shifted.real), shifted.imag)
+
+
+@_extends(maths.sqrt)
+def sqrt(z: Value) -> Value:
+    x, y = z.parts
+    size = abs(x) + abs(y)
+    scale = where(size > 1e300, 0.5, where(size < 1e-300, 2.0**54, x.like(1)))
+    scaled = z * (scale * scale)
+    major = maths.sqrt((abs(scaled.real) + abs(scaled)) * 0.5) / scale
+    minor = where(major == 0, 0, abs(y) / (2 * major))
+    root = make_complex(where(x < 0, minor, major), maths.copysign(where(x < 0, major, minor), y))
+    return where(maths.isinf(y), make_complex(x.like(inf), y), root)
+
+
+@_extends(maths.power)
+def power(base: Value, exponent: Value) -> Value:
+    general = exp(exponent * log(base))
+    return where(exponent == 0, 1, where((base == 0) & (exponent.real > 0), 0, general))
+
+
+@_extends(maths.sinh)
+def sinh(z: Value) -> Value:
+    x, y = z.parts
+    return make_complex(_product(maths.sinh(x), maths.cos(y)), _product(maths.cosh(x), maths.sin(y)))
+
+
+@_extends(maths.cosh)
+def cosh(z: Value) -> Value:
+    x, y = z.parts
+    return make_complex(maths.cosh(x) * maths.cos(y), _product(maths.sinh(x), maths.sin(y)))
+
+
+@_extends(maths.tanh)
+def tanh(z: Value) -> Value:
+    x, y = z.parts
+    tangent, sine = maths.tan(y), maths.sinh(x)
+    secant_squared = 1 + tangent * tangent
+    divisor = 1 + secant_squared * sine * sine
+    real = secant_squared * maths.sqrt(1 + sine * sine) * sine / divisor
+    saturated = abs(x) > 22
+    imag = where(saturated, _product(maths.exp(-2 * abs(x)), 4 * tangent / secant_squared), tangent / divisor)
+    return make_complex(where(saturated, maths.copysign(x.like(1), x), real), where(y == 0, y, imag))
+
+
+@_extends(maths.sin)
+def sin(z: Value) -> Value:
+    return _over_i(sinh(_times_i(z)))
+
+
+@_extends(maths.cos)
+def cos(z: Value) -> Value:
+    return cosh(_times_i(z))
+
+
+@_extends(maths.tan)
+def tan(z: Value) -> Value:
+    return _over_i(tanh(_times_i(z)))
+
+
+def _real_asinh(x: Value) -> Value:
+    size = abs(x)
+    moderate = maths.log1p(size + size * size / (1 + maths.sqrt(1 + size * size)))
+    return maths.copysign(where(size > 1e8, maths.log(size) + _ln(2), moderate), x)
+
+
+def _roots_about_one(z: Value) -> tuple[Value, Value]:
+    """sqrt(1 - z) and sqrt(1 + z), with the sign of a zero imaginary part kept."""
+    x, y = z.parts
+    return sqrt(make_complex(1 - x, -y)), sqrt(make_complex(1 + x, y))
+
+
+@_extends(maths.asin)
+def asin(z: Value) -> Value:
+    below, above = _roots_about_one(z)
+    return make_complex(maths.atan2(z.real, (below * above).real), _real_asinh((conj(below) * above).imag))
+
+
+@_extends(maths.acos)
+def acos(z: Value) -> Value:
+    below, above = _roots_about_one(z)
+    return make_complex(2 * maths.atan2(below.real, above.real), _real_asinh((conj(above) * below).imag))
+
+
+@_extends(maths.atan)
+def atan(z: Value) -> Value:
+    x, y = z.parts
+    gap = 1 - abs(y)
+    real = 0.5 * maths.atan2(x, 0.5 * (gap * (1 + abs(y)) - x * x))
+    imag = 0.25 * maths.log1p(abs(y) / (gap * gap + x * x) * 4)
+    return make_complex(real, maths.copysign(where(maths.isinf(y), 0, imag), y))
+
+
+@_extends(lambda x: 1 / (1 + maths.exp(-x)))
+def sigmoid(z: Value) -> Value:
+    # On the left exp(-z) would overflow, and a quotient of complex infinities is NaN.
+    left = z.real < 0
+    decay = exp(where(left, z, -z))
+    return where(left, decay, 1) / (1 + decay)
