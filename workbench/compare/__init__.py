@@ -1,0 +1,1 @@
+"""Comparing back ends: the reference, correctness diffs and timings."""
