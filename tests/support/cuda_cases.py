@@ -12,6 +12,7 @@ from engine.core import dtypes
 from engine.core.dtypes import from_numpy_dtype
 from engine.core.memory import memory_of
 from engine.scalar.expression import argument, flatten, launch_scalar
+from tests.support.array_jobs import sample
 
 BFLOAT16 = dtypes.bfloat16.numpy
 
@@ -63,14 +64,7 @@ class Case:
 
 
 def data(shape, dtype="float32", seed=0):
-    rng = np.random.default_rng(seed)
-    kind = np.dtype(dtype).kind
-    if kind in "iu":
-        return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
-    if kind == "b":
-        return rng.random(shape) < 0.5
-    values = rng.standard_normal(shape) + (1j * rng.standard_normal(shape) if kind == "c" else 0)
-    return values.astype(dtype)
+    return sample(shape, from_numpy_dtype(np.dtype(dtype)), seed)
 
 
 def nest_of(outputs, inputs):
@@ -116,7 +110,7 @@ def multiply_add(a, b, kernel, out=None):
     return pointwise(body, [out], [a, b], [expected], kernel, (3 if a.dtype.kind in "biu" else 3.0,))
 
 
-def contiguous(dtype, size=1031):
+def contiguous(dtype, size=531):
     return multiply_add(data(size, dtype), data(size, dtype, 1), "vectorised contiguous")
 
 
@@ -126,8 +120,8 @@ def in_place():
 
 
 def transposed(dtype):
-    a, b = data((2, 37, 45), dtype).transpose(0, 2, 1), data((2, 45, 37), dtype, 1)
-    return multiply_add(a, b, "tiled transpose", out=data((2, 46, 40), dtype, 2)[:, :45, :37])
+    a, b = data((2, 17, 35), dtype).transpose(0, 2, 1), data((2, 35, 17), dtype, 1)
+    return multiply_add(a, b, "tiled transpose", out=data((2, 36, 20), dtype, 2)[:, :35, :17])
 
 
 def comparison():
@@ -163,9 +157,23 @@ def reduction(x, axes, kernel, combine="sum", tolerance=0):
     return Case(job, [out, x, 7][: 1 + len(inputs)], [expected], kernel, tolerance=tolerance)
 
 
+def far_indices():
+    """An index that 32 bits cannot hold, so the launch is split."""
+    out, at = data((3, 10), "int64"), 7 + 2**28 * np.arange(10) + 2**40 * np.arange(3)[:, None]
+    return pointwise(lambda i: i, [out], [index_operand(2**28, 2**40)], [at], "strided")
+
+
+def far_sum():
+    out, at = data((3, 1, 1), "int64"), 7 + 2**33 * np.arange(10) - 2**40 * np.arange(4)[:, None]
+    nest = LoopNest((10, 4, 3), (Operand(dtypes.int64, (0, 0, 8)),), (index_operand(2**33, -(2**40), 1),))
+    same = converted(dtypes.int64, dtypes.int64)
+    job = ReductionJob(nest, (True, True, False), "sum", dtypes.int64, same, same)
+    return Case(job, [out, 7], [at.sum() + 40 * np.arange(3).reshape(3, 1, 1)], "inner reduction")
+
+
 def first_nan():
-    x = np.round(data((3, 9000)))
-    x[1, [8000, 4100]] = np.nan
+    x = np.round(data((2, 2100)))
+    x[1, [2000, 1100]] = np.nan
     return reduction(x, (1,), "inner reduction", "argmax")
 
 
@@ -211,21 +219,23 @@ CASES = {
     "strided-complex": lambda: multiply_add(data(30, "complex64")[::3], data(10, "complex64", 1), "strided"),
     "mixed-sizes": comparison,
     "index": indexed,
+    "split": far_indices,
     **{f"transposed-{name}": partial(transposed, name) for name in ("float32", "bool", "complex128")},
-    "sum-all": lambda: reduction(data(70_000), (0,), "all reduction", tolerance=2e-4),
-    "sum-inner": lambda: reduction(data((37, 301)), (1,), "inner reduction", tolerance=1e-5),
-    "sum-outer": lambda: reduction(data((700, 37), "int32"), (0,), "outer reduction"),
+    "sum-all": lambda: reduction(data(33_000), (0,), "all reduction", tolerance=2e-4),
+    "sum-inner": lambda: reduction(data((11, 301)), (1,), "inner reduction", tolerance=1e-5),
+    "sum-outer": lambda: reduction(data((520, 33), "int32"), (0,), "outer reduction"),
     "sum-half": lambda: reduction(data((5, 256), "float16"), (1,), "inner reduction", tolerance=2e-3),
     "sum-no-dims": lambda: reduction(data((3, 5), "float64"), (), "outer reduction"),
     "prod-split-dims": lambda: reduction(
         data((3, 4, 2, 5), "complex64"), (0, 2), "outer reduction", "prod", 1e-5
     ),
     "any": lambda: reduction(data((40, 3), "bool"), (1,), "inner reduction", "max"),
+    "sum-64-bit": far_sum,
     "argmax": first_nan,
-    "softmax": lambda: line(data((5, 1200)), "softmax", "inner softmax", overwrite=True),
-    "log-softmax": lambda: line(data((50, 37), "float64").T, "log_softmax", "outer log_softmax", 1e-14),
-    "cumsum-parts": lambda: line(data((2, 9001), "int64"), "cumsum", "inner scan", overwrite=True),
-    "cumsum-outer": lambda: line(data((50, 37), "complex64").T, "cumsum", "outer scan", 1e-5),
+    "softmax": lambda: line(data((3, 200)), "softmax", "inner softmax", overwrite=True),
+    "log-softmax": lambda: line(data((9, 35), "float64").T, "log_softmax", "outer log_softmax", 1e-14),
+    "cumsum-parts": lambda: line(data((1, 8201), "int64"), "cumsum", "inner scan", overwrite=True),
+    "cumsum-outer": lambda: line(data((37, 5), "complex64").T, "cumsum", "outer scan", 1e-5),
     "product-int16": partial(small_product, "int16", 0),
     "product-float32": partial(small_product, "float32", 1e-5, 0.5, 0),
     "product-bfloat16": partial(small_product, BFLOAT16, 1e-2),

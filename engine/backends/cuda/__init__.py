@@ -40,7 +40,8 @@ def code(job: Job, form: str) -> str:
     kernels = dict.fromkeys(step.kernel for step in steps if isinstance(step, Step))
     if form == "source":
         return "\n\n".join(kernel.source for kernel in kernels)
-    return "\n\n".join(map(toolchain.ptx if form == "ptx" else toolchain.sass, kernels))
+    listing = toolchain.ptx if form == "ptx" else toolchain.sass
+    return "\n\n".join(listing(kernel, toolchain.LISTED_FOR) for kernel in kernels)
 
 
 def is_available() -> bool:

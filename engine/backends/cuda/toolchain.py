@@ -54,7 +54,7 @@ def cubin(kernel: Kernel, capability: Capability) -> bytes:
 
 
 @lru_cache(maxsize=64)
-def ptx(kernel: Kernel, capability: Capability = LISTED_FOR) -> str:
+def ptx(kernel: Kernel, capability: Capability) -> str:
     with _compiling_for(capability):
         from numba.cuda import compiler, types
         from numba.cuda.cudadrv import nvvm
@@ -78,7 +78,7 @@ def ptx(kernel: Kernel, capability: Capability = LISTED_FOR) -> str:
     return re.sub(r".*NumbaEnv.*\n", "", text).replace(symbol, ENTRY)
 
 
-def assemble(kernel: Kernel, capability: Capability = LISTED_FOR) -> tuple[bytes, str]:
+def assemble(kernel: Kernel, capability: Capability) -> tuple[bytes, str]:
     """The cubin, and the assembler's account of registers and spills."""
     text = ptx(kernel, capability)
     from cuda.core import Linker, LinkerOptions, ObjectCode
@@ -89,7 +89,7 @@ def assemble(kernel: Kernel, capability: Capability = LISTED_FOR) -> tuple[bytes
     return bytes(linker.link("cubin").code), linker.get_info_log()
 
 
-def sass(kernel: Kernel, capability: Capability = LISTED_FOR) -> str:
+def sass(kernel: Kernel, capability: Capability) -> str:
     """The machine instructions, under a heading that gives registers, shared memory and spills."""
     code, log = assemble(kernel, capability)
     import subprocess

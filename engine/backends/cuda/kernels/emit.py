@@ -14,8 +14,8 @@ TYPE_NAMES = (
 )  # fmt: skip
 
 _OPERATORS = {
-    "add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^", "shl": "<<", "shr": ">>",
-    "eq": "==", "ne": "!=", "lt": "<", "le": "<=",
+    "add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^",
+    "shl": "<<", "shr": ">>", "eq": "==", "ne": "!=", "lt": "<", "le": "<=",
 }  # fmt: skip
 _FUNCTIONS = {name: name for name in (*MATHS, "fma", "quotient", "modulo", "where")} | {"abs": "fabs"}
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from textwrap import wrap
 from typing import Any
 
 from engine.backends.cuda.kernels import emit
@@ -106,7 +107,7 @@ class Writer:
         arrays = [f"{name}_{k}" for k in range(len(parts))] if len(parts) > 1 else [name]
         for array, dtype in zip(arrays, parts, strict=True):
             self.line(f"{array} = cuda.shared.array({count}, {emit.type_name(dtype)})")
-        return lambda index: pattern_at(values, arrays, index)
+        return lambda index: _pattern_at(values, arrays, index)
 
     def step(self, blocks: int, threads: int) -> Step:
         assert threads <= MAX_THREADS
@@ -114,11 +115,15 @@ class Writer:
         names = [*self._places, *(f"scalar{k}" for k in range(len(scalars))), *self._geometry]
         geometry = self._geometry.values()
         parameters = (*[dtypes.int64] * len(self._places), *scalars, *(dtype for dtype, _ in geometry))
-        source = "\n".join([*self._functions, f"def {ENTRY}({', '.join(names)}):", *self._lines, ""])
+        source = "\n".join([*self._functions, *_header(names), *self._lines, ""])
         kernel = Kernel(source, scalars, parameters, tuple(self._user_functions.items()))
         return Step(kernel, blocks, threads, tuple(self._places.values()), tuple(n for _, n in geometry))
 
 
-def pattern_at(values: Sequence[DType], arrays: Sequence[str], index: str) -> str:
+def _pattern_at(values: Sequence[DType], arrays: Sequence[str], index: str) -> str:
     text = emit.pattern(values, (f"{array}[{index}]" for array in arrays))
     return f"({text})" if len(values) > 1 else text
+
+
+def _header(parameters: Sequence[str]) -> list[str]:
+    return wrap(f"def {ENTRY}({', '.join(parameters)}):", 100, subsequent_indent=" " * len(f"def {ENTRY}("))

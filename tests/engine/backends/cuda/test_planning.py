@@ -1,0 +1,130 @@
+import random
+import subprocess
+import sys
+from collections import Counter
+from itertools import product
+
+import pytest
+
+from engine.backends import cuda
+from engine.backends.cuda.kernels.writer import divider
+from engine.backends.cuda.planning import program_for
+from engine.backends.cuda.simulator.memory import GlobalMemory
+from engine.backends.jobs import LoopNest, Operand, PointwiseJob, ReductionJob
+from engine.core import dtypes
+from engine.core.device import CUDA, CUDA_SIM
+from engine.core.errors import OpError
+from tests.support.cuda_cases import CASES, converted
+
+SAME = converted(dtypes.float32, dtypes.float32)
+
+
+def copy_job(shape, out_strides, in_strides):
+    operands = (Operand(dtypes.float32, out_strides),), (Operand(dtypes.float32, in_strides),)
+    return PointwiseJob(LoopNest(shape, *operands), SAME)
+
+
+def sum_job(shape, out_strides, in_strides):
+    reduced = tuple(stride == 0 for stride in out_strides)
+    return ReductionJob(
+        copy_job(shape, out_strides, in_strides).nest, reduced, "sum", dtypes.float32, SAME, SAME
+    )
+
+
+def facts(job):
+    return dict(cuda.schedule(job, CUDA).facts)
+
+
+def test_multiply_and_shift_divides():
+    rng, top = random.Random(0), 2**31 - 1
+    for divisor in (*range(1, 70), 2**30, 2**30 + 1, top, *(rng.randrange(1, top) for _ in range(500))):
+        multiplier, shift = divider(divisor)
+        last = top // divisor * divisor
+        for n in (0, divisor - 1, divisor, last - 1, last, top, rng.randrange(top)):
+            assert multiplier < 2**32 and ((n * multiplier >> 32) + n) % 2**32 >> shift == n // divisor
+
+
+def test_contiguous_geometry():
+    found = facts(copy_job((2**26,), (4,), (4,)))
+    assert found["launch"] == "65,536 blocks of 128 threads"
+    assert found["vector width"].startswith("4 × 32 bits") and found["splits"].startswith("none")
+
+
+def test_a_huge_tensor_is_split_as_aten_splits_it():
+    job = copy_job((2**31,), (4,), (4,))
+    assert facts(job)["splits"].startswith("4 launches")
+    assert [step.places[0].offset_bytes for step in program_for(job).steps()] == [k * 2**31 for k in range(4)]
+
+
+def test_a_misaligned_piece_is_not_vectorised():
+    steps = program_for(copy_job((2**29 + 6,), (4,), (4,))).steps()
+    assert ["load_float32_x4" in step.kernel.source for step in steps] == [True, False]
+
+
+def test_an_absurd_size_is_still_described_at_once():
+    job = copy_job((2**60,), (4,), (4,))
+    assert facts(job)["splits"].startswith("over") and cuda.code(job, "source").count("def kernel") == 1
+
+
+def test_one_kernel_serves_every_size():
+    assert len({cuda.code(copy_job((n, 64), (4, 4 * n), (256, 4)), "source") for n in (16, 100, 5000)}) == 1
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        sum_job((2**26,), (0,), (4,)),
+        sum_job((8192, 8192), (0, 4), (2**15, 4)),
+        sum_job((2**24, 4), (0, 4), (16, 4)),
+    ],
+)
+def test_a_large_reduction_fills_the_gpu_in_few_passes(job):
+    assert cuda.schedule(job, CUDA).workers >= 2**17
+    assert len(list(program_for(job).steps())) == 2
+
+
+@pytest.mark.parametrize(
+    "name", ["contiguous-float32", "bias", "strided", "transposed-float32", "sum-outer", "softmax"]
+)
+def test_worker_of_names_the_thread_that_reads_each_point(name, monkeypatch):
+    case, readers, loader = CASES[name](), {}, GlobalMemory.loader
+    first = next(iter(program_for(case.job).steps()))
+
+    def recording(self, dtype, width):
+        def load(address):
+            block = sys._getframe(1).f_globals["cuda"]
+            for lane in range(width or 1):
+                thread = block.blockIdx.x * first.threads + block.threadIdx.x
+                readers.setdefault(address + lane * dtype.itemsize, set()).add(thread)
+            return real(address)
+
+        real = loader(self, dtype, width)
+        return load
+
+    monkeypatch.setattr(GlobalMemory, "loader", recording)
+    cuda.prepare(case.job, CUDA_SIM)(*(array.ctypes.data for array in case.operands), *case.scalars)
+    position = 2 if name.startswith("transposed") else 1  # an input that is not staged or broadcast
+    array, schedule, shares = case.operands[position], cuda.schedule(case.job, CUDA), Counter()
+    for index in product(*map(range, array.shape)):
+        address = array.ctypes.data + sum(map(int.__mul__, index, array.strides))
+        shares[worker := schedule.worker_of(index[::-1])] += 1
+        assert worker in readers[address]
+    assert max(shares) < schedule.workers
+
+
+def test_an_unknown_form_is_refused():
+    with pytest.raises(OpError, match="source, ptx, sass"):
+        cuda.code(copy_job((4,), (4,), (4,)), "asm")
+
+
+def test_scheduling_and_source_import_nothing_heavy():
+    script = """
+import sys
+from engine.backends import cuda
+from engine.backends.jobs import ProductJob
+from engine.core import device, dtypes
+job = ProductJob(dtypes.float32, 1, 2, 3, 4, (6, 3, 1), (8, 4, 1), (12, 3, 1), False)
+assert cuda.schedule(job, device.CUDA).kernel == "cuBLAS" and "def kernel" in cuda.code(job, "source")
+print(*{"numpy", "numba", "llvmlite", "cuda", "nvmath"} & sys.modules.keys())
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
