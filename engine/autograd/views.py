@@ -43,7 +43,7 @@ class _ViewOfBase(Node):
     def backward(self, grads: Gradients) -> Gradients:
         whole, window = self.placement.zeros()
         assert grads[0] is not None
-        _add_into(window, grads[0])
+        add_into(window, grads[0])
         return [whole]
 
     def release(self) -> None:
@@ -72,14 +72,14 @@ class WriteThroughView(Node):
         self.write.release()
 
 
-def _add_into(window: Tensor, grad: Tensor) -> None:
+def add_into(window: Tensor, grad: Tensor) -> None:
     """`window += grad`, where several elements of the window may share an address."""
     if not overlaps_itself(window.meta):
         window.add_(grad)
         return
     size, dim = min((size, dim) for dim, size in enumerate(window.shape) if size > 1)
     for index in range(size):
-        _add_into(window.select(dim, index), grad.select(dim, index))
+        add_into(window.select(dim, index), grad.select(dim, index))
 
 
 def edge_of(tensor: Tensor) -> Edge | None:

@@ -1,12 +1,15 @@
-"""NumPy arrays over a tensor's memory."""
+"""NumPy arrays over a tensor's memory, and tensors over an array's."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from engine.core.device import CPU
-from engine.core.dtypes import DType
+from engine.core.dtypes import DType, from_numpy_dtype
+from engine.core.errors import OpError
 from engine.core.lazy import np
 from engine.core.memory import memory_of
+from engine.core.meta import tensor_meta
+from engine.core.storage import Storage
 from engine.core.tensor import Tensor, read_address, write_address
 
 
@@ -61,3 +64,32 @@ def write_array(tensor: Tensor) -> "np.ndarray[Any, Any]":
     """A writable array over a host tensor, for use at once; `Tensor.numpy` gives one to keep."""
     assert tensor.device.on_host
     return _tensor_array(tensor, write_address(tensor), tensor.storage.owner, writable=True)
+
+
+def tensor_over(array: "np.ndarray[Any, Any]") -> Tensor:
+    """A tensor that shares an array's memory. What kernels cannot walk is refused by name."""
+    if not isinstance(array, np.ndarray):
+        raise OpError("argument", f"expected a NumPy array, not {type(array).__name__}; use tensor() to copy")
+    dtype, address = from_numpy_dtype(array.dtype), array.ctypes.data
+    walked = [
+        stride for size, stride in zip(array.shape, array.strides, strict=True) if size > 1 and array.size
+    ]
+    for found, problem in (
+        (not array.dtype.isnative, "is byte-swapped"),
+        (any(stride < 0 for stride in walked), f"has negative strides {array.strides}"),
+        (
+            any(stride % dtype.itemsize for stride in walked),
+            f"has strides {array.strides} that split elements",
+        ),
+        (array.size and address % dtype.real.itemsize, "is misaligned"),
+    ):
+        if found:
+            raise OpError(
+                "argument", f"this {dtype} array {problem}, so it cannot be shared; use tensor() to copy"
+            )
+    meta = tensor_meta(
+        array.shape, tuple(abs(stride) // dtype.itemsize for stride in array.strides), dtype, CPU
+    )
+    return Tensor(
+        Storage.borrow(CPU, meta.extent_bytes, address, array, read_only=not array.flags.writeable), meta
+    )

@@ -1,21 +1,24 @@
 """Copying into a tensor and filling one: the two steps that other ops are built from."""
 
+from functools import cache
+
 from engine.core.device import META, Device
-from engine.core.dtypes import Number
+from engine.core.dtypes import DType, Number, bool_
 from engine.core.errors import OpError
 from engine.core.lazy import np
 from engine.core.memory import memory_of
 from engine.core.meta import TensorMeta
 from engine.core.tensor import Tensor, allocate, read_address, view_of, write_address
 from engine.dispatch import launch
+from engine.dispatch.copying import COPY
 from engine.dispatch.op import Form, Like, Sample
 from engine.dispatch.pointwise import Pointwise
 from engine.dispatch.trace import label_of, note, warn
-from engine.iterator.config import COPY, NULLARY
+from engine.iterator.config import NULLARY
 from engine.iterator.ordering import preserved_strides
 from engine.ops.declare import declare
+from engine.scalar.expression import Expression, argument, flatten
 
-_copy = Pointwise("copy", lambda src: src, ("src",), COPY, converts=False)
 # Writing one value twice is harmless, so a fill may go to an expanded tensor.
 _fill = Pointwise("fill", lambda value: value, (), NULLARY._replace(check_mem_overlap=False), converts=False)
 
@@ -26,12 +29,25 @@ def copy_into(target: Tensor, source: Tensor) -> Tensor:
         if _same_bytes(target.meta, source.meta):
             return _transfer(target, source)
         source = _moved(source, target.device)
-    return _copy(source, out=target)
+    return COPY(source, out=target)
 
 
 def fill(target: Tensor, value: Number) -> Tensor:
     """`target.fill_(value)` without dispatch."""
+    if overflows_quietly(value, target.dtype) and target.meta.numel == 1:
+        return COPY(value, out=target)
     return _fill(out=target, value=value)
+
+
+def overflows_quietly(value: Number, dtype: DType) -> bool:
+    """Whether PyTorch, when it stores this one number, gives infinity where it would else refuse."""
+    return dtype.is_half and not isinstance(value, complex) and abs(value) > dtype.bounds[1]
+
+
+@cache
+def copy_body(source: DType, target: DType) -> Expression:
+    """The body of a copy kernel, for ops that make their own loops."""
+    return flatten("copy", [argument(0, source).to(target)])
 
 
 def _same_bytes(target: TensorMeta, source: TensorMeta) -> bool:
@@ -41,7 +57,7 @@ def _same_bytes(target: TensorMeta, source: TensorMeta) -> bool:
 def _moved(source: Tensor, device: Device) -> Tensor:
     """A copy on another device. Only one block of memory can cross, so gaps are closed first."""
     if not source.meta.is_dense:
-        source = _copy(source, out=allocate(source.meta.replace(strides=preserved_strides(source.meta))))
+        source = COPY(source, out=allocate(source.meta.replace(strides=preserved_strides(source.meta))))
     return _transfer(allocate(source.meta.replace(device=device)), source)
 
 
@@ -61,11 +77,11 @@ def _transfer(target: Tensor, source: Tensor) -> Tensor:
 
 
 def warn_if_imaginary_is_lost(source: TensorMeta, target: TensorMeta) -> None:
-    if source.dtype.is_complex and not target.dtype.is_complex and target.dtype.name != "bool":
+    if source.dtype.is_complex and not target.dtype.is_complex and target.dtype is not bool_:
         warn(f"converting {source.dtype} to {target.dtype} discards the imaginary parts", UserWarning)
 
 
-def _no_gradient(grad: Tensor) -> Tensor:
+def no_gradient(grad: Tensor) -> Tensor:
     """What was overwritten has no effect on the result."""
     return grad.new_zeros(grad.shape)
 
@@ -77,12 +93,12 @@ def _no_gradient(grad: Tensor) -> Tensor:
     forms=Form.INPLACE,
     reference=lambda input, src, non_blocking: np.broadcast_to(src, input.shape),
     samples=(Sample(Like(), Like()), Sample(Like(), Like("n"))),
-    derivatives={"input": _no_gradient, "src": lambda grad, src_meta: grad.to(src_meta.device)},
+    derivatives={"input": no_gradient, "src": lambda grad, src_meta: grad.to(src_meta.device)},
 )
 def copy_(input: Tensor, src: Tensor | Number, non_blocking: bool, out: Tensor) -> Tensor:
     """Overwrite the tensor with `src`, broadcast and converted."""
     if not isinstance(src, Tensor):
-        return _copy(src, out=out)
+        return COPY(src, out=out)
     same_view = src.storage is out.storage and src.offset == out.offset and src.meta is out.meta
     if same_view and not out.meta.is_dense:
         note("copy", "the source is the target, element for element", skipped=True)
@@ -108,7 +124,7 @@ def _without_repeats(tensor: Tensor) -> Tensor:
     forms=Form.INPLACE,
     reference=lambda input, value: np.broadcast_to(value, input.shape),
     samples=(Sample(Like(), 3), Sample(Like(), Like(""))),
-    derivatives={"input": _no_gradient, "value": lambda grad, value_meta: grad.to(value_meta.device)},
+    derivatives={"input": no_gradient, "value": lambda grad, value_meta: grad.to(value_meta.device)},
 )
 def fill_(input: Tensor, value: Tensor | Number, out: Tensor) -> Tensor:
     """Set every element to a number, or to the value of a 0-dim tensor."""
@@ -128,7 +144,7 @@ def fill_(input: Tensor, value: Tensor | Number, out: Tensor) -> Tensor:
     forms=Form.INPLACE,
     reference=lambda input: np.zeros_like(input),
     samples=(Sample(Like()),),
-    derivatives={"input": _no_gradient},
+    derivatives={"input": no_gradient},
 )
 def zero_(input: Tensor, out: Tensor) -> Tensor:
     """Set every element to zero."""

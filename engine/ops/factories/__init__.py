@@ -1,5 +1,5 @@
 """Ops that make tensors."""
 
-from engine.ops.factories import constants, data, ranges
+from engine.ops.factories import constants, data, random, ranges
 
-__all__ = ["constants", "data", "ranges"]
+__all__ = ["constants", "data", "random", "ranges"]

@@ -5,7 +5,6 @@ from typing import Any
 from engine.core import dtypes
 from engine.core.dtypes import DType, Number
 from engine.core.lazy import np
-from engine.core.numbers import check_fits
 from engine.core.strides import Shape, Strides
 from engine.core.tensor import Tensor
 from engine.dispatch.op import Form, Like, Sample
@@ -26,7 +25,6 @@ def float_options(**keywords: Any) -> TensorOptions:
 
 
 def _filled(options: TensorOptions, shape: Shape, value: Number) -> Tensor:
-    check_fits(value, options.dtype)  # before `out` is resized
     return fill(options.empty(shape), value)
 
 

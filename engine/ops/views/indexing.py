@@ -9,6 +9,7 @@ from engine.core.numbers import as_number
 from engine.core.tensor import Tensor
 from engine.dispatch.binding import describe_type
 from engine.dispatch.registry import add_method
+from engine.ops.copies.writes import overflows_quietly
 
 _LARGEST = (1 << 63) - 1
 
@@ -79,18 +80,16 @@ def _getitem(tensor: Tensor, index: Any) -> Tensor:
 
 def _setitem(tensor: Tensor, index: Any, value: object) -> None:
     target = _indexed(tensor, index)
-    if not isinstance(value, Tensor):
-        if as_number(value) is None:
-            raise OpError(
-                "argument", f"only a tensor or a number can be assigned, not {describe_type(value)}"
-            )
-        target.fill_(value)
-    elif not value.ndim and target.ndim:
-        target.fill_(value)
-    else:
+    if isinstance(value, Tensor):
         # As in NumPy, the value may have extra leading dims of size 1.
         extra = value.ndim - target.ndim
         target.copy_(value.squeeze(tuple(range(extra))) if extra > 0 else value)
+    elif (number := as_number(value)) is None:
+        raise OpError("argument", f"only a tensor or a number can be assigned, not {describe_type(value)}")
+    elif overflows_quietly(number, target.dtype):
+        target.copy_(number)
+    else:
+        target.fill_(number)
 
 
 def _iterate(tensor: Tensor) -> Iterator[Tensor]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Any
 
+from engine.autograd.views import add_into
 from engine.core.errors import OpError
 from engine.core.lazy import np
 from engine.core.meta import TensorMeta
@@ -26,20 +27,10 @@ from engine.ops.views.dims import (
 MAX_PIECES = 100_000
 
 
-def _add_through(window: Tensor, grad: Tensor) -> None:
-    """`window += grad`, where several of the window's elements may be one in memory."""
-    if not overlaps_itself(window.meta):
-        window.add_(grad)
-        return
-    _, dim = min((size, dim) for dim, size in enumerate(window.shape) if size > 1)
-    for index in range(window.shape[dim]):
-        _add_through(window.select(dim, index), grad.select(dim, index))
-
-
 def _scattered(grad: Tensor, input_meta: TensorMeta, take: Callable[[Tensor], Tensor]) -> Tensor:
     """The derivative of the view `take`: zeros, with `grad` added where the view lies."""
     total = grad.new_zeros(input_meta.shape)
-    _add_through(take(total), grad)
+    add_into(take(total), grad)
     return total
 
 
@@ -246,19 +237,24 @@ def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
 
 
 def _as_strided_gradient(
-    grad: Tensor, input: Tensor, size: Shape, stride: Strides, storage_offset: int | None
+    grad: Tensor,
+    input_meta: TensorMeta,
+    input_offset: int,
+    size: Shape,
+    stride: Strides,
+    storage_offset: int | None,
 ) -> Tensor:
     """Add the gradient into a model of the storage, then read that as the input does."""
-    shift = 0 if storage_offset is None else storage_offset - input.offset
-    read, written = (input.shape, input.meta.strides, max(-shift, 0)), (size, stride, max(shift, 0))
+    shift = 0 if storage_offset is None else storage_offset - input_offset
+    read, written = (input_meta.shape, input_meta.strides, max(-shift, 0)), (size, stride, max(shift, 0))
     length = max(offset + extent(shape, strides) for shape, strides, offset in (read, written))
     total = grad.new_zeros(length)
-    _add_through(total.as_strided(*written), grad)
-    if not overlaps_itself(input.meta):
+    add_into(total.as_strided(*written), grad)
+    if not overlaps_itself(input_meta):
         return total.as_strided(*read)
     # Input elements that are one in memory share its gradient equally.
     sharers = grad.new_zeros(length)
-    _add_through(sharers.as_strided(*read), grad.new_ones(input.shape))
+    add_into(sharers.as_strided(*read), grad.new_ones(input_meta.shape))
     return total.as_strided(*read) / sharers.as_strided(*read)
 
 

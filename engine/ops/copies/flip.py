@@ -1,0 +1,62 @@
+"""Reversing dims. No tensor has a negative stride, so this is a copy whose loop reads backwards."""
+
+from functools import lru_cache
+
+from engine.backends.jobs import LoopNest, Operand, PointwiseJob
+from engine.core.lazy import np
+from engine.core.meta import TensorMeta
+from engine.core.modes import modes
+from engine.core.tensor import Tensor, read_address
+from engine.dispatch.launch import computes, launch
+from engine.dispatch.op import Like, Sample
+from engine.dispatch.planning import plan_or_raise, real_loops, real_stride_bytes
+from engine.dispatch.trace import Step, label_of, record
+from engine.iterator import config, plan
+from engine.ops.copies.writes import copy_body, copy_into
+from engine.ops.declare import declare
+from engine.ops.options import TensorOptions
+from engine.ops.views.dims import distinct_positions, refuse_names
+
+
+@lru_cache(maxsize=1024)
+def _planned(
+    target: TensorMeta, source: TensorMeta, flipped: tuple[int, ...], label: str
+) -> tuple[tuple[plan.Stage, ...], PointwiseJob]:
+    # ATen adds an operand with stride 0 along the flipped dims, which keeps them from merging with others.
+    marker = source.replace(strides=tuple(0 if dim in flipped else s for dim, s in enumerate(source.strides)))
+    operands = [plan.Operand("out", "write", target), plan.Operand(label, "read", source)]
+    operands.append(plan.Operand("flipped dims", "read", marker))
+    planning = plan_or_raise("flip", config.UNARY._replace(check_mem_overlap=False), operands)
+    written, read = (real_stride_bytes(planning.plan, operand) for operand in operands[:2])
+    loops = real_loops(planning.plan, [written, [-s if dim in flipped else s for dim, s in enumerate(read)]])
+    rows = zip(*(loop.stride_bytes for loop in loops), strict=True)
+    output, backwards = (Operand(source.dtype, row) for row in rows)
+    nest = LoopNest(tuple(loop.size for loop in loops), (output,), (backwards,))
+    return planning.stages, PointwiseJob(nest, copy_body(source.dtype, source.dtype))
+
+
+@declare(
+    "copy",
+    "flip(Tensor self, int[] dims) -> Tensor",
+    reference=lambda input, dims: np.flip(input, dims) if input.ndim else input,
+    samples=(Sample(Like(), (0,)), Sample(Like("b m n"), (-1, 0))),
+    derivatives={"input": lambda grad, dims: grad.flip(dims)},
+)
+def flip(input: Tensor, dims: tuple[int, ...]) -> Tensor:
+    """A copy with the order reversed along some dims."""
+    refuse_names(input, "flip")
+    meta, chosen = input.meta, distinct_positions(input.meta, dims, "flip")
+    result = TensorOptions.like(input).empty(meta.shape)
+    flipped = tuple(
+        dim for dim in range(meta.ndim) if dim in chosen and meta.shape[dim] > 1 and meta.strides[dim]
+    )
+    if not (flipped and meta.numel):
+        return copy_into(result, input)
+    stages, job = _planned(result.meta, meta, flipped, label_of(input, "input"))
+    if modes.observer:
+        detail = "the kernel reads the flipped dims from their ends, with negative strides"
+        record(Step("flip", detail, stages=stages, job=job, device=input.device))
+    if computes(result):
+        last = sum((meta.shape[dim] - 1) * meta.strides[dim] for dim in flipped)
+        launch(job, [result], [read_address(input) + last * meta.dtype.itemsize])
+    return result

@@ -1,0 +1,221 @@
+"""Joining tensors along a dim."""
+
+from collections.abc import Sequence
+from copy import copy
+from functools import lru_cache, reduce
+from itertools import accumulate
+from typing import Any
+
+from engine.backends.jobs import PointwiseJob
+from engine.core.errors import OpError
+from engine.core.lazy import np
+from engine.core.meta import TensorMeta, tensor_meta
+from engine.core.modes import modes, switched
+from engine.core.names import Names, dim_of_name, names_for_output, unify_names
+from engine.core.overlap import tensors_overlap
+from engine.core.promotion import can_cast, promote_types
+from engine.core.strides import MemoryFormat, format_strides, suggested_format, wrap_dim
+from engine.core.tensor import Tensor, allocate, view_of
+from engine.dispatch import launch
+from engine.dispatch.op import Form, Like, Sample
+from engine.dispatch.planning import loop_nest
+from engine.dispatch.tensor_iterator import TensorIterator
+from engine.dispatch.trace import Step, label_of, record
+from engine.iterator import config
+from engine.iterator.operands import refuse_repeated_writes
+from engine.iterator.plan import listed
+from engine.ops.copies.writes import copy_body
+from engine.ops.declare import declare
+from engine.ops.views.axes import unsqueeze
+from engine.ops.views.dims import Dim, refuse_names, spliced
+from engine.ops.views.shapes import view_strides
+
+_LABELS_SHOWN = 4
+
+
+def _takes_part(shape: Sequence[int]) -> bool:
+    """PyTorch lets a tensor of shape (0,) stand beside tensors of any shape."""
+    return tuple(shape) != (0,)
+
+
+def _joined_names(metas: Sequence[TensorMeta]) -> Names | None:
+    if not any(meta.names for meta in metas):
+        return None
+    return reduce(
+        unify_names, [meta.all_names for meta in metas if _takes_part(meta.shape)] or [metas[0].all_names]
+    )
+
+
+def _position(metas: Sequence[TensorMeta], dim: Dim) -> int:
+    if isinstance(dim, str):
+        return dim_of_name(dim, metas[0].all_names)
+    return next((wrap_dim(dim, meta.ndim) for meta in metas if _takes_part(meta.shape)), 0)
+
+
+def _joined_meta(metas: Sequence[TensorMeta], dim: int) -> TensorMeta:
+    """The result has a channels-last format only if every input looks as if it had."""
+    first = next((meta for meta in metas if _takes_part(meta.shape)), metas[0])
+    length = 0
+    for position, meta in enumerate(metas):
+        if not meta.ndim:
+            raise OpError("shape", f"cat() cannot join tensor {position}, which has no dims; use stack()")
+        if meta.device is not first.device:
+            raise OpError(
+                "device", f"cannot join tensors on {first.device} and {meta.device}; move one with to()"
+            )
+        if _takes_part(meta.shape):
+            if meta.ndim != first.ndim or spliced(meta.shape, dim) != spliced(first.shape, dim):
+                raise OpError(
+                    "shape",
+                    f"tensor {position} has shape {meta.shape}, which must match {first.shape} "
+                    f"in every dim but {dim}",
+                )
+            length += meta.shape[dim]
+    formats = {suggested_format(meta.shape, meta.strides) for meta in metas}
+    shape = spliced(first.shape, dim, length)
+    strides = format_strides(shape, formats.pop() if len(formats) == 1 else MemoryFormat.CONTIGUOUS)
+    dtype = reduce(promote_types, (meta.dtype for meta in metas))
+    return tensor_meta(shape, strides, dtype, first.device, _joined_names(metas))
+
+
+def _result(meta: TensorMeta, tensors: Sequence[Tensor], out: Tensor | None) -> tuple[Tensor, list[Tensor]]:
+    """The tensor to write, and inputs that are safe to read meanwhile."""
+    if out is None:
+        return allocate(meta), list(tensors)
+    if not can_cast(meta.dtype, out.dtype):
+        raise OpError(
+            "dtype", f"the result is {meta.dtype}, which cannot be cast to the {out.dtype} of `out`"
+        )
+    if out.device is not meta.device:
+        raise OpError("device", f"`out` is on {out.device}, but the inputs are on {meta.device}")
+    if out.shape != meta.shape and out.meta.names:
+        raise OpError("names", f"`out` has names, so it cannot be resized from {out.shape} to {meta.shape}")
+    names = names_for_output(out.meta.names, meta.names)
+    meta = (out.meta if out.shape == meta.shape else meta).replace(dtype=out.dtype, names=names)
+    refuse_repeated_writes(meta, "`out`")
+    written = Tensor(out.storage, meta, out.offset)
+    sources = [_apart(source, f"tensors[{k}]", written) for k, source in enumerate(tensors)]
+    launch.begin_write(out)
+    launch.resize_output(out, meta)
+    return out, sources
+
+
+def _apart(source: Tensor, label: str, out: Tensor) -> Tensor:
+    if not tensors_overlap(source, out):
+        return source
+    label = label_of(source, label)
+    if source.storage is out.storage and source.meta.is_dense and out.meta.is_dense:
+        raise OpError(
+            "overlap", f"`{label}` is read while `out` is written, and they overlap; clone() it first"
+        )
+    return launch.read_first(source, label, "out")
+
+
+@lru_cache(maxsize=1024)
+def _slice_copy(target: TensorMeta, source: TensorMeta) -> tuple[TensorIterator, PointwiseJob]:
+    """An iterator that is planned on metadata alone, for its users to bind data to."""
+    with switched(plan_only=True, observer=None):
+        iterator = TensorIterator(config.COPY, [allocate(target)], [allocate(source.replace(names=None))])
+    return iterator, PointwiseJob(loop_nest(iterator.stages[-1].plan), copy_body(source.dtype, target.dtype))
+
+
+def _copy_slices(result: Tensor, sources: Sequence[Tensor], dim: int) -> None:
+    """Inputs that are laid out alike share one plan, which is rebound to each of them and to its slice."""
+    alike: dict[TensorMeta, list[tuple[str, Tensor, int]]] = {}
+    offset = result.offset
+    for position, source in enumerate(sources):
+        if source.meta.numel:
+            alike.setdefault(source.meta, []).append(
+                (label_of(source, f"tensors[{position}]"), source, offset)
+            )
+            offset += source.shape[dim] * result.meta.strides[dim]
+    for meta, members in alike.items():
+        target = result.meta.replace(shape=meta.shape, names=None)
+        planned, job = _slice_copy(target, meta)
+        if modes.observer:
+            detail = _describe_slices([label for label, _, _ in members], dim)
+            record(Step("copy", detail, stages=planned.stages, job=job, device=result.device))
+        if launch.computes(result):
+            iterator, run = copy(planned), launch.prepared_launch(job, result.device)
+            for _, source, offset in members:
+                iterator.unsafe_replace_output(0, view_of(result, target.shape, target.strides, offset))
+                iterator.unsafe_replace_input(0, source)
+                run(*iterator.addresses())
+
+
+def _describe_slices(labels: Sequence[str], dim: int) -> str:
+    if len(labels) == 1:
+        return f"`{labels[0]}` is copied into its slice along dim {dim}"
+    shown = [f"`{label}`" for label in labels[:_LABELS_SHOWN]] + ["more"] * (len(labels) > _LABELS_SHOWN)
+    return f"one plan is rebound to {len(labels):,} slices along dim {dim}, for {listed(shown)}"
+
+
+def _metas(tensors: Sequence[Tensor], op_name: str) -> list[TensorMeta]:
+    if not tensors:
+        raise OpError("argument", f"{op_name}() needs at least one tensor")
+    return [tensor.meta for tensor in tensors]
+
+
+def _cat_reference(tensors: Sequence[Any], dim: int) -> Any:
+    kept = [array for array in tensors if array.shape != (0,)]
+    return np.concatenate(kept, dim) if kept else tensors[0]
+
+
+def _cat_gradient(grad: Tensor, tensors_meta: Sequence[TensorMeta], dim: Dim) -> list[Tensor]:
+    dim = _position(tensors_meta, dim)
+    lengths = [meta.shape[dim] if _takes_part(meta.shape) else 0 for meta in tensors_meta]
+    return [
+        grad.slice(dim, end - length, end) if meta.numel else grad.new_zeros(meta.shape)
+        for meta, length, end in zip(tensors_meta, lengths, accumulate(lengths), strict=True)
+    ]
+
+
+@declare(
+    "copy",
+    "cat(Tensor[] tensors, Dim dim=0) -> Tensor",
+    forms=Form.FUNCTION | Form.OUT,
+    aliases=("concat", "concatenate"),
+    reference=_cat_reference,
+    samples=(Sample([Like("m n"), Like("k n"), Like("m n")]), Sample([Like("m n"), Like("m 2")], -1)),
+    derivatives={"tensors": _cat_gradient},
+)
+def cat(tensors: Sequence[Tensor], dim: Dim, out: Tensor | None = None) -> Tensor:
+    """Tensors joined along a dim that they have."""
+    metas = _metas(tensors, "cat")
+    dim = _position(metas, dim)
+    result, sources = _result(_joined_meta(metas, dim), tensors, out)
+    _copy_slices(result, sources, dim)
+    return result
+
+
+def _stacked_meta(metas: Sequence[TensorMeta], raised: Sequence[Tensor], dim: int) -> TensorMeta:
+    """ATen joins the inputs as they are and splits the joined dim, unless the new dim is the last."""
+    if dim == metas[0].ndim:
+        return _joined_meta([tensor.meta for tensor in raised], dim)
+    joined, shape = _joined_meta(metas, dim), spliced(metas[0].shape, dim, len(metas), count=0)
+    return joined.replace(shape=shape, strides=view_strides(joined, shape))
+
+
+@declare(
+    "copy",
+    "stack(Tensor[] tensors, int dim=0) -> Tensor",
+    forms=Form.FUNCTION | Form.OUT,
+    reference=lambda tensors, dim: np.stack(tensors, dim),
+    samples=(Sample([Like(), Like(), Like()]), Sample([Like(), Like()], -1), Sample([Like(""), Like("")])),
+    derivatives={"tensors": lambda grad, dim: grad.unbind(dim)},
+)
+def stack(tensors: Sequence[Tensor], dim: int, out: Tensor | None = None) -> Tensor:
+    """Tensors of one shape joined along a new dim."""
+    metas = _metas(tensors, "stack")
+    dim = wrap_dim(dim, metas[0].ndim + 1)
+    for position, tensor in enumerate(tensors):
+        refuse_names(tensor, "stack", "align_to() and cat()")
+        if tensor.shape != metas[0].shape:
+            raise OpError(
+                "shape",
+                f"stack() needs one shape, but tensor {position} has {tensor.shape}, not {metas[0].shape}",
+            )
+    raised = [unsqueeze(tensor, dim) for tensor in tensors]
+    result, sources = _result(_stacked_meta(metas, raised, dim), raised, out)
+    _copy_slices(result, sources, dim)
+    return result

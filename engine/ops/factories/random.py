@@ -1,0 +1,220 @@
+"""Random tensors. The values follow from the seed and from how many draws came before, and nothing else."""
+
+from collections.abc import Callable
+from functools import cache, lru_cache
+from itertools import count
+from math import isfinite, sqrt
+from operator import index
+from typing import Any
+
+from engine.backends.jobs import LoopNest, Operand, PointwiseJob
+from engine.core import dtypes
+from engine.core.dtypes import DType
+from engine.core.errors import OpError
+from engine.core.meta import tensor_meta
+from engine.core.modes import modes
+from engine.core.numbers import check_fits
+from engine.core.strides import Shape
+from engine.core.tensor import Tensor, allocate, write_address
+from engine.dispatch import launch
+from engine.dispatch.op import Form, Like, Sample
+from engine.dispatch.planning import operand_of, plan_or_raise
+from engine.dispatch.registry import FUNCTIONS
+from engine.dispatch.trace import Step, note, record
+from engine.iterator.config import NULLARY
+from engine.iterator.operands import refuse_repeated_writes
+from engine.ops.copies.writes import copy_into, no_gradient
+from engine.ops.declare import declare
+from engine.ops.factories import philox
+from engine.ops.factories.constants import WITH_OUT, float_options
+from engine.ops.options import LIKE_OPTIONS, NAMED_OPTIONS, OPTIONS, TensorOptions
+from engine.scalar.expression import Expression, argument, flatten, launch_scalar
+from engine.scalar.value import Value
+
+Distribution = Callable[..., list[Value]]  # (words, dtype, two parameters) -> what one counter gives
+_INEXACT = (*dtypes.FLOATS, *dtypes.COMPLEXES)
+
+
+class _Generator:
+    seed = 0
+    streams = count()  # each draw takes the next
+
+
+def _as_int64(number: int) -> int:
+    return (number + (1 << 63)) % (1 << 64) - (1 << 63)
+
+
+def manual_seed(seed: int) -> None:
+    """Restart the random numbers of every device from `seed`."""
+    if not hasattr(seed, "__index__") or not -(1 << 63) <= index(seed) < 1 << 64:
+        raise OpError("argument", "manual_seed() needs an integer that fits in 64 bits")
+    _Generator.seed, _Generator.streams = _as_int64(index(seed)), count()
+
+
+FUNCTIONS["manual_seed"] = manual_seed
+
+
+@cache
+def _body(distribution: Distribution, dtype: DType) -> tuple[Expression, tuple[DType, ...]]:
+    parameter = dtypes.int64 if distribution is philox.integers else dtypes.float64
+    kinds = (dtypes.int64, dtypes.int64, parameter, parameter)
+    stream, seed, *parameters = (launch_scalar(position, kind) for position, kind in enumerate(kinds))
+    values = distribution(philox.philox(argument(0, dtypes.int64), stream, seed), dtype, *parameters)
+    return flatten(distribution.__name__, [value.to(dtype) for value in values]), kinds
+
+
+@lru_cache(maxsize=1024)
+def _job(distribution: Distribution, dtype: DType, counters: int) -> PointwiseJob:
+    body, scalars = _body(distribution, dtype)
+    outputs = (Operand(dtype, (dtype.itemsize,)),) * len(body.results)
+    nest = LoopNest((counters,), outputs, (Operand(dtypes.int64, (1,), is_index=True),))
+    return PointwiseJob(nest, body, scalars)
+
+
+def _draw_contiguous(distribution: Distribution, out: Tensor, first: float, second: float) -> None:
+    """Counter `i` gives element `i` of each of several equal parts, so that every store is contiguous."""
+    dtype, device = out.dtype.real, out.device
+    parts = len(_body(distribution, dtype)[0].results)
+    counters, left_over = divmod(out.meta.extent_bytes // dtype.itemsize, parts)
+    if modes.observer:
+        stages = plan_or_raise("random", NULLARY, [operand_of(out, "write", "out")]).stages
+        job = _job(distribution, dtype, counters or 1) if out.meta.numel else None
+        detail = f"each Philox counter gives one value to each of {parts} equal parts of the result"
+        record(Step(distribution.__name__, detail, stages=stages, job=job, device=device, is_main=True))
+    launch.begin_write(out)
+    if not launch.computes(out):
+        return
+    start, scalars = write_address(out), (next(_Generator.streams), _Generator.seed, first, second)
+    if counters:
+        addresses = [start + part * counters * dtype.itemsize for part in range(parts)]
+        launch.prepared_launch(_job(distribution, dtype, counters), device)(*addresses, 0, *scalars)
+    if left_over:
+        # One more counter gives the last few values, and those that it has to spare are thrown away.
+        spare = allocate(tensor_meta((parts,), None, dtype, device))
+        ends = [start + parts * counters * dtype.itemsize, write_address(spare)]
+        addresses = [ends[part >= left_over] + part * dtype.itemsize for part in range(parts)]
+        launch.prepared_launch(_job(distribution, dtype, 1), device)(*addresses, counters, *scalars)
+
+
+def _draw(distribution: Distribution, out: Tensor, first: float, second: float) -> Tensor:
+    if out.meta.is_contiguous:
+        _draw_contiguous(distribution, out, first, second)
+        return out
+    refuse_repeated_writes(out.meta, "the tensor")
+    note("temporary", "values are drawn in row-major order, so that they do not depend on the layout")
+    drawn = allocate(out.meta.replace(strides=None))
+    _draw_contiguous(distribution, drawn, first, second)
+    return copy_into(out, drawn)
+
+
+def _inexact(options: TensorOptions, op_name: str) -> TensorOptions:
+    _require_inexact(options.dtype, op_name)
+    return options
+
+
+def _require_inexact(dtype: DType, op_name: str) -> None:
+    if not dtype.is_inexact:
+        raise OpError("dtype", f"{op_name} is not defined for {dtype} tensors; use randint()")
+
+
+def _normal(out: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
+    """The two parts of a complex number share its variance."""
+    return _draw(philox.normal, out, mean, std * sqrt(0.5) if out.dtype.is_complex else std)
+
+
+def _integers(options: TensorOptions, shape: Shape, low: int, high: int) -> Tensor:
+    if options.dtype.is_complex:
+        raise OpError("dtype", f"randint is not defined for {options.dtype} tensors")
+    if low >= high:
+        raise OpError("argument", f"randint() needs low < high, not {low} and {high}")
+    if low < options.dtype.bounds[0] or high - 1 > options.dtype.bounds[1]:
+        raise OpError("argument", f"{options.dtype} cannot hold every integer from {low} to {high - 1}")
+    return _draw(philox.integers, options.empty(shape), low, _as_int64(high - low))
+
+
+def _factory(*schemas: str, sample: Sample, accepts: tuple[DType, ...] = _INEXACT) -> Callable[..., Any]:
+    forms = Form.FUNCTION if "Tensor self" in schemas[0] else WITH_OUT
+    full = (f"{schema} -> Tensor" for schema in schemas)
+    return declare("factory", *full, forms=forms, dtypes=accepts, samples=(sample,))
+
+
+@_factory(f"rand(SymInt[] size, *, {NAMED_OPTIONS})", sample=Sample((5, 7)))
+def rand(size: Shape, **keywords: Any) -> Tensor:
+    """Random values, uniform in [0, 1)."""
+    return _draw(philox.uniform, _inexact(float_options(**keywords), "rand").empty(size), 0.0, 1.0)
+
+
+@_factory(f"rand_like(Tensor self, *, {LIKE_OPTIONS})", sample=Sample(Like()))
+def rand_like(input: Tensor, **keywords: Any) -> Tensor:
+    """`rand`, with the shape, dtype, device, dim order and names of a tensor."""
+    options = _inexact(TensorOptions.like(input).given(**keywords), "rand_like")
+    return _draw(philox.uniform, options.empty(input.shape), 0.0, 1.0)
+
+
+@_factory(f"randn(SymInt[] size, *, {NAMED_OPTIONS})", sample=Sample((5, 7)))
+def randn(size: Shape, **keywords: Any) -> Tensor:
+    """Random values, normal with mean 0 and variance 1."""
+    return _normal(_inexact(float_options(**keywords), "randn").empty(size))
+
+
+@_factory(f"randn_like(Tensor self, *, {LIKE_OPTIONS})", sample=Sample(Like()))
+def randn_like(input: Tensor, **keywords: Any) -> Tensor:
+    """`randn`, with the shape, dtype, device, dim order and names of a tensor."""
+    return _normal(_inexact(TensorOptions.like(input).given(**keywords), "randn_like").empty(input.shape))
+
+
+@_factory(
+    f"randint(SymInt high, SymInt[] size, *, {OPTIONS})",
+    f"randint.low(SymInt low, SymInt high, SymInt[] size, *, {OPTIONS})",
+    sample=Sample(0, 2, (5, 7)),
+    accepts=dtypes.REALS,
+)
+def randint(high: int, size: Shape, low: int = 0, **keywords: Any) -> Tensor:
+    """Random integers, uniform from `low` up to, but without, `high`."""
+    return _integers(TensorOptions.default(dtypes.int64).given(**keywords), size, low, high)
+
+
+@_factory(
+    f"randint_like(Tensor self, SymInt high, *, {LIKE_OPTIONS})",
+    f"randint_like.low(Tensor self, SymInt low, SymInt high, *, {LIKE_OPTIONS})",
+    sample=Sample(Like(), 2),
+    accepts=dtypes.REALS,
+)
+def randint_like(input: Tensor, high: int, low: int = 0, **keywords: Any) -> Tensor:
+    """`randint`, with the shape, dtype, device, dim order and names of a tensor."""
+    return _integers(TensorOptions.like(input).given(**keywords), input.shape, low, high)
+
+
+@declare(
+    "factory",
+    "uniform_(Tensor(a!) self, float from=0, float to=1) -> Tensor(a!)",
+    forms=Form.INPLACE,
+    dtypes=_INEXACT,
+    samples=(Sample(Like(), -2, 2),),
+    derivatives={"input": no_gradient},
+)
+def uniform_(input: Tensor, out: Tensor, **bounds: float) -> Tensor:
+    """Overwrite the tensor with random values, uniform in [from, to)."""
+    _require_inexact(out.dtype, "uniform_")
+    low, high = bounds["from"], bounds["to"]
+    if not (low <= high and isfinite(high - low)):
+        raise OpError("argument", f"uniform_() needs finite bounds with from <= to, not {low} and {high}")
+    for label, number in (("from", low), ("to", high), ("the width", high - low)):
+        check_fits(number, out.dtype, label)
+    return _draw(philox.uniform, out, low, high)
+
+
+@declare(
+    "factory",
+    "normal_(Tensor(a!) self, float mean=0, float std=1) -> Tensor(a!)",
+    forms=Form.INPLACE,
+    dtypes=_INEXACT,
+    samples=(Sample(Like(), 1, 2),),
+    derivatives={"input": no_gradient},
+)
+def normal_(input: Tensor, mean: float, std: float, out: Tensor) -> Tensor:
+    """Overwrite the tensor with random values from a normal distribution."""
+    _require_inexact(out.dtype, "normal_")
+    if not std >= 0:
+        raise OpError("argument", f"normal_() needs std to be 0 or more, not {std}")
+    return _normal(out, mean, std)

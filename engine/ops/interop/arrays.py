@@ -1,0 +1,82 @@
+"""Sharing memory with NumPy."""
+
+from typing import Any
+
+from engine.core.arrays import array_at, read_array, tensor_over
+from engine.core.device import CPU, Device
+from engine.core.dtypes import DType
+from engine.core.errors import OpError
+from engine.core.lazy import np
+from engine.core.modes import modes
+from engine.core.tensor import Tensor
+from engine.dispatch.launch import begin_write
+from engine.dispatch.op import Form, Like, Sample
+from engine.dispatch.registry import add_method
+from engine.ops.declare import declare
+from engine.ops.factories.data import is_numpy, tensor
+
+
+def from_numpy(array: "np.ndarray[Any, Any]") -> Tensor:
+    """A tensor that shares the array's memory. If the array is read-only, writes are refused."""
+    return tensor_over(array)
+
+
+@declare(
+    "factory",
+    "as_tensor(Any data, ScalarType? dtype=None, Device? device=None) -> Tensor",
+    forms=Form.FUNCTION,
+    reference=lambda data, **_: np.asarray(data),
+    samples=(Sample([[1, 2], [3, 4]]), Sample(Like())),
+    composite=True,
+)
+def as_tensor(data: Any, dtype: DType | None, device: Device | None) -> Tensor:
+    """`tensor`, but with no copy of a tensor or an array that can be used as it is."""
+    if isinstance(data, Tensor):
+        return data.to(device, dtype)
+    if is_numpy(data):
+        try:
+            shared = tensor_over(data)
+        except OpError:
+            pass  # its layout or dtype needs a copy
+        else:
+            return shared.to(device or modes.default_device, dtype)
+    return tensor(data, dtype=dtype, device=device)
+
+
+def exported_array(tensor: Tensor, dtype: DType) -> "np.ndarray[Any, Any]":
+    """An array over the tensor's memory, for another library to keep. That ends copy-on-write sharing."""
+    if tensor.requires_grad and modes.grad_enabled:
+        raise OpError("autograd", "a tensor that requires grad cannot share its memory; detach() it first")
+    storage, itemsize = tensor.storage, dtype.itemsize
+    if not storage.read_only:
+        begin_write(tensor)
+    address = storage.export_address() + tensor.offset * itemsize
+    stride_bytes = [stride * itemsize for stride in tensor.meta.strides]
+    return array_at(address, storage.owner, dtype, tensor.shape, stride_bytes, writable=not storage.read_only)
+
+
+def _require_cpu(tensor: Tensor) -> None:
+    if tensor.device is not CPU:
+        raise OpError("device", f"NumPy cannot use a tensor on {tensor.device}; copy it with cpu() first")
+
+
+def _numpy(tensor: Tensor, *, force: bool = False) -> "np.ndarray[Any, Any]":
+    """An array that shares the tensor's memory. `force` first detaches it and brings it to the CPU."""
+    if force:
+        tensor = tensor.detach().cpu()
+    _require_cpu(tensor)
+    return exported_array(tensor, tensor.dtype)
+
+
+def _array(tensor: Tensor, dtype: Any = None, copy: bool | None = None) -> "np.ndarray[Any, Any]":
+    """NumPy's protocol. When a copy is made anyway, the tensor is only read."""
+    _require_cpu(tensor)
+    if copy or (dtype is not None and np.dtype(dtype) != tensor.dtype.numpy):
+        return np.array(read_array(tensor), dtype, copy=copy)
+    return exported_array(tensor, tensor.dtype)
+
+
+add_method("numpy", _numpy, in_programs=False)
+add_method("__array__", _array)
+# So that `numpy_scalar * tensor` is left to the tensor.
+Tensor.__array_priority__ = 1000  # type: ignore[attr-defined]

@@ -1,0 +1,95 @@
+"""Tensors as Python numbers, lists and truth values. All of these only read."""
+
+from typing import Any
+
+from engine.core import dtypes
+from engine.core.arrays import read_array
+from engine.core.dtypes import Number
+from engine.core.errors import OpError
+from engine.core.numbers import as_number
+from engine.core.tensor import Tensor
+from engine.dispatch.binding import describe_type
+from engine.dispatch.registry import FUNCTIONS, add_method
+from engine.ops.factories.data import MAX_LISTED_ELEMENTS
+
+
+def item(tensor: Tensor) -> Any:
+    """The only element, as a Python number."""
+    if tensor.meta.numel != 1:
+        raise OpError(
+            "shape", f"a tensor of shape {tensor.shape} is not one number; index it, or reduce it first"
+        )
+    return read_array(tensor).item()
+
+
+def tolist(tensor: Tensor) -> Any:
+    """The elements as nested lists of Python numbers; one number for a 0-dim tensor."""
+    count = 1
+    for size in tensor.shape:
+        count *= size
+        if count > MAX_LISTED_ELEMENTS:
+            raise OpError("limit", f"a tensor of shape {tensor.shape} is too large to list; use numpy()")
+    return read_array(tensor).tolist()
+
+
+def _real_item(tensor: Tensor) -> float:
+    number: Number = item(tensor)
+    if number.imag:
+        raise OpError("dtype", f"{number} has an imaginary part, so it is not a real number")
+    return number.real
+
+
+def _index(tensor: Tensor) -> int:
+    # Python's protocol wants a TypeError: callers such as NumPy catch it, and try something else.
+    if tensor.dtype.is_inexact or tensor.meta.numel != 1:
+        raise TypeError(f"a {tensor.dtype} tensor of shape {tensor.shape} is not an integer")
+    return int(item(tensor))
+
+
+def _format(tensor: Tensor, specification: str) -> str:
+    if tensor.ndim or not tensor.storage.has_data:
+        return object.__format__(tensor, specification)
+    return format(item(tensor), specification)
+
+
+def _require_tensors(op_name: str, *values: object) -> None:
+    for value in values:
+        if not isinstance(value, Tensor):
+            raise OpError("argument", f"{op_name}() compares two tensors, not {describe_type(value)}")
+
+
+def equal(input: Tensor, other: Tensor) -> bool:
+    """Whether two tensors have the same shape, names and values."""
+    _require_tensors("equal", input, other)
+    return (input.shape, input.names) == (other.shape, other.names) and bool(input.eq(other).all())
+
+
+def allclose(
+    input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> bool:
+    """Whether `abs(input - other) <= atol + rtol * abs(other)` everywhere."""
+    _require_tensors("allclose", input, other)
+    if input.dtype is not other.dtype:
+        raise OpError("dtype", f"allclose() needs one dtype, not {input.dtype} and {other.dtype}")
+    if not all(isinstance(as_number(bound), int | float) and bound >= 0 for bound in (rtol, atol)):
+        raise OpError("argument", f"allclose() needs rtol and atol of 0 or more, not {rtol!r} and {atol!r}")
+    a, b = input.detach(), other.detach()
+    close = a.eq(b)
+    if not a.dtype.is_inexact:
+        a, b = a.to(dtypes.float64), b.to(dtypes.float64)
+    distance = (a - b).abs()
+    close = close | (distance.isfinite() & (distance <= b.abs() * rtol + atol))
+    if equal_nan:
+        close = close | (a.isnan() & b.isnan())
+    return bool(close.all())
+
+
+for _function in (item, tolist, equal, allclose):
+    add_method(_function.__name__, _function)
+FUNCTIONS.update(equal=equal, allclose=allclose)
+add_method("__bool__", lambda tensor: bool(item(tensor)))
+add_method("__int__", lambda tensor: int(_real_item(tensor)))
+add_method("__float__", lambda tensor: float(_real_item(tensor)))
+add_method("__complex__", lambda tensor: complex(item(tensor)))
+add_method("__index__", _index)
+add_method("__format__", _format)
