@@ -72,8 +72,8 @@ class _OpNode(Node):
         if saved.tensor._version != saved.version:
             raise OpError(
                 "autograd",
-                f"`{saved.label}` was saved by {self.name} for its gradient at version {saved.version}, but has "
-                f"since been written in place (version {saved.tensor._version}); write to a clone() instead",
+                f"`{saved.label}` was saved by {self.name} for its gradient at version {saved.version}, "
+                f"but has since been written in place (version {saved.tensor._version}); write to a clone() instead",
             )
         if modes.observer:
             modes.observer.label(saved.tensor, saved.label)
@@ -157,6 +157,8 @@ def _attach_results(node: _OpNode, result: Any, arguments: dict[str, Any], in_pl
     if "result" in node.needs:
         node.save("result", result)
     for position, tensor in enumerate(results):
+        if f"result{position}" in node.needs:
+            node.save(f"result{position}", tensor)
         if not tensor.dtype.is_inexact or (not in_place and _is_among(tensor, arguments)):
             continue
         if in_place and tensor._base is not None:

@@ -5,6 +5,7 @@ and if all it came to was one launch over its own arguments, later ones go strai
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from engine.backends import settings
@@ -12,7 +13,7 @@ from engine.backends.jobs import Launch
 from engine.core.dtypes import NUMBER_DTYPES
 from engine.core.memory import memory_of
 from engine.core.meta import TensorMeta
-from engine.core.modes import modes
+from engine.core.modes import modes, switched
 from engine.core.storage import Storage
 from engine.core.tensor import Tensor
 from engine.dispatch.pointwise import Launched, aliasing
@@ -65,9 +66,11 @@ def with_shortcuts(entry: Callable[..., Any], in_place: bool) -> Callable[..., A
                 return entry(*args, **kwargs)
         shortcut = _shortcuts.get(signature := tuple(key))
         if shortcut is None:
-            return (
-                entry(*args, **kwargs) if signature in _shortcuts else _learn(signature, entry, args, kwargs)
-            )
+            tensors = [x for x in args if type(x) is Tensor]
+            # `rsub(x, x)` would not show which argument went where.
+            if signature in _shortcuts or len(set(map(id, tensors))) < len(tensors):
+                return entry(*args, **kwargs)
+            return _learn(signature, partial(entry, *args, **kwargs), tensors, out)
         launch, scalars, meta, allocate = shortcut
         if out is None:
             address, owner = allocate(meta.extent_bytes)
@@ -81,22 +84,21 @@ def with_shortcuts(entry: Callable[..., Any], in_place: bool) -> Callable[..., A
 
 
 def _learn(
-    signature: tuple[object, ...], entry: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    signature: tuple[object, ...], call: Callable[[], Any], tensors: list[Tensor], out: Tensor | None
 ) -> Any:
     launches: list[Launched | None] = []
-    before, modes.launches = modes.launches, launches
-    try:
-        result = entry(*args, **kwargs)
-    finally:
-        modes.launches = before
+    with switched(launches=launches):
+        result = call()
     if len(_shortcuts) >= _MOST_SHORTCUTS:
         _shortcuts.clear()
     _shortcuts[signature] = None
-    if len(launches) == 1 and (launched := launches[0]) and launched.out is result:
-        read = [id(x) for x in launched.inputs if type(x) is Tensor]
-        if read == [id(x) for x in args if type(x) is Tensor] and len(set(read)) == len(read):
-            allocate = memory_of(result.device).allocate
-            _shortcuts[signature] = _Shortcut(launched.launch, launched.scalars, result.meta, allocate)
-        elif len(set(read)) < len(read):
-            del _shortcuts[signature]  # `x - x` does not show which argument went where
+    launched, given = launches[0] if len(launches) == 1 else None, list(map(id, tensors))
+    if (
+        launched
+        and launched.out is result
+        and (result is out or id(result) not in given)
+        and [id(x) for x in launched.inputs if type(x) is Tensor] == given
+    ):
+        allocate = memory_of(result.device).allocate
+        _shortcuts[signature] = _Shortcut(launched.launch, launched.scalars, result.meta, allocate)
     return result

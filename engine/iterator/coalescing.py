@@ -74,4 +74,5 @@ def _describe(plan: Plan, inner: Loop, outer: Loop) -> str:
         return f"{pair} merge: {why}"
     near, far = inner.stride_bytes[position], outer.stride_bytes[position]
     needed = f", not {inner.size} × {near}" if near and far else ""
-    return f"{pair} stay apart: {plan.operands[position]} has stride {near} in one and {far} in the other{needed}"
+    operand = plan.operands[position]
+    return f"{pair} stay apart: {operand} has stride {near} in one and {far} in the other{needed}"

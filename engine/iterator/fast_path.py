@@ -24,7 +24,7 @@ def fast_set_up(plan: Plan) -> Result:
         order = stride_order(metas[-1].replace(strides=strides))
     else:
         kind, strides = "non_overlapping_dense", metas[-1].strides
-        order = tuple(sorted(reversed(range(len(strides))), key=strides.__getitem__))
+        order = tuple(sorted(range(len(strides)), key=lambda dim: (strides[dim], -dim)))
     operands = (set_output(plan, op, strides) if op.is_output else op for op in plan.operands)
     flat = bool(plan.shape)  # a 0-dim plan stays 0-dim
     after = plan._replace(

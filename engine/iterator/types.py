@@ -50,9 +50,9 @@ def _check_same_dtype(plan: Plan) -> None:
 
 def _common_dtype(plan: Plan) -> tuple[DType | None, str, list[str]]:
     inputs = [
-        (op, op.meta.dtype, rank_of(op.meta, op.is_number))
+        (op, op.iterated.dtype, rank_of(op.iterated, op.is_number))
         for op in plan.inputs
-        if op.meta and not op.is_mask
+        if op.iterated and not op.is_mask
     ]
     distinct = dict.fromkeys(dtype for _, dtype, _ in inputs)
     if not inputs:

@@ -1,0 +1,123 @@
+import random
+
+import pytest
+
+import engine
+from engine.dispatch.trace import tracing
+
+
+def leaf(*shape, **options):
+    count = engine.empty(shape).numel()
+    return engine.arange(1.0, count + 1, dtype=engine.float64).reshape(shape).requires_grad_(**options)
+
+
+def refused(match):
+    return pytest.raises(engine.OpError, match=match, check=lambda error: error.kind == "autograd")
+
+
+def test_gradients_undo_broadcasting_and_promotion():
+    a, b = leaf(2, 3), engine.ones(3, requires_grad=True)
+    (a * b).sum().backward()
+    assert (b.grad.tolist(), b.grad.dtype) == ([5, 7, 9], engine.float32)
+    assert a.grad.tolist() == [[1] * 3] * 2
+
+
+def test_gradients_accumulate_over_paths_and_calls():
+    a = leaf(2)
+    y = (a * a + a).sum()
+    y.backward(retain_graph=True)
+    y.backward()
+    assert a.grad.tolist() == [6, 10]
+    with refused("retain_graph"):
+        y.backward()
+
+
+def test_a_gradient_has_the_strides_of_a_dense_leaf():
+    w = engine.ones(4, 3).t().requires_grad_()
+    (w * 2).sum().backward()
+    assert w.grad.stride() == (1, 3)
+
+
+def test_a_named_output_can_be_differentiated():
+    a = engine.ones(2, 3, names=("N", "C"), requires_grad=True)
+    (a * 3).sum("C").sum().backward()
+    assert a.grad.tolist() == [[3] * 3] * 2
+
+
+def test_writing_a_saved_tensor_is_an_error_but_writing_another_is_not():
+    a = leaf(3)
+    (a * 2).add_(1).sum().backward()
+    y = a.exp()
+    y[0] = 1
+    with refused("saved by exp .* version 0"):
+        y.sum().backward()
+
+
+@pytest.mark.parametrize("view", [lambda a: a, lambda a: a[1:]])
+def test_a_leaf_is_written_only_under_no_grad(view):
+    a = leaf(3)
+    with refused("leaf"):
+        view(a).add_(1)
+    with engine.no_grad():
+        view(a).add_(1)
+    assert a.is_leaf and a.requires_grad and a.tolist()[-1] == 4
+
+
+def test_what_does_not_record():
+    a = leaf(3)
+    with engine.no_grad():
+        assert not (a * 2).requires_grad
+    assert not any(x.requires_grad for x in (a.detach(), a > 1, engine.zeros_like(a)))
+    assert a.detach().data_ptr() == a.data_ptr()
+
+
+def test_refusals():
+    a = leaf(3)
+    with refused("needs a gradient"):
+        (a * 2).backward()
+    with refused("does not require grad"):
+        engine.ones(1).backward()
+    with refused("out="):
+        engine.add(a, a, out=engine.empty(3))
+    with refused("floating-point"):
+        engine.arange(3).requires_grad_()
+
+
+def test_backward_calls_are_traced_with_the_stride_zero_gradient_of_sum():
+    with engine.plan_only(), tracing() as trace:
+        a = engine.ones(2, 3, requires_grad=True)
+        (a * a).sum().backward()
+    product = next(call for call in trace.calls if call.is_backward and call.op.name == "mul")
+    grad = next(operand for operand in product.main_step.plan.inputs if operand.label == "grad")
+    assert grad.meta.strides == (0, 0)
+
+
+def test_a_long_chain_needs_no_recursion():
+    y = a = leaf(1)
+    for _ in range(3000):
+        y = y + 1
+    y.backward()
+    assert a.grad.tolist() == [1]
+
+
+VIEWS = ["x", "x.t()", "x[1]", "x[:, ::2]", "x.diagonal()", "x.view(-1)[3:7]", "x[:, None, 1]"]
+READS = [*VIEWS, "x[0].expand(2, 4)", "x.unfold(1, 2, 1)"]
+WRITES = ["{}.mul_(3)", "{}.add_(b)", "{}.copy_(b * b)", "{}.zero_()", "{}.sub_(b * 2).neg_()"]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_writes_through_views_match_torch(seed):
+    torch = pytest.importorskip("torch", reason="compares with PyTorch")
+    rng = random.Random(seed)
+    lines = [
+        "a = lib.arange(16.0).reshape(4, 4).requires_grad_(); b = lib.tensor(1.5, requires_grad=True)",
+        rng.choice(["x = a * 2", "x = lib.ones(4, 4)"]),
+        f"early = {rng.choice(READS)}",
+        *(rng.choice(WRITES).format(rng.choice(VIEWS)) for _ in range(3)),
+        "((early * early).sum() + x.sum() + a.sum() + b).backward()",
+        "grads = a.grad.tolist(), b.grad.tolist()",
+    ]
+    ours, theirs = {"lib": engine}, {"lib": torch}
+    exec("\n".join(lines), ours)
+    exec("\n".join(lines), theirs)
+    assert ours["grads"] == theirs["grads"], lines

@@ -1,0 +1,60 @@
+"""A repeated call takes a shortcut, and must behave exactly as the first one did."""
+
+import math
+
+import pytest
+
+import engine
+
+
+def pair(start):
+    return engine.arange(start, start + 4.0), engine.full((4,), 10.0)
+
+
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        (lambda a, b: a - b, lambda x: x - 10),
+        (lambda a, b: engine.rsub(a, b), lambda x: 10 - x),
+        (lambda a, b: 1 - a, lambda x: 1 - x),
+        (lambda a, b: a.sub_(b), lambda x: x - 10),
+        (lambda a, b: engine.mul(a, 3, out=b), lambda x: 3 * x),
+        (lambda a, b: engine.add(a, b, alpha=2), lambda x: x + 20),
+        (lambda a, b: engine.add(a, b, out=engine.empty(0)), lambda x: x + 10),
+    ],
+)
+def test_a_repeat_reads_the_new_data(call, expected):
+    for start in (1, 5, 9):
+        assert call(*pair(start)).tolist() == [expected(x) for x in range(start, start + 4)]
+
+
+def test_a_call_on_one_tensor_twice_teaches_no_wrong_order():
+    a, b = engine.ones(7), engine.zeros(7)
+    engine.rsub(a, a)
+    assert engine.rsub(a, b).tolist() == [-1] * 7
+
+
+def test_numbers_are_told_apart():
+    a = engine.ones(2, dtype=engine.int32)
+    assert [(a * number).dtype for number in (1, 1.0, 1)] == [engine.int32, engine.float32, engine.int32]
+    assert [math.copysign(1, (a * zero)[0].item()) for zero in (0.0, -0.0)] == [1, -1]
+
+
+def test_a_repeat_still_counts_versions_copies_on_write_and_records_gradients():
+    a, b = pair(0)
+    a.add_(b).add_(b)
+    clone = a._lazy_clone()
+    a.add_(b)
+    assert (a._version, a[0].item(), clone[0].item()) == (3, 30, 20)
+    assert not (a + b).requires_grad
+    assert (a + b.requires_grad_()).requires_grad
+
+
+def test_a_repeat_still_checks_values_and_flags():
+    a = engine.ones(2, dtype=engine.int32)
+    a // a.clone()
+    with pytest.raises(engine.OpError, match="zero"):
+        a // engine.zeros_like(a)
+    for _ in range(2):
+        x = -engine.ones(2)
+        assert engine.relu(x, inplace=True) is x

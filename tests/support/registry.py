@@ -1,0 +1,15 @@
+from contextlib import contextmanager
+
+from engine.dispatch import registry
+
+
+@contextmanager
+def restored_registry():
+    """Forget the ops that a test registers."""
+    tables = [(table, dict(table)) for table in (registry.OPS, registry.FUNCTIONS, registry.SPELLINGS)]
+    try:
+        yield
+    finally:
+        for table, before in tables:
+            table.clear()
+            table.update(before)
