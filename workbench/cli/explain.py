@@ -1,0 +1,139 @@
+"""`opscope explain`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from engine.core.device import CPU, as_device
+from engine.core.errors import OpError
+from workbench.cli.options import (
+    DeviceOption,
+    JsonOption,
+    PluginOption,
+    ProgramArgument,
+    command_program,
+    load_plugins,
+)
+from workbench.cli.output import console, exit_code, finish, print_json, show, show_error
+from workbench.explain.comparison import Comparison
+from workbench.explain.kernels import device_for, listings_of
+from workbench.explain.report import CallReport, Explanation, explain
+from workbench.render import explain as views
+from workbench.render.comparison import comparison_lines
+from workbench.render.kernels import highlighted, listing_text
+from workbench.render.lines import Fitted
+
+EXAMPLES = (
+    "opscope explain 'a = randn(8, 3, 32, 32).to(memory_format=channels_last); a + ones(3, 1, 1)'",
+    "opscope explain 'randn(64, 64) + randn(64, 64)' --vs 'randn(64, 64) + randn(64, 64).t()'",
+    "opscope explain 'x = randn(4, 3, requires_grad=True); (x * x).sum().backward()' --calls",
+    "opscope explain 'randn(4096) * 2' --kernel asm",
+)
+
+
+def _text_option(name: str, metavar: str, summary: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=summary, show_default=False)
+
+
+def command(
+    program: ProgramArgument,
+    full: Annotated[bool, typer.Option("--full", help="Show every stage, reason and change.")] = False,
+    step: Annotated[bool, typer.Option("--step", help="Advance one stage for each key.")] = False,
+    calls: Annotated[bool, typer.Option("--calls", help="List the op calls, backward ones too.")] = False,
+    call: Annotated[
+        str | None, _text_option("--call", "N|OP", "The call to explain: its number, or the last of an op.")
+    ] = None,
+    device: DeviceOption = "cpu",
+    vs: Annotated[str | None, _text_option("--vs", "PROGRAM", "Compare with another program's plan.")] = None,
+    vs_device: Annotated[
+        str | None, _text_option("--vs-device", "DEVICE", "Compare with the plan on another device.")
+    ] = None,
+    vs_call: Annotated[
+        str | None, _text_option("--vs-call", "N|OP", "The call to compare with, if not the main one.")
+    ] = None,
+    kernel: Annotated[
+        str | None, _text_option("--kernel", "FORM", "Print the kernel: source, llvm, asm, ptx or sass.")
+    ] = None,
+    as_json: JsonOption = False,
+    plugin: PluginOption = None,
+) -> None:
+    """Show how PyTorch plans an op, stage by stage.
+
+    It explains the last call that is more than a view, and touches no data: a tensor may have any size,
+    and --device cuda needs no GPU.
+    """
+    compares = any(option is not None for option in (vs, vs_device, vs_call))
+    _check_one_view({"--step": step, "--calls": calls, "--vs": compares, "--kernel": kernel is not None})
+    _check_one_view({"--step": step, "--json": as_json})
+    load_plugins(plugin)
+    if kernel is not None and device_for(kernel) is not CPU and device == CPU:
+        device = device_for(kernel).type
+    parsed = command_program(program, as_json)
+    sides = [_explained(explain(parsed, device), call)]
+    if compares:
+        other = parsed if vs is None else command_program(vs, as_json)
+        choice = call if vs is None and vs_call is None else vs_call
+        sides.append(_explained(explain(other, as_device(vs_device or device).type), choice))
+    failed = [side.run.error for side in sides if side.run.error]
+    if as_json:
+        print_json(_as_json(sides, kernel))
+    elif calls:
+        show(Fitted(lambda width: views.calls_lines(sides[0], width)))
+    elif not failed or all(side.selected for side in sides):
+        _show(sides, kernel, full=full, step=step)
+    for error in failed if not as_json else ():
+        show_error(error)
+    finish(max(exit_code(side.run.error) for side in sides))
+
+
+def _check_one_view(chosen: dict[str, bool]) -> None:
+    if len(names := [name for name, given in chosen.items() if given]) > 1:
+        raise OpError("syntax", f"{names[0]} and {names[1]} cannot be used together")
+
+
+def _explained(explanation: Explanation, choice: str | None) -> Explanation:
+    """An error in the program may have kept the chosen call from being made, and is then the one to report."""
+    try:
+        return explanation if choice is None else explanation.choose(choice)
+    except OpError:
+        if explanation.run.error:
+            return explanation
+        raise
+
+
+def _selected(explanation: Explanation) -> CallReport:
+    if explanation.selected is None:
+        raise OpError("syntax", "the program makes no op call")
+    return explanation.selected
+
+
+def _as_json(sides: list[Explanation], kernel: str | None) -> dict[str, Any]:
+    report = sides[0].to_json()
+    if len(sides) > 1:
+        report["vs"] = sides[1].to_json()
+        if sides[0].selected and sides[1].selected:
+            report |= Comparison(sides[0].selected, sides[1].selected).to_json()
+    if kernel and not sides[0].run.error:
+        report["kernels"] = [listing._asdict() for listing in listings_of(_selected(sides[0]).call, kernel)]
+    return report
+
+
+def _show(sides: list[Explanation], kernel: str | None, *, full: bool, step: bool) -> None:
+    explanation = sides[0]
+    if len(sides) > 1:
+        comparison = Comparison(*map(_selected, sides))
+        show(Fitted(lambda width: comparison_lines(comparison, width, full=full)))
+    elif kernel and not _selected(explanation).call.error:
+        listings, terminal = listings_of(_selected(explanation).call, kernel), console()
+        if terminal.is_terminal:
+            terminal.print(highlighted(listings), soft_wrap=True)
+        else:
+            print(listing_text(listings))
+    elif step and (report := explanation.selected):
+        from workbench.cli.stepping import step_through
+
+        show(Fitted(lambda width: views.title_lines(explanation, width)))
+        if step_through(report.stops):
+            show(Fitted(lambda width: views.closing_lines(report, width)))
+    else:
+        show(Fitted(lambda width: views.explanation_lines(explanation, width, full=full)))

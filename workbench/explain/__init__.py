@@ -1,0 +1,1 @@
+"""What `explain` reports: a program's calls, their plans and schedules, and what those imply."""

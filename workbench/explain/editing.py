@@ -1,0 +1,103 @@
+"""Rewriting a program's text so that one operand of one call is different."""
+
+import ast
+
+from engine.core.errors import OpError
+from engine.dispatch.trace import OpCall
+from workbench.explain.tensors import tensors_of
+from workbench.language import Program, Span
+
+_TAKES_A_METHOD = (ast.Name, ast.Call, ast.Attribute, ast.Subscript)
+
+
+def with_method(expression: str, method: str) -> str:
+    """`expression.method()`, with parentheses if the expression needs them."""
+    try:
+        needs_parentheses = not isinstance(ast.parse(expression, mode="eval").body, _TAKES_A_METHOD)
+    except SyntaxError:  # a shortened label, or text that continues inside brackets
+        needs_parentheses = "\n" in expression
+    return f"({expression}){method}" if needs_parentheses else expression + method
+
+
+def change_operand(program: Program, call: OpCall, label: str, method: str) -> str:
+    """The program's text with `method` applied to an operand of `call`.
+
+    A variable is assigned afresh just before the call's statement, so that it keeps its name in the plan.
+    """
+    statement, node = _call_site(program, call)
+    operand = _operand_node(call, node, label)
+    if not isinstance(operand, ast.Name):
+        if isinstance(getattr(operand, "ctx", None), ast.Store):
+            raise OpError("unsupported", f"`{label}` is assigned to here; give it a name first")
+        span = program.span(operand)
+        return _replaced(span, with_method(span.text, method))
+    span = program.span(statement)
+    margin = span.source.lines[span.line - 1][: span.column - 1]
+    separator = "; " if margin.strip(" \t>.") else f"\n{margin}"
+    return _replaced(span, f"{operand.id} = {operand.id}{method}{separator}{span.text}")
+
+
+def _replaced(span: Span, text: str) -> str:
+    lines = span.source.lines
+    before = [*lines[: span.line - 1], lines[span.line - 1][: span.column - 1]]
+    after = [lines[span.end_line - 1][span.end_column - 1 :], *lines[span.end_line :]]
+    return "\n".join(before) + text + "\n".join(after)
+
+
+def _call_site(program: Program, call: OpCall) -> tuple[ast.stmt, ast.AST]:
+    """The innermost statement and node that stand where the call was made."""
+    statements = [node for top in program.statements for node in ast.walk(top) if isinstance(node, ast.stmt)]
+    sites = [
+        (statement, node)
+        for statement in statements
+        for node in ast.walk(statement)
+        if isinstance(node, ast.expr | ast.stmt)
+        and call.position
+        and program.span(node)[1:] == call.position[1:]
+    ]
+    if call.is_backward or not sites:
+        raise OpError("unsupported", "autograd made this call, so its operands are not in the program's text")
+    return sites[-1]
+
+
+def _operand_node(call: OpCall, node: ast.AST, label: str) -> ast.expr:
+    positional, keywords = _arguments(node)
+    for argument in (*positional, *keywords.values()):
+        if isinstance(argument, ast.Name) and argument.id == label:
+            return argument
+    tensors = tensors_of(call)
+    name = next((name for name, info in tensors.items() if info.label == label), None)
+    if name in keywords:
+        return keywords[name]
+    unnamed = [other for other in tensors if other not in keywords]
+    variables = {info.label for info in tensors.values()}
+    candidates = [argument for argument in positional if _may_be_tensor(argument, variables)]
+    if name is None or len(candidates) < len(unnamed):
+        raise OpError("unsupported", f"`{label}` is not a tensor that the program passes to this call")
+    return candidates[unnamed.index(name)]
+
+
+def _arguments(node: ast.AST) -> tuple[list[ast.expr], dict[str | None, ast.expr]]:
+    """The expressions that a node passes to its op, with lists opened up."""
+    match node:
+        case ast.Call(func=function, args=args, keywords=keywords):
+            receiver = [function.value] if isinstance(function, ast.Attribute) else []
+            items = [
+                item
+                for arg in args
+                for item in (arg.elts if isinstance(arg, ast.List | ast.Tuple) else [arg])
+            ]
+            return [*receiver, *items], {keyword.arg: keyword.value for keyword in keywords}
+        case ast.Subscript(value=value) | ast.Attribute(value=value):
+            return [value], {}
+    return [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)], {}
+
+
+def _may_be_tensor(node: ast.expr, variables: set[str]) -> bool:
+    """False for literals, modules, and variables that are not among the call's tensors."""
+    match node:
+        case ast.Name(id=name):
+            return name in variables
+        case ast.Attribute(attr="nn" | "functional" | "special" | "linalg" | "ops" | "aten"):
+            return False
+    return any(isinstance(inner, ast.Name) for inner in ast.walk(node))

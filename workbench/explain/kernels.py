@@ -1,0 +1,41 @@
+"""The generated code of a call's kernels."""
+
+from typing import NamedTuple
+
+from engine.backends import backend_of
+from engine.core.device import CPU, CUDA, Device
+from engine.core.errors import OpError, suggestion
+from engine.dispatch.trace import OpCall
+
+
+class Listing(NamedTuple):
+    title: str  # of the step that launches it
+    form: str
+    code: str
+
+
+def code_forms(device: Device) -> tuple[str, ...]:
+    return backend_of(device).CODE_FORMS
+
+
+def device_for(form: str) -> Device:
+    """The device that a form of code implies."""
+    forms = {name: device for device in (CUDA, CPU) for name in code_forms(device)}
+    if form not in forms:
+        hint = suggestion(form, forms) or f"; the forms are {', '.join(sorted(forms))}"
+        raise OpError("syntax", f"there is no kernel form `{form}`{hint}")
+    return forms[form]
+
+
+def listings_of(call: OpCall, form: str) -> list[Listing]:
+    """One listing for each kernel that the call launches. Any form but `source` compiles it."""
+    listings = []
+    for step in call.steps:
+        if not (step.job and step.device):
+            continue
+        if form not in (forms := code_forms(step.device)):
+            raise OpError("syntax", f"a {step.device} kernel has no `{form}`; choose from {', '.join(forms)}")
+        listings.append(Listing(step.title, form, backend_of(step.device).code(step.job, form)))
+    if not listings:
+        raise OpError("unsupported", f"`{call.spelling}` launches no kernel here; choose another call")
+    return listings

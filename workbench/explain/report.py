@@ -1,0 +1,207 @@
+"""The report behind `explain` and the TUI: a program's calls, each with its steps, stages and schedule."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+from engine.backends import backend_of
+from engine.backends.jobs import Schedule
+from engine.core.device import META
+from engine.core.errors import OpError, suggestion
+from engine.dispatch.trace import OpCall, Step
+from engine.iterator.plan import Operand, Plan, Stage
+from workbench.explain.findings import Finding, findings_of
+from workbench.explain.tensors import given_operands, operands_of
+from workbench.explain.walk import Walk, walk_of
+from workbench.language import Program, Run, run_program
+from workbench.report import CaseReport, plan_json
+
+Outcome = Literal["changed", "unchanged", "skipped", "refused", "event"]
+
+
+class Stop(NamedTuple):
+    """A place where stepping halts: a stage of an iterator, a step that has none, or a schedule."""
+
+    name: str
+    outcome: Outcome
+    summary: str
+    reasons: tuple[str, ...] = ()
+    step: Step | None = None
+    plan: Plan | None = None  # after the stage
+    before: Plan | None = None
+    schedule: Schedule | None = None
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """What identifies the stop when the program has been edited."""
+        return self.step.title if self.step else "", self.name
+
+
+@dataclass(frozen=True)
+class CallReport:
+    number: int  # from 1, in the order in which the calls were made
+    call: OpCall
+
+    @property
+    def source(self) -> str:
+        """The call as the program wrote it, on one line."""
+        return " ".join(self.call.position.text.split()) if self.call.position else self.call.spelling
+
+    @property
+    def main(self) -> Step | None:
+        return self.call.main_step
+
+    @property
+    def plan(self) -> Plan | None:
+        return self.main.plan if self.main else None
+
+    @property
+    def is_one_iterator(self) -> bool:
+        """Whether one iterator does all of the call's work, so that its operands are the call's."""
+        working = [step for step in self.call.steps if step.stages or step.job]
+        return len(working) == 1 and bool(working[0].stages)
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        if self.main and self.is_one_iterator:
+            return self.main.stages[-1].plan.operands
+        return operands_of(self.call)
+
+    @property
+    def given(self) -> list[Operand]:
+        """The tensors that the program passed, each once and as they were before the call."""
+        return given_operands(self.call)
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        return findings_of(self.call)
+
+    @cached_property
+    def stops(self) -> tuple[Stop, ...]:
+        """Everything that happened, in order. There is at least one stop, and a refusal is the last."""
+        stops = [stop for step in self.call.steps for stop in _stops_of(step)]
+        if (error := self.call.error) and not (stops and stops[-1].outcome == "refused"):
+            stops.append(Stop(f"{self.call.op.name}'s own checks", "refused", str(error)))
+        return tuple(stops) or (Stop(self.call.spelling, "event", self.idle_reason),)
+
+    @property
+    def idle_reason(self) -> str:
+        """Why a call has no steps."""
+        inputs = {operand.storage_id for operand in self.given}
+        if any(result.storage_id in inputs for result in self.call.results):
+            return "no iterator and no kernel: the result is a view of the same storage"
+        return "no iterator and no kernel: nothing is computed"
+
+    def walk(self, step: Step | None = None) -> Walk | None:
+        """How a step (by default the main one) moves through memory."""
+        step = step if step and (step.plan or step.job) else self.main
+        return walk_of(self.call, step, schedule_of(step) if step else None)
+
+    def to_json(self) -> dict[str, Any]:
+        span = self.call.position
+        return {
+            "number": self.number,
+            "op": self.call.spelling,
+            "source": self.source,
+            "line": span.line if span else None,
+            "backward": self.call.is_backward,
+        }
+
+
+@dataclass(frozen=True)
+class Explanation:
+    program: Program
+    device: str
+    run: Run
+    calls: tuple[CallReport, ...]
+    selected: CallReport | None
+
+    def choose(self, choice: int | str) -> "Explanation":
+        """Select a call by its number (negative from the end), or the last call of an op by its name."""
+        return replace(self, selected=_find_call(self.calls, str(choice)))
+
+    def to_json(self) -> dict[str, Any]:
+        """The case report with the selected call's plan, its stages, and what follows from them."""
+        case, chosen = CaseReport.of(self.run).to_json(), self.selected
+        main, steps = (chosen.main, chosen.call.steps) if chosen else (None, [])
+        return case | {
+            "plan": plan_json(main.plan) if main and main.plan else None,
+            "stages": [_stage_json(stage) for stage in main.stages] if main else [],
+            "call": chosen.number if chosen else None,
+            "calls": [call.to_json() for call in self.calls],
+            "steps": [_step_json(step) for step in steps],
+            "findings": [finding.to_json() for finding in chosen.findings] if chosen else [],
+        }
+
+
+def explain(program: Program, device: str = "cpu", setup: Program | None = None) -> Explanation:
+    """Plan a program without data. Its errors are in the report, and are not raised."""
+    run = run_program(program, device=device, plan_only=True, setup=setup)
+    calls = tuple(CallReport(number, call) for number, call in enumerate(run.calls, 1))
+    main = run.main_call
+    if run.error and not (main and main.error):
+        main = None  # the program broke off elsewhere, so the call that it is about was never made
+    selected = next((report for report in calls if report.call is main), None)
+    return Explanation(program, device, run, calls, selected)
+
+
+def schedule_of(step: Step) -> Schedule | None:
+    if not (step.job and step.device) or step.device is META:
+        return None
+    return backend_of(step.device).schedule(step.job, step.device)
+
+
+def _stops_of(step: Step) -> list[Stop]:
+    stops, before = [], None
+    if step.detail or not (step.stages or step.job):
+        stops.append(Stop(step.title, "skipped" if step.skipped else "event", step.detail, step=step))
+    for stage in step.stages:
+        stops.append(Stop(stage.name, stage.outcome, stage.summary, stage.reasons, step, stage.plan, before))
+        before = stage.plan
+    if schedule := schedule_of(step):
+        stops.append(Stop("schedule", "event", schedule.kernel, (), step, before, before, schedule))
+    return stops
+
+
+def _find_call(calls: tuple[CallReport, ...], choice: str) -> CallReport:
+    if not calls:
+        raise OpError("syntax", "the program makes no op call")
+    if choice.removeprefix("-").isdecimal():
+        number = int(choice)
+        if not 1 <= abs(number) <= len(calls):
+            raise OpError("syntax", f"there is no call {number}: the calls are numbered 1 to {len(calls)}")
+        return calls[number - (number > 0)]
+    named = {name: report for report in calls for name in (report.call.op.name, report.call.spelling)}
+    if choice not in named:
+        hint = suggestion(choice, named) or "; --calls lists them"
+        raise OpError("syntax", f"the program makes no call of `{choice}`{hint}")
+    return named[choice]
+
+
+def _stage_json(stage: Stage) -> dict[str, Any]:
+    plan = stage.plan
+    operands = [
+        {"label": op.label, "role": op.role, "dtype": op.dtype and op.dtype.name, "strides": op.stride_bytes}
+        for op in plan.operands
+    ]
+    return {
+        "name": stage.name,
+        "outcome": stage.outcome,
+        "summary": stage.summary,
+        "reasons": stage.reasons,
+        "shape": None if plan.broadcast_shape is None else plan.shape,
+        "dims": None if plan.broadcast_shape is None else plan.dims,
+        "operands": operands,
+    }
+
+
+def _step_json(step: Step) -> dict[str, Any]:
+    schedule = schedule_of(step)
+    return {
+        "title": step.title,
+        "detail": step.detail,
+        "skipped": step.skipped,
+        "stages": [_stage_json(stage) for stage in step.stages],
+        "schedule": schedule
+        and {"kernel": schedule.kernel, "workers": schedule.workers, "facts": dict(schedule.facts)},
+    }

@@ -1,0 +1,21 @@
+"""Findings about speed, each with its evidence and what to try."""
+
+from collections.abc import Sequence
+
+from rich.text import Text
+
+from workbench.explain.findings import Finding
+from workbench.render.lines import hanging, prose
+
+
+def finding_lines(findings: Sequence[Finding], width: int) -> list[Text]:
+    """A remedy that cures several findings is given once, after the last of them."""
+    lines = []
+    for position, finding in enumerate(findings):
+        lead = Text("▲ ", "yellow") if finding.operand else Text("△ ", "dim")
+        title = Text(finding.title, "bold yellow" if finding.operand else "")
+        lines += hanging(lead, Text.assemble(title, ": ", prose(finding.evidence)), width)
+        later = [other.remedy for other in findings[position + 1 :]]
+        if finding.remedy and finding.remedy not in later:
+            lines += hanging(Text("  → ", "green"), prose(finding.remedy.advice), width)
+    return lines
