@@ -59,6 +59,7 @@ def _bind_and_run(
         out = _checked_out(op, schema, out)
     if entry:
         shown = arguments if out is None else {**arguments, "out": out}
+        modes.observer.tell_apart(tensors_in(shown.values()))
         entry.arguments = {name: modes.observer.describe(value, name) for name, value in shown.items()}
     result = run_bound(op, arguments, args[0] if form is Form.INPLACE else out)  # type: ignore[arg-type]
     return result.requires_grad_(requires_grad) if requires_grad is not False else result

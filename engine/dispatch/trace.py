@@ -2,7 +2,7 @@
 
 import warnings
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
@@ -73,6 +73,7 @@ class Trace:
         self.calls: list[OpCall] = []
         self.position: Any = None
         self.current: OpCall | None = None
+        self.on_tensor: Callable[[Tensor, TensorInfo], None] | None = None  # sees arguments and results
         self._labels: dict[int, tuple[weakref.ref[Tensor], str]] = {}
         self._storage_ids: weakref.WeakKeyDictionary[Storage, int] = weakref.WeakKeyDictionary()
         self._next_storage_id = count()
@@ -85,6 +86,15 @@ class Trace:
         known = self._labels.get(id(tensor))
         return known[1] if known and known[0]() is tensor else default
 
+    def tell_apart(self, tensors: Iterable[Tensor]) -> None:
+        """Number different tensors that have one label, as the operands of `ones(3) + ones(3)` do."""
+        namesakes: dict[str, dict[int, Tensor]] = {}
+        for tensor in tensors:
+            namesakes.setdefault(self.label_of(tensor, ""), {})[id(tensor)] = tensor
+        for label, group in namesakes.items():
+            for number, tensor in enumerate(group.values() if label and len(group) > 1 else (), 1):
+                self.label(tensor, f"{label}#{number}")
+
     def storage_id(self, storage: Storage) -> int:
         if storage not in self._storage_ids:
             self._storage_ids[storage] = next(self._next_storage_id)
@@ -95,7 +105,10 @@ class Trace:
         if isinstance(value, Tensor):
             label, storage = self.label_of(value, default_label), value.storage
             identity = self.storage_id(storage)
-            return TensorInfo(label, value.meta, value.offset, identity, storage.nbytes, storage.version)
+            info = TensorInfo(label, value.meta, value.offset, identity, storage.nbytes, storage.version)
+            if self.on_tensor:
+                self.on_tensor(value, info)
+            return info
         if isinstance(value, tuple) and any(isinstance(item, Tensor) for item in value):
             return tuple(self.describe(item, f"{default_label}[{k}]") for k, item in enumerate(value))
         return value

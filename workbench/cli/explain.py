@@ -92,7 +92,7 @@ def _check_one_view(chosen: dict[str, bool]) -> None:
 
 
 def _explained(explanation: Explanation, choice: str | None) -> Explanation:
-    """An error in the program may have kept the chosen call from being made, and is then the one to report."""
+    """If an error kept the chosen call from being made, that error is the one to report."""
     try:
         return explanation if choice is None else explanation.choose(choice)
     except OpError:

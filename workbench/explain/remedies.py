@@ -1,4 +1,4 @@
-"""Changes to one operand that would improve a plan. Each is tried on the real planner before it is offered."""
+"""Changes to one operand that would improve a plan. Each is first tried on the real planner."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple

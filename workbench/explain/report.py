@@ -1,12 +1,13 @@
 """The report behind `explain` and the TUI: a program's calls, each with its steps, stages and schedule."""
 
-from dataclasses import dataclass, replace
+import re
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from engine.backends import backend_of
-from engine.backends.jobs import Schedule
-from engine.core.device import META
+from engine.backends.jobs import PointwiseJob, Schedule
+from engine.core.device import META, Device
 from engine.core.errors import OpError, suggestion
 from engine.dispatch.trace import OpCall, Step
 from engine.iterator.plan import Operand, Plan, Stage
@@ -41,6 +42,7 @@ class Stop(NamedTuple):
 class CallReport:
     number: int  # from 1, in the order in which the calls were made
     call: OpCall
+    _walks: dict[int, Walk | None] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def source(self) -> str:
@@ -50,6 +52,11 @@ class CallReport:
     @property
     def main(self) -> Step | None:
         return self.call.main_step
+
+    @property
+    def device(self) -> Device | None:
+        """Where the call's kernels run, if it has any."""
+        return next((step.device for step in self.call.steps if step.device), None)
 
     @property
     def plan(self) -> Plan | None:
@@ -95,7 +102,9 @@ class CallReport:
     def walk(self, step: Step | None = None) -> Walk | None:
         """How a step (by default the main one) moves through memory."""
         step = step if step and (step.plan or step.job) else self.main
-        return walk_of(self.call, step, schedule_of(step) if step else None)
+        if id(step) not in self._walks:
+            self._walks[id(step)] = walk_of(self.call, step, schedule_of(step) if step else None)
+        return self._walks[id(step)]
 
     def to_json(self) -> dict[str, Any]:
         span = self.call.position
@@ -115,6 +124,12 @@ class Explanation:
     run: Run
     calls: tuple[CallReport, ...]
     selected: CallReport | None
+
+    @cached_property
+    def storage_bytes(self) -> int:
+        """The memory that a run would allocate in all."""
+        results = (info for report in self.calls for info in report.call.results)
+        return sum({info.storage_id: info.storage_bytes for info in results}.values())
 
     def choose(self, choice: int | str) -> "Explanation":
         """Select a call by its number (negative from the end), or the last call of an op by its name."""
@@ -148,7 +163,17 @@ def explain(program: Program, device: str = "cpu", setup: Program | None = None)
 def schedule_of(step: Step) -> Schedule | None:
     if not (step.job and step.device) or step.device is META:
         return None
-    return backend_of(step.device).schedule(step.job, step.device)
+    schedule = backend_of(step.device).schedule(step.job, step.device)
+    if not (isinstance(step.job, PointwiseJob) and step.plan):
+        return schedule
+    # A back end numbers the inputs that are in memory, and here they have the program's names.
+    walked = [op for op in step.plan.inputs if op.meta and op.meta.device is step.device and not op.is_number]
+    names = {f"input {k}": str(op) for k, op in enumerate(walked) if len(walked) == len(step.job.nest.inputs)}
+
+    def named(words: str) -> str:
+        return re.sub(r"input \d+", lambda match: names.get(match[0], match[0]), words)
+
+    return replace(schedule, facts=tuple((named(name), named(fact)) for name, fact in schedule.facts))
 
 
 def _stops_of(step: Step) -> list[Stop]:

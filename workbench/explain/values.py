@@ -1,6 +1,7 @@
 """The values that one call of a program read and produced."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -8,10 +9,8 @@ from engine.core.arrays import read_array
 from engine.core.errors import OpError
 from engine.core.lazy import np
 from engine.core.meta import TensorMeta
-from engine.core.modes import modes, switched
-from engine.dispatch.calls import Out, tensors_in
-from engine.dispatch.op import Op
-from engine.dispatch.trace import label_of
+from engine.core.modes import modes
+from engine.dispatch.trace import TensorInfo, Trace
 from workbench.language import Call, Program, run_program
 
 
@@ -36,29 +35,27 @@ class _Captured(BaseException):
 
 def values_of(program: Program, number: int, device: str, progress: Callable[[str], None]) -> CallValues:
     """Run a program up to and including its call `number`, which counts from 1."""
-    seen, inside = CallValues(), False
+    seen = CallValues()
 
-    def watch(op: Op, arguments: dict[str, Any], out: Out) -> Any:
-        nonlocal inside
-        keywords = arguments if out is None else {**arguments, "out": out}
-        if inside or len(modes.observer.calls) != number:
-            return op.run(**keywords)
-        inside = True
-        for name, value in arguments.items():
-            for tensor in tensors_in([value]):
-                array = read_array(tensor) if out is None else read_array(tensor).copy()
-                seen.tensors.append(Values(label_of(tensor, name), tensor.meta, array, False))
-        for tensor in tensors_in([op.run(**keywords)]):
-            seen.tensors.append(Values(label_of(tensor, "result"), tensor.meta, read_array(tensor), True))
-        raise _Captured
+    def watch(tensor: Tensor, info: TensorInfo) -> None:
+        trace: Trace = modes.observer
+        if len(trace.calls) > number:
+            raise _Captured
+        if len(trace.calls) < number:
+            return
+        array, is_result = read_array(tensor), trace.current is None
+        if not is_result and trace.calls[-1].spelling.endswith(("_", ".out")):
+            array = array.copy()
+        if is_result or info.label not in [values.label for values in seen.tensors]:
+            seen.tensors.append(Values(info.label, info.meta, array, is_result))
 
-    def report(call: Call) -> Any:
+    def run(call: Call) -> Any:
+        if len(modes.observer.calls) >= number:
+            raise _Captured
+        modes.observer.on_tensor = watch
         progress(f"running {call.name}")
         return call.run()
 
-    try:
-        with switched(substitute=watch):
-            seen.error = run_program(program, device, hook=report).error
-    except _Captured:
-        pass
+    with suppress(_Captured):
+        seen.error = run_program(program, device, hook=run).error
     return seen

@@ -3,6 +3,7 @@
 Nothing here depends on a tensor's size, only on that of the window that is asked for.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -17,7 +18,7 @@ from engine.iterator.dimensions import broadcast_stride_bytes
 from engine.iterator.plan import Plan, Role
 from workbench.explain.tensors import tensors_of
 
-# Views that overlap themselves heavily reach a window in very many ways. Past this many, the nearest are kept.
+# A view that overlaps itself can reach a window in very many ways. Past this many, the nearest are kept.
 _ROUTES = 8192
 
 
@@ -62,6 +63,23 @@ class Walk:
     @property
     def length(self) -> int:
         return prod(self.shape)
+
+    @property
+    def pass_length(self) -> int:
+        """The positions in one pass of the inner loop or, if that is the only loop, along its fastest dim."""
+        sizes = self.loop_sizes if len(self.loop_sizes) > 1 else self.shape
+        return next((size for size in sizes if size > 1), 1)
+
+    def next_share(self, position: int) -> int:
+        """Where another thread takes over, or 0 if none does. A share is taken to be one stretch."""
+        if not self.worker_of or self.workers < 2:
+            return 0
+        worker_of, owner, step = self.worker_of, self.worker_of(position), 1
+        while worker_of(ahead := min(position + step, self.length - 1)) == owner:
+            if ahead == self.length - 1:
+                return 0
+            step *= 2
+        return bisect_left(range(ahead), True, position + step // 2, key=lambda k: worker_of(k) != owner)
 
     def index_at(self, position: int) -> tuple[int, ...]:
         """The tensor index, in the tensors' own dim order."""

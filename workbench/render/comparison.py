@@ -41,7 +41,7 @@ def comparison_lines(
 
 def _title(report: CallReport, caption: str, width: int) -> list[Text]:
     lead = Text.assemble((f" {caption} ", "bold reverse"), " ")
-    device = next((f" on {step.device}" for step in report.call.steps if step.device), "")
+    device = f" on {report.device}" if report.device else ""
     return hanging(
         lead, Text.assemble((report.source, "bold"), (f"  {call_name(report)}{device}", "dim")), width
     )

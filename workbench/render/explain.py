@@ -46,7 +46,7 @@ def closing_lines(report: CallReport, width: int) -> list[Text]:
 def title_lines(explanation: Explanation, width: int) -> list[Text]:
     report = explanation.selected
     assert report
-    device = next((step.device for step in report.call.steps if step.device), explanation.device)
+    device = report.device or explanation.device
     place = Text(f"call {report.number} of {len(explanation.calls)} · {device}", "dim")
     name = call_name(report)
     source = Text(f"in {report.source}" if report.call.is_backward else report.source, "bold")

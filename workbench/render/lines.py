@@ -59,6 +59,14 @@ def wrapped(text: Text, width: int) -> list[Text]:
     return lines
 
 
+def folded(line: Text, width: int) -> list[Text]:
+    """A line of code, cut wherever it reaches the edge."""
+    if len(line) <= width:
+        return [line]
+    first, *rest = line.divide(range(width, len(line), max(width - 4, 1)))
+    return [first, *(Text.assemble(("  ↪ ", "dim"), part) for part in rest)]
+
+
 def hanging(lead: Text | str, text: Text, width: int) -> list[Text]:
     """`text` after `lead`, with further lines indented to match."""
     lead = Text(lead) if isinstance(lead, str) else lead

@@ -98,7 +98,7 @@ def _legend(moment: Moment) -> Text:
 
 
 class _Grid:
-    """How a lane's cells are set in rows: whole cache lines where they fit, and spaced where there is room."""
+    """A lane's cells in rows: whole cache lines where they fit, and spaced where there is room."""
 
     def __init__(self, lane: Lane, width: int) -> None:
         self.lane, self.width = lane, width

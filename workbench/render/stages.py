@@ -1,16 +1,26 @@
 """The iterator's stages: as a short list, and one at a time with the state that each leaves."""
 
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from rich.text import Text
 
 from engine.backends.jobs import Schedule
 from engine.iterator.plan import Stage
-from workbench.explain.report import Outcome, Stop
+from workbench.explain.report import CallReport, Outcome, Stop
 from workbench.render.dims import dims_picture
-from workbench.render.lines import beside, block_width, hanging, indented, padded, paragraphs, prose, wrapped
-from workbench.render.operands import operand_table, stride_table
+from workbench.render.lines import (
+    beside,
+    block_width,
+    hanging,
+    heading,
+    indented,
+    padded,
+    paragraphs,
+    prose,
+    wrapped,
+)
+from workbench.render.operands import dim_styles, operand_table, stride_table
 
 MARKS: dict[Outcome, tuple[str, str]] = {
     "changed": ("●", "green"),
@@ -21,6 +31,7 @@ MARKS: dict[Outcome, tuple[str, str]] = {
 }
 _SHORT_REASONS = 4
 _ROOM_FOR_TWO_COLUMNS = 72
+_WORDS_HEIGHT, _STATE_HEIGHT = 7, 13  # in lines, for a typical stop
 
 
 def marked(name: str, outcome: Outcome) -> Text:
@@ -59,7 +70,7 @@ def stage_list(stages: Sequence[Stage], width: int) -> list[Text]:
     """The stages that acted, declined or were skipped. Those with nothing to do are only named."""
     rows: list[tuple[Text, Sequence[Text]]] = []
     skipped = [stage for stage in stages if stage.outcome == "skipped"]
-    for before, stage in zip(stages, stages[1:], strict=False):
+    for before, stage in pairwise(stages):
         if stage.outcome != "skipped" and _is_notable(stage):
             reasons = [prose(reason, "dim") for reason in _telling_reasons(before, stage)]
             if len(reasons) > _SHORT_REASONS + 1:
@@ -92,11 +103,11 @@ def _telling_reasons(before: Stage, stage: Stage) -> Sequence[str]:
 
 
 def schedule_lines(schedule: Schedule, width: int) -> list[Text]:
-    column = 2 + max((len(name) for name, _ in schedule.facts), default=0)
+    """A fact about an operand begins with its label, and reads as a sentence."""
+    rows = [("", f"{name} {fact}") if name.startswith("`") else (name, fact) for name, fact in schedule.facts]
+    column = 2 + max((len(name) for name, _ in rows), default=0)
     return [
-        line
-        for name, fact in schedule.facts
-        for line in hanging(Text(name.ljust(column), "dim"), prose(fact), width)
+        line for name, fact in rows for line in hanging(Text(name.ljust(column), "dim"), prose(fact), width)
     ]
 
 
@@ -115,8 +126,8 @@ def iterator_state(stop: Stop, width: int, *, drawn: bool = True) -> list[Text]:
     """The iterator's dims and strides after a stop, with the picture of how the dims came about."""
     if not stop.plan or not (strides := stride_table(stop.plan, width, stop.before)):
         return []
-    order = "fastest dim first" if stop.plan.fastest_first else "the tensors' own order"
-    strides = [*wrapped(Text(f"iterator: {order}, strides in bytes", "dim"), width), *strides]
+    order = "fastest first" if stop.plan.fastest_first else "in tensor order"
+    strides = [*heading("Iterator", f"byte strides, {order}", width), *strides]
     picture = dims_picture(stop.plan, width) if drawn and stop.plan.fastest_first else []
     if picture and block_width(strides) + 4 + block_width(picture) <= width:
         return beside(strides, picture, block_width(strides) + 2)
@@ -134,3 +145,20 @@ def stop_changes(stop: Stop, width: int) -> list[Text]:
         if stop.before and stride_table(plan, width) != stride_table(stop.before, width):
             blocks.append(iterator_state(stop, width - 4, drawn=plan.dims != stop.before.dims))
     return paragraphs(stop_words(stop, width), *(indented(block, 4) for block in blocks))
+
+
+def stop_page(
+    report: CallReport, stop: Stop, width: int, height: int, *, in_bytes: bool, selected: str | None
+) -> list[Text]:
+    """A stop's words and all of the state. Given the height, the tables stay in place from stop to stop."""
+    words = stop_words(stop, width)
+    words += [Text()] * (min(height - _STATE_HEIGHT, _WORDS_HEIGHT) - len(words))
+    operands = operand_table(
+        stop.plan.operands if stop.plan else report.operands,
+        width,
+        styles=dim_styles(stop.plan),
+        before=stop.before and stop.before.operands,
+        in_bytes=in_bytes,
+        selected=selected,
+    )
+    return paragraphs(words, operands, indented(iterator_state(stop, width - 2)))
