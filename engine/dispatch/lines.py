@@ -59,12 +59,14 @@ class Lines:
             raise OpError("dtype", f"{self.kind} is not defined for {dtype} tensors")
         result = plan_result(meta.replace(dtype=dtype, strides=None), out, {"input": input})
         refuse_repeated_writes(result.meta, f"`{result.label}`")
+        if not meta.numel:
+            return _Prepared(result, Step(self.kind, "the input has no elements", skipped=True))
         in_place = out is not None and is_same_view(out, input) and not result.writes_collide
         shown = self.has_iterator and meta.device is CPU
         output = operand_of(out, "write", "out")._replace(meta=result.meta)
         source = cast_first(operand_of(input, "read", "input"), dtype)
         planning = plan_lines(self.kind, [output, source], along, check_overlap=shown)
-        job = self._job(planning.plan, along, in_place) if meta.numel else None
+        job = self._job(planning.plan, along, in_place)
         length = meta.shape[along] if meta.ndim else 1
         detail = f"runs along dim {planning.plan.dim_label([along]) if meta.ndim else 0}, of size {length:,}"
         step = Step(

@@ -56,8 +56,8 @@ class Op:
 
     `derivatives` maps an argument's name to a function that gives its gradient. That function names what
     it needs: `grad`, `result`, any argument, or `<argument>_meta` and `<argument>_offset` for metadata alone.
-    Only the tensors that it names are saved, without dim names. Autograd sums a gradient over broadcast
-    dims and casts it to the argument's dtype.
+    `result1` is the second of several results. Only the tensors that it names are saved, without dim names.
+    Autograd sums a gradient over broadcast dims and casts it to the argument's dtype.
     """
 
     name: str  # without the in-place underscore

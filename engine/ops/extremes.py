@@ -46,14 +46,14 @@ def _shared_among_ties_or_nans(grad: Tensor, input: Tensor, result: Tensor) -> T
 
 
 def _to_the_chosen(
-    grad: tuple[Tensor, None], input_meta: TensorMeta, result: ValuesAndIndices, dim: int | str
+    grad: tuple[Tensor, None], input_meta: TensorMeta, result1: Tensor, dim: int | str
 ) -> Tensor:
     if not input_meta.ndim:
         return grad[0]
     position = along(input_meta, dim)
     line = FUNCTIONS["arange"](input_meta.shape[position], device=input_meta.device)
     positions = line.view(-1, *[1] * (input_meta.ndim - position - 1))
-    return spread(grad[0], input_meta, dim).where(positions == spread(result[1], input_meta, dim), 0)
+    return spread(grad[0], input_meta, dim).where(positions == spread(result1, input_meta, dim), 0)
 
 
 def _extreme_reference(side: Side, input: Any, dim: Dims, keepdim: bool) -> Any:
@@ -103,7 +103,7 @@ def _define_position(side: Side) -> None:
     )
 
 
-def _overloads(side: Side) -> tuple[Op, Op]:
+def _overloads(side: Side, reference: Callable[..., Any]) -> tuple[Op, Op]:
     """`max(x)` and `max(x, dim)`, which save different tensors for their gradients."""
     types = _ordered_types(side)
     of_all = Reduction(
@@ -125,23 +125,23 @@ def _overloads(side: Side) -> tuple[Op, Op]:
         return ValuesAndIndices(*with_position(input, dim, keepdim, None, out))
 
     return (
-        Op(side, "reduction", "", (), run_all, derivatives={"input": _shared_among_ties_or_nans}),
-        Op(side, "reduction", "", (), run_dim, derivatives={"input": _to_the_chosen}),
+        Op(side, "reduction", "", (), run_all, reference, derivatives={"input": _shared_among_ties_or_nans}),
+        Op(side, "reduction", "", (), run_dim, reference, derivatives={"input": _to_the_chosen}),
     )
 
 
 def _define_overloaded(side: Side) -> None:
-    of_all, along_dim = _overloads(side)
-
-    def run(out: Any = None, **arguments: Any) -> Any:
-        op = along_dim if "dim" in arguments else OPS[f"{side}imum"] if "other" in arguments else of_all
-        return run_bound(op, arguments, None) if out is None else op.run(**arguments, out=out)
-
     def reference(input: Any, other: Any = None, dim: Dims = None, keepdim: bool = False) -> Any:
         if other is not None:
             return getattr(np, f"{side}imum")(input, other)
         values = _extreme_reference(side, input, dim, keepdim)
         return values if dim is None else (values, _position_reference(side, input, dim, keepdim))
+
+    of_all, along_dim = _overloads(side, reference)
+
+    def run(out: Any = None, **arguments: Any) -> Any:
+        op = along_dim if "dim" in arguments else OPS[f"{side}imum"] if "other" in arguments else of_all
+        return run_bound(op, arguments, None) if out is None else op.run(**arguments, out=out)
 
     define(
         Op(

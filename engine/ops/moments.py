@@ -47,7 +47,7 @@ def _centre_types(input: DType, out: DType | None) -> Types:
 
 
 def _deviation(x: Value, mean: Value, **_: Value) -> Value:
-    """Its square; for float64, whose mean is no more exact than the data, paired with the deviation itself."""
+    """Its square. A float64 mean is no more exact than the data, so there the deviation rides along."""
     deviation = x.to(mean.dtype) - mean
     square = _squared_size(deviation)
     return make_complex(square, deviation) if x.dtype is dtypes.float64 else square
@@ -247,16 +247,14 @@ def _order_of(p: Number | str | None, meta: TensorMeta | None = None, dim: Dims 
     return 2 if p in (None, "fro") else p
 
 
+_NORM_OPTIONS = "Dim[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None"
 _ORDERS = (0, 1, inf, -inf, 2.5, -1)
 define(
     Op(
         "linalg_vector_norm",
         "reduction",
         "The norm of order `ord` over some dims, or all, taken as one vector.",
-        (
-            "linalg_vector_norm(Tensor self, Scalar ord=2, Dim[1]? dim=None, bool keepdim=False, *, "
-            "ScalarType? dtype=None) -> Tensor",
-        ),
+        (f"linalg_vector_norm(Tensor self, Scalar ord=2, {_NORM_OPTIONS}) -> Tensor",),
         _vector_norm,
         _norm_reference,
         Form.FUNCTION | Form.OUT,
@@ -272,10 +270,7 @@ define(
         "norm",
         "reduction",
         "The vector norm of order `p` over some dims, or all. The default, 'fro', is order 2.",
-        tuple(
-            f"norm(Tensor self, {p}, Dim[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor"
-            for p in ('str p="fro"', "Scalar? p")
-        ),
+        tuple(f"norm(Tensor self, {p}, {_NORM_OPTIONS}) -> Tensor" for p in ('str p="fro"', "Scalar? p")),
         lambda input, p, dim, **options: _vector_norm(input, _order_of(p, input.meta, dim), dim, **options),
         lambda input, p, **options: _norm_reference(input, _order_of(p), **options),
         FORMS,
