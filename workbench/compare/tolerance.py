@@ -79,7 +79,9 @@ def _allowed(evaluation: Evaluation, exact: tuple[Array, ...], position: int, st
     if ulps > 2:  # a step on the way may underflow, though the result does not
         allowed = allowed + smallest_normal(working.opmath) / epsilon(working.opmath)
     if op.rounds_midway or accumulates or is_complex_arithmetic:
-        allowed = allowed + _sensitivity(evaluation, values, position, max(ulps, 2) * epsilon(working))
+        # The roundings of many terms mostly offset each other.
+        step = (min(ulps, 4) if accumulates else max(ulps, 2)) * epsilon(working)
+        allowed = allowed + _sensitivity(evaluation, values, position, step)
     return allowed
 
 

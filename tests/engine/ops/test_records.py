@@ -1,0 +1,253 @@
+"""Every op record against its reference and against PyTorch.
+
+A run takes a few cases of each op, chosen by the current commit. `--op-cases all` runs them all. A case's
+data depends on the case alone, so any subset is a part of that full run.
+"""
+
+import ctypes
+import datetime
+import subprocess
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import engine
+from engine.core.arrays import read_array
+from engine.core.device import CPU
+from engine.core.dtypes import ALL, DType
+from engine.core.errors import REJECTIONS
+from engine.core.memory import memory_of
+from engine.core.strides import MemoryFormat
+from engine.dispatch.binding import bind
+from engine.dispatch.calls import tensors_in
+from engine.dispatch.op import Form
+from engine.dispatch.registry import OPS
+from tests.support import op_cases
+from tests.support.op_cases import POISON, SCENES, Case, Operand, convert
+from workbench.compare.reference import evaluate, widened
+from workbench.compare.tolerance import allowed_error, epsilon, mismatches
+
+RECORDS = [op for op in OPS.values() if op.family != "user"]
+every_op = pytest.mark.parametrize("op", RECORDS, ids=lambda op: op.name)
+
+# Where PyTorch is not the oracle, as a test of a case for each reason.
+DIFFERENCES = {}
+
+
+@pytest.fixture(scope="module")
+def seed(pytestconfig):
+    try:
+        commit = subprocess.run(
+            ["git", "rev-parse", "--short", "HEAD"], cwd=Path(__file__).parent, capture_output=True, text=True
+        ).stdout.strip()
+    except OSError:
+        commit = ""
+    return pytestconfig.getoption("--op-seed") or commit or str(datetime.date.today())
+
+
+@pytest.fixture
+def cases(op, seed, pytestconfig):
+    count = pytestconfig.getoption("--op-cases")
+    return op_cases.all_cases(op) if count == "all" else op_cases.some_cases(op, int(count), seed)
+
+
+@pytest.fixture(autouse=True)
+def poisoned_memory_and_two_threads(monkeypatch):
+    memory, threads = memory_of(CPU), engine.get_num_threads()
+    allocate = memory.allocate
+
+    def allocate_poisoned(nbytes):
+        address, owner = allocate(nbytes)
+        ctypes.memset(address, POISON, nbytes)
+        return address, owner
+
+    monkeypatch.setattr(memory, "allocate", allocate_poisoned)
+    engine.set_num_threads(2)
+    yield
+    engine.set_num_threads(threads)
+
+
+class EngineRun:
+    """One case on the engine: its results, or the rejection, and what the reference expected."""
+
+    def __init__(self, case):
+        self.case, op = case, case.op
+        self.args, self.kwargs = op_cases.operands_of(case)
+        self.inputs, self.outs, self.error, self.evaluation = [], [], None, None
+        args, kwargs = convert((self.args, self.kwargs), self._tensor)
+        try:
+            _, arguments = bind(op, args, dict(kwargs))
+            out = args[0] if case.form is Form.INPLACE else None
+            if case.form is Form.OUT:
+                out = kwargs["out"] = self._make_out(args, kwargs)
+            if op.reference:
+                self.evaluation = evaluate(op, arguments, out)
+            self.results = list(tensors_in([op_cases.call_engine(op, case.form, args, kwargs)]))
+        except engine.OpError as error:
+            self.error = error
+        else:
+            assert all(a is b for a, b in zip(self.results, tensors_in([out]), strict=out is not None))
+
+    def _tensor(self, value):
+        if not isinstance(value, Operand):
+            return value
+        self.inputs.append(value)
+        return value.for_engine()
+
+    def _make_out(self, args, kwargs):
+        scene = SCENES[self.case.scene]
+        with engine.plan_only():
+            planned = list(tensors_in([op_cases.call_engine(self.case.op, Form.FUNCTION, args, kwargs)]))
+        for tensor in planned:
+            dtype = op_cases.wider(tensor.dtype) if scene.mixes_dtypes else tensor.dtype
+            self.outs.append(Operand(tensor.shape, dtype, scene.out))
+        self.kwargs["out"] = self.outs[0] if len(self.outs) == 1 else tuple(self.outs)
+        return convert(self.kwargs["out"], Operand.for_engine)
+
+    def check_memory(self):
+        """Inputs are only read, and an output is written nowhere but in its elements."""
+        written = [self.args[0]] if self.case.form is Form.INPLACE else self.outs
+        for operand in self.inputs + self.outs:
+            assert operand.is_intact(but_for_window=operand in written and not self.error), "a stray write"
+
+
+def check_each(cases, check, seed):
+    failures = []
+    for case in cases:
+        try:
+            check(case)
+        except Exception as error:
+            error.add_note(f"case: {case}")
+            failures.append(error)
+    if failures:
+        listing = "\n".join(f"{error.__notes__[-1]}: {error}"[:300] for error in failures[:30])
+        raise AssertionError(
+            f"{len(failures)} of {len(cases)} failed (--op-seed {seed}):\n{listing}"
+        ) from failures[0]
+
+
+def assert_within(actual, expected, allowed):
+    if actual.dtype == bool:
+        assert actual.view(np.uint8).max(initial=0) <= 1, "a bool was left unwritten"
+    wrong = mismatches(actual, expected, allowed)
+    if wrong.any():
+        at = np.unravel_index(np.argmax(wrong), wrong.shape)
+        bound = np.broadcast_to(allowed, wrong.shape)[at]
+        raise AssertionError(
+            f"{wrong.sum()} of {wrong.size} differ; first {actual[at]}, not {expected[at]} ± {bound:.3g}"
+        )
+
+
+def check_against_reference(case):
+    run = EngineRun(case)
+    run.check_memory()
+    if run.error:
+        # Whether this call should be refused is for PyTorch to say.
+        assert run.error.kind in REJECTIONS or "complex32" in str(run.error), run.error
+    elif run.evaluation:
+        expected, allowed = run.evaluation.expected(), allowed_error(run.evaluation)
+        for result, values, bound in zip(run.results, expected, allowed, strict=True):
+            assert (result.shape, result.dtype.numpy) == (values.shape, values.dtype)
+            assert_within(read_array(result), values, bound)
+
+
+def check_against_torch(torch, case):
+    def translated(value):
+        if isinstance(value, Operand):
+            return value.for_torch(torch)
+        if isinstance(value, DType | MemoryFormat):
+            return getattr(torch, value.name if isinstance(value, DType) else value.value)
+        return value
+
+    run = EngineRun(case)
+    if run.error and "complex32" in str(run.error):
+        return
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            theirs = op_cases.call_torch(
+                torch, case.op, case.form, *convert((run.args, run.kwargs), translated)
+            )
+    except (RuntimeError, IndexError, TypeError, ValueError) as error:
+        assert run.error, f"PyTorch refuses this: {error}"
+        return
+    assert not run.error, f"PyTorch accepts this: {run.error}"
+    theirs = [theirs] if isinstance(theirs, torch.Tensor) else theirs
+    for ours, other in zip(run.results, theirs, strict=True):
+        assert (ours.shape, f"torch.{ours.dtype}") == (tuple(other.shape), str(other.dtype))
+        assert telling_strides(ours) == telling_strides(other), (
+            f"strides {ours.stride()}, not {other.stride()}"
+        )
+    if run.evaluation:
+        for ours, other, bound in zip(
+            run.results, theirs, allowed_error(run.evaluation, strict=False), strict=True
+        ):
+            other = other.resolve_conj().resolve_neg()
+            values = widened((other.float() if other.dtype is torch.bfloat16 else other).numpy())
+            assert_within(read_array(ours), values, 2 * bound + torch_slack(run, values))
+
+
+def telling_strides(tensor):
+    return [
+        stride
+        for size, stride in zip(tensor.shape, tensor.stride(), strict=True)
+        if size > 1 and tensor.numel()
+    ]
+
+
+def torch_slack(run, values):
+    """PyTorch's own error: it cancels in the tails of activations, and some half kernels round every step."""
+    inexact = [x.dtype for x in run.inputs + run.results if x.dtype.is_inexact]
+    if not inexact or not (run.case.op.tolerance_ulp or inexact[0].is_complex):
+        return 0
+    return 4 * max(map(epsilon, inexact)) * (1 + np.nan_to_num(np.abs(values), posinf=0))
+
+
+@every_op
+def test_against_reference(op, cases, seed):
+    check_each(cases, check_against_reference, seed)
+
+
+@every_op
+def test_against_torch(op, cases, seed):
+    torch = pytest.importorskip("torch")
+    if not op_cases.torch_has(torch, op):
+        pytest.skip(f"this PyTorch has no {op.name}")
+    comparable = [case for case in cases if not any(differs(case) for differs in DIFFERENCES.values())]
+    check_each(comparable, lambda case: check_against_torch(torch, case), seed)
+
+
+def plan_sample(op, sample, dtype):
+    case = Case(op, sample, dtype, op_cases.first_form(op), "contiguous")
+    args, kwargs = convert(
+        op_cases.operands_of(case), lambda x: x.for_engine() if isinstance(x, Operand) else x
+    )
+    with engine.plan_only():
+        op_cases.call_engine(op, case.form, args, kwargs)
+
+
+def accepts(op, sample, dtype):
+    try:
+        plan_sample(op, sample, dtype)
+    except engine.OpError:
+        return False
+    return True
+
+
+@every_op
+def test_record_lists_exactly_the_dtypes_that_it_accepts(op):
+    samples = range(len(op.samples))
+    assert all(any(accepts(op, sample, dtype) for dtype in op.dtypes) for sample in samples)
+    assert all(any(accepts(op, sample, dtype) for sample in samples) for dtype in op.dtypes)
+    for dtype in set(ALL) - set(op.dtypes):
+        with pytest.raises(engine.OpError) as refusal:
+            plan_sample(op, 0, dtype)
+        assert refusal.value.kind == "dtype"
+
+
+@pytest.mark.parametrize(
+    "op", [op for op in RECORDS if op.family not in ("view", "factory")], ids=lambda op: op.name
+)
+def test_ops_that_compute_have_a_reference(op):
+    assert op.reference
