@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from enum import IntEnum
 from typing import TYPE_CHECKING, NoReturn
@@ -47,7 +48,11 @@ def console(*, stderr: bool = False) -> "Console":
 
 
 def show(renderable: "RenderableType") -> None:
-    console().print(renderable)
+    output = console()
+    with output.capture() as captured:
+        output.print(renderable)
+    # Tables pad their last column, which only gets in the way of copying.
+    sys.stdout.write(re.sub(r" +$", "", captured.get(), flags=re.MULTILINE))
 
 
 def show_error(error: OpError) -> None:

@@ -88,7 +88,7 @@ Hook = Callable[[Call], Any]
 
 
 def chain(recorded: Sequence[tuple[Call, Any]]) -> Callable[[], Any]:
-    """Repeats recorded calls in order, passing each new tensor on to the later calls that used the old one."""
+    """Repeats recorded calls in order, passing each new tensor on to the calls that used the old one."""
     if len(recorded) == 1:
         return recorded[0][0].bound()
     is_tensor = recorded[0][0].backend.is_tensor

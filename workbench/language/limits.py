@@ -29,10 +29,7 @@ class ItemBudget:
     def spend(self, count: int) -> None:
         self._left -= max(count, 0)
         if self._left < 0:
-            raise OpError(
-                "limit",
-                f"a program may build at most {MAX_ITEMS:,} list items; use a factory such as zeros(), or load()",
-            )
+            raise OpError("limit", f"a program may build at most {MAX_ITEMS:,} list items; use a factory")
 
     def spend_on(self, value: object, copies: int = 1, depth: int = 0) -> None:
         if depth > MAX_NESTING:

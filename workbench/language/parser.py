@@ -12,15 +12,8 @@ from engine.core.errors import OpError
 from workbench import files
 from workbench.language import limits, pasting
 from workbench.language.grammar import check_node
-from workbench.language.source import ProgramError, Source, Span
+from workbench.language.source import ProgramError, Source, Span, lookalike
 
-_LOOKALIKES = {
-    **dict.fromkeys("‘’", "a curly quote; type a straight one (')"),
-    **dict.fromkeys("“”", 'a curly quote; type a straight one (")'),
-    **dict.fromkeys("−–—", "a dash; type a minus sign (-)"),
-    "…": "an ellipsis character; type three dots (...)",
-    "×": "a multiplication sign; type a star (*)",
-}
 _UNREADABLE = re.compile("[\0\ud800-\udfff]")
 _FILE_NAME = re.compile(r"[^\s()=;]*\.(py|txt|toml|ops)|(\.{0,2}|~)/[^()=;\n]*")
 # These carry no place of their own, and are judged with their parents.
@@ -112,9 +105,7 @@ def _syntax_error(error: SyntaxError, source: Source, code: list[str]) -> Progra
         return ProgramError("limit", str(limits.nesting_error()), span)
     if "Exceeds the limit" in error.msg:
         return ProgramError("limit", f"this integer has more than {limits.MAX_INTEGER_BITS} bits", span)
-    character = text[column - 1 : column]
-    known = _LOOKALIKES.get(character)
-    return ProgramError("syntax", f"{character} is {known}" if known else error.msg, span)
+    return ProgramError("syntax", lookalike(text[column - 1 : column]) or error.msg, span)
 
 
 def _check(program: Program) -> None:

@@ -38,14 +38,17 @@ class Run:
 
     @property
     def main_call(self) -> OpCall | None:
-        """The call that the program is about: the refused one, or else the last that is more than a view."""
-        calls = self.calls
-        telling = (c for c in reversed(calls) if c.error or c.op.family != "view" or c.main_step)
-        return next(telling, calls[-1] if calls else None)
+        return main_call(self.calls)
 
     @property
     def warnings(self) -> list[str]:
         return [warning for call in self.calls for warning in call.warnings]
+
+
+def main_call(calls: list[OpCall]) -> OpCall | None:
+    """The call that a program is about: the refused one, or else the last that is more than a view."""
+    telling = (call for call in reversed(calls) if call.error or call.op.family != "view" or call.main_step)
+    return next(telling, calls[-1] if calls else None)
 
 
 def run_program(
@@ -67,9 +70,7 @@ def run_program(
         run = Run(program, trace, plan_only, variables=interpreter.variables)
         try:
             with engine.default_device(device), engine.plan_only(plan_only):
-                if "manual_seed" in FUNCTIONS:
-                    FUNCTIONS["manual_seed"](seed)
-                trace.calls.clear()
+                FUNCTIONS["manual_seed"](seed)
                 if setup:
                     interpreter.run(setup)
                 run.setup_calls = len(trace.calls)

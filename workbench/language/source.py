@@ -1,11 +1,21 @@
 """Text that a user wrote, places in it, and errors that point at them."""
 
+from bisect import bisect_right
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from engine.core.errors import ErrorKind, OpError
+
+_LOOKALIKES = {
+    **dict.fromkeys("‘’", "a curly quote; type a straight one (')"),
+    **dict.fromkeys("“”", 'a curly quote; type a straight one (")'),
+    **dict.fromkeys("−–—", "a dash; type a minus sign (-)"),
+    "…": "an ellipsis character; type three dots (...)",
+    "×": "a multiplication sign; type a star (*)",
+}
 
 
 @dataclass(frozen=True)
@@ -22,8 +32,16 @@ class Source:
         """The span between two character offsets."""
         return Span(self, *self._position(start), *self._position(end))
 
+    def offset(self, line: int, column: int) -> int:
+        return self._line_starts[line - 1] + column - 1
+
+    @cached_property
+    def _line_starts(self) -> list[int]:
+        return [0, *accumulate(len(line) + 1 for line in self.lines[:-1])]
+
     def _position(self, offset: int) -> tuple[int, int]:
-        return self.text.count("\n", 0, offset) + 1, offset - self.text.rfind("\n", 0, offset)
+        line = bisect_right(self._line_starts, offset)
+        return line, offset - self._line_starts[line - 1] + 1
 
 
 class Span(NamedTuple):
@@ -56,3 +74,8 @@ class ProgramError(OpError):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ProgramError, (self.kind, str(self), self.span)
+
+
+def lookalike(character: str) -> str | None:
+    """What to say of a character that word processors put in place of the one that was typed."""
+    return f"{character} is {_LOOKALIKES[character]}" if character in _LOOKALIKES else None

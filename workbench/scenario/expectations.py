@@ -1,0 +1,196 @@
+"""Holding what a run showed against a case's `expect` table."""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+from engine.core.dtypes import BY_NAME
+from engine.core.errors import OpError, suggestion
+from engine.core.tensor import Tensor
+from engine.dispatch.trace import OpCall
+from workbench.language.running import Run, main_call
+from workbench.report import CaseReport, Json, call_plan_json
+from workbench.scenario.case import Problem
+from workbench.scenario.document import Key
+from workbench.scenario.values import check_values
+
+LAYOUT_KEYS = ("shape", "strides", "dtype", "names", "device")
+TENSOR_KEYS = (*LAYOUT_KEYS, "values")
+STEP_KEYS = ("steps", "skipped_steps", "absent_steps")
+
+_EXPECT: Key = ("expect",)
+
+
+def problems_of(expect: dict[str, Any], run: Run, report: CaseReport, folder: Path) -> list[Problem]:
+    problems = list(error_problems(expect, report.error))
+    if problems or not expect:
+        return problems
+    if not report.error:
+        problems += _result_problems(expect, run, report, folder)
+    if "warnings" in expect and not _all_match(expect["warnings"], report.warnings):
+        problems.append(_mismatch((*_EXPECT, "warnings"), expect["warnings"], report.warnings))
+    return problems + list(_call_problems(expect, run))
+
+
+def error_problems(expect: dict[str, Any], error: OpError | None) -> Iterator[Problem]:
+    kind, message = expect.get("error"), expect.get("message")
+    if error is None:
+        if kind or message is not None:
+            wanted = f"a `{kind}` error" if kind else "an error"
+            yield Problem((*_EXPECT, "error" if kind else "message"), f"expected {wanted}, but the case ran")
+    elif error.kind == "internal" or (kind is None and message is None):
+        yield unexpected(error)
+    elif kind and kind != error.kind:
+        yield Problem((*_EXPECT, "error"), f"expected a `{kind}` error, got `{error.kind}`: {error}")
+    elif message is not None and not matches(message, str(error)):
+        yield _mismatch((*_EXPECT, "message"), message, str(error))
+
+
+def unexpected(error: OpError) -> Problem:
+    return Problem((), f"error[{error.kind}]: {error}")
+
+
+def matches(pattern: str, text: str) -> bool:
+    """Whether `text` holds `pattern`, read as plain text or else as a regular expression."""
+    try:
+        return pattern in text or re.search(pattern, text) is not None
+    except (re.error, OverflowError, RecursionError):
+        return False
+
+
+def _all_match(patterns: list[str], texts: list[str]) -> bool:
+    return len(patterns) == len(texts) and all(map(matches, patterns, texts))
+
+
+def _mismatch(key: Key, wanted: Any, got: Any) -> Problem:
+    return Problem(key, f"expected {_shown(wanted)}, got {_shown(got)}")
+
+
+def _shown(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _canonical(name: str, value: Any) -> Any:
+    """A value as reports give it: `long` is `int64`, and a dim that has no name is None."""
+    if name.endswith("dtype"):
+        return BY_NAME[value].name
+    return [None if dim in ("", "None", "*") else dim for dim in value] if name == "names" else value
+
+
+def _result_problems(expect: dict[str, Any], run: Run, report: CaseReport, folder: Path) -> Iterator[Problem]:
+    tensors = run.tensors
+    if asked := [name for name in TENSOR_KEYS if name in expect]:
+        if tensors:
+            yield from _tensor_problems(expect, tensors[0], report.results[0], _EXPECT, folder)
+        else:
+            yield Problem((*_EXPECT, asked[0]), f"the result is {_shown(report.value)}, which is no tensor")
+    if "results" in expect:
+        if len(expect["results"]) != len(tensors):
+            yield Problem(
+                (*_EXPECT, "results"), f"expected {len(expect['results'])} tensors, got {len(tensors)}"
+            )
+        tolerances = {name: expect[name] for name in ("rtol", "atol") if name in expect}
+        for k, (wanted, tensor) in enumerate(zip(expect["results"], tensors, strict=False)):
+            key = (*_EXPECT, "results", k)
+            yield from _tensor_problems(tolerances | wanted, tensor, report.results[k], key, folder)
+    if "value" in expect:
+        if tensors:
+            yield Problem((*_EXPECT, "value"), "the result is a tensor; its elements go in `expect.values`")
+        elif not _same_value(expect["value"], report.value):
+            yield _mismatch((*_EXPECT, "value"), expect["value"], report.value)
+
+
+def _same_value(wanted: Any, got: Any) -> bool:
+    if isinstance(wanted, list):
+        return isinstance(got, list) and len(got) == len(wanted) and all(map(_same_value, wanted, got))
+    # TOML has no null, and a report spells NaN and the infinities as strings.
+    return bool(wanted == got or (got is None and wanted in ("", "None")) or str(wanted) == got)
+
+
+def _tensor_problems(
+    expect: dict[str, Any], tensor: Tensor, seen: Json, key: Key, folder: Path
+) -> Iterator[Problem]:
+    for name in LAYOUT_KEYS:
+        if name in expect and (wanted := _canonical(name, expect[name])) != seen[name]:
+            yield _mismatch((*key, name), wanted, seen[name])
+    checks_values = "values" in expect and tensor.storage.has_data
+    if checks_values and (problem := check_values(tensor, expect, (*key, "values"), folder)):
+        yield problem
+
+
+def chosen_call(expect: dict[str, Any], run: Run) -> OpCall | None:
+    """The call that `plan` and the steps describe."""
+    if "call" not in expect and "backward" not in expect:
+        return run.main_call
+    calls = [call for call in run.calls if call.is_backward == expect.get("backward", call.is_backward)]
+    if "call" in expect:
+        calls = [call for call in calls if expect["call"] in (call.spelling, call.op.name)]
+    return main_call(calls)
+
+
+def _call_problems(expect: dict[str, Any], run: Run) -> Iterator[Problem]:
+    asked = [name for name in ("call", "backward", "plan", *STEP_KEYS) if name in expect]
+    if not asked:
+        return
+    call = chosen_call(expect, run)
+    if call is None:
+        made = list(dict.fromkeys(call.spelling for call in run.calls))
+        hint = suggestion(expect.get("call", ""), set(made) - {expect.get("call", "")})
+        yield Problem(
+            (*_EXPECT, asked[0]), f"the case makes no such op call{hint}", (f"its calls: {_shown(made)}",)
+        )
+        return
+    if "plan" in expect and (problem := _plan_problem(expect["plan"], call)):
+        yield problem
+    ran, skipped = step_titles(call, skipped=False), step_titles(call, skipped=True)
+    for name, titles in (("steps", ran), ("skipped_steps", skipped)):
+        remaining = iter(titles)
+        in_order = all(any(wanted in title for title in remaining) for wanted in expect.get(name, ()))
+        if not in_order or (expect.get(name) == [] and titles):
+            yield _mismatch((*_EXPECT, name), expect[name], titles)
+    if present := [title for title in ran if any(text in title for text in expect.get("absent_steps", ()))]:
+        yield Problem((*_EXPECT, "absent_steps"), f"`{call.spelling}` took the steps {_shown(present)}")
+
+
+def step_titles(call: OpCall, *, skipped: bool) -> list[str]:
+    return [step.title for step in call.steps if step.skipped == skipped]
+
+
+def _plan_problem(wanted: Json, call: OpCall) -> Problem | None:
+    got = call_plan_json(call)
+    if got is None:
+        return Problem((*_EXPECT, "plan"), f"`{call.spelling}` builds no iterator, so it has no plan")
+    # What the case leaves unsaid is taken from the plan itself, and so cannot differ.
+    full = got | {name: _canonical(name, value) for name, value in wanted.items()}
+    if "operands" in wanted:
+        pairs = zip(wanted["operands"], [*got["operands"], *[{}] * len(wanted["operands"])], strict=False)
+        full["operands"] = [
+            seen | {name: _canonical(name, v) for name, v in said.items()} for said, seen in pairs
+        ]
+    if full == got:
+        return None
+    assert call.main_step and call.main_step.plan
+    labels = [operand.label for operand in call.main_step.plan.operands]
+    detail = []
+    for old, new in zip_longest(_plan_lines(full, labels), _plan_lines(got, labels)):
+        detail += (
+            [f"  {new}"]
+            if old == new
+            else [f"{mark} {line}" for mark, line in (("-", old), ("+", new)) if line]
+        )
+    return Problem(
+        (*_EXPECT, "plan"), f"the plan of `{call.spelling}` changed (- expected, + got)", tuple(detail)
+    )
+
+
+def _plan_lines(plan: Json, labels: list[str]) -> list[str]:
+    width = max(map(len, [*labels, "common dtype"]))
+    lines = [f"{'shape':{width}}  {plan['shape']}", f"{'common dtype':{width}}  {plan['common_dtype']}"]
+    for k, operand in enumerate(plan["operands"]):
+        label = labels[k] if k < len(labels) else f"operand {k}"
+        role, dtype, strides = (operand.get(name, "?") for name in ("role", "dtype", "strides"))
+        lines.append(f"{label:{width}}  {role:10}  {dtype}  strides {strides}")
+    return lines

@@ -1,0 +1,128 @@
+"""Running one case in this process, and deciding its status."""
+
+import time
+from collections.abc import Callable, Iterator
+
+from engine.backends import backend_of
+from engine.core.device import CUDA
+from engine.core.errors import OpError
+from workbench.language import ProgramError, run_program
+from workbench.language.engine_backend import describe_fault
+from workbench.report import CaseReport, status_of
+from workbench.scenario import comparisons, expectations, snapshots
+from workbench.scenario.case import Case, Mark, Options, Problem, Verdict
+from workbench.scenario.comparisons import Skipped
+
+
+def judge(case: Case, options: Options) -> Verdict:
+    started = time.perf_counter()
+    options = options._replace(
+        device=case.device or options.device, plan_only=case.plan_only or options.plan_only
+    )
+    try:
+        _check_runnable(case, options)
+        verdict = _observe(case, options)
+    except Skipped as skipped:
+        verdict = Verdict(CaseReport(case.name, "skipped"), reason=str(skipped))
+    except OpError as error:
+        verdict = broken(case, error)
+    except MemoryError:
+        verdict = broken(case, OpError("limit", "out of memory"))
+    except Exception as error:
+        verdict = broken(case, OpError("internal", describe_fault(error)))
+    verdict.seconds = time.perf_counter() - started
+    return with_known_failure(verdict, case, options)
+
+
+def broken(case: Case, error: OpError) -> Verdict:
+    """The verdict on a case that could not be judged."""
+    return Verdict(CaseReport(case.name, "error", error), [expectations.unexpected(error)])
+
+
+def with_known_failure(verdict: Verdict, case: Case, options: Options) -> Verdict:
+    """A known failure must fail: once it passes, the mark would only hide its return."""
+    reason = _reason(case.xfail, case.device or options.device, "known to fail")
+    report = verdict.report
+    is_malformed = report.error is not None and report.error.kind == "syntax"
+    if not reason or report.status == "skipped" or is_malformed:
+        return verdict
+    verdict.reason, verdict.changes = reason, {}
+    if report.status != "passed":
+        report.status = "xfailed"
+    elif options.plan_only and not case.plan_only:
+        report.status, verdict.reason = "skipped", f"a known failure that planning does not show: {reason}"
+    else:
+        report.status = "failed"
+        verdict.problems.append(Problem(("xfail",), f"this known failure passes; remove the mark ({reason})"))
+    return verdict
+
+
+def has_gpu() -> bool:
+    return bool(vars(backend_of(CUDA))["is_available"]())
+
+
+def _reason(mark: Mark, device: str, default: str) -> str:
+    if isinstance(mark, dict):
+        return mark.get(device, "")
+    return default if mark is True else mark or ""
+
+
+def _check_runnable(case: Case, options: Options) -> None:
+    if reason := _reason(case.skip, options.device, "marked as skipped"):
+        raise Skipped(reason)
+    if options.plan_only:
+        return
+    if case.device == CUDA.type and not has_gpu():
+        raise Skipped("needs a GPU")
+    if case.kernel and not options.run_kernels:
+        raise Skipped(f"it runs the code in {case.kernel.path.name}; pass --run-kernels to allow that")
+
+
+def _observe(case: Case, options: Options) -> Verdict:
+    try:
+        setup, program = case.parts()
+    except ProgramError as error:
+        if error.span and error.span.source.origin == "setup":
+            raise
+        return _verdict(
+            CaseReport.of_error(error, case.name), list(expectations.error_problems(case.expect, error))
+        )
+    run = run_program(program, options.device, options.plan_only, case.seed, setup)
+    report = CaseReport.of(run, case.name)
+    if error := run.error:
+        if options.plan_only and not case.plan_only and "metadata only" in str(error):
+            raise Skipped("it reads values, which planning does not have")
+        if error.span and error.span.source is setup.source:
+            return broken(case, report.error or error)  # no expectation is about the set-up
+    problems = expectations.problems_of(case.expect, run, report, case.path.parent)
+    changes = snapshots.changes(case, options, run, report, problems) if options.updating else {}
+    succeeded = not run.error
+    del run  # its tensors are not needed while the case runs again
+    skips: list[str] = []
+    if succeeded and not options.plan_only:
+        problems += _comparison_problems(case, options.device, skips)
+    verdict = _verdict(report, problems)
+    verdict.changes = changes
+    if skips and not problems:
+        report.status, verdict.reason = "skipped", "; ".join(skips)
+    return verdict
+
+
+def _comparison_problems(case: Case, device: str, skips: list[str]) -> Iterator[Problem]:
+    """A check that cannot be made here leaves its reason in `skips`, and the others are still made."""
+    checks: list[tuple[Callable[..., list[Problem]], object]] = [
+        *((comparisons.agreement_problems, backend) for backend in case.against),
+        (comparisons.speed_problems, case.speed),
+        (comparisons.kernel_problems, case.kernel),
+    ]
+    for check, subject in checks:
+        try:
+            yield from check(case, subject, device) if subject else ()
+        except Skipped as skipped:
+            skips.append(str(skipped))
+
+
+def _verdict(report: CaseReport, problems: list[Problem]) -> Verdict:
+    is_unexpected = any(not problem.key for problem in problems)
+    report.status = status_of(report.error) if is_unexpected else "failed" if problems else "passed"
+    return Verdict(report, problems)

@@ -1,0 +1,66 @@
+"""Scenario files as pytest tests. Opt in with `-p workbench.scenario.pytest_plugin`.
+
+Cases run in pytest's own process, so they see the ops that a conftest.py registers.
+"""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from engine.core.errors import OpError
+from workbench import files
+from workbench.scenario import Case, MalformedScenarios, Options, load_scenario, replay_case
+from workbench.scenario.loading import is_scenario_file
+from workbench.scenario.reports import Replay, rerun_flags
+
+_CASE_HEADER = re.compile(r"^\s*(\[\[\s*cases?\s*\]\]|case\s*=\s*\[)", re.MULTILINE)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("opscope", "opscope scenario files")
+    group.addoption("--opscope-device", default="cpu", help="the device that cases run on")
+    group.addoption("--opscope-plan-only", action="store_true", help="plan cases without data")
+    group.addoption("--opscope-run-kernels", action="store_true", help="let cases load their `kernel` files")
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    if not is_scenario_file(file_path):
+        return None
+    try:
+        has_cases = _CASE_HEADER.search(files.read_text(file_path)) is not None
+    except OpError:
+        has_cases = True  # collecting it says why it cannot be read
+    return ScenarioFile.from_parent(parent, path=file_path) if has_cases else None
+
+
+class ScenarioFile(pytest.File):
+    def collect(self) -> Iterator[pytest.Item]:
+        try:
+            cases = load_scenario(self.path).cases
+        except MalformedScenarios as malformed:
+            raise self.CollectError(str(malformed)) from None
+        for case in cases:
+            yield CaseItem.from_parent(self, name=case.name, case=case)
+
+
+class CaseItem(pytest.Item):
+    def __init__(self, *, case: Case, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.case = case
+
+    def runtest(self) -> None:
+        chosen = self.config.option
+        options = Options(chosen.opscope_device, chosen.opscope_plan_only, chosen.opscope_run_kernels)
+        outcome = replay_case(self.case, options)
+        if outcome.status == "skipped":
+            pytest.skip(outcome.verdict.reason)
+        if outcome.status == "xfailed":
+            pytest.xfail(outcome.verdict.reason)
+        if outcome.is_bad:
+            pytest.fail(Replay([outcome], rerun_flags(options)).failure_text(outcome), pytrace=False)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, self.case.span().line - 1, self.name

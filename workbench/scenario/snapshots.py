@@ -1,0 +1,133 @@
+"""What `--update` writes for a case: each observation that its `expect` lacks or gets wrong."""
+
+from typing import Any
+
+from engine.core.dtypes import BY_NAME
+from engine.core.errors import REJECTIONS
+from workbench.language import Call, Run, run_program
+from workbench.report import CaseReport, Json, call_plan_json
+from workbench.scenario.case import Case, Options, Problem
+from workbench.scenario.document import Key
+from workbench.scenario.expectations import STEP_KEYS, TENSOR_KEYS, chosen_call, step_titles
+from workbench.scenario.values import shortest
+
+_RESULT_KEYS = (*TENSOR_KEYS, "rtol", "atol", "results", "value", "plan")
+
+
+def changes(
+    case: Case, options: Options, run: Run, report: CaseReport, problems: list[Problem]
+) -> dict[Key, Any]:
+    """New values by their keys within `expect`; None removes a key. What holds already is left alone."""
+    if report.error and report.error.kind not in REJECTIONS:
+        return {}  # a typo or a fault is nothing to pin
+    expect = case.expect
+    wrong = {problem.key[1:] for problem in problems}
+    if (report.error is None) == bool({"error", "message"} & expect.keys()):
+        wrong |= {(name,) for name in expect}  # the case has changed sides, so nothing else was checked
+    observed = (
+        _observed_error(expect, report) if report.error else _observed_result(case, options, run, report)
+    )
+    observed |= _observed_on_request(expect, run, report)
+    return {
+        key: value
+        for key, value in observed.items()
+        if (any(key[: len(prefix)] == prefix for prefix in wrong) and value != _lookup(expect, key))
+        or (_lookup(expect, key) is None and value is not None)
+    }
+
+
+def _lookup(data: Any, key: Key) -> Any:
+    for part in key:
+        try:
+            data = data[part]
+        except LookupError:
+            return None
+    return data
+
+
+def _observed_error(expect: dict[str, Any], report: CaseReport) -> dict[Key, Any]:
+    assert report.error
+    observed: dict[Key, Any] = {(name,): None for name in _RESULT_KEYS}
+    observed["error",] = report.error.kind
+    if "message" in expect:
+        observed["message",] = str(report.error)
+    return observed
+
+
+def _observed_result(case: Case, options: Options, run: Run, report: CaseReport) -> dict[Key, Any]:
+    expect, repeatable = case.expect, _repeatable(case, options, run, report)
+    tables = [_tensor_table(result, keep) for result, keep in zip(report.results, repeatable, strict=True)]
+    observed: dict[Key, Any] = {("error",): None, ("message",): None}
+    if not tables:
+        observed |= {(name,): None for name in (*TENSOR_KEYS, "results")}
+    elif len(tables) == 1 and "results" not in expect:
+        observed |= _tensor_keys((), tables[0], report.results[0], expect)
+    else:
+        first = _tensor_keys((), tables[0], report.results[0], expect)
+        observed |= {key: value for key, value in first.items() if key[0] in expect}
+        if len(expect.get("results", ())) != len(tables):
+            observed["results",] = tables
+        for k, said in enumerate(expect["results"] if ("results",) not in observed else ()):
+            observed |= _tensor_keys(("results", k), tables[k], report.results[k], said)
+    observed["value",] = _without_null(report.value) if report.value is not None else None
+    plan = call_plan_json(chosen_call(expect, run))
+    if plan is None:
+        return observed | {("plan",): None}
+    return observed | {("plan", name): value for name, value in plan.items()}
+
+
+def _tensor_table(result: Json, with_values: bool) -> Json:
+    table = {name: result[name] for name in ("shape", "strides", "dtype")}
+    if any(result["names"]):
+        table["names"] = _without_null(result["names"])
+    if with_values and result["values"] is not None:
+        table["values"] = _tidy(result["values"], result["dtype"])
+    return table
+
+
+def _tensor_keys(prefix: Key, table: Json, result: Json, said: dict[str, Any]) -> dict[Key, Any]:
+    table = table | {name: _without_null(result[name]) for name in ("names", "device") if name in said}
+    if str(said.get("values")).endswith(".npy"):
+        table.pop("values", None)  # that file is the user's own evidence
+    return {(*prefix, name): value for name, value in table.items()}
+
+
+def _observed_on_request(expect: dict[str, Any], run: Run, report: CaseReport) -> dict[Key, Any]:
+    """Warnings and steps are in the engine's own words, so only a case that asks for them gets them."""
+    observed: dict[str, Any] = {"warnings": report.warnings}
+    if call := chosen_call(expect, run):
+        ran, skipped, _ = STEP_KEYS
+        observed |= {ran: step_titles(call, skipped=False), skipped: step_titles(call, skipped=True)}
+    return {(name,): value for name, value in observed.items() if name in expect}
+
+
+def _repeatable(case: Case, options: Options, run: Run, report: CaseReport) -> list[bool]:
+    """For each result, whether its values are the same whatever uninitialised memory holds."""
+    if options.plan_only or not any("empty" in call.op.name for call in run.trace.calls):
+        return [True] * len(report.results)
+    setup, program = case.parts()
+
+    def results_with(filler: int) -> list[Json]:
+        def fill(call: Call) -> Any:
+            result = call.run()
+            if call.op and "empty" in call.op.name:
+                elements = result.storage.nbytes // result.dtype.itemsize
+                result.detach().rename(None).as_strided((elements,), (1,), 0).fill_(filler)
+            return result
+
+        return CaseReport.of(run_program(program, options.device, False, case.seed, setup, fill)).results
+
+    zeros, ones = results_with(0), results_with(1)
+    return [zeros[k : k + 1] == ones[k : k + 1] == [result] for k, result in enumerate(report.results)]
+
+
+def _tidy(values: Any, dtype: str) -> Any:
+    if isinstance(values, list):
+        return [_tidy(value, dtype) for value in values]
+    return float(values) if isinstance(values, str) else shortest(values, BY_NAME[dtype])
+
+
+def _without_null(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_without_null(item) for item in value]
+    return "" if value is None else value

@@ -1,0 +1,77 @@
+"""Writing observed results and plans into scenario files as expectations."""
+
+import difflib
+import json
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from engine.core.errors import OpError
+from workbench import files
+from workbench.scenario.case import Outcome
+from workbench.scenario.document import Document, Key
+from workbench.scenario.editing import apply_change, edited
+
+
+class Update(NamedTuple):
+    path: Path
+    cases: list[str]  # the names of those that changed
+    before: str
+    after: str
+
+    def diff(self) -> list[str]:
+        lines = self.before.split("\n"), self.after.split("\n")
+        return list(difflib.unified_diff(*lines, str(self.path), str(self.path), n=2, lineterm=""))
+
+
+def update_files(outcomes: Iterable[Outcome]) -> list[Update]:
+    """Write the changes of outcomes that were replayed with `Options(updating=True)`."""
+    by_file: dict[Document, list[Outcome]] = {}
+    for outcome in outcomes:
+        if _changes(outcome):
+            by_file.setdefault(outcome.case.document, []).append(outcome)
+    return [_update(document, changed) for document, changed in by_file.items()]
+
+
+def _changes(outcome: Outcome) -> dict[Key, Any]:
+    """By their keys in the file. One combination of parameters never changes what the others expect."""
+    case = outcome.case
+    changes = {(*case.own_key, "expect", *key): value for key, value in outcome.verdict.changes.items()}
+    removes_shared = any(value is None and not case.document.holds(key) for key, value in changes.items())
+    edits_shared_list = any(isinstance(key[-2], int) and not case.document.holds(key[:-1]) for key in changes)
+    return {} if removes_shared or edits_shared_list else changes
+
+
+def _update(document: Document, outcomes: list[Outcome]) -> Update:
+    path, before = document.path, document.source.text
+    changes = {key: value for outcome in outcomes for key, value in _changes(outcome).items()}
+    after = edited(document, changes)
+    _verify(path, before, after, changes)
+    saved = files.read_bytes(path)
+    if files.decode(saved, str(path)) != before:
+        raise OpError("syntax", f"{path} was edited during the replay, so it is not updated; run again")
+    mark, encoding = files.encoding_of(saved)
+    newline = "\r\n" if "\r\n".encode(encoding) in saved else "\n"
+    files.write_bytes(path, mark + after.replace("\n", newline).encode(encoding))
+    return Update(path, [outcome.case.name for outcome in outcomes], before, after)
+
+
+def _verify(path: Path, before: str, after: str, changes: dict[Key, Any]) -> None:
+    """The new text must read as the old data with just these changes."""
+    intended = tomllib.loads(before)
+    for key, value in changes.items():
+        apply_change(intended, key, value)
+    try:
+        is_right = _comparable(tomllib.loads(after)) == _comparable(intended)
+    except tomllib.TOMLDecodeError:
+        is_right = False
+    if not is_right:
+        raise OpError("internal", f"updating {path} would have damaged it, so it is unchanged")
+
+
+def _comparable(data: Any) -> Any:
+    """With NaN equal to itself, and without the tables that removing their last key leaves empty."""
+    if isinstance(data, dict):
+        return {key: item for key, value in data.items() if (item := _comparable(value)) != {}}
+    return [_comparable(item) for item in data] if isinstance(data, list) else json.dumps(data, default=str)

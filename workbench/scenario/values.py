@@ -1,0 +1,111 @@
+"""Holding a tensor's values against expected ones."""
+
+from pathlib import Path
+from typing import Any
+
+from engine.core.arrays import read_array
+from engine.core.dtypes import DType
+from engine.core.errors import OpError
+from engine.core.lazy import np
+from engine.core.tensor import Tensor
+from workbench.language.arrays import load_array
+from workbench.scenario.case import Problem
+from workbench.scenario.document import Key
+
+# (rtol, atol) by the dtype of one part, as in torch.testing.assert_close. Other dtypes must be equal.
+TOLERANCES = {
+    "float16": (1e-3, 1e-5),
+    "bfloat16": (1.6e-2, 1e-5),
+    "float32": (1.3e-6, 1e-5),
+    "float64": (1e-7, 1e-7),
+}
+
+_WORST_SHOWN = 5
+
+
+def check_values(tensor: Tensor, expect: dict[str, Any], key: Key, folder: Path) -> Problem | None:
+    """`expect` has `values`, and may have `rtol` and `atol`."""
+    try:
+        wanted = _expected_array(expect["values"], tensor, folder)
+    except OpError as error:
+        return Problem(key, str(error))
+    got = read_array(tensor).reshape(-1)
+    default_rtol, default_atol = TOLERANCES.get(tensor.dtype.real.name, (0, 0))
+    rtol, atol = expect.get("rtol", default_rtol), expect.get("atol", default_atol)
+    with np.errstate(all="ignore"):
+        got, wanted = _widened(got), _rounded(_widened(wanted), tensor.dtype)
+        errors = np.abs(got * 1.0 - wanted)
+        agree = _same(got.real, wanted.real) & _same(got.imag, wanted.imag)
+        if rtol or atol:
+            agree |= np.isfinite(errors) & (errors <= atol + rtol * np.abs(wanted * 1.0))
+    wrong = np.flatnonzero(~agree)
+    if not wrong.size:
+        return None
+    worst = wrong[np.argsort(-np.nan_to_num(errors[wrong], nan=np.inf), kind="stable")[:_WORST_SHOWN]]
+    detail = tuple(
+        f"at {[int(i) for i in np.unravel_index(k, tensor.shape)]}: expected {_shown(wanted[k], tensor.dtype)}, "
+        f"got {_shown(got[k], tensor.dtype)}, error {errors[k]:.3g}"
+        for k in worst
+    )
+    return Problem(
+        key, f"{wrong.size:,} of {got.size:,} elements differ (rtol {rtol:g}, atol {atol:g})", detail
+    )
+
+
+def _expected_array(values: Any, tensor: Tensor, folder: Path) -> "np.ndarray[Any, Any]":
+    """The expected values, flat. If they are nested, it must be in the tensor's shape."""
+    if isinstance(values, str) and values.endswith(".npy"):
+        array = load_array(folder / values)
+    else:
+        try:
+            array = np.array(_numbers(values))
+        except ValueError:
+            raise OpError("shape", "these lists differ in length, so they are no tensor") from None
+        if tensor.dtype.is_complex and array.shape in ((*tensor.shape, 2), (tensor.numel(), 2)):
+            array = np.ascontiguousarray(array, np.float64).view(np.complex128)[..., 0]
+    if array.size != tensor.numel():
+        raise OpError(
+            "shape", f"expected {array.size:,} values, got {tensor.numel():,} in shape {list(tensor.shape)}"
+        )
+    if array.ndim > 1 and array.size and array.shape != tensor.shape:
+        raise OpError("shape", f"expected values of shape {list(array.shape)}, got {list(tensor.shape)}")
+    return array.reshape(-1)
+
+
+def _numbers(values: Any) -> Any:
+    if isinstance(values, list):
+        return [_numbers(item) for item in values]
+    return float(values) if isinstance(values, str) else values
+
+
+def _widened(array: "np.ndarray[Any, Any]") -> "np.ndarray[Any, Any]":
+    """Integers stay integers, so that large ones compare exactly."""
+    kind = array.dtype.kind
+    return array.astype(np.int64 if kind in "biu" else np.complex128 if kind == "c" else np.float64)
+
+
+def _rounded(wanted: "np.ndarray[Any, Any]", dtype: DType) -> "np.ndarray[Any, Any]":
+    """`0.1` stands for the nearest number of the dtype, but nothing finite stands for an infinity."""
+    if not dtype.is_inexact or (wanted.dtype.kind == "c" and not dtype.is_complex):
+        return wanted
+    rounded = _widened(wanted.astype(dtype.numpy))
+    return np.where(np.isfinite(rounded), rounded, wanted)
+
+
+def _same(got: "np.ndarray[Any, Any]", wanted: "np.ndarray[Any, Any]") -> "np.ndarray[Any, Any]":
+    same: np.ndarray[Any, Any] = (got == wanted) | ((got != got) & (wanted != wanted))
+    return same
+
+
+def shortest(number: Any, dtype: DType) -> Any:
+    """The float with the fewest digits that is the same number in `dtype`. Anything else stays as it is."""
+    if not isinstance(number, float) or not dtype.is_inexact:
+        return number
+    convert = dtype.real.numpy.type
+    with np.errstate(all="ignore"):
+        candidates = (float(f"{number:.{digits}g}") for digits in range(4, 10))
+        return next((short for short in candidates if float(convert(short)) == number), number)
+
+
+def _shown(number: Any, dtype: DType) -> str:
+    return str(shortest(number.item(), dtype))
