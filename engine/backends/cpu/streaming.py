@@ -7,6 +7,7 @@ piece by piece, and streams each piece out. So no body needs a second kernel for
 from engine.backends.cpu.threads import MAX_ARGUMENTS
 
 PIECE_BYTES = 1024  # short enough that reads and writes overlap in time
+_LONG_ROW = 1024  # elements; the processor's own prefetcher gets going too late on a shorter one
 
 # `setup` holds the loop, the counts of operands and of all arguments, and then the loop's strides.
 SOURCE = f"""
@@ -24,6 +25,9 @@ def stream(data, setup, n0, n1):
             count = min(n0 - i, most - quotient(to & 63, size))  # so that the next piece starts a line
             for k in range(1, n):
                 piece[k] = data[k] + j * strides[n + k] + i * strides[k]
+                if j + 1 < n1 and n0 <= {_LONG_ROW}:
+                    for offset in range(0, count * strides[k], 64):
+                        prefetch(piece[k] + strides[n + k] + offset)
             call(setup[0], piece, strides, count, 1)
             length = count * size
             head = min(-to & 63, length)

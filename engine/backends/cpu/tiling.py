@@ -16,7 +16,9 @@ from engine.core.host import last_cache_bytes
 SMALL = 4096  # elements; below this no kernel variant is worth its compile time
 _SHORT_ROW, _SHORT_ROW_BYTES = 16, 32  # rows that fall short of either are joined end to end
 _RUN_BYTES = 16 * 1024  # of buffers that are filled row by row: they stay in the first-level cache
+_BEST_WIDTH, _LEAST_HEIGHT = 512, 64  # of a transposed tile; most operands run along its width
 _VECTOR_ROWS = 32  # a tile of a multiple of this many short rows ends on a whole vector
+_USABLE_CACHE = 2 / 3  # of the last level, which other data and other cores use too
 
 
 class Dim(NamedTuple):
@@ -56,7 +58,7 @@ def tile_nest(nest: LoopNest, cost: float) -> Tiling:
     chunks = sharing.chunk_count(nest.numel, cost + len(staged))
     share = -(-nest.numel // chunks)
     if crossed and staged and not flat and sizes[1] >= _SHORT_ROW:
-        tile = _square_tile(sizes, staged, share)
+        tile = _crossed_tile(sizes, staged, share)
     else:
         tile = _row_tile(sizes, staged, share, flat=flat)
     chunks = min(chunks, walk.task_count([dim.size for dim in dims], tile))
@@ -138,11 +140,12 @@ def _row_tile(sizes: tuple[int, int], staged: list[int], share: int, *, flat: bo
     return tile
 
 
-def _square_tile(sizes: tuple[int, int], staged: list[int], share: int) -> tuple[int, int]:
+def _crossed_tile(sizes: tuple[int, int], staged: list[int], share: int) -> tuple[int, int]:
     """The largest tile that the buffers hold, since every operand is then read in long runs."""
     tile = sizes
     while prod(tile) > share or not _fits(tile, staged, walk.STAGING_BYTES):
-        tile = _halved(tile, 0 if tile[0] >= 2 * tile[1] else 1)
+        width, height = tile
+        tile = _halved(tile, 0 if width > _BEST_WIDTH or height <= min(width, _LEAST_HEIGHT) else 1)
     return tile
 
 
@@ -164,4 +167,4 @@ def _overflows_cache(nest: LoopNest, run: int) -> bool:
         for operand in nest.operands
         if not operand.is_index
     ]
-    return sum(sizes) > last_cache_bytes()
+    return sum(sizes) > _USABLE_CACHE * last_cache_bytes()
