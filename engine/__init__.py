@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from engine import autograd, ops
+from engine import autograd, cuda, ops
 from engine.autograd import enable_grad, is_grad_enabled, no_grad
 from engine.backends.settings import get_num_threads, set_num_threads
 from engine.core import dtypes as _dtypes
@@ -31,6 +31,7 @@ __all__ = [
     "TensorIterator",
     "TensorIteratorConfig",
     "autograd",
+    "cuda",
     "default_device",
     "enable_grad",
     "from_dlpack",

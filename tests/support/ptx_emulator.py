@@ -16,7 +16,7 @@ import numpy as np
 
 _FLOAT_CODES = {"f16": "e", "f32": "f", "f64": "d"}
 _UNSIGNED_CODES = {"f16": "H", "f32": "I", "f64": "Q"}
-_ARRAY = r"\.(?:shared|local|global|const) \.align \d+ \.(\w+) ([\w$]+)\[(\d+)\](?: = \{(.*)\})?;"
+_ARRAY = r"\.(?:shared|local|global|const) \.align \d+ \.(\w+)\s+([\w$]+)\[(\d+)\](?: = \{(.*)\})?;"
 _TYPE = re.compile(r"[bsuf](8|16|32|64)|pred")
 _TO_INTEGER = {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor, "rpi": np.ceil}
 _ORDERS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
@@ -85,10 +85,10 @@ def _insert(field, base, start, length):
 
 
 _INTEGER = {
-    "add": operator.add, "sub": operator.sub, "mul": operator.mul, "neg": operator.neg, "abs": abs, "min": min,
-    "max": max, "and": operator.and_, "or": operator.or_, "xor": operator.xor, "not": operator.invert,
+    "add": operator.add, "sub": operator.sub, "mul": operator.mul, "neg": operator.neg, "abs": abs,
+    "and": operator.and_, "or": operator.or_, "xor": operator.xor, "not": operator.invert,
     "div": _quotient, "rem": lambda a, b: a - _quotient(a, b) * b, "prmt": _permute, "bfi": _insert,
-    "shl": lambda a, n: a << min(n, 64), "shr": lambda a, n: a >> min(n, 64),
+    "shl": lambda a, n: a << min(n, 64), "shr": lambda a, n: a >> min(n, 64), "min": min, "max": max,
 }  # fmt: skip
 _EXACT = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "fma": lambda a, b, c: a * b + c}
 _FLOAT = _EXACT | {

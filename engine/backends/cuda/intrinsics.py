@@ -13,6 +13,7 @@ from numba.cuda.extending import intrinsic
 from engine.backends.cpu import halves
 from engine.backends.cuda.kernels import access, emit
 from engine.backends.cuda.program import Kernel
+from engine.backends.cuda.user_code import plain_functions
 from engine.core import dtypes
 from engine.core.dtypes import DType
 from engine.scalar.expression import MATHS
@@ -34,7 +35,7 @@ def namespace(kernel: Kernel) -> dict[str, Any]:
         name: (_loader if verb == "load" else _storer)(dtype, width)
         for name, verb, dtype, width in access.accesses_in(kernel.source)
     }
-    users = {name: cuda.jit(getattr(f, "py_func", f), device=True) for name, f in kernel.user_functions}
+    users = {name: cuda.jit(function, device=True) for name, function in plain_functions(kernel).items()}
     return _common_names() | accesses | users
 
 

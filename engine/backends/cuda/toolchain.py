@@ -13,6 +13,7 @@ from typing import Any
 from engine.backends import cache as disk
 from engine.backends.cuda.kernels.writer import MAX_THREADS
 from engine.backends.cuda.program import ENTRY, Kernel
+from engine.backends.cuda.user_code import blamed_for_errors
 from engine.core.errors import OpError
 
 Capability = tuple[int, int]
@@ -53,9 +54,9 @@ def cubin(kernel: Kernel, capability: Capability) -> bytes:
     return code
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=256)
 def ptx(kernel: Kernel, capability: Capability) -> str:
-    with _compiling_for(capability):
+    with _compiling_for(capability), blamed_for_errors(kernel):
         from numba.cuda import compiler, types
         from numba.cuda.cudadrv import nvvm
 
@@ -78,6 +79,7 @@ def ptx(kernel: Kernel, capability: Capability) -> str:
     return re.sub(r".*NumbaEnv.*\n", "", text).replace(symbol, ENTRY)
 
 
+@lru_cache(maxsize=256)
 def assemble(kernel: Kernel, capability: Capability) -> tuple[bytes, str]:
     """The cubin, and the assembler's account of registers and spills."""
     text = ptx(kernel, capability)

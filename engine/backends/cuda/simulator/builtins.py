@@ -14,6 +14,7 @@ import numpy as np
 from engine.backends.cuda.kernels import access, emit
 from engine.backends.cuda.program import Kernel, Step
 from engine.backends.cuda.simulator.memory import GlobalMemory
+from engine.backends.cuda.user_code import blamed_for_errors, plain_functions
 from engine.core import dtypes
 from engine.scalar.expression import MATHS
 
@@ -36,10 +37,16 @@ def user_functions(kernel: Kernel) -> dict[str, Any]:
     import numba
 
     def compiled(function: Any) -> Callable[..., Any]:
-        jitted = numba.njit(getattr(function, "py_func", function), error_model="numpy")
-        return lambda *args: np.asarray(jitted(*args))[()]
+        with blamed_for_errors(kernel):
+            jitted = numba.njit(function, error_model="numpy")
 
-    return {name: compiled(function) for name, function in kernel.user_functions}
+        @blamed_for_errors(kernel)
+        def call(*args: Any) -> Any:
+            return np.float64(result) if isinstance(result := jitted(*args), float) else np.int64(result)
+
+        return call
+
+    return {name: compiled(function) for name, function in plain_functions(kernel).items()}
 
 
 def arguments(step: Step, addresses: Sequence[int], scalars: Sequence[Any]) -> list[Any]:

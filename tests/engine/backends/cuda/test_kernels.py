@@ -9,11 +9,11 @@ from engine.core.device import CUDA, CUDA_SIM
 from tests.support.cuda_cases import CASES
 from tests.support.fake_gpu import assert_lean, needs_extra
 
-# One for each path through the generators, since compiling costs up to a second. tests/gpu runs them all.
+# Compiling costs up to a second, so these are only the paths that test_ops misses. tests/gpu runs them all.
 COMPILED = [
-    *(f"contiguous-{dtype}" for dtype in ("bool", "int8", "float16", "float32", "complex64")),
-    *("misaligned", "bias", "strided", "mixed-sizes", "index", "transposed-float32"),
-    *("sum-all", "sum-64-bit", "argmax", "softmax", "cumsum-parts"),
+    *(f"contiguous-{dtype}" for dtype in ("int8", "float16", "float32", "complex64")),
+    *("misaligned", "strided", "mixed-sizes", "index", "transposed-float32"),
+    *("sum-all", "sum-64-bit", "cumsum-parts"),
     *("product-int16", "product-bfloat16", "product-complex128"),
 ]
 

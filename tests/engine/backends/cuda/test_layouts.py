@@ -8,17 +8,7 @@ import pytest
 from engine.backends import cuda
 from engine.core.device import CUDA, CUDA_SIM
 from tests.support import cuda_cases as cases
-
-
-def scattered(rng, shape, dtype, *, flips=True):
-    """An array of this shape with shuffled dims, steps and an offset."""
-    order = rng.permutation(len(shape)) if rng.random() < 0.6 else np.arange(len(shape))
-    steps = rng.choice([1, 1, 1, 1, 2, -1 if flips else 1], len(shape))
-    start = rng.choice([0, 0, 1])
-    stored = [shape[dim] * abs(steps[dim]) + start for dim in order]
-    block = cases.data(stored, dtype, rng.integers(99))
-    view = block[tuple(slice(start, None) for _ in shape)].transpose(np.argsort(order))
-    return view[tuple(slice(None, None, step) for step in steps)]
+from tests.support.cuda_cases import random_product, scattered
 
 
 def random_shape(rng, ndim=None):
@@ -53,19 +43,6 @@ def test_lines(seed):
     kind = str(rng.choice(["cumsum", "softmax", "log_softmax"]))
     x = scattered(rng, random_shape(rng), "int32" if kind == "cumsum" else "float32")
     cases.line(x, kind, None, overwrite=seed % 2).check(CUDA_SIM)
-
-
-def random_product(seed, dtype, tolerance):
-    rng = np.random.default_rng(seed)
-    batch, m, n, k = rng.choice([1, 2]), *rng.choice([1, 1, 2, 5, 18], 3)
-    a, b = (
-        np.broadcast_to(
-            scattered(rng, [n if rng.random() < 0.85 else 1 for n in shape], dtype, flips=False), shape
-        )
-        for shape in ((batch, m, k), (batch, k, n))
-    )
-    out = scattered(rng, (batch, m, n), dtype, flips=False)
-    return cases.product(a, b, out, 2, seed % 3, tolerance)
 
 
 @pytest.mark.parametrize("seed", range(30))
