@@ -73,7 +73,8 @@ class _OpNode(Node):
             raise OpError(
                 "autograd",
                 f"`{saved.label}` was saved by {self.name} for its gradient at version {saved.version}, "
-                f"but has since been written in place (version {saved.tensor._version}); write to a clone() instead",
+                f"but has since been written in place (version {saved.tensor._version}); "
+                "write to a clone() instead",
             )
         if modes.observer:
             modes.observer.label(saved.tensor, saved.label)
