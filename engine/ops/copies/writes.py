@@ -8,7 +8,7 @@ from engine.core.errors import OpError
 from engine.core.lazy import np
 from engine.core.memory import memory_of
 from engine.core.meta import TensorMeta
-from engine.core.tensor import Tensor, allocate, read_address, view_of, write_address
+from engine.core.tensor import Tensor, allocate, read_address, write_address
 from engine.dispatch import launch
 from engine.dispatch.copying import COPY
 from engine.dispatch.op import Form, Like, Sample
@@ -108,15 +108,6 @@ def copy_(input: Tensor, src: Tensor | Number, non_blocking: bool, out: Tensor) 
     return copy_into(out, src)
 
 
-def _without_repeats(tensor: Tensor) -> Tensor:
-    """An expanded tensor's elements, once each."""
-    strides = tensor.meta.strides
-    shape = tuple(
-        size if stride else min(size, 1) for size, stride in zip(tensor.shape, strides, strict=True)
-    )
-    return tensor if shape == tensor.shape else view_of(tensor, shape, strides)
-
-
 @declare(
     "copy",
     "fill_.Tensor(Tensor(a!) self, Tensor value) -> Tensor(a!)",
@@ -134,8 +125,7 @@ def fill_(input: Tensor, value: Tensor | Number, out: Tensor) -> Tensor:
         raise OpError("shape", f"fill_() needs a number or a 0-dim tensor, not shape {value.shape}")
     if value.storage is out.storage:
         value = copy_into(allocate(value.meta), value)
-    copy_into(_without_repeats(out), value)
-    return out
+    return copy_into(out, value)
 
 
 @declare(

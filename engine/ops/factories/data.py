@@ -10,14 +10,15 @@ from engine.core.device import CPU
 from engine.core.dtypes import NUMBER_DTYPES, DType, Kind
 from engine.core.errors import OpError
 from engine.core.lazy import np
-from engine.core.meta import MAX_RANK
+from engine.core.meta import MAX_RANK, tensor_meta
 from engine.core.modes import modes
 from engine.core.numbers import as_number, check_fits
 from engine.core.promotion import promote_types
-from engine.core.strides import Shape
+from engine.core.strides import Shape, packed_strides
 from engine.core.tensor import Tensor, allocate
 from engine.dispatch.launch import computes
 from engine.dispatch.op import Form, Like, Sample
+from engine.iterator.ordering import stride_order
 from engine.ops.copies.writes import copy_into
 from engine.ops.declare import declare
 from engine.ops.options import NAMED_OPTIONS, OPTIONS, TensorOptions
@@ -25,7 +26,7 @@ from engine.ops.options import NAMED_OPTIONS, OPTIONS, TensorOptions
 # Lists that share their rows can describe far more elements than they take memory.
 MAX_LISTED_ELEMENTS = 1 << 26
 
-_SEQUENCES = (list, tuple, range)
+_WIDE = {dtype.kind: dtype for dtype in NUMBER_DTYPES.values()}
 
 
 def is_numpy(value: object) -> bool:
@@ -37,10 +38,14 @@ def _dtype_of(array: Any) -> DType:
     return array.dtype if isinstance(array, Tensor) else dtypes.from_numpy_dtype(array.dtype)
 
 
+def _is_row(data: Any) -> bool:
+    return isinstance(data, list | tuple | range) or (is_numpy(data) and data.ndim > 0)
+
+
 def _listed_shape(data: Any) -> Shape:
     """The shape that the first item at each depth implies."""
     shape: list[int] = []
-    while isinstance(data, _SEQUENCES):
+    while _is_row(data):
         if isinstance(data, range) and data[MAX_LISTED_ELEMENTS:]:
             raise OpError("limit", f"{data} is too long to list; use arange()")
         shape.append(len(data))
@@ -50,15 +55,15 @@ def _listed_shape(data: Any) -> Shape:
                 f"nested lists may have {MAX_RANK} levels and {MAX_LISTED_ELEMENTS:,} elements at most; "
                 "use a factory such as full(), or a NumPy array",
             )
-        data = data[0] if data else None
-    return (*shape, *data.shape) if is_numpy(data) else tuple(shape)
+        data = data[0] if len(data) else None
+    return tuple(shape)
 
 
 def _leaves(data: Any, shape: Shape) -> list[Any]:
     level = [data]
     for dim, size in enumerate(shape):
         for row in level:
-            if not (isinstance(row, _SEQUENCES) or (is_numpy(row) and row.ndim)):
+            if not _is_row(row):
                 raise OpError("shape", f"the data is ragged: dim {dim} mixes lists and {type(row).__name__}")
             if len(row) != size:
                 raise OpError("shape", f"the data is ragged: dim {dim} has lengths {size} and {len(row)}")
@@ -71,7 +76,7 @@ def _number_and_dtype(leaf: Any) -> tuple[Any, DType]:
         return (0 if modes.plan_only else read_array(leaf).item()), leaf.dtype
     if is_numpy(leaf) and not leaf.ndim:
         return leaf.item(), _dtype_of(leaf)
-    if isinstance(leaf, _SEQUENCES) or is_numpy(leaf):
+    if _is_row(leaf):
         raise OpError("shape", "the data is ragged: its last dim mixes numbers and lists")
     if isinstance(leaf, Tensor):
         raise OpError("argument", "tensor() cannot take a list of tensors; use stack()")
@@ -120,14 +125,14 @@ def _stored(values: Any, shape: Shape, options: TensorOptions) -> Tensor:
     return result if host is result else copy_into(result, host)
 
 
-_WIDE = {dtype.kind: dtype for dtype in NUMBER_DTYPES.values()}
-
-
 def _from_array(array: Any, defaults: TensorOptions | None, keywords: dict[str, Any]) -> Tensor:
     known = defaults or TensorOptions.default(keywords.get("dtype") or _dtype_of(array))
     options = known.given(**keywords)
     if array.dtype.kind not in "biufc" and array.dtype.name != "bfloat16":
         raise OpError("dtype", f"a tensor holds numbers, not NumPy's {array.dtype}")
+    if not array.flags.c_contiguous:  # keep the order of its dims in memory
+        layout = tensor_meta(array.shape, tuple(map(abs, array.strides)), dtypes.uint8, CPU)
+        options = options._replace(layout=packed_strides(array.shape, stride_order(layout)))
     loses_imaginary = not (options.dtype.is_complex or options.dtype is dtypes.bool_)
     return _stored(array.real if loses_imaginary else array, array.shape, options)
 

@@ -5,7 +5,7 @@ devices cannot change it. Words are 32 bits held in uint64, the width that vecto
 """
 
 from collections.abc import Sequence
-from math import tau
+from math import factorial, log, sqrt, tau
 
 from engine.core.dtypes import DType, float32, float64, int32, int64, uint64
 from engine.scalar import maths
@@ -52,14 +52,46 @@ def uniform(words: Words, dtype: DType, low: Value, high: Value) -> list[Value]:
     return [where(value.to(dtype).to(compute) < high, value, low) for value in values]
 
 
+def _series(x: Value, coefficients: Sequence[float]) -> Value:
+    """The polynomial with these coefficients, lowest power first."""
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = maths.fma(total, x, coefficient)
+    return total
+
+
+def _log(x: Value) -> Value:
+    """For `x` in (0, 1]. It is split as m * 2**e with m near 1, and log(m) is 2 atanh((m - 1) / (m + 1))."""
+    mantissa_bits, integer, terms = (52, int64, 11) if x.dtype is float64 else (23, int32, 5)
+    exponent = (x.view(integer) - x.like(sqrt(0.5)).view(integer)) >> mantissa_bits
+    mantissa = (x.view(integer) - (exponent << mantissa_bits)).view(x.dtype)
+    ratio = (mantissa - 1) / (mantissa + 1)
+    small = ratio * _series(ratio * ratio, [2 / (2 * k + 1) for k in range(terms)])
+    return maths.fma(exponent.to(int32).to(x.dtype), log(2), small)
+
+
+def _on_circle(fraction: Value, radius: Value) -> list[Value]:
+    """The point that lies a fraction of a turn round a circle, from its lowest point."""
+    far_side = fraction >= 0.5
+    angle = (where(far_side, fraction - 0.5, fraction) - 0.25) * tau
+    radius, terms = where(far_side, -radius, radius), range(11 if fraction.dtype is float64 else 7)
+    cosine, sine = (
+        _series(angle * angle, [(-1) ** k / factorial(2 * k + odd) for k in terms]) for odd in (0, 1)
+    )
+    return [radius * cosine, radius * angle * sine]
+
+
 def normal(words: Words, dtype: DType, mean: Value, std: Value) -> list[Value]:
-    """By the Box-Muller transform, which turns each pair of fractions into two values."""
+    """By the Box-Muller transform, which turns each pair of fractions into two values.
+
+    The arguments' ranges are known, so short series stand in for log, sin and cos. They vectorise in
+    float64 too, and leave nothing to a device's own maths library.
+    """
     compute = dtype.opmath
     fractions, values = _fractions(words, compute), []
     for first, second in zip(fractions[::2], fractions[1::2], strict=True):
-        radius = maths.sqrt(-2 * maths.log(1 - first)) * std.to(compute)
-        values += [radius * maths.cos(tau * second), radius * maths.sin(tau * second)]
-    return [value + mean.to(compute) for value in values]
+        values += _on_circle(second, maths.sqrt(-2 * _log(1 - first)))
+    return [maths.fma(value, std.to(compute), mean.to(compute)) for value in values]
 
 
 def integers(words: Words, dtype: DType, low: Value, span: Value) -> list[Value]:

@@ -48,7 +48,8 @@ def manual_seed(seed: int) -> None:
     """Restart the random numbers of every device from `seed`."""
     if not hasattr(seed, "__index__") or not -(1 << 63) <= index(seed) < 1 << 64:
         raise OpError("argument", "manual_seed() needs an integer that fits in 64 bits")
-    _Generator.seed, _Generator.streams = _as_int64(index(seed)), count()
+    if not modes.plan_only:  # planning draws nothing, and must not disturb a run on another thread
+        _Generator.seed, _Generator.streams = _as_int64(index(seed)), count()
 
 
 FUNCTIONS["manual_seed"] = manual_seed
@@ -107,18 +108,19 @@ def _draw(distribution: Distribution, out: Tensor, first: float, second: float) 
     return copy_into(out, drawn)
 
 
-def _inexact(options: TensorOptions, op_name: str) -> TensorOptions:
-    _require_inexact(options.dtype, op_name)
-    return options
+def _require_inexact(out: Tensor, what: str) -> None:
+    if not out.dtype.is_inexact:
+        raise OpError("dtype", f"{what} random values are not defined for {out.dtype} tensors; use randint()")
 
 
-def _require_inexact(dtype: DType, op_name: str) -> None:
-    if not dtype.is_inexact:
-        raise OpError("dtype", f"{op_name} is not defined for {dtype} tensors; use randint()")
+def _uniform(out: Tensor, low: float = 0.0, high: float = 1.0) -> Tensor:
+    _require_inexact(out, "uniform")
+    return _draw(philox.uniform, out, low, high)
 
 
 def _normal(out: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
     """The two parts of a complex number share its variance."""
+    _require_inexact(out, "normal")
     return _draw(philox.normal, out, mean, std * sqrt(0.5) if out.dtype.is_complex else std)
 
 
@@ -141,26 +143,25 @@ def _factory(*schemas: str, sample: Sample, accepts: tuple[DType, ...] = _INEXAC
 @_factory(f"rand(SymInt[] size, *, {NAMED_OPTIONS})", sample=Sample((5, 7)))
 def rand(size: Shape, **keywords: Any) -> Tensor:
     """Random values, uniform in [0, 1)."""
-    return _draw(philox.uniform, _inexact(float_options(**keywords), "rand").empty(size), 0.0, 1.0)
+    return _uniform(float_options(**keywords).empty(size))
 
 
 @_factory(f"rand_like(Tensor self, *, {LIKE_OPTIONS})", sample=Sample(Like()))
 def rand_like(input: Tensor, **keywords: Any) -> Tensor:
     """`rand`, with the shape, dtype, device, dim order and names of a tensor."""
-    options = _inexact(TensorOptions.like(input).given(**keywords), "rand_like")
-    return _draw(philox.uniform, options.empty(input.shape), 0.0, 1.0)
+    return _uniform(TensorOptions.like(input).given(**keywords).empty(input.shape))
 
 
 @_factory(f"randn(SymInt[] size, *, {NAMED_OPTIONS})", sample=Sample((5, 7)))
 def randn(size: Shape, **keywords: Any) -> Tensor:
     """Random values, normal with mean 0 and variance 1."""
-    return _normal(_inexact(float_options(**keywords), "randn").empty(size))
+    return _normal(float_options(**keywords).empty(size))
 
 
 @_factory(f"randn_like(Tensor self, *, {LIKE_OPTIONS})", sample=Sample(Like()))
 def randn_like(input: Tensor, **keywords: Any) -> Tensor:
     """`randn`, with the shape, dtype, device, dim order and names of a tensor."""
-    return _normal(_inexact(TensorOptions.like(input).given(**keywords), "randn_like").empty(input.shape))
+    return _normal(TensorOptions.like(input).given(**keywords).empty(input.shape))
 
 
 @_factory(
@@ -195,13 +196,12 @@ def randint_like(input: Tensor, high: int, low: int = 0, **keywords: Any) -> Ten
 )
 def uniform_(input: Tensor, out: Tensor, **bounds: float) -> Tensor:
     """Overwrite the tensor with random values, uniform in [from, to)."""
-    _require_inexact(out.dtype, "uniform_")
     low, high = bounds["from"], bounds["to"]
     if not (low <= high and isfinite(high - low)):
         raise OpError("argument", f"uniform_() needs finite bounds with from <= to, not {low} and {high}")
     for label, number in (("from", low), ("to", high), ("the width", high - low)):
         check_fits(number, out.dtype, label)
-    return _draw(philox.uniform, out, low, high)
+    return _uniform(out, low, high)
 
 
 @declare(
@@ -214,7 +214,6 @@ def uniform_(input: Tensor, out: Tensor, **bounds: float) -> Tensor:
 )
 def normal_(input: Tensor, mean: float, std: float, out: Tensor) -> Tensor:
     """Overwrite the tensor with random values from a normal distribution."""
-    _require_inexact(out.dtype, "normal_")
     if not std >= 0:
         raise OpError("argument", f"normal_() needs std to be 0 or more, not {std}")
     return _normal(out, mean, std)

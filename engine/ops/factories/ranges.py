@@ -62,19 +62,31 @@ def _range_tensor(options: TensorOptions, count: int) -> Tensor:
     return options.empty(out.shape if out is not None and out.meta.numel == count else (count,))
 
 
-def _arange_count(start: Any, end: Any, step: Any, dtype: DType) -> int:
-    call = f"arange({start}, {end}, {step})"
+def _check_bounds(start: Any, end: Any, step: Any) -> None:
     if any(isinstance(number, complex) or not isfinite(number) for number in (start, end)):
-        raise OpError("argument", f"{call} needs real, finite bounds")
-    if isinstance(step, complex) or not abs(step) > 0:
-        raise OpError("argument", f"{call} needs a real step that is not zero")
-    if end < start if step > 0 else end > start:
-        raise OpError("argument", f"{call} steps away from its end")
-    if dtype is dtypes.int64 and not any(isinstance(number, float) for number in (start, end, step)):
-        return -((start - end) // step)
+        problem = "needs real, finite bounds"
+    elif isinstance(step, complex) or not abs(step) > 0:
+        problem = "needs a real step that is not zero"
+    elif end < start if step > 0 else end > start:
+        problem = "steps away from its end"
+    else:
+        return
+    raise OpError("argument", f"arange({start}, {end}, {step}) {problem}")
+
+
+def _arange_count(start: Any, end: Any, step: Any, dtype: DType) -> int:
+    """As in PyTorch, int64 alone counts in integers, and so drops the arguments' fractions first."""
+    _check_bounds(start, end, step)
+    if dtype.is_integer:
+        for label, number in (("start", start), ("end", end), ("step", step)):
+            check_fits(number, dtypes.int64, label)
+    if dtype is dtypes.int64:
+        if not int(step):
+            raise OpError("argument", f"arange() cannot step by {step} in int64, where that is zero")
+        return -((int(start) - int(end)) // int(step))
     count = (float(end) - float(start)) / step
     if not isfinite(count):
-        raise OpError("limit", f"{call} has too many elements to index with 64 bits")
+        raise OpError("limit", f"arange({start}, {end}, {step}) has too many elements to index with 64 bits")
     return ceil(count)
 
 
@@ -85,9 +97,10 @@ def _arange_body(index: Value, start: Value, step: Value) -> Value:
 def _arange_reference(
     end: Any, start: Any = 0, step: Any = 1, dtype: DType | None = None, **_: object
 ) -> Any:
-    if dtype and dtype.is_integer:
-        return int(start) + int(step) * np.arange(len(np.arange(start, end, step)))
-    return start + step * np.arange(len(np.arange(start, end, step)))
+    if dtype is dtypes.int64:
+        return np.arange(int(start), int(end), int(step))
+    index = np.arange(len(np.arange(start, end, step)))
+    return int(start) + int(step) * index if dtype and dtype.is_integer else start + step * index
 
 
 @declare(
@@ -106,9 +119,6 @@ def arange(end: Any, step: Any, start: Any = 0, **keywords: Any) -> Tensor:
     if not (options.dtype.is_integer or options.dtype.is_floating_point):
         raise OpError("dtype", f"arange is not defined for {options.dtype} tensors")
     count = _arange_count(start, end, step, options.dtype)
-    if options.dtype.is_integer:
-        check_fits(start, dtypes.int64, "start")
-        check_fits(step, dtypes.int64, "step")
     convert = int if options.dtype.is_integer else float
     return _generate("arange", _arange_body, (convert(start), convert(step)), _range_tensor(options, count))
 

@@ -60,7 +60,7 @@ def _opened(capsule: object) -> tuple[Any, bytes]:
             return structure.from_address(_capsule_call("GetPointer", c_void_p, capsule, name)), used_name
     raise OpError(
         "argument",
-        f"from_dlpack() needs an object with __dlpack__, or an unused capsule, not this {type(capsule).__name__}",
+        f"from_dlpack() needs an array with __dlpack__ or an unused capsule, not {type(capsule).__name__}",
     )
 
 

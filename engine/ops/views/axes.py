@@ -8,6 +8,7 @@ from engine.core.meta import TensorMeta
 from engine.core.strides import Shape, wrap_dim
 from engine.core.tensor import Tensor, view_of
 from engine.dispatch.op import Form, Like, Sample
+from engine.dispatch.registry import METHODS, add_method
 from engine.ops.declare import declare
 from engine.ops.views.dims import Dim, distinct_positions, position, refuse_names, spliced, with_dims
 
@@ -216,3 +217,22 @@ def broadcast_to(input: Tensor, size: Shape) -> Tensor:
 def expand_as(input: Tensor, other: Tensor) -> Tensor:
     """Broadcast to the shape of `other`."""
     return input.expand(other.shape)
+
+
+def _add_in_place_form(name: str) -> None:
+    """It changes the layout alone. No data is written, so it is not `Form.INPLACE`."""
+
+    def relayout(tensor: Tensor, /, *args: Any, **keywords: Any) -> Tensor:
+        if tensor.storage.tracked:
+            raise OpError(
+                "unsupported", f"{name}_() cannot change a tensor that autograd tracks; use {name}()"
+            )
+        tensor.meta = METHODS[name](tensor, *args, **keywords).meta
+        return tensor
+
+    relayout.__name__, relayout.__doc__ = f"{name}_", f"`{name}`, in place."
+    add_method(f"{name}_", relayout)
+
+
+for _name in ("t", "transpose", "squeeze", "unsqueeze"):
+    _add_in_place_form(_name)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from engine.core.errors import OpError
-from engine.core.numbers import as_number
+from engine.core.numbers import as_number, check_fits
 from engine.core.tensor import Tensor
 from engine.dispatch.binding import describe_type
 from engine.dispatch.registry import add_method
@@ -86,10 +86,10 @@ def _setitem(tensor: Tensor, index: Any, value: object) -> None:
         target.copy_(value.squeeze(tuple(range(extra))) if extra > 0 else value)
     elif (number := as_number(value)) is None:
         raise OpError("argument", f"only a tensor or a number can be assigned, not {describe_type(value)}")
-    elif overflows_quietly(number, target.dtype):
-        target.copy_(number)
     else:
-        target.fill_(number)
+        if not overflows_quietly(number, target.dtype):
+            check_fits(number, target.dtype)
+        target.copy_(number)
 
 
 def _iterate(tensor: Tensor) -> Iterator[Tensor]:

@@ -9,7 +9,7 @@ from engine.core.meta import TensorMeta
 from engine.core.names import Names, checked_names, dim_of_name
 from engine.core.tensor import Tensor, view_of
 from engine.dispatch.op import Form, Like, Sample
-from engine.dispatch.registry import METHODS, add_method
+from engine.dispatch.registry import METHODS, PROPERTIES, add_method, add_property
 from engine.ops.declare import declare
 from engine.ops.views.dims import spliced
 
@@ -62,7 +62,12 @@ def rename_(tensor: Tensor, /, *names: Any, **changes: Any) -> Tensor:
     return tensor
 
 
+def _set_names(tensor: Tensor, names: Pattern | None) -> None:
+    rename_(tensor, names)
+
+
 add_method("rename_", rename_)
+add_property("names", PROPERTIES["names"], _set_names)
 
 
 @declare(

@@ -1,0 +1,127 @@
+"""Sharing memory through NumPy and DLPack."""
+
+import gc
+import weakref
+
+import numpy as np
+import pytest
+
+import engine
+from engine.core import dtypes
+
+IMPORTERS = [engine.from_numpy, engine.from_dlpack]
+
+
+@pytest.mark.parametrize("take", [*IMPORTERS, engine.as_tensor])
+@pytest.mark.parametrize("give", [engine.Tensor.numpy, np.asarray, np.from_dlpack])
+def test_memory_is_shared_both_ways(take, give):
+    array = np.arange(24.0).reshape(4, 6)[1:, ::2].T
+    tensor = take(array)
+    assert (tensor.shape, tensor.stride(), tensor.dtype) == ((3, 3), (2, 6), engine.float64)
+    tensor[0, 1] = -1
+    give(tensor[1:])[0, 0] = -2
+    assert (array[0, 1], array[1, 0], tensor[1, 0].item()) == (-1, -2, -2)
+
+
+@pytest.mark.parametrize("dtype", dtypes.ALL)
+@pytest.mark.parametrize("shape", [(), (0, 2), (3,)])
+def test_every_dtype_makes_the_round_trip(dtype, shape):
+    tensor = engine.tensor(np.ones(shape), dtype=dtype)
+    for back in (engine.from_numpy(tensor.numpy()), engine.from_dlpack(tensor)):
+        assert (back.dtype, back.shape, back.tolist()) == (dtype, shape, np.ones(shape).tolist())
+
+
+@pytest.mark.parametrize("take", IMPORTERS)
+def test_borrowed_memory_lives_as_long_as_the_tensor(take):
+    array = np.ones(3)
+    alive, view = weakref.ref(array), take(array)[1:]
+    del array
+    gc.collect()
+    assert alive() is not None and view.tolist() == [1, 1]
+    del view
+    gc.collect()
+    assert alive() is None
+
+
+@pytest.mark.parametrize("take", IMPORTERS)
+def test_a_read_only_array_can_be_read_but_never_written(take):
+    tensor = take(np.broadcast_to(np.arange(3.0), (1, 3)))
+    assert tensor.clone().tolist() == [[0, 1, 2]]
+    for write in (tensor.zero_, tensor[0].normal_, lambda: engine.ones(1, 3, out=tensor)):
+        with pytest.raises(engine.OpError, match="read-only"):
+            write()
+    assert not tensor.numpy().flags.writeable and not np.from_dlpack(tensor).flags.writeable
+
+
+def _misaligned():
+    array = np.zeros(13, np.uint8)[1:].view(np.float32)
+    array[:] = [0, 1, 2]
+    return array
+
+
+@pytest.mark.parametrize(
+    ("array", "problem"),
+    [
+        (np.arange(2.0, -1, -1)[::-1], "negative strides"),
+        (np.arange(3, dtype=np.dtype(np.float32).newbyteorder()), "byte-swapped"),
+        (_misaligned(), "misaligned"),
+        (np.array([(0, 9), (1, 9), (2, 9)], "f4,u1")["f0"], "split elements"),
+    ],
+)
+def test_what_cannot_be_shared_is_refused_by_name_and_can_be_copied(array, problem):
+    with pytest.raises(engine.OpError, match=problem):
+        engine.from_numpy(array)
+    with pytest.raises(engine.OpError):
+        engine.from_dlpack(array)
+    assert engine.tensor(array).tolist() == engine.as_tensor(array).tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("take", IMPORTERS)
+@pytest.mark.parametrize("source", [np.ones(2, np.uint16), np.array(["a"]), [1, 2]])
+def test_other_things_are_refused(take, source):
+    with pytest.raises(engine.OpError):
+        take(source)
+
+
+def test_arrays_over_one_memory_are_known_to_overlap():
+    array = np.arange(5.0)
+    with pytest.warns(engine.OverlapWarning):
+        engine.from_numpy(array[1:]).copy_(engine.from_numpy(array[:-1]))
+    assert array.tolist() == [0, 0, 1, 2, 3]
+
+
+def test_a_lazy_clone_of_exported_memory_is_a_real_copy():
+    tensor = engine.zeros(2)
+    array = tensor.numpy()
+    lazy = tensor._lazy_clone()
+    array[0] = 1
+    assert (tensor.tolist(), lazy.tolist()) == ([1, 0], [0, 0])
+
+
+def test_export_needs_a_detached_cpu_tensor():
+    tensors = {"autograd": engine.ones(2, requires_grad=True), "device": engine.ones(2).to("cuda-sim")}
+    for kind, tensor in tensors.items():
+        for give in (engine.Tensor.numpy, np.asarray, engine.Tensor.__dlpack__):
+            with pytest.raises(engine.OpError) as refusal:
+                give(tensor)
+            assert refusal.value.kind == kind
+        assert tensor.numpy(force=True).tolist() == [1, 1]
+
+
+def test_capsules_are_used_once_and_copies_are_private():
+    tensor = engine.ones(2)
+    capsule = tensor.__dlpack__()
+    assert engine.from_dlpack(capsule).data_ptr() == tensor.data_ptr()
+    with pytest.raises(engine.OpError, match="unused capsule"):
+        engine.from_dlpack(capsule)
+    assert not np.shares_memory(np.from_dlpack(tensor, copy=True), tensor.numpy())
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "bool", "complex64", "int16"])
+def test_dlpack_with_torch(name):
+    torch = pytest.importorskip("torch", reason="PyTorch is the other side")
+    theirs = torch.zeros(3, 4, dtype=getattr(torch, name))[1:].t()
+    ours = engine.from_dlpack(theirs)
+    torch.from_dlpack(ours[2])[1] = 1
+    assert (ours.dtype.name, ours.stride(), ours.tolist()) == (name, theirs.stride(), theirs.tolist())
+    assert theirs[2, 1] == 1

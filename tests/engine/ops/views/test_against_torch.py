@@ -1,0 +1,91 @@
+"""Random chains of views and copies give PyTorch's layouts, values and refusals."""
+
+from random import Random
+
+import pytest
+
+import engine
+from engine.core.errors import REJECTIONS
+from tests.support import view_chains
+
+torch = pytest.importorskip("torch", reason="PyTorch is the oracle")
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def described(result, source):
+    memory = (
+        (lambda x: x.storage) if isinstance(result, engine.Tensor) else lambda x: x.untyped_storage()._cdata
+    )
+    return {
+        "shape": tuple(result.shape),
+        "strides": result.stride(),
+        "offset": result.storage_offset(),
+        "dtype": str(result.dtype).removeprefix("torch."),
+        "is a view": memory(result) == memory(source),
+        "values": result.tolist(),
+    }
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_chains(seed):
+    random, refused, compared = Random(seed), 0, 0
+    for _ in range(200):
+        program = [view_chains.start(random)]
+        ours, theirs = (eval(program[0], {"lib": lib}) for lib in (engine, torch))
+        while len(program) < 8 and ours.numel() < 500:
+            text = view_chains.step(random, ours.shape)
+            program.append(text)
+            try:
+                expected = eval(text, {"lib": torch, "x": theirs})
+            except (RuntimeError, IndexError, ValueError):
+                with pytest.raises(engine.OpError) as refusal:
+                    print(program, eval(text, {"lib": engine, "x": ours}))
+                assert refusal.value.kind in REJECTIONS, program
+                refused += 1
+                continue
+            actual = eval(text, {"lib": engine, "x": ours})
+            assert described(actual, ours) == described(expected, theirs), program
+            ours, theirs, compared = actual, expected, compared + 1
+    assert refused > 100 and compared > 600
+
+
+@pytest.mark.parametrize("name", ["uint8", "int16", "float32", "float64", "complex64"])
+@pytest.mark.parametrize(
+    "index", ["[...]", "[:, 1:]", "[:, 2:]", "[:, :3]", "[::2]", "[:, ::2]", "[0, 0]", ".t()"]
+)
+def test_views_as_another_dtype(name, index):
+    text = f"lib.arange(16, dtype=lib.int32).view(4, 4){index}.view(lib.{name})"
+    try:
+        expected = eval(text, {"lib": torch})
+    except RuntimeError:
+        with pytest.raises(engine.OpError, match="cannot view"):
+            eval(text, {"lib": engine})
+    else:
+        actual = eval(text, {"lib": engine})
+        assert described(actual, actual) == described(expected, expected)
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "x[0] = 5",
+        "x[:, ::2] = lib.tensor([1, 2])",
+        "x[1] = lib.ones(1, 1, 4)",
+        "x[..., -1] += 2",
+        "x[None, 1:] = lib.tensor(2.5)",
+        "x[0, 0] = True",
+        "x.t()[1:3] = x[:, 0]",
+        "x = x.half(); x[0] = 1e6",
+        "x = x[0].expand(2, 4); x.fill_(3)",
+        "x.fill_(x[0, 1])",
+        "x.t_().unsqueeze_(0).transpose_(0, 2).squeeze_(2)[0] = 7",
+        "x = x.cfloat(); x.imag[1] = 4; x.real.zero_()",
+    ],
+)
+def test_assignment(statement):
+    results = []
+    for lib in (engine, torch):
+        scope = {"lib": lib, "x": lib.arange(12.0).view(3, 4)}
+        exec(statement, scope)
+        results.append(scope["x"].tolist())
+    assert results[0] == results[1]
