@@ -12,10 +12,11 @@ from engine.core.dtypes import DType
 from engine.core.errors import OpError
 from engine.core.meta import TensorMeta
 from engine.core.modes import modes
-from engine.core.tensor import Tensor, dim_index, read_address, write_address
+from engine.core.overlap import overlaps_itself
+from engine.core.tensor import Tensor, dim_index
 from engine.dispatch import launch
 from engine.dispatch.planning import loop_nest, operand_of, plan_or_raise
-from engine.dispatch.results import Result, is_same_view, placement, plan_result, remembered
+from engine.dispatch.results import Result, is_same_view, placement, plan_result, remembered, run_launch
 from engine.dispatch.trace import Step, record
 from engine.iterator.build import Planning
 from engine.iterator.config import Config
@@ -50,18 +51,20 @@ class Lines:
             record(prepared.step)
         if launch.computes(out):
             prepared.launch = prepared.launch or launch.prepared_launch(prepared.step.job, out.device)
-            prepared.launch(write_address(out), read_address(inputs[0]))
+            run_launch(prepared.launch, prepared.result, out, inputs)
         return out
 
     def _prepare(self, input: Tensor, dim: int | str, dtype: DType, out: Tensor | None) -> _Prepared:
         meta, along = input.meta, dim_index(input, dim)
         if dtype not in self.dtypes and meta.numel:
             raise OpError("dtype", f"{self.kind} is not defined for {dtype} tensors")
-        result = plan_result(meta.replace(dtype=dtype, strides=None), out, {"input": input})
+        in_place = out is not None and is_same_view(out, input) and not overlaps_itself(meta)
+        result = plan_result(
+            meta.replace(dtype=dtype, strides=None), out, {} if in_place else {"input": input}
+        )
         refuse_repeated_writes(result.meta, f"`{result.label}`")
         if not meta.numel:
             return _Prepared(result, Step(self.kind, "the input has no elements", skipped=True))
-        in_place = out is not None and is_same_view(out, input) and not result.writes_collide
         shown = self.has_iterator and meta.device is CPU
         output = operand_of(out, "write", "out")._replace(meta=result.meta)
         source = cast_first(operand_of(input, "read", "input"), dtype)
@@ -72,7 +75,7 @@ class Lines:
         step = Step(
             self.kind, detail, False, planning.stages if shown else (), job, meta.device, is_main=True
         )
-        return _Prepared(result._replace(overlapping=()) if in_place else result, step)
+        return _Prepared(result, step)
 
     def _job(self, plan: Plan, along: int, in_place: bool) -> LineJob:
         across = loop_nest(plan)
@@ -95,7 +98,7 @@ def plan_lines(title: str, operands: Sequence[Operand], along: int, check_overla
 
 
 def cast_first(operand: Operand, dtype: DType) -> Operand:
-    """An input with the converted copy that ATen makes before planning, if it is not of `dtype`."""
+    """An operand with the converted copy that ATen makes before planning, if it is not of `dtype`."""
     meta = operand.meta
     if meta is None or meta.dtype is dtype:
         return operand

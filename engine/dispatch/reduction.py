@@ -20,7 +20,7 @@ from engine.core.tensor import Tensor, read_address, write_address
 from engine.dispatch import launch
 from engine.dispatch.lines import cast_first, plan_lines
 from engine.dispatch.planning import loop_nest, operand_of, plan_or_raise
-from engine.dispatch.results import Result, placement, plan_result, remembered
+from engine.dispatch.results import Result, placement, plan_result, remembered, run_launch
 from engine.dispatch.trace import Step, record
 from engine.iterator import config
 from engine.iterator.coalescing import Loop, coalesce
@@ -71,6 +71,7 @@ class Reduction:
     outputs: tuple[str, ...] = ("out",)  # a second one holds int64 positions
     needs_elements: bool = False  # it has no identity, so an empty dim is an error
     gpu_casts: bool = False  # ATen's GPU kernel reads any dtype, not only half types into float32
+    cpu_widens_half: bool = False  # for a half result, ATen's CPU kernel works on float32 copies
     is_main: bool = True  # False for a step that prepares another
     detail: str = ""
 
@@ -89,18 +90,21 @@ class Reduction:
         outs = () if out is None else out if isinstance(out, tuple) else (out,)
         key = (self, dim, keepdim, dtype, outs and placement(outs, inputs), *[x.meta for x in inputs])
         prepared = remembered(key, self._prepare, inputs, dim, keepdim, dtype, outs)
-        written = [
-            result.claim(outs[position] if outs else None, inputs)
-            for position, result in enumerate(prepared.results)
-        ]
-        first = written[0]
+        result, *positions = prepared.results
+        values = result.claim(outs[0] if outs else None, inputs)
+        indices = positions[0].claim(outs[1] if outs else None, inputs) if positions else None
         if modes.observer:
             record(prepared.step)
-        if launch.computes(first):
-            prepared.launch = prepared.launch or launch.prepared_launch(prepared.step.job, first.device)
-            read = map(read_address, inputs) if prepared.reads_inputs else ()
-            prepared.launch(*map(write_address, written), *read, *prepared.trailing, option)
-        return first if len(written) == 1 else written
+        if launch.computes(values):
+            prepared.launch = prepared.launch or launch.prepared_launch(prepared.step.job, values.device)
+            read, scalars = inputs if prepared.reads_inputs else (), (*prepared.trailing, option)
+            if indices is None:
+                run_launch(prepared.launch, result, values, read, scalars)
+            else:
+                prepared.launch(
+                    write_address(values), write_address(indices), *map(read_address, read), *scalars
+                )
+        return values if indices is None else (values, indices)
 
     @property
     def finds_position(self) -> bool:
@@ -124,6 +128,8 @@ class Reduction:
             viewed = _at_full_rank(results[-1].meta, meta.ndim, dims)
             operands.append(operand_of(out, "write", label)._replace(meta=viewed, tensor_id=None))
         operands.append(self._as_aten_reads(inputs[0], types, flattened=dim is None))
+        if self.cpu_widens_half and types.result.is_half and meta.device is CPU:
+            operands = [cast_first(operand._replace(temporary=None), dtypes.float32) for operand in operands]
         planning = plan_or_raise(self.name, config.REDUCE, operands)
         job = self._job(planning.plan, inputs[1:], dims, types) if results[0].meta.numel else None
         if len(results) == 2 and meta.device is CPU:

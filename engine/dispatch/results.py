@@ -7,14 +7,16 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from engine.backends import settings
+from engine.backends.jobs import Launch
 from engine.core.dtypes import DType
 from engine.core.errors import OpError, OverlapWarning
 from engine.core.meta import TensorMeta
 from engine.core.modes import modes
 from engine.core.names import names_for_output
 from engine.core.overlap import byte_distance, overlaps_itself, views_overlap
-from engine.core.tensor import Tensor, allocate
+from engine.core.tensor import Tensor, allocate, read_address, write_address
 from engine.dispatch import launch
+from engine.dispatch.pointwise import Launched
 from engine.dispatch.trace import label_of, warn
 
 _CACHED_CALLS = 8192
@@ -63,6 +65,7 @@ class Result(NamedTuple):
     meta: TensorMeta
     overlapping: tuple[tuple[int, str], ...] = ()  # the position and label of each input to read first
     writes_collide: bool = False
+    is_plain: bool = True  # claiming it warns of nothing and leaves an `out=` as it was
 
     def claim(self, out: Tensor | None, inputs: list[Tensor]) -> Tensor:
         """The tensor to write. Entries of `inputs` that it would overwrite are replaced by copies."""
@@ -79,6 +82,15 @@ class Result(NamedTuple):
         return out
 
 
+def run_launch(
+    kernel: Launch, result: Result, out: Tensor, inputs: Sequence[Tensor], scalars: tuple[Any, ...] = ()
+) -> None:
+    """Launch a kernel with one output, and tell engine.dispatch.shortcuts whether it may be repeated."""
+    kernel(write_address(out), *map(read_address, inputs), *scalars)
+    if modes.launches is not None:
+        modes.launches.append(Launched(kernel, out, inputs, scalars) if result.is_plain else None)
+
+
 def plan_result(
     wanted: TensorMeta, out: Tensor | None, inputs: Mapping[str, Tensor], label: str = "out"
 ) -> Result:
@@ -92,7 +104,8 @@ def plan_result(
         for position, (name, source) in enumerate(inputs.items())
         if (distance := byte_distance(out, source)) is not None and views_overlap(meta, source.meta, distance)
     )
-    return Result(label, meta, overlapping, overlaps_itself(meta))
+    collides = overlaps_itself(meta)
+    return Result(label, meta, overlapping, collides, meta is out.meta and not (overlapping or collides))
 
 
 def claim_result(like: TensorMeta, dtype: DType, out: Tensor | None) -> Tensor:

@@ -1,4 +1,4 @@
-"""Repeating a pointwise call without binding or planning it again.
+"""Repeating a call without binding or planning it again.
 
 For a small tensor, nearly all the time goes to Python. So the first call with some metadata is watched,
 and if all it came to was one launch over its own arguments, later ones go straight to that launch.
@@ -6,11 +6,12 @@ and if all it came to was one launch over its own arguments, later ones go strai
 
 from collections.abc import Callable
 from functools import partial
+from types import NoneType
 from typing import Any, NamedTuple
 
 from engine.backends import settings
 from engine.backends.jobs import Launch
-from engine.core.dtypes import NUMBER_DTYPES
+from engine.core.dtypes import NUMBER_DTYPES, DType
 from engine.core.memory import memory_of
 from engine.core.meta import TensorMeta
 from engine.core.modes import modes, switched
@@ -33,19 +34,20 @@ settings.on_change.append(_shortcuts.clear)
 
 
 def with_shortcuts(entry: Callable[..., Any], in_place: bool) -> Callable[..., Any]:
-    """`entry`, quicker for calls that pass only tensors and numbers by position, and perhaps `out`."""
+    """`entry`, quicker for calls that pass their tensors by position, but for `out`."""
 
     # Calls are what cost here, so this is one flat function on purpose.
     def quick_entry(*args: Any, **kwargs: Any) -> Any:
         out = args[0] if in_place and args else kwargs.get("out") if kwargs else None
-        if (
-            len(kwargs) != (out is not None and not in_place)
-            or modes.observer
-            or modes.substitute
-            or modes.plan_only
-        ):
+        if modes.observer or modes.substitute or modes.plan_only:
             return entry(*args, **kwargs)
         key: list[object] = [entry]
+        for name in kwargs:
+            if name == "out" and not in_place:
+                continue
+            if not _is_option(value := kwargs[name]):
+                return entry(*args, **kwargs)
+            key.append((name, repr(value)))
         addresses = []
         if out is not None:
             if type(out) is not Tensor:
@@ -60,7 +62,7 @@ def with_shortcuts(entry: Callable[..., Any], in_place: bool) -> Callable[..., A
                 addresses.append(storage.address + x.offset * meta.dtype.itemsize)
                 if out is not None and (storage is target or storage.exposed):
                     key.append(x is out or aliasing(out, x))
-            elif type(x) in NUMBER_DTYPES and abs(x) < 1e18:
+            elif _is_option(x):
                 key.append(repr(x))  # an op may choose its kernel by a number's value
             else:
                 return entry(*args, **kwargs)
@@ -81,6 +83,14 @@ def with_shortcuts(entry: Callable[..., Any], in_place: bool) -> Callable[..., A
         return out
 
     return quick_entry
+
+
+def _is_option(value: Any) -> bool:
+    """Whether its `repr` says all there is to know of it."""
+    kind = type(value)
+    if kind in NUMBER_DTYPES:
+        return abs(value) < 1e18
+    return kind in (str, DType, NoneType) or (kind is tuple and all(map(_is_option, value)))
 
 
 def _learn(

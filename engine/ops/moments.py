@@ -220,10 +220,11 @@ def _vector_norm(
 
 
 def _norm_reference(input: Any, ord: float, dim: Dims, keepdim: bool, dtype: DType | None) -> Any:
-    sizes, where_ = np.abs(converted(input, dtype)), {"axis": axes(input, dim), "keepdims": keepdim}
+    sizes, axis = np.abs(converted(input, dtype)), axes(input, dim)
     if abs(ord) == inf:
-        return (np.max if ord > 0 else np.min)(sizes, **where_)
-    return np.sum(sizes**ord, **where_) ** (1 / ord) if ord else np.sum(sizes != 0, **where_) * 1.0
+        return getattr(np, "max" if ord > 0 else "min")(sizes, axis, keepdims=keepdim)
+    total = np.sum(sizes**ord if ord else (sizes != 0) * 1.0, axis, keepdims=keepdim)
+    return total ** (1 / ord) if ord else total
 
 
 def _norm_gradient(grad: Tensor, input: Tensor, result: Tensor, ord: float, dim: Dims) -> Tensor:

@@ -51,7 +51,7 @@ def _mean_types(input: DType, dtype: DType | None) -> Types:
 
 _SUM = Reduction("sum", "sum", _sum_types)
 _PROD = Reduction("prod", "prod", _sum_types)
-_MEAN = Reduction("mean", "sum", _mean_types, finish=divided)
+_MEAN = Reduction("mean", "sum", _mean_types, finish=divided, cpu_widens_half=True)
 _CUMSUM = Lines(
     "cumsum",
     dtypes.ALL[1:],
@@ -96,6 +96,10 @@ def _mean_reference(input: Any, dtype: DType | None, dim: Dims = None, keepdim: 
     return _reference("sum")(input, dtype, dim, keepdim) / np.float64(count)
 
 
+def _cumsum_reference(input: Any, dim: int, dtype: DType | None) -> Any:
+    return np.cumsum(converted(input, dtype), dim).reshape(input.shape)
+
+
 def _sum_gradient(grad: Tensor, input_meta: TensorMeta, dim: Dims = None) -> Tensor:
     return spread(grad, input_meta, dim).expand(input_meta.shape)
 
@@ -109,7 +113,7 @@ def _prod_gradient(
 ) -> Tensor:
     """Each element gets the product of the others, which a division gives only where none is zero."""
     position = None if dim is None else along(input_meta, dim)
-    is_zero = input == 0
+    is_zero = input.eq(0)
     zeros = spread(is_zero.sum(position), input_meta, dim)
     nonzero = input.masked_fill(is_zero, 1)
     of_the_rest = spread(nonzero.prod() if position is None else nonzero.prod(position), input_meta, dim)
@@ -183,7 +187,7 @@ define(
         "Running sums along a dim. Integers add up in int64, half types in float32, float32 in float64.",
         ("cumsum(Tensor self, Dim dim, *, ScalarType? dtype=None) -> Tensor",),
         _cumsum,
-        lambda input, dim, dtype: np.cumsum(converted(input, dtype), *axes(input, dim)).reshape(input.shape),
+        _cumsum_reference,
         Form.ALL,
         samples=(
             Sample(POSITIVE, 0),

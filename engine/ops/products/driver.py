@@ -13,7 +13,7 @@ from engine.core.meta import TensorMeta, tensor_meta
 from engine.core.modes import modes
 from engine.core.names import unify_names
 from engine.core.numbers import check_fits
-from engine.core.tensor import Tensor, allocate, read_address, view_of, write_address
+from engine.core.tensor import Tensor, allocate, view_of
 from engine.dispatch import launch
 from engine.dispatch.pointwise import Pointwise
 from engine.dispatch.results import (
@@ -23,6 +23,7 @@ from engine.dispatch.results import (
     placement,
     plan_result,
     remembered,
+    run_launch,
 )
 from engine.dispatch.trace import Step, label_of, note, record
 from engine.iterator.config import UNARY
@@ -93,7 +94,7 @@ class Product:
             record(Step(self.name, _describe(job, alpha, beta), job=job, device=out.device, is_main=True))
         if launch.computes(out):
             prepared.launch = prepared.launch or launch.prepared_launch(job, out.device)
-            prepared.launch(write_address(out), read_address(inputs[0]), read_address(inputs[1]), alpha, beta)
+            run_launch(prepared.launch, prepared.result, out, inputs[:2], (alpha, beta))
 
     def _prepare(self, inputs: list[Tensor], out: Tensor | None, reads_addend: bool) -> _Prepared:
         labelled = dict(zip(self.labels, inputs, strict=False))
@@ -109,9 +110,9 @@ class Product:
         if wanted.dtype is dtypes.bool_:
             raise OpError("dtype", f"{self.name} is not defined for bool tensors")
         written = contraction.result(result.meta)
-        strides = [_strides_once_packed(matrices) for matrices in (written, contraction.a, contraction.b)]
-        job = ProductJob(wanted.dtype, batch, m, n, k, *strides, reads_addend)  # type: ignore[arg-type, misc]
-        packed = tuple((k, matrices) for k, matrices in enumerate(contraction[:2]) if not matrices.strides)
+        out_strides, a_strides, b_strides = map(_strides_once_packed, (written, contraction.a, contraction.b))
+        job = ProductJob(wanted.dtype, batch, m, n, k, out_strides, a_strides, b_strides, reads_addend)
+        packed = tuple((at, factor) for at, factor in enumerate(contraction[:2]) if not factor.strides)
         return _Prepared(result, copies_addend, job, packed, None if written.strides else wanted)
 
     def _check(self, inputs: dict[str, Tensor], out: Tensor | None) -> tuple[Contraction, TensorMeta]:

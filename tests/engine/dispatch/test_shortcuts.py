@@ -58,3 +58,24 @@ def test_a_repeat_still_checks_values_and_flags():
     for _ in range(2):
         x = -engine.ones(2)
         assert engine.relu(x, inplace=True) is x
+
+
+def test_repeated_reductions_and_products_follow_their_data_and_options():
+    for start in (1, 5, 9):
+        x = engine.arange(start, start + 4.0).view(2, 2)
+        (a, b), (c, d) = x.tolist()
+        assert (x.sum(dim=0).tolist(), x.sum(dim=1).tolist()) == ([a + c, b + d], [a + b, c + d])
+        assert (x.sum((0,), keepdim=True).shape, x.sum((0,), keepdim=False).shape) == ((1, 2), (2,))
+        assert x.sum(dim=engine.tensor(start % 3 % 2)).tolist() == x.sum(start % 3 % 2).tolist()
+        assert x.clone().cumsum_(1).tolist() == [[a, a + b], [c, c + d]]
+        assert (x @ engine.ones(2)).tolist() == [a + b, c + d]
+        assert engine.addmv(x[0], x, engine.ones(2), beta=2).tolist() == [3 * a + b, 2 * b + c + d]
+
+
+def test_a_repeated_reduction_warns_again():
+    for _ in range(3):
+        x = engine.ones(2, 2)
+        with pytest.warns(engine.OverlapWarning):
+            engine.sum(x, 0, out=x[1])
+        with pytest.warns(engine.ResizeWarning):
+            assert engine.sum(x, 0, out=engine.ones(5)).shape == (2,)

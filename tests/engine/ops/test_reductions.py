@@ -64,6 +64,12 @@ def test_the_plan_shows_atens_cast_while_the_job_reads_the_real_tensor():
     assert (step.job.nest.inputs[0].dtype, step.job.nest.inputs[0].stride_bytes) == (engine.int16, (4, 12))
 
 
+def test_the_plan_of_a_half_mean_on_the_cpu_is_in_float32():
+    step = last_call(lambda: engine.empty(4, 6, dtype=engine.half).mean(1)).main_step
+    assert [operand.stride_bytes for operand in step.plan.operands] == [(0, 4), (4, 24)]
+    assert [operand.stride_bytes for operand in step.job.nest.operands] == [(0, 2), (2, 12)]
+
+
 def test_a_gpu_reads_half_into_float32_without_a_temporary():
     def temporary(device):
         call = last_call(lambda: engine.empty(4, dtype=engine.half, device=device).sum(dtype=engine.float32))
