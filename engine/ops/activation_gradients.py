@@ -59,11 +59,11 @@ def _gradient_kernel(
     samples: tuple[Sample, ...] = (Sample(Like(), Like()), Sample(Like("n"), Like())),
     options: str = "",
 ) -> None:
-    """Define grad_output * conj(slope(saved)), where `saved` is the activation's "input" or "output"."""
+    """Define grad_output * slope(saved), where `saved` is the activation's "input" or "output"."""
     name = f"{activation}_backward"
     kernel = Pointwise(
         name,
-        lambda grad, x, **options: grad * analytic.conj(slope(x, **options)),
+        lambda grad, x, **options: grad * slope(x, **options),
         ("grad_output", saved),
         BINARY,
         accepted,
@@ -75,7 +75,7 @@ def _gradient_kernel(
         f"The gradient of {activation}, from its {saved}.",
         [f"{name}({', '.join(filter(None, arguments))}) -> Tensor"],
         run=lambda grad_output, **rest: kernel(grad_output, rest.pop(saved), **rest),
-        reference=lambda grad_output, **rest: grad_output * np.conj(reference_slope(rest.pop(saved), **rest)),
+        reference=lambda grad_output, **rest: grad_output * reference_slope(rest.pop(saved), **rest),
         derivatives=dict(zip(kernel.inputs, derivatives, strict=True)),
         samples=samples,
         tolerance_ulp=4,
@@ -87,8 +87,8 @@ def _gradient_kernel(
 _gradient_kernel(
     "sigmoid",
     "output",
-    lambda y: (1 - y) * y,
-    lambda y: y * (1 - y),
+    lambda y: analytic.conj((1 - y) * y),
+    lambda y: np.conj(y * (1 - y)),
     (
         lambda grad, output: ops.sigmoid_backward(grad, conj(output)),
         lambda grad, grad_output, output: conj(grad) * grad_output * (1 - 2 * conj(output)),
@@ -98,8 +98,8 @@ _gradient_kernel(
 _gradient_kernel(
     "tanh",
     "output",
-    lambda y: maths.multiply_add(-y, y, y.like(1)),
-    lambda y: (1 - y) * (1 + y),
+    lambda y: analytic.conj(maths.multiply_add(-y, y, y.like(1))),
+    lambda y: np.conj((1 - y) * (1 + y)),
     (
         lambda grad, output: ops.tanh_backward(grad, conj(output)),
         lambda grad, grad_output, output: conj(grad) * grad_output * (-2 * conj(output)),
@@ -109,6 +109,7 @@ _gradient_kernel(
 
 
 def _silu_slope(x: Value) -> Value:
+    """Unlike the two above, ATen leaves this one unconjugated."""
     gate = analytic.sigmoid(x)
     return gate * maths.multiply_add(x, 1 - gate, x.like(1))
 
@@ -125,7 +126,7 @@ _gradient_kernel(
     lambda x: reference_sigmoid(x) * (1 + x * reference_sigmoid(-x)),
     (
         lambda grad, input: ops.silu_backward(grad, conj(input)),
-        lambda grad, grad_output, input: conj(grad) * grad_output * conj(_silu_curvature(input)),
+        lambda grad, grad_output, input: grad * conj(grad_output * _silu_curvature(input)),
     ),
     INEXACT,
 )
@@ -141,16 +142,15 @@ def _gelu_slope(x: Value, approximate: str) -> Value:
     upper = 1 / (1 + decay)
     lower = decay * upper  # 1 - upper, without the cancellation
     logit_slope = maths.fma(x * x, 3 * GELU_SCALE * GELU_CUBIC, GELU_SCALE)
-    return where(x < 0, lower, upper) + where(decay == 0, 0, upper * lower * x * logit_slope)
+    return where(x < 0, lower, upper) + upper * lower * x * logit_slope
 
 
 def _reference_gelu_slope(x: Any, approximate: str) -> Any:
     if approximate == "none":
         return scipy_special().ndtr(x) + x * np.exp(-(x**2) / 2) / np.sqrt(2 * np.pi)
     inner = np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)
-    sech_squared = np.cosh(inner) ** -2
-    bend = x / 2 * sech_squared * np.sqrt(2 / np.pi) * (1 + 3 * 0.044715 * x**2)
-    return reference_sigmoid(2 * inner) + np.where(sech_squared == 0, 0, bend)
+    bend = x / 2 * np.cosh(inner) ** -2 * np.sqrt(2 / np.pi) * (1 + 3 * 0.044715 * x**2)
+    return reference_sigmoid(2 * inner) + bend
 
 
 def _gelu_curvature(x: Tensor, approximate: str) -> Tensor:

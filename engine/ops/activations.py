@@ -11,7 +11,7 @@ from engine.core.tensor import Tensor
 from engine.dispatch.op import Form, Like, Sample
 from engine.dispatch.pointwise import Pointwise
 from engine.iterator.config import UNARY, UNARY_FLOAT
-from engine.ops.elementwise import REAL_NUMBERS, ops, record, scipy_special, unary
+from engine.ops.elementwise import INEXACT, REAL_NUMBERS, conj, ops, record, scipy_special, unary
 from engine.ops.selection import clamped
 from engine.scalar import analytic, maths
 from engine.scalar.value import Value, where
@@ -66,9 +66,9 @@ unary(
     UNARY,
     lambda x: x * analytic.sigmoid(x) if x.dtype.is_complex else x / (1 + maths.exp(-x)),
     lambda x: x * reference_sigmoid(x),
-    lambda grad, input: ops.silu_backward(grad, input),
+    lambda grad, input: ops.silu_backward(grad, conj(input)),
     ulp=4,
-    dtypes=(*dtypes.FLOATS, *dtypes.COMPLEXES),
+    dtypes=INEXACT,
     forms=Form.FUNCTION | Form.INPLACE_FLAG,
 )
 

@@ -6,7 +6,6 @@ from typing import Any
 from engine.core.arrays import read_array
 from engine.core.errors import OpError
 from engine.core.lazy import np
-from engine.core.modes import modes
 from engine.core.tensor import Tensor
 from engine.dispatch.op import Like, Sample
 from engine.dispatch.planning import Input
@@ -24,6 +23,7 @@ from engine.ops.elementwise import (
     binary_samples,
     binary_schemas,
     conj,
+    is_readable,
     no_slope,
     ops,
     record,
@@ -69,10 +69,8 @@ def _refuse_zero_divisor(plan: Plan, dividend: Input, divisor: Input) -> None:
         return
     if not isinstance(divisor, Tensor):
         has_zero = int(divisor.real) % (1 << 8 * common.itemsize) == 0
-    elif modes.plan_only or not divisor.storage.has_data:
-        return
     else:
-        has_zero = not read_array(divisor).astype(common.numpy, copy=False).all()
+        has_zero = is_readable(divisor) and not read_array(divisor).astype(common.numpy, copy=False).all()
     if has_zero:
         raise OpError("argument", f"integer division by zero: as {common}, {plan.inputs[1]} holds a 0")
 

@@ -8,6 +8,7 @@ from engine.core import dtypes
 from engine.core.device import Device
 from engine.core.dtypes import NUMBER_DTYPES, DType, Number
 from engine.core.meta import tensor_meta
+from engine.core.modes import modes
 from engine.core.promotion import Rank, common_dtype
 from engine.core.strides import Shape
 from engine.core.tensor import Tensor, allocate
@@ -136,6 +137,11 @@ def promoted(input: Tensor, *numbers: Number) -> Tensor:
     if all(NUMBER_DTYPES[type(number)].kind <= input.meta.dtype.kind for number in numbers):
         return input
     return input.to(result_type(input, *numbers))
+
+
+def is_readable(tensor: Tensor) -> bool:
+    """Whether a guard may look at the values: it may not while a call is only being planned."""
+    return tensor.storage.has_data and not modes.plan_only
 
 
 def row_major(shape: Shape, dtype: DType, device: Device) -> Tensor:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from engine.core import dtypes
+from engine.core.arrays import read_array
 from engine.core.dtypes import DType, Number
 from engine.core.errors import OpError
 from engine.core.lazy import np
@@ -19,6 +20,7 @@ from engine.ops.elementwise import (
     REAL_NUMBERS,
     binary_samples,
     binary_schemas,
+    is_readable,
     ops,
     promoted,
     record,
@@ -95,6 +97,11 @@ def _check_fill(plan: Plan) -> None:
         raise OpError("shape", f"{value[0]} must be a number or 0-dim, not of shape {value[0].meta.shape}")
 
 
+def _check_fill_value(plan: Plan, input: Tensor, mask: Tensor, value: Tensor) -> None:
+    if value.dtype is not input.dtype and is_readable(value):
+        check_fits(read_array(value).item(), input.dtype, "value")
+
+
 _FILL_NUMBER = Pointwise(
     "masked_fill",
     lambda x, mask, value: where(mask, value.to(x.dtype), x),
@@ -104,7 +111,7 @@ _FILL_NUMBER = Pointwise(
     converts=False,
     check=_check_fill,
 )
-_FILL_TENSOR = replace(_FILL_NUMBER, inputs=("input", "mask", "value"))
+_FILL_TENSOR = replace(_FILL_NUMBER, inputs=("input", "mask", "value"), guard=_check_fill_value)
 
 
 def _masked_fill(input: Tensor, mask: Tensor, value: Input, out: Tensor | None = None) -> Tensor:

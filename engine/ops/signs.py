@@ -8,10 +8,11 @@ from engine.core.lazy import np
 from engine.core.tensor import Tensor
 from engine.dispatch.op import Form, Like, Op, Sample
 from engine.dispatch.planning import Input
+from engine.dispatch.pointwise import Pointwise
 from engine.dispatch.registry import define
 from engine.iterator.config import BINARY_FLOAT, UNARY, Config
 from engine.iterator.plan import Plan
-from engine.ops.elementwise import NUMBER_SECOND, NUMBERS, binary, conj, no_slope, ops, unary
+from engine.ops.elementwise import NUMBER_SECOND, NUMBERS, binary, conj, no_slope, ops, record, unary
 from engine.scalar import analytic, maths
 from engine.scalar.value import Value, where
 
@@ -92,19 +93,29 @@ binary(
     overloads=NUMBER_SECOND,
     dtypes=dtypes.REALS,
 )
-unary(
-    "conj_physical",
-    "The complex conjugate, in new memory.",
-    UNARY,
-    analytic.conj,
-    lambda x: np.conj(x),
-    lambda grad: conj(grad),
+
+_CONJUGATE = Pointwise("conj_physical", analytic.conj, ("input",), UNARY)
+
+
+def _conj_physical(input: Tensor, out: Tensor | None = None) -> Tensor:
+    return input if out is None and not input.dtype.is_complex else _CONJUGATE(input, out=out)
+
+
+record(
+    _CONJUGATE,
+    "unary",
+    "The complex conjugate. A real tensor is its own.",
+    ["conj_physical(Tensor self) -> Tensor"],
+    run=_conj_physical,
+    reference=lambda input: np.conj(input),
+    derivatives={"input": lambda grad: conj(grad)},
+    samples=(Sample(Like()),),
 )
 define(
     Op(
         "conj",
         "unary",
-        "The complex conjugate, as a copy where PyTorch gives a lazy view. A real tensor is its own.",
+        "As conj_physical: a copy, where PyTorch gives a lazy view.",
         ("conj(Tensor self) -> Tensor",),
         lambda input: conj(input),
         reference=lambda input: np.conj(input),

@@ -92,7 +92,7 @@ class Operand:
         )
 
     def for_torch(self, torch):
-        flat = torch.from_numpy(self.before.copy()).view(getattr(torch, self.dtype.name))
+        flat = torch.tensor(self.before).view(getattr(torch, self.dtype.name))
         return flat.as_strided(self.shape, self.strides, MARGIN)
 
     def is_intact(self, *, but_for_window):

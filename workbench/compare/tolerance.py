@@ -56,10 +56,11 @@ def reduction_length(evaluation: Evaluation) -> int:
     if evaluation.op.family not in _ACCUMULATING or not arrays[0].size:
         return 1
     if evaluation.op.family == "product":
-        return arrays[-2].shape[-1] * (len(arrays[-2]) if evaluation.op.name == "addbmm" else 1)
+        batches = len(arrays[-2]) if evaluation.op.name == "addbmm" else 1
+        return max(1, arrays[-2].shape[-1] * batches)
     dim, shape, numel = evaluation.arguments.get("dim"), arrays[0].shape, evaluation.metas[0].numel
     along_a_line = numel == prod(shape) and isinstance(dim, int) and shape
-    return shape[dim] if along_a_line else prod(shape) // max(numel, 1)
+    return shape[dim] if along_a_line else max(1, prod(shape) // max(numel, 1))
 
 
 def _allowed(evaluation: Evaluation, exact: tuple[Array, ...], position: int, strict: bool) -> Array:
@@ -68,7 +69,7 @@ def _allowed(evaluation: Evaluation, exact: tuple[Array, ...], position: int, st
     is_complex_arithmetic = evaluation.common_dtype is not None and computed.is_complex
     # A complex result is judged as a whole, and takes several real steps.
     ulps = 4 * max(op.tolerance_ulp, 1) if is_complex_arithmetic else op.tolerance_ulp
-    if not ulps or not computed.is_inexact or not meta.dtype.is_inexact:
+    if not ulps or not computed.is_inexact or not meta.dtype.is_inexact or values.dtype.kind == "b":
         return np.zeros(meta.shape)
     accumulates = op.family in _ACCUMULATING
     working = computed.opmath if strict or accumulates else computed

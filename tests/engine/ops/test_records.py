@@ -8,6 +8,8 @@ import ctypes
 import datetime
 import subprocess
 import warnings
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +35,9 @@ RECORDS = [op for op in OPS.values() if op.family != "user"]
 every_op = pytest.mark.parametrize("op", RECORDS, ids=lambda op: op.name)
 
 # Where PyTorch is not the oracle, as a test of a case for each reason.
-DIFFERENCES = {}
+DIFFERENCES = {
+    "it multiplies halves up in half": lambda case: case.op.name == "prod" and case.dtype.is_half,
+}
 
 
 @pytest.fixture(scope="module")
@@ -140,8 +144,7 @@ def assert_within(actual, expected, allowed):
         )
 
 
-def check_against_reference(case):
-    run = EngineRun(case)
+def check_against_reference(run):
     run.check_memory()
     if run.error:
         # Whether this call should be refused is for PyTorch to say.
@@ -153,7 +156,7 @@ def check_against_reference(case):
             assert_within(read_array(result), values, bound)
 
 
-def check_against_torch(torch, case):
+def check_against_torch(torch, run):
     def translated(value):
         if isinstance(value, Operand):
             return value.for_torch(torch)
@@ -161,7 +164,7 @@ def check_against_torch(torch, case):
             return getattr(torch, value.name if isinstance(value, DType) else value.value)
         return value
 
-    run = EngineRun(case)
+    case = run.case
     if run.error and "complex32" in str(run.error):
         return
     try:
@@ -170,7 +173,9 @@ def check_against_torch(torch, case):
                 torch, case.op, case.form, *convert((run.args, run.kwargs), translated)
             )
     except (RuntimeError, IndexError, TypeError, ValueError) as error:
-        assert run.error, f"PyTorch refuses this: {error}"
+        # The engine takes `out=` with every overload, and PyTorch's binding with only some.
+        lacks_out = case.form is Form.OUT and isinstance(error, TypeError)
+        assert run.error or lacks_out, f"PyTorch refuses this: {error}"
         return
     assert not run.error, f"PyTorch accepts this: {run.error}"
     theirs = [theirs] if isinstance(theirs, torch.Tensor) else theirs
@@ -205,17 +210,20 @@ def torch_slack(run, values):
 
 
 @every_op
-def test_against_reference(op, cases, seed):
-    check_each(cases, check_against_reference, seed)
+def test_against_reference_and_torch(op, cases, seed):
+    def check(case):
+        run = EngineRun(case)
+        check_against_reference(run)
+        if torch and op_cases.torch_has(torch, op) and not any(test(case) for test in DIFFERENCES.values()):
+            check_against_torch(torch, run)
+
+    torch = import_module("torch") if find_spec("torch") else None
+    check_each(cases, check, seed)
 
 
-@every_op
-def test_against_torch(op, cases, seed):
-    torch = pytest.importorskip("torch")
-    if not op_cases.torch_has(torch, op):
-        pytest.skip(f"this PyTorch has no {op.name}")
-    comparable = [case for case in cases if not any(differs(case) for differs in DIFFERENCES.values())]
-    check_each(comparable, lambda case: check_against_torch(torch, case), seed)
+def test_torch_was_there_to_compare_with():
+    torch = pytest.importorskip("torch", reason="the records were compared with their references alone")
+    assert all(op_cases.torch_has(torch, op) for op in RECORDS if op.family not in ("view", "copy"))
 
 
 def plan_sample(op, sample, dtype):

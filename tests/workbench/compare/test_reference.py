@@ -1,0 +1,96 @@
+import numpy as np
+import pytest
+
+import engine
+from engine.dispatch import launch
+from engine.dispatch.binding import bind
+from engine.dispatch.op import Like, Sample
+from engine.dispatch.registry import OPS
+from workbench.compare import samples
+from workbench.compare.reference import evaluate, reference_mode
+from workbench.compare.tolerance import allowed_error, mismatches, reduction_length, ulp
+
+
+def evaluation(name, *args, **kwargs):
+    return evaluate(OPS[name], bind(OPS[name], args, kwargs)[1])
+
+
+def test_rounds_once_and_keeps_the_engines_layout_and_names(monkeypatch):
+    x = engine.full((2, 3), 1 + 2.0**-12, names=("N", "C")).t()
+    monkeypatch.setattr(launch, "prepared_launch", lambda *job: pytest.fail("a kernel ran"))
+    with reference_mode():
+        result = engine.addcdiv(-x, x, 1 / x)
+    assert (result.stride(), result.names) == ((1, 3), ("C", "N"))
+    exact = (1 + 2.0**-12) * (1 / float(np.float32(1 / (1 + 2.0**-12))) - 1)
+    assert result.tolist() == [[np.float32(exact)] * 2] * 3
+
+
+def test_writes_through_views_and_moves_the_version():
+    base = engine.zeros(4)
+    with reference_mode():
+        base[::2].add_(1)
+        assert base.contiguous() is base
+    assert (base.tolist(), base._version) == ([1, 0, 1, 0], 1)
+
+
+def test_operands_are_rounded_to_the_common_dtype_first():
+    with reference_mode():
+        assert (engine.tensor([0.1], dtype=engine.float16) == 0.1).item()
+        assert (engine.tensor([2**24 + 1]) - engine.tensor([2.0**24])).item() == 0
+
+
+def test_refuses_what_the_engine_refuses():
+    with reference_mode():
+        with pytest.raises(engine.OpError, match="division by zero"):
+            engine.tensor([1]) // engine.tensor([0])
+        with pytest.raises(engine.OpError) as refusal:
+            engine.ones(2) + engine.ones(3)
+    assert refusal.value.kind == "shape"
+
+
+def test_evaluating_writes_nothing():
+    out = engine.empty(0)
+    assert evaluate(OPS["neg"], {"input": engine.ones(2)}, out).expected()[0].tolist() == [-1, -1]
+    assert out.shape == (0,)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_ulp_is_numpys_spacing(dtype):
+    values = np.array([0, 1e-7, 0.75, 1, 1000], dtype)
+    np.testing.assert_array_equal(ulp(values, getattr(engine, dtype.__name__)), np.spacing(values))
+
+
+def test_tolerance_is_tight_unless_terms_cancel():
+    big = engine.tensor([1e6])
+    assert allowed_error(evaluation("neg", big))[0] == 0
+    assert allowed_error(evaluation("exp", engine.zeros(1)))[0] == 2 * 2.0**-23
+    assert 0.05 < allowed_error(evaluation("addcmul", -big, big, engine.ones(1)))[0] < 1
+
+
+def test_a_long_sum_may_be_sequential_but_not_lossy():
+    values = np.random.default_rng(0).uniform(0, 1, 20_000).astype(np.float32)
+    total = evaluation("sum", engine.from_numpy(values))
+    (expected,), (allowed,) = total.expected(), allowed_error(total)
+    assert reduction_length(total) == len(values)
+    assert not mismatches(np.cumsum(values)[-1], expected, allowed)
+    assert mismatches(np.cumsum(values.astype(np.float16))[-1], expected, allowed)
+    assert mismatches(expected - values.max(), expected, allowed)
+
+
+def test_special_values_match_only_themselves():
+    expected = np.array([np.nan, np.inf, np.inf, 1, np.nan])
+    actual = np.array([np.nan, np.inf, 1e308, np.nan, 1])
+    assert mismatches(actual, expected, np.inf).tolist() == [False, False, True, True, True]
+
+
+def test_samples_are_seeded_and_within_their_bounds():
+    sample = Sample([Like("m 2", None, -3, -1)], mask=Like("m", engine.bool), dim=0)
+    ([first],), kwargs = samples.concrete(sample, engine.int8, {"m": 50}, seed=1)
+    assert (first.shape, set(first.flat), kwargs["mask"].dtype, kwargs["dim"]) == (
+        (50, 2),
+        {-3, -2, -1},
+        bool,
+        0,
+    )
+    np.testing.assert_array_equal(first, samples.concrete(sample, engine.int8, {"m": 50}, seed=1)[0][0][0])
+    assert samples.letters_of(sample) == ["m"]
