@@ -15,12 +15,16 @@ def compute_names(plan: Plan) -> Result:
     for position, (operand, meta) in enumerate(plan.shaping):
         earlier = str(plan.shaping[0][0]) if position == 1 else "the result so far"
         names = unify_names(names, meta.all_names, (earlier, str(operand)))
-    reasons = []
-    for dim, name in enumerate(names):
-        sources = [op for op, meta in plan.shaping if name and name in meta.all_names]
-        origin = f"is {name}, from {listed(sources)}" if name else "has no name in any operand"
-        reasons.append(f"dim {dim} {origin}")
-    return Result(plan._replace(names=names), f"names unify from the right to {list(names)}", tuple(reasons))
+    by_source: dict[str, list[str]] = {}
+    for name in filter(None, names):
+        sources = listed(op for op, meta in plan.shaping if name in meta.all_names)
+        by_source.setdefault(sources, []).append(name)
+    reasons = [
+        f"{listed(own)} come{'s' * (len(own) == 1)} from {source}" for source, own in by_source.items()
+    ]
+    reasons += [f"dim {dim} has no name in any operand" for dim, name in enumerate(names) if not name]
+    summary = f"names unify from the right to ({', '.join(name or '_' for name in names)})"
+    return Result(plan._replace(names=names), summary, tuple(reasons))
 
 
 def broadcast_shapes(labelled: Iterable[tuple[str, Shape]]) -> Shape:

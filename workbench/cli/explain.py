@@ -3,6 +3,7 @@
 from typing import Annotated, Any
 
 import typer
+from rich.text import Text
 
 from engine.core.device import CPU, as_device
 from engine.core.errors import OpError
@@ -134,6 +135,6 @@ def _show(sides: list[Explanation], kernel: str | None, *, full: bool, step: boo
 
         show(Fitted(lambda width: views.title_lines(explanation, width)))
         if step_through(report.stops):
-            show(Fitted(lambda width: views.closing_lines(report, width)))
+            show(Fitted(lambda width: [Text(), *views.conclusion_lines(report, width)]))
     else:
         show(Fitted(lambda width: views.explanation_lines(explanation, width, full=full)))

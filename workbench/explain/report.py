@@ -66,7 +66,10 @@ class CallReport:
     def is_one_iterator(self) -> bool:
         """Whether one iterator does all of the call's work, so that its operands are the call's."""
         working = [step for step in self.call.steps if step.stages or step.job]
-        return len(working) == 1 and bool(working[0].stages)
+        if len(working) != 1 or not working[0].stages:
+            return False
+        read = {op.label for op in working[0].stages[0].plan.inputs if not op.is_number}
+        return read <= {operand.label for operand in self.given}
 
     @property
     def operands(self) -> tuple[Operand, ...]:

@@ -10,6 +10,7 @@ from engine.core.errors import OpError
 from engine.core.lazy import np
 from engine.core.meta import TensorMeta
 from engine.core.modes import modes
+from engine.core.tensor import Tensor
 from engine.dispatch.trace import TensorInfo, Trace
 from workbench.language import Call, Program, run_program
 

@@ -10,7 +10,7 @@ from workbench.explain.report import CallReport
 from workbench.render.dims import loop_table
 from workbench.render.explain import call_name, outcome_lines, result_lines, schedule_section, steps_lines
 from workbench.render.lines import beside, hanging, heading, paragraphs, prose, wrapped
-from workbench.render.operands import dim_styles, tensor_words
+from workbench.render.operands import dim_styles, operand_table
 from workbench.render.stages import marked, summary_of
 
 _RULE = " │ "
@@ -49,12 +49,7 @@ def _title(report: CallReport, caption: str, width: int) -> list[Text]:
 
 def _operands(report: CallReport, width: int) -> list[Text]:
     styles = dim_styles(report.plan) if report.is_one_iterator else []
-    words = (
-        Text.assemble((op.label, "bold"), " ", tensor_words(op.meta, styles))
-        for op in report.given
-        if op.meta
-    )
-    return [line for text in words for line in hanging(Text("· ", "dim"), text, width)]
+    return operand_table(report.given, width, styles=styles, optional=("layout", "role", "names"))
 
 
 def _stages(comparison: Comparison, width: int, half: int, full: bool) -> list[Text]:

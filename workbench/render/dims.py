@@ -50,7 +50,7 @@ def dims_picture(plan: Plan, width: int) -> list[Text]:
         canvas.centre(0, centre, plan.dim_label([dim]), f"bold {styles[dim]}")
         canvas.centre(1, centre, sizes[dim], styles[dim])
     if order and order != sorted(order):
-        row = _draw_permutation(canvas, centres, order, styles)
+        centres, row = _draw_permutation(canvas, centres, order, styles), len(canvas.rows)
         canvas.write(row, 0, "order", "dim")
         for centre, dim in zip(centres, order, strict=True):
             canvas.centre(row, centre, plan.dim_label([dim]), f"bold {styles[dim]}")
@@ -60,15 +60,15 @@ def dims_picture(plan: Plan, width: int) -> list[Text]:
     return lines if block_width(lines) <= width else []
 
 
-def _draw_permutation(canvas: _Canvas, centres: list[int], order: list[int], styles: list[str]) -> int:
-    """Draw the wires, and return the row below them.
+def _draw_permutation(canvas: _Canvas, centres: list[int], order: list[int], styles: list[str]) -> list[int]:
+    """Draw the wires, and return the columns at which they arrive.
 
     Each wire turns in the first row that has room. One whose target column is still in use by the wire
     that leaves it arrives just beside it.
     """
     top = len(canvas.rows)
     moves = [(dim, centres[dim], centres[slot]) for slot, dim in enumerate(order)]
-    moves.sort(key=lambda move: (abs(move[2] - move[1]), move[1]), reverse=True)
+    moves.sort(key=lambda move: (abs(move[2] - move[1]), move[1]))
     taken: list[list[range]] = []
     turn_of: dict[int, int] = {}  # by source column
     for _, source, target in moves:
@@ -78,7 +78,7 @@ def _draw_permutation(canvas: _Canvas, centres: list[int], order: list[int], sty
             turn_of[source] = row = next(free, len(taken))
             taken += [[]] * (row == len(taken))
             taken[row].append(span)
-    verticals = []
+    verticals, arrivals = [], [centres[dim] for dim in range(len(order)) if order[dim] == dim]
     for dim, source, target in moves:
         if source == target:
             verticals += [(row, source, dim) for row in range(len(taken))]
@@ -86,6 +86,7 @@ def _draw_permutation(canvas: _Canvas, centres: list[int], order: list[int], sty
         turn = turn_of[source]
         if turn_of[target] >= turn:
             target += 1 if target < source else -1
+        arrivals.append(target)
         left, right = sorted((source, target))
         ends = ("╰", "╮") if target > source else ("╭", "╯")
         canvas.write(top + turn, left, ends[0] + "─" * (right - left - 1) + ends[1], styles[dim])
@@ -94,7 +95,7 @@ def _draw_permutation(canvas: _Canvas, centres: list[int], order: list[int], sty
         ]
     for row, column, dim in verticals:
         canvas.write(top + row, column, "│", styles[dim])
-    return top + len(taken)
+    return sorted(arrivals)
 
 
 def _apart(a: range, b: range) -> bool:

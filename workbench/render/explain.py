@@ -13,6 +13,7 @@ from workbench.render.findings import finding_lines
 from workbench.render.lines import (
     beside,
     block_width,
+    captioned,
     clipped,
     hanging,
     heading,
@@ -33,14 +34,8 @@ def explanation_lines(explanation: Explanation, width: int, *, full: bool = Fals
     width = min(width, READABLE_WIDTH)
     if (report := explanation.selected) is None:
         return [] if explanation.run.error else wrapped(Text("The program makes no op call."), width)
-    body = _full(report, width) if full else short_lines(report, width)
+    body = _full(report, width) if full else _short(report, width)
     return paragraphs(title_lines(explanation, width), body, outcome_lines(report, width))
-
-
-def closing_lines(report: CallReport, width: int) -> list[Text]:
-    """What follows the last of a call's stops."""
-    loops = loops_lines(report.plan, width) if report.plan else []
-    return [Text(), *paragraphs(loops, result_lines(report, width), outcome_lines(report, width))]
 
 
 def title_lines(explanation: Explanation, width: int) -> list[Text]:
@@ -58,25 +53,56 @@ def call_name(report: CallReport) -> str:
     return report.call.spelling + " (backward)" * report.call.is_backward
 
 
-def short_lines(
+def overview_lines(report: CallReport, width: int, *, in_bytes: bool, selected: str | None) -> list[Text]:
+    """The short view for a screen that scrolls: the conclusions come before the stages."""
+    return paragraphs(
+        _operand_lines(report, width, in_bytes=in_bytes, selected=selected),
+        steps_lines(report, width),
+        conclusion_lines(report, width, drawn=True),
+        _plan_lines(report, width),
+        _schedules(report, width),
+    )
+
+
+def conclusion_lines(report: CallReport, width: int, *, drawn: bool = False) -> list[Text]:
+    loops = loops_lines(report.plan, width, drawn=drawn) if report.plan else []
+    return paragraphs(loops, result_lines(report, width), outcome_lines(report, width))
+
+
+def _short(report: CallReport, width: int) -> list[Text]:
+    return paragraphs(
+        _operand_lines(report, width),
+        steps_lines(report, width),
+        _plan_lines(report, width),
+        loops_lines(report.plan, width, drawn=True) if report.plan else [],
+        result_lines(report, width),
+        _schedules(report, width),
+    )
+
+
+def _operand_lines(
     report: CallReport, width: int, *, in_bytes: bool = False, selected: str | None = None
 ) -> list[Text]:
-    main, inner = report.main, width - 2
     styles = dim_styles(report.plan) if report.is_one_iterator else []
     margin = 0 if selected else 2  # the mark of the selected operand goes in the margin
-    operands = operand_table(
+    lines = operand_table(
         report.operands, width - margin, styles=styles, in_bytes=in_bytes, selected=selected
     )
-    blocks = [indented(operands, margin), steps_lines(report, width)]
-    if main and main.stages:
-        note = "ATen's stages" if report.is_one_iterator else f"ATen's stages for the step `{main.title}`"
-        own = [] if report.is_one_iterator else operand_table(main.stages[-1].plan.operands, inner)
-        stages = paragraphs(own, stage_list(main.stages, inner))
-        blocks.append([*heading("Plan", note, width), *indented(stages)])
-    if report.plan:
-        blocks.append(loops_lines(report.plan, width, drawn=True))
-    kernels = [step for step in report.call.steps if step.job and (step is main or not step.stages)]
-    return paragraphs(*blocks, result_lines(report, width), *(schedule_section(s, width) for s in kernels))
+    return indented(lines, margin)
+
+
+def _plan_lines(report: CallReport, width: int) -> list[Text]:
+    if not ((main := report.main) and main.stages):
+        return []
+    note = "ATen's stages" if report.is_one_iterator else f"ATen's stages for the step `{main.title}`"
+    own = [] if report.is_one_iterator else operand_table(main.stages[-1].plan.operands, width - 2)
+    return [*heading("Plan", note, width), *indented(paragraphs(own, stage_list(main.stages, width - 2)))]
+
+
+def _schedules(report: CallReport, width: int) -> list[Text]:
+    """Of the main step, and of each kernel that no iterator describes."""
+    steps = [step for step in report.call.steps if step is report.main or not step.stages]
+    return paragraphs(*(schedule_section(step, width) for step in steps))
 
 
 def _full(report: CallReport, width: int) -> list[Text]:
@@ -116,11 +142,12 @@ def _step_row(step: Step) -> tuple[Text, Sequence[Text]]:
         return marked(step.title, "skipped"), [summary_of("skipped", step.detail)]
     if step.stages and not step.plan:
         return marked(step.title, "refused"), [summary_of("refused", f"in {step.stages[-1].name}")]
-    facts = [f"loops {' × '.join(f'{size:,}' for size in reversed(step.plan.shape))}"] if step.plan else []
+    sizes = [f"{size:,}" for size in reversed(step.plan.shape)] if step.plan else []
+    facts = [f"{'one loop' if len(sizes) == 1 else 'loops'} of {' × '.join(sizes)}"] if sizes else []
     if schedule := schedule_of(step):
         facts.append(f"kernel: {schedule.kernel}")
     words = [prose(step.detail), Text("; ".join(facts), "dim")]
-    return marked(step.title, "changed" if facts else "event"), [text for text in words if text]
+    return marked(step.title, "changed" if step.plan or facts else "event"), [text for text in words if text]
 
 
 def loops_lines(plan: Plan, width: int, *, drawn: bool = False) -> list[Text]:
@@ -140,7 +167,7 @@ def result_lines(report: CallReport, width: int) -> list[Text]:
     lines = []
     for result in report.call.results:
         styles = dim_styles(plan) if plan and plan.broadcast_shape == result.meta.shape else []
-        lines += hanging(Text.assemble(("Result", "bold"), "  "), tensor_words(result.meta, styles), width)
+        lines += captioned(Text.assemble(("Result", "bold"), "  "), tensor_words(result.meta, styles), width)
     return lines
 
 
@@ -149,7 +176,7 @@ def schedule_section(step: Step, width: int) -> list[Text]:
         return []
     lead = Text.assemble(("Schedule", "bold"), "  ")
     words = Text.assemble(("the engine's kernel: ", "dim"), schedule.kernel)
-    return [*hanging(lead, words, width), *indented(schedule_lines(schedule, width - 2))]
+    return [*captioned(lead, words, width), *indented(schedule_lines(schedule, width - 2))]
 
 
 def outcome_lines(report: CallReport, width: int) -> list[Text]:

@@ -11,6 +11,7 @@ from rich.text import Text
 View = Callable[[int], list[Text]]
 
 GAP = 2
+_ROOM_TO_HANG = 48
 # A short tuple or piece of code is not broken across lines.
 _WORD = re.compile(r"(?:`[^`]{1,44}`|\([^()]{1,30}\)|\[[^][]{1,30}\]|[^ ])+")
 _CODE = re.compile(r"`([^`]*)`")
@@ -74,6 +75,14 @@ def hanging(lead: Text | str, text: Text, width: int) -> list[Text]:
     return [Text.assemble(lead, first), *indented(rest, lead.cell_len)]
 
 
+def captioned(caption: Text, text: Text, width: int) -> list[Text]:
+    """As `hanging`, but where room is short, further lines start under the caption."""
+    if width >= _ROOM_TO_HANG:
+        return hanging(caption, text, width)
+    first, *rest = wrapped(Text.assemble(caption, text), width - GAP)
+    return [first, *indented(rest)]
+
+
 def indented(lines: Iterable[Text], by: int = 2) -> list[Text]:
     return [Text.assemble(" " * by, line) for line in lines]
 
@@ -90,7 +99,7 @@ def clipped(text: Text, width: int) -> Text:
 
 
 def heading(title: str, note: str, width: int) -> list[Text]:
-    return hanging(Text.assemble((title, "bold"), "  "), prose(note, "dim"), width)
+    return captioned(Text.assemble((title, "bold"), "  "), prose(note, "dim"), width)
 
 
 def paragraphs(*blocks: Sequence[Text]) -> list[Text]:

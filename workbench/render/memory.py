@@ -1,6 +1,6 @@
 """Each operand's storage as a grid of cells, at one moment of the walk."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -12,13 +12,14 @@ from workbench.render.lines import clipped, padded, wrapped
 
 Glyph = tuple[str, str]  # a character and its style
 
-_GAP, _AHEAD, _OVERLAP, _WRONG = ("·", "dim"), ("□", ""), ("×", "bold red"), ("!", "bold reverse red")
+_GAP, _AHEAD, _OVERLAP, _WRONG = ("·", "dim"), ("□", "dim"), ("×", "bold red"), ("!", "bold reverse red")
 _DONE = {"read": ("■", "cyan"), "write": ("■", "magenta"), "read-write": ("■", "magenta")}
 _CURSOR = {
     "read": ("R", "bold reverse cyan"),
     "write": ("W", "bold reverse magenta"),
     "read-write": ("W", "bold reverse magenta"),
 }
+_PLAIN_ROW = 16  # cells, for an operand with no stride that fits in a row
 _THREAD_STYLES = ("green", "blue", "yellow", "magenta", "cyan")
 
 
@@ -36,12 +37,13 @@ def memory_lines(walk: Walk, moment: Moment, width: int, height: int) -> list[Te
         return [Text("There are no elements, so no memory is touched.", "dim")]
     top = [*wrapped(_status(walk, moment.position), width), _timeline(walk, moment.position, width)]
     legend = wrapped(_legend(moment), width)
-    grids = [_Grid(lane, width) for lane in walk.lanes]
-    spare = height - len(top) - len(legend) - len(grids)
-    spaced = spare >= 3 * len(grids) + 1
+    count = len(walk.lanes)
+    spare = height - len(top) - len(legend) - count
+    spaced = spare > 5 * count
+    spare -= (count + 1) * spaced
     lines = top
-    for grid, rows in zip(grids, _share_rows(grids, spare - (len(grids) + 1) * spaced), strict=True):
-        lines += [Text()] * spaced + grid.lines(walk, moment, rows)
+    for grid in _grids(walk.lanes, width, spare):
+        lines += [Text()] * spaced + grid.lines(walk, moment)
     return [*lines, *[Text()] * spaced, *legend]
 
 
@@ -61,17 +63,16 @@ def _status(walk: Walk, position: int) -> Text:
 
 
 def _timeline(walk: Walk, position: int, width: int) -> Text:
-    """The whole iteration, with the thread that starts each stretch of it."""
-    here = position * width // walk.length
-
-    def glyph(column: int) -> Glyph:
-        if column == here:
-            return "◆", "bold"
-        if walk.worker_of and walk.workers > 1:
-            return _thread(walk.worker_of(column * walk.length // width))
-        return ("━", "green") if column < here else ("─", "dim")
-
-    return _joined(map(glyph, range(width)))
+    """The whole iteration as a line, with a thread's number where its share begins."""
+    here, worker_of = position * width // walk.length, walk.worker_of if walk.workers > 1 else None
+    threads = [worker_of(column * walk.length // width) if worker_of else 0 for column in range(width)]
+    glyphs = []
+    for column, thread in enumerate(threads):
+        digit, style = _thread(thread)
+        begins = worker_of and (column == 0 or thread != threads[column - 1])
+        glyphs.append((digit if begins else "━" if column < here else "─", style))
+    glyphs[here] = ("◆", "bold")
+    return _joined(glyphs)
 
 
 def _thread(number: int) -> Glyph:
@@ -98,24 +99,23 @@ def _legend(moment: Moment) -> Text:
 
 
 class _Grid:
-    """A lane's cells in rows: whole cache lines where they fit, and spaced where there is room."""
+    """A lane's cells in rows. A row is a multiple of one of its strides, so that its pattern lines up."""
 
-    def __init__(self, lane: Lane, width: int) -> None:
+    def __init__(self, lane: Lane, width: int, most_rows: int) -> None:
         self.lane, self.width = lane, width
         self.per_line = CACHE_LINE_BYTES // lane.meta.dtype.itemsize
-        self.margin = len(str(lane.storage_elements)) + 1
-        room = width - self.margin - 1
-        self.spacing = " " if room >= 128 + 8 or lane.storage_elements <= 256 else ""
-        self.per_row = 1
-        while self._row_width(2 * self.per_row) <= room:
-            self.per_row *= 2
-        self.rows = max(1, -(-lane.storage_elements // self.per_row))
+        self.margin = max(4, len(str(lane.storage_elements)) + 1)
+        most = max(1, (width - self.margin) // 2)
+        strides = [
+            stride for stride, size in zip(lane.meta.strides, lane.meta.shape, strict=True) if size > 1
+        ]
+        unit = max((stride for stride in strides if 1 < stride <= most), default=min(_PLAIN_ROW, most))
+        wanted = -(-lane.storage_elements // (unit * most_rows))
+        self.per_row = unit * max(1, min(wanted, most // unit))
+        self.rows = max(1, min(most_rows, -(-lane.storage_elements // self.per_row)))
 
-    def _row_width(self, cells: int) -> int:
-        return (cells + cells // self.per_line) * (1 + len(self.spacing))
-
-    def lines(self, walk: Walk, moment: Moment, rows: int) -> list[Text]:
-        lane, page = self.lane, rows * self.per_row
+    def lines(self, walk: Walk, moment: Moment) -> list[Text]:
+        lane, page = self.lane, self.rows * self.per_row
         cursor = lane.cell_at(moment.position) if lane.follows else None
         start = (lane.offset if cursor is None else cursor) // page * page
         stop = min(start + page, lane.storage_elements)
@@ -132,11 +132,10 @@ class _Grid:
     def _with_cache_lines(self, first: int, row: list[Glyph]) -> Iterator[Glyph]:
         for cell, (character, style) in enumerate(row, first):
             if cell % self.per_line == 0:
-                yield "│" + self.spacing, "dim"
-            elif cell == first:
-                yield " " + self.spacing, ""
+                yield "│", "dim"
+            else:
+                yield " ", "" if "reverse" in style else style
             yield character, style
-            yield self.spacing, "" if "reverse" in style else style
 
     def _title(self, cursor: int | None, start: int, stop: int) -> Text:
         lane = self.lane
@@ -171,13 +170,13 @@ def _glyph(walk: Walk, lane: Lane, moment: Moment, number: int, cell: Cell, curs
     return _DONE[lane.role] if lane.follows and cell.visit.first < moment.position else _AHEAD
 
 
-def _share_rows(grids: list[_Grid], rows: int) -> list[int]:
+def _grids(lanes: Sequence[Lane], width: int, rows: int) -> list[_Grid]:
     """At least one row each. A small storage leaves its share to the large ones."""
-    shares = [0] * len(grids)
-    for taken, k in enumerate(sorted(range(len(grids)), key=lambda k: grids[k].rows)):
-        shares[k] = max(1, min(grids[k].rows, rows // (len(grids) - taken)))
-        rows -= shares[k]
-    return shares
+    grids = {}
+    for taken, k in enumerate(sorted(range(len(lanes)), key=lambda k: lanes[k].storage_elements)):
+        grids[k] = _Grid(lanes[k], width, max(1, rows // (len(lanes) - taken)))
+        rows -= grids[k].rows
+    return [grids[k] for k in range(len(lanes))]
 
 
 def _joined(glyphs: Iterable[Glyph]) -> Text:

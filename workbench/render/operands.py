@@ -39,6 +39,7 @@ def operand_table(
     before: Sequence[Operand] | None = None,
     in_bytes: bool = False,
     selected: str | None = None,
+    optional: Sequence[str] = ("layout",),
 ) -> list[Text]:
     """Columns that would say nothing are left out. Cells that differ from `before` are starred."""
     if not operands:
@@ -56,7 +57,7 @@ def operand_table(
             for cell in columns["operand"]
         ]
         columns = {"  operand" if name == "operand" else name: cells for name, cells in columns.items()}
-    return table(columns, width, optional=["layout"])
+    return table(columns, width, optional=optional)
 
 
 def _columns(operands: Sequence[Operand], styles: Sequence[str], in_bytes: bool) -> dict[str, list[Text]]:
@@ -149,7 +150,7 @@ def tensor_words(meta: TensorMeta, styles: Sequence[str] = ()) -> Text:
         text += Text.assemble(" named ", per_dim([name or "_" for name in meta.names], styles))
     if meta.ndim:
         text += Text.assemble(", strides ", per_dim(meta.strides, styles), ", ", (layout_name(meta), "bold"))
-    return text + Text(f", {byte_size(meta.extent_bytes)}", "dim")
+    return text + Text(f" ({byte_size(meta.extent_bytes)})", "dim")
 
 
 def byte_size(count: int) -> str:

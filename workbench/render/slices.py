@@ -1,10 +1,11 @@
 """A window on the last two dims of each of a call's tensors."""
 
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rich.text import Text
 
+from engine.core.errors import OpError
 from workbench.explain.values import CallValues, Values
 from workbench.explain.walk import unravel
 from workbench.render.lines import clipped, hanging, paragraphs, prose
@@ -23,50 +24,75 @@ def window_limits(values: CallValues) -> Window:
     return Window(prod(_leading_shape(values)), max(s[-2] for s in shapes), max(s[-1] for s in shapes))
 
 
+def window_at(values: CallValues, index: str) -> Window:
+    """The window that starts at an index such as `0, 2, -1`. Dims that it leaves out start at 0."""
+    leading, limits = _leading_shape(values), window_limits(values)
+    ndim = max((tensor.meta.ndim for tensor in values.tensors), default=0)
+    sizes = (*leading, limits.row, limits.column)
+    skipped = max(0, 2 - ndim)  # a vector is shown as one row
+    words = index.strip("[]() ").replace(",", " ").split()
+    if not all(word.removeprefix("-").isdecimal() for word in words) or len(words) > len(sizes) - skipped:
+        raise OpError("argument", f"an index here is up to {len(sizes) - skipped} integers, not {index!r}")
+    numbers = [*[0] * skipped, *map(int, words), *[0] * len(sizes)]
+    position = 0
+    for number, size in zip(numbers, sizes, strict=False):
+        if not -size <= number < size:
+            raise OpError("shape", f"index {number} is out of range for a dim of size {size}")
+        position = position * size + number % size
+    return Window(*unravel(position, limits[::-1])[::-1])
+
+
 def _leading_shape(values: CallValues) -> tuple[int, ...]:
     return max((tensor.meta.shape[:-2] for tensor in values.tensors), key=prod, default=())
 
 
+class _Patch(NamedTuple):
+    title: Text
+    cells: list[list[str]]
+    top: int = 0
+    left: int = 0
+    columns: int = 0  # of the whole matrix
+
+
 def slice_lines(values: CallValues, window: Window, width: int, height: int) -> list[Text]:
+    """The tensors one below another, with their columns in line."""
     leading = unravel(window.slice, _leading_shape(values)[::-1])[::-1]
     rows = max(1, (height + 1) // max(len(values.tensors), 1) - 3)
-    blocks = [_tensor_lines(tensor, leading, window, width, rows) for tensor in values.tensors]
+    patches = [_patch(tensor, leading, window, rows, width // 3) for tensor in values.tensors]
+    widths = [len(cell) for patch in patches for row in patch.cells for cell in row]
+    size = 2 + max([len(str(window.column + width)), *widths])
+    margin = len(str(window.row + rows))
+    blocks = [[clipped(patch.title, width), *_grid(patch, margin, size, width)] for patch in patches]
     error = hanging(Text("✗ ", "bold red"), prose(str(values.error)), width) if values.error else []
     return paragraphs(error, *blocks)
 
 
-def _tensor_lines(
-    tensor: Values, leading: tuple[int, ...], window: Window, width: int, rows: int
-) -> list[Text]:
+def _patch(tensor: Values, leading: tuple[int, ...], window: Window, rows: int, columns: int) -> _Patch:
     meta = tensor.meta
     own = meta.shape[:-2]
     # As in broadcasting, dims match from the right, and a short one stays at its last index.
-    index = tuple(
-        min(k, size - 1) for k, size in zip(((0,) * len(own) + leading)[len(leading) :], own, strict=True)
-    )
+    matched = ((0,) * len(own) + leading)[len(leading) :]
+    index = tuple(min(k, size - 1) for k, size in zip(matched, own, strict=True))
     part = f"[{', '.join(map(str, index))}, :, :]" if index and meta.numel else ""
-    role = ("result", "magenta") if tensor.is_result else ("input", "cyan")
+    role = ("output", "magenta") if tensor.is_result else ("input", "cyan")
     title = Text.assemble((tensor.label + part, "bold"), "  ", role, f"  {meta.dtype} ", per_dim(meta.shape))
     if not meta.numel:
-        return [clipped(title + Text("  no elements", "dim"), width)]
+        return _Patch(title + Text("  no elements", "dim"), [])
     matrix = tensor.array[index] if meta.ndim > 1 else tensor.array.reshape(1, -1)
     top, left = max(0, min(window.row, matrix.shape[0] - rows)), min(window.column, matrix.shape[1] - 1)
-    shown = matrix[top : top + rows, left : left + width // 3]
+    shown = matrix[top : top + rows, left : left + columns]
     numbers = (shown.astype("float32") if meta.dtype.is_half else shown).tolist()
-    return [clipped(title, width), *_grid(numbers, top, left, matrix.shape[1], width)]
+    return _Patch(title, [[_number(value) for value in row] for row in numbers], top, left, matrix.shape[1])
 
 
-def _grid(numbers: list[list[Any]], top: int, left: int, columns: int, width: int) -> list[Text]:
-    cells = [[_number(value) for value in row] for row in numbers]
-    margin = len(str(top + len(cells)))
-    size = 2 + max(len(str(left + len(cells[0]))), *(len(cell) for row in cells for cell in row))
-    count = max(1, min(len(cells[0]), (width - margin - 2) // size))
-    more = (" …" if left + count < columns else "", "dim")
-    lines = [Text(" " * margin + "".join(f"{left + k:>{size}}" for k in range(count)), "dim")]
-    for number, row in enumerate(cells, top):
-        styled = (
-            (cell.rjust(size), "bold red" if "nan" in cell or "inf" in cell else "") for cell in row[:count]
-        )
+def _grid(patch: _Patch, margin: int, size: int, width: int) -> list[Text]:
+    if not patch.cells:
+        return []
+    count = max(1, min(len(patch.cells[0]), (width - margin - 2) // size))
+    more = (" …" if patch.left + count < patch.columns else "", "dim")
+    lines = [Text(" " * margin + "".join(f"{patch.left + k:>{size}}" for k in range(count)), "dim")]
+    for number, row in enumerate(patch.cells, patch.top):
+        styled = ((cell.rjust(size), "bold red" * ("nan" in cell or "inf" in cell)) for cell in row[:count])
         lines.append(Text.assemble((f"{number:>{margin}}", "dim"), *styled, more))
     return lines
 
@@ -76,4 +102,4 @@ def _number(value: bool | int | float | complex) -> str:
         return str(value)
     if isinstance(value, complex):
         return f"{value:.4g}"
-    return f"{value:.4f}" if not value or 1e-3 <= abs(value) < 1e5 else f"{value:.3e}"
+    return f"{value:.4f}" if not value or 1e-4 <= abs(value) < 1e5 else f"{value:.2e}"

@@ -12,6 +12,7 @@ from workbench.render.dims import dims_picture
 from workbench.render.lines import (
     beside,
     block_width,
+    captioned,
     hanging,
     heading,
     indented,
@@ -86,7 +87,9 @@ def stage_list(stages: Sequence[Stage], width: int) -> list[Text]:
 
 
 def _is_notable(stage: Stage) -> bool:
-    if stage.outcome != "unchanged" or stage.name in ("fast_set_up", "coalesce_dimensions"):
+    if stage.name in ("reorder_dimensions", "coalesce_dimensions") and stage.outcome != "refused":
+        return len(stage.plan.broadcast_shape or ()) > 1
+    if stage.outcome != "unchanged" or stage.name == "fast_set_up":
         return True
     written = {op.storage_id: op.tensor_id for op in stage.plan.outputs if op.meta}
     shares = any(written.get(op.storage_id, op.tensor_id) != op.tensor_id for op in stage.plan.inputs)
@@ -107,7 +110,7 @@ def schedule_lines(schedule: Schedule, width: int) -> list[Text]:
     rows = [("", f"{name} {fact}") if name.startswith("`") else (name, fact) for name, fact in schedule.facts]
     column = 2 + max((len(name) for name, _ in rows), default=0)
     return [
-        line for name, fact in rows for line in hanging(Text(name.ljust(column), "dim"), prose(fact), width)
+        line for name, fact in rows for line in captioned(Text(name.ljust(column), "dim"), prose(fact), width)
     ]
 
 
@@ -161,4 +164,8 @@ def stop_page(
         in_bytes=in_bytes,
         selected=selected,
     )
-    return paragraphs(words, operands, indented(iterator_state(stop, width - 2)))
+    blocks = [operands, indented(iterator_state(stop, width - 2))]
+    moved = stop.plan and stop.before and stop.plan.dims != stop.before.dims
+    if moved and len(paragraphs(words, *blocks)) > height:
+        blocks.reverse()  # what changed stays in view
+    return paragraphs(words, *blocks)

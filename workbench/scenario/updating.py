@@ -27,6 +27,14 @@ class Update(NamedTuple):
 
 def update_files(outcomes: Iterable[Outcome]) -> list[Update]:
     """Write the changes of outcomes that were replayed with `Options(updating=True)`."""
+    updates = proposed_updates(outcomes)
+    for update in updates:
+        write_update(update)
+    return updates
+
+
+def proposed_updates(outcomes: Iterable[Outcome]) -> list[Update]:
+    """What `update_files` would write."""
     by_file: dict[Document, list[Outcome]] = {}
     for outcome in outcomes:
         if _changes(outcome):
@@ -48,13 +56,17 @@ def _update(document: Document, outcomes: list[Outcome]) -> Update:
     changes = {key: value for outcome in outcomes for key, value in _changes(outcome).items()}
     after = edited(document, changes)
     _verify(path, before, after, changes)
+    return Update(path, [outcome.case.name for outcome in outcomes], before, after)
+
+
+def write_update(update: Update) -> None:
+    path, _, before, after = update
     saved = files.read_bytes(path)
     if files.decode(saved, str(path)) != before:
         raise OpError("syntax", f"{path} was edited during the replay, so it is not updated; run again")
     mark, encoding = files.encoding_of(saved)
     newline = "\r\n" if "\r\n".encode(encoding) in saved else "\n"
     files.write_bytes(path, mark + after.replace("\n", newline).encode(encoding))
-    return Update(path, [outcome.case.name for outcome in outcomes], before, after)
 
 
 def _verify(path: Path, before: str, after: str, changes: dict[Key, Any]) -> None:

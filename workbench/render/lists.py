@@ -1,0 +1,27 @@
+"""Calls and stops as the items of a list, each one short line."""
+
+from collections.abc import Sequence
+
+from rich.text import Text
+
+from workbench.explain.report import CallReport, Stop
+from workbench.render.stages import MARKS, marked
+
+
+def call_item(report: CallReport) -> Text:
+    call = report.call
+    name = (call.spelling, "bold red" if call.error else "" if call.main_step else "dim")
+    notes = (" backward" * call.is_backward, "italic magenta"), (" ✗" * bool(call.error), "bold red")
+    return Text.assemble((f"{report.number} ", "dim"), name, *notes)
+
+
+def stop_items(stops: Sequence[Stop]) -> list[Text]:
+    """The overview, and then each stop. There is no overview without stops."""
+    items = [marked(stop.name, stop.outcome) for stop in stops]
+    for item, stop in zip(items, stops, strict=True):
+        item.stylize("dim" if stop.outcome == "unchanged" else "")
+    return [Text("≡ overview"), *items] if stops else []
+
+
+def stop_marks(stops: Sequence[Stop]) -> list[Text]:
+    return [Text("≡"), *(Text(*MARKS[stop.outcome]) for stop in stops)]

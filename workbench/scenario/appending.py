@@ -1,0 +1,37 @@
+"""Adding a program to a scenario file as a new case."""
+
+import tomllib
+from pathlib import Path
+
+import tomlkit
+
+from engine.core.errors import OpError
+from workbench import files
+from workbench.scenario.case import Case
+from workbench.scenario.loading import load_scenario
+
+
+def append_case(path: Path, name: str, program: str, **settings: str | bool) -> list[Case]:
+    """Append a case with no expectations, making the file if need be. Returns it as it then loads.
+
+    There are several cases if the file has parameters.
+    """
+    if path.suffix != ".toml":
+        raise OpError("syntax", f"a scenario file's name ends in .toml, unlike {path}")
+    if not name.strip():
+        raise OpError("syntax", "a case needs a name")
+    saved = files.read_bytes(path) if path.exists() else b""
+    if saved and any(case.name in (name, f"{name}[{case.variant}]") for case in load_scenario(path).cases):
+        raise OpError("syntax", f"{path} already has a case named `{name}`")
+    before = files.decode(saved, str(path))
+    run = tomlkit.string(program, multiline="\n" in program)
+    gap = "\n" * (2 - min(2, len(before) - len(before.rstrip("\n")))) if before else ""
+    addition = f"{gap}[[case]]\n{tomlkit.dumps({'name': name, 'run': run, **settings})}"
+    try:
+        index = len(tomllib.loads(before + addition)["case"]) - 1
+    except tomllib.TOMLDecodeError:
+        raise OpError("syntax", f"{path} lists its cases inline, so none can be appended") from None
+    _, encoding = files.encoding_of(saved)
+    newline = "\r\n" if "\r\n".encode(encoding) in saved else "\n"
+    files.write_bytes(path, saved + addition.replace("\n", newline).encode(encoding))
+    return [case for case in load_scenario(path).cases if case.index == index]
