@@ -40,7 +40,7 @@ def register(
     """
     if not callable(kernel):
         raise SchemaError(f"a kernel must be callable, not {type(kernel).__name__}")
-    signature = Signature(_checked_schema(schema, kernel, legacy))
+    signature = Signature(_allowed(_schema_of(schema, kernel), legacy))
     parsed = signature.schema
     name = f"{parsed.name}.{parsed.overload}" if parsed.overload else parsed.name
     if name in registry.SPELLINGS:
@@ -66,16 +66,27 @@ def register(
     return registry.FUNCTIONS[name]
 
 
+def check_schema(text: str) -> str:
+    """The schema in ATen's spacing, if a kernel may have it. Programs cannot register, but can ask this."""
+    return str(Signature(_allowed(parse_schema(text), legacy=False)).schema)
+
+
+registry.FUNCTIONS["check_schema"] = check_schema
+
+
 def _is_taken(name: str) -> bool:
     return name in registry.SPELLINGS or name in registry.FUNCTIONS
 
 
-def _checked_schema(text: str, kernel: Function, legacy: bool) -> Schema:
+def _schema_of(text: str, kernel: Function) -> Schema:
     if isinstance(text, str) and "(" not in text:
         from engine.dispatch.annotations import infer_schema
 
         text = str(infer_schema(text, kernel))
-    schema = parse_schema(text)
+    return parse_schema(text)
+
+
+def _allowed(schema: Schema, legacy: bool) -> Schema:
     if problem := scalar_collection_problem(schema):
         if not legacy:
             raise SchemaError(problem)
