@@ -32,6 +32,12 @@ def switched(**settings: object) -> Iterator[None]:
         vars(modes).update(before)
 
 
+def forbid_shortcut() -> None:
+    """Say that the call in progress does something that repeating its launch alone would leave out."""
+    if modes.launches is not None:
+        modes.launches.append(None)
+
+
 def plan_only(enabled: bool = True) -> AbstractContextManager[None]:
     """Make tensors of metadata alone: calls are checked and planned, and touch no data."""
     return switched(plan_only=enabled)

@@ -11,7 +11,7 @@ from engine.core.dtypes import DType, Number
 from engine.core.errors import OverlapWarning, ResizeWarning
 from engine.core.memory import memory_of
 from engine.core.meta import TensorMeta
-from engine.core.modes import modes
+from engine.core.modes import forbid_shortcut, modes
 from engine.core.tensor import Tensor, allocate, read_address, resize, write_address
 from engine.dispatch.trace import label_of, note, warn
 from engine.scalar.expression import launch_scalar
@@ -35,6 +35,7 @@ def launch(
     job: Job, outputs: Sequence[Tensor], inputs: Sequence[Tensor | int], scalars: Iterable[Number] = ()
 ) -> None:
     """Run a job, if there is anything to compute. An int in `inputs` is passed as an address."""
+    forbid_shortcut()
     for output in outputs:
         begin_write(output)
     if computes(outputs[0]):

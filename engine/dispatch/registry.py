@@ -71,7 +71,7 @@ def _entry_point(op: Op, form: Form, name: str) -> Callable[..., Any]:
     def entry(*args: object, **kwargs: object) -> Any:
         return call(op, form, args, kwargs)
 
-    reports_launches = op.pointwise or op.family in ("reduction", "product")
+    reports_launches = op.pointwise or op.family in ("reduction", "product", "copy")
     function = with_shortcuts(entry, form is Form.INPLACE) if reports_launches else entry
     function.__name__ = function.__qualname__ = name
     function.__module__ = "engine"

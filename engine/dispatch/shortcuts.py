@@ -16,6 +16,7 @@ from engine.core.memory import memory_of
 from engine.core.meta import TensorMeta
 from engine.core.modes import modes, switched
 from engine.core.storage import Storage
+from engine.core.strides import MemoryFormat
 from engine.core.tensor import Tensor
 from engine.dispatch.pointwise import Launched, aliasing
 
@@ -25,6 +26,7 @@ _MOST_SHORTCUTS = 4096
 class _Shortcut(NamedTuple):
     launch: Launch
     scalars: tuple[int | float, ...]
+    reads_receiver: bool  # False for the likes of `copy_`, whose first argument is only written
     out_meta: TensorMeta
     allocate: Callable[[int], tuple[int, object]]
 
@@ -39,7 +41,7 @@ def with_shortcuts(entry: Callable[..., Any], in_place: bool) -> Callable[..., A
     # Calls are what cost here, so this is one flat function on purpose.
     def quick_entry(*args: Any, **kwargs: Any) -> Any:
         out = args[0] if in_place and args else kwargs.get("out") if kwargs else None
-        if modes.observer or modes.substitute or modes.plan_only:
+        if modes.observer or modes.substitute or modes.plan_only or modes.launches is not None:
             return entry(*args, **kwargs)
         key: list[object] = [entry]
         for name in kwargs:
@@ -68,16 +70,21 @@ def with_shortcuts(entry: Callable[..., Any], in_place: bool) -> Callable[..., A
                 return entry(*args, **kwargs)
         shortcut = _shortcuts.get(signature := tuple(key))
         if shortcut is None:
-            tensors = [x for x in args if type(x) is Tensor]
-            # `rsub(x, x)` would not show which argument went where.
-            if signature in _shortcuts or len(set(map(id, tensors))) < len(tensors):
+            identities = [*map(id, args)]
+            # `rsub(x, x)` does not show which argument goes where, so it teaches only calls like itself.
+            if len(set(identities)) < len(identities):
+                signature = (signature, *map(identities.index, identities))
+            if signature not in _shortcuts:
+                return _learn(signature, partial(entry, *args, **kwargs), args, out, in_place)
+            if (shortcut := _shortcuts[signature]) is None:
                 return entry(*args, **kwargs)
-            return _learn(signature, partial(entry, *args, **kwargs), tensors, out)
-        launch, scalars, meta, allocate = shortcut
+        launch, scalars, reads_receiver, meta, allocate = shortcut
         if out is None:
             address, owner = allocate(meta.extent_bytes)
             launch(address, *addresses, *scalars)
             return Tensor(Storage(meta.device, meta.extent_bytes, address, owner), meta)
+        if not reads_receiver:
+            del addresses[0]
         launch(target.address + out.offset * meta.dtype.itemsize, *addresses, *scalars)
         target.version += 1
         return out
@@ -90,11 +97,15 @@ def _is_option(value: Any) -> bool:
     kind = type(value)
     if kind in NUMBER_DTYPES:
         return abs(value) < 1e18
-    return kind in (str, DType, NoneType) or (kind is tuple and all(map(_is_option, value)))
+    return kind in (str, DType, MemoryFormat, NoneType) or (kind is tuple and all(map(_is_option, value)))
 
 
 def _learn(
-    signature: tuple[object, ...], call: Callable[[], Any], tensors: list[Tensor], out: Tensor | None
+    signature: tuple[object, ...],
+    call: Callable[[], Any],
+    args: tuple[Any, ...],
+    out: Tensor | None,
+    in_place: bool,
 ) -> Any:
     launches: list[Launched | None] = []
     with switched(launches=launches):
@@ -102,13 +113,13 @@ def _learn(
     if len(_shortcuts) >= _MOST_SHORTCUTS:
         _shortcuts.clear()
     _shortcuts[signature] = None
-    launched, given = launches[0] if len(launches) == 1 else None, list(map(id, tensors))
-    if (
-        launched
-        and launched.out is result
-        and (result is out or id(result) not in given)
-        and [id(x) for x in launched.inputs if type(x) is Tensor] == given
-    ):
-        allocate = memory_of(result.device).allocate
-        _shortcuts[signature] = _Shortcut(launched.launch, launched.scalars, result.meta, allocate)
+    launched = launches[0] if len(launches) == 1 else None
+    if launched and launched.out is result:
+        given, read = ([id(x) for x in values if type(x) is Tensor] for values in (args, launched.inputs))
+        is_own_result = result is out or (id(result) not in given and result._base is None)
+        if is_own_result and read in (given, given[in_place:]):
+            allocate = memory_of(result.device).allocate
+            _shortcuts[signature] = _Shortcut(
+                launched.launch, launched.scalars, read == given, result.meta, allocate
+            )
     return result

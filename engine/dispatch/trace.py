@@ -12,7 +12,7 @@ from engine.backends.jobs import Job
 from engine.core.device import Device
 from engine.core.errors import OpError
 from engine.core.meta import TensorMeta
-from engine.core.modes import modes, switched
+from engine.core.modes import forbid_shortcut, modes, switched
 from engine.core.storage import Storage
 from engine.core.tensor import Tensor
 from engine.dispatch.op import Op
@@ -138,6 +138,7 @@ def note(title: str, detail: str = "", *, skipped: bool = False) -> None:
 
 
 def warn(message: str, category: type[Warning]) -> None:
+    forbid_shortcut()
     if modes.observer and modes.observer.current:
         modes.observer.current.warnings.append(message)
     else:

@@ -79,3 +79,30 @@ def test_a_repeated_reduction_warns_again():
             engine.sum(x, 0, out=x[1])
         with pytest.warns(engine.ResizeWarning):
             assert engine.sum(x, 0, out=engine.ones(5)).shape == (2,)
+
+
+def test_repeats_with_one_tensor_twice_keep_each_argument_in_its_place():
+    for start in (1, 5, 9):
+        a, b = (x[:3] for x in pair(start))
+        assert (a * a)[0].item() == start * start
+        assert engine.addcmul(a, a, b)[0].item() == start + start * 10
+        assert engine.addcmul(b, a, a)[0].item() == 10 + start * start
+        assert engine.addcmul(a, b, a.clone())[0].item() == start + 10 * start
+        assert a.add_(a)[0].item() == 2 * start
+
+
+def test_repeated_copies_and_fills():
+    for start in (1, 5, 9):
+        a, b = pair(start)
+        assert b.copy_(a).tolist() == a.clone().tolist() == a.double().tolist() == a.tolist()
+        assert a.view(2, 2).t().contiguous()[0].tolist() == [start, start + 2]
+        assert a.flip(0)[0].item() == start + 3 and a.contiguous() is a
+        assert b.fill_(2.0).tolist() == [2] * 4 and b.fill_(a[0]).tolist() == [start] * 4
+        assert b.zero_().tolist() == [0] * 4 and b._version == 4
+        with pytest.warns(UserWarning, match="imaginary"):
+            b.copy_(a.to(engine.complex64))
+
+
+def test_repeated_random_fills_draw_new_numbers():
+    x = engine.empty(4)
+    assert len({tuple(fill().tolist()) for fill in (x.uniform_, x.normal_) for _ in range(3)}) == 6
