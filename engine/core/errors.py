@@ -45,5 +45,5 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     """`; did you mean ...?` with the nearest known word, or nothing if none is near."""
     from difflib import get_close_matches
 
-    nearest = get_close_matches(word, list(known), n=1)
+    nearest = get_close_matches(word, list(known), n=1, cutoff=0.65)
     return f"; did you mean `{nearest[0]}`?" if nearest else ""

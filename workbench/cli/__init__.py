@@ -1,5 +1,16 @@
 """The command line. A command parses its arguments, calls one function, and renders the report."""
 
-from workbench.cli.app import main
+from collections.abc import Sequence
 
-__all__ = ["main"]
+_INTERRUPTED = 130  # as a shell reports SIGINT
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command line and return its exit status."""
+    try:
+        # Imported here, so that Ctrl-C during start-up is as quiet as at any other time.
+        from workbench.cli.app import run_command_line
+
+        return run_command_line(arguments)
+    except KeyboardInterrupt:
+        return _INTERRUPTED

@@ -20,6 +20,7 @@ COMMANDS = (
     "run",
     "replay",
     "ops",
+    "tui",
     "doctor",
 )  # fmt: skip
 
@@ -71,15 +72,12 @@ def _global_options(
     load_plugins(plugin)
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command line and return its exit status."""
+def run_command_line(arguments: Sequence[str] | None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     _tolerate_any_text()
     try:
         status = _dispatch(arguments)
         sys.stdout.flush()
-    except KeyboardInterrupt:
-        return ExitCode.INTERRUPTED
     except BrokenPipeError:
         _discard_output()
         return ExitCode.BROKEN_PIPE

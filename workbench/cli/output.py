@@ -22,8 +22,7 @@ class ExitCode(IntEnum):
     FINDING = 1  # a mismatch, a finding or a rejected op call
     USAGE = 2  # malformed input
     FAULT = 3  # in opscope itself
-    INTERRUPTED = 130  # as a shell reports SIGINT and SIGPIPE
-    BROKEN_PIPE = 141
+    BROKEN_PIPE = 141  # as a shell reports SIGPIPE
 
 
 def exit_code(error: OpError | None) -> ExitCode:

@@ -13,6 +13,7 @@ from workbench import files
 from workbench.cli.options import DeviceOption, JsonOption, PluginOption, load_plugins
 from workbench.cli.output import ExitCode, finish
 from workbench.cli.replay_view import ReplayView
+from workbench.plugins import loaded_plugins
 from workbench.scenario import Case, Options, Outcome
 from workbench.scenario.judging import has_gpu
 from workbench.scenario.schema import SCHEMA_PATH
@@ -99,7 +100,7 @@ def command(
     for path, report in ((junit, result.junit), (markdown, result.markdown)):
         if path:
             files.write_text(path, report())
-    finish(_exit_code(result.outcomes))
+    finish(_exit_code(result.outcomes, ran_users_code=run_kernels or bool(loaded_plugins())))
 
 
 def _check_reports(paths: list[Path | None], cases: list[Case]) -> None:
@@ -111,9 +112,9 @@ def _check_reports(paths: list[Path | None], cases: list[Case]) -> None:
             raise OpError("syntax", f"{path} is {what}; name the report's own file")
 
 
-def _exit_code(outcomes: Sequence[Outcome]) -> ExitCode:
+def _exit_code(outcomes: Sequence[Outcome], *, ran_users_code: bool) -> ExitCode:
     kinds = {o.report.error.kind for o in outcomes if o.status == "error" and o.report.error}
-    if "internal" in kinds:
+    if "internal" in kinds and not ran_users_code:
         return ExitCode.FAULT
     if "syntax" in kinds:
         return ExitCode.USAGE

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from engine.core.errors import OpError
 from workbench.cli.output import ExitCode, console, finish, print_json, show_error
@@ -36,7 +36,9 @@ class ReplayView:
                 raise OpError("syntax", "name scenario files or folders, or pass --bundled for opscope's own")
             return select(targets, keywords, shard)
         except OpError as refusal:
-            errors = refusal.errors if isinstance(refusal, MalformedScenarios) else [refusal]
+            self._refuse(refusal.errors if isinstance(refusal, MalformedScenarios) else [refusal])
+
+    def _refuse(self, errors: list[OpError]) -> NoReturn:
         for error in errors:
             show_error(error)
             if self._github:

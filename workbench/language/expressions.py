@@ -108,6 +108,9 @@ class Evaluator:
     def operate(self, name: str, operands: list[Any], node: ast.AST) -> Any:
         receivers = operands[:1] if name == "getitem" else operands
         if any(map(self.backend.is_tensor, receivers)) and not name.startswith("is_"):
+            # Python would repeat a list by a tensor's value, with no regard for the limits.
+            if sequences := [value for value in receivers if isinstance(value, list | tuple | str)]:
+                raise OpError("argument", f"{self.kind_of(sequences[0])} is no operand for a tensor")
             return self.call_backend("operator", name, operands, {}, node)
         if name in ("eq", "ne", "is_", "is_not"):  # `x.dtype == torch.float32`, on any backend
             operands = [self.backend.convert(v) if isinstance(v, DType | Device) else v for v in operands]
@@ -136,7 +139,7 @@ class Evaluator:
             case Record():
                 return owner.fields
             case Function():
-                return dict.fromkeys(("default", "Tensor", "Scalar"), owner)  # ATen's overload names
+                return names.overloads(owner)
             case DType():
                 return {name: vars(owner)[name] for name in _DTYPE_FIELDS}
             case Device():
@@ -193,6 +196,10 @@ class Evaluator:
     def _call_builtin(self, name: str, args: list[Any], kwargs: dict[str, Any], node: ast.Call) -> Any:
         if name == "load":
             return self._load(args, kwargs, node)
+        if name in names.LEGACY_CONSTRUCTORS:
+            factory = "tensor" if args and isinstance(args[0], list | tuple) else "empty"
+            options = kwargs | {"dtype": names.LEGACY_CONSTRUCTORS[name]}
+            return self.call_backend("function", factory, args or [0], options, node)
         if len(args) == 1 and self.backend.is_tensor(args[0]):
             if name in _SCALAR_BUILTINS or name.startswith("math."):
                 args = [self._query("method", "item", args[0], node)]

@@ -63,6 +63,12 @@ def _builtins(*names: str, prefix: str = "") -> dict[str, Any]:
 
 MATH_FUNCTIONS = {"sqrt": math.sqrt, "exp": math.exp, "log": math.log, "log2": math.log2}
 _NUMBERS = {"nan": math.nan, "inf": math.inf, "pi": math.pi, "e": math.e}
+# `torch.FloatTensor([1, 2])` takes values, and `torch.FloatTensor(1, 2)` sizes.
+LEGACY_CONSTRUCTORS = {
+    "Tensor": dtypes.float32, "FloatTensor": dtypes.float32, "DoubleTensor": dtypes.float64,
+    "HalfTensor": dtypes.float16, "LongTensor": dtypes.int64, "IntTensor": dtypes.int32,
+    "ByteTensor": dtypes.uint8, "BoolTensor": dtypes.bool_,
+}  # fmt: skip
 _TORCH = Namespace("torch")
 _FUNCTIONAL = Namespace("torch.nn.functional")
 MODULES = {"torch": _TORCH, "engine": _TORCH, "math": Namespace("math"), "numpy": Namespace("numpy")}
@@ -76,7 +82,7 @@ _MEMBERS: dict[str, dict[str, Any]] = {
             name: Namespace(f"torch.{name}")
             for name in ("nn", "special", "linalg", "autograd", "ops", "cuda")
         },
-        **_builtins("device", "Size", "finfo", "iinfo", "load"),
+        **_builtins("device", "Size", "finfo", "iinfo", "load", *LEGACY_CONSTRUCTORS),
         **_builtins("no_grad", "enable_grad", "inference_mode", "set_grad_enabled"),
         "newaxis": None,
         "__version__": "opscope",
@@ -125,6 +131,13 @@ def member(namespace: Namespace, name: str) -> Any:
         return Function(qualified)
     hint = _as_method(name) or suggestion(name, _member_names(path))
     raise OpError("unsupported", f"`{path}.{name}` is not in the op set{hint or '; `opscope ops` lists it'}")
+
+
+def overloads(function: Function) -> dict[str, Function]:
+    """`torch.ops.aten.add.Tensor` is `add`, which picks its own overload. A registered op's are apart."""
+    prefix = f"{function.name}."
+    registered = {name.removeprefix(prefix): Function(name) for name in FUNCTIONS if name.startswith(prefix)}
+    return dict.fromkeys(("default", "Tensor", "Scalar"), function) | registered
 
 
 def module(dotted_name: str) -> Any:

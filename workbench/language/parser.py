@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from engine.core.errors import OpError
@@ -29,11 +29,16 @@ class Program:
     @property
     def head(self) -> "Program":
         """All but the last statement."""
-        return replace(self, statements=self.statements[:-1])
+        return self.split(-1)[0]
 
     @property
     def last(self) -> "Program":
-        return replace(self, statements=self.statements[-1:])
+        return self.split(-1)[1]
+
+    def split(self, index: int) -> tuple["Program", "Program"]:
+        """The statements before `index`, and the rest."""
+        before, rest = self.statements[:index], self.statements[index:]
+        return Program(self.source, before, self.code), Program(self.source, rest, self.code)
 
     def span(self, node: ast.AST) -> Span:
         place = vars(node)

@@ -1,6 +1,7 @@
 """The language's own work on what is not a tensor: literal arithmetic and the built-in functions."""
 
 import operator
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -67,7 +68,7 @@ def call_builtin(name: str, args: Sequence[Any], kwargs: dict[str, Any], budget:
     try:
         result = apply(_BUILTINS[name], *args, **kwargs)
     except OpError as error:
-        message = str(error).rpartition("() ")[2]
+        message = re.sub(r"^\S+\(\) ", "", str(error))  # Python's name for the function is not the program's
         raise OpError(error.kind, f"{name}(): {message}") from None
     if isinstance(result, int):
         limits.check_integer_bits(result.bit_length())

@@ -1,5 +1,7 @@
 """One traced run of a program on the engine."""
 
+import ast
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,6 +9,7 @@ from typing import Any
 import engine
 from engine.core.device import Device
 from engine.core.errors import OpError
+from engine.core.modes import switched
 from engine.core.tensor import Tensor
 from engine.dispatch.registry import FUNCTIONS
 from engine.dispatch.trace import OpCall, Trace, tracing
@@ -47,8 +50,11 @@ class Run:
 
 def main_call(calls: list[OpCall]) -> OpCall | None:
     """The call that a program is about: the refused one, or else the last that is more than a view."""
-    telling = (call for call in reversed(calls) if call.error or call.op.family != "view" or call.main_step)
-    return next(telling, calls[-1] if calls else None)
+    return next(filter(_is_telling, reversed(calls)), calls[-1] if calls else None)
+
+
+def _is_telling(call: OpCall) -> bool:
+    return bool(call.error or call.op.family != "view" or call.main_step)
 
 
 def run_program(
@@ -58,8 +64,41 @@ def run_program(
     seed: int = 0,
     setup: Program | None = None,
     hook: Hook | None = None,
+    *,
+    brief: bool = False,
 ) -> Run:
-    """Run `setup` and then `program`. What goes wrong is in the result, and is not raised."""
+    """Run `setup` and then `program`. What goes wrong is in the result, and is not raised.
+
+    A traced call is planned afresh, which is most of a small program's time. So with `brief`, the trace
+    may lack the calls before the last statement; the main call, the warnings and the error are the same.
+    """
+    if brief:
+        with warnings.catch_warnings(record=True, action="always") as untraced_warnings:
+            run = _run(program, device, plan_only, seed, setup, hook, untraced=_preamble_length(program))
+        if not untraced_warnings and any(map(_is_telling, run.calls)):
+            return run
+        del run
+    return _run(program, device, plan_only, seed, setup, hook, untraced=None)
+
+
+def _preamble_length(program: Program) -> int:
+    """How many statements come before the last one that does more than name a value."""
+    for count in reversed(range(len(program.statements))):
+        statement = program.statements[count]
+        if not (isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Name | ast.Attribute)):
+            return count
+    return 0
+
+
+def _run(
+    program: Program,
+    device: Device | str,
+    plan_only: bool,
+    seed: int,
+    setup: Program | None,
+    hook: Hook | None,
+    untraced: int | None,  # how many statements go unrecorded, after all of the set-up
+) -> Run:
     with tracing() as trace:
 
         def traced(call: Call) -> Any:
@@ -68,13 +107,16 @@ def run_program(
 
         interpreter = Interpreter(EngineBackend(), traced, trace.label)
         run = Run(program, trace, plan_only, variables=interpreter.variables)
+        preamble, rest = program.split(untraced or 0)
         try:
             with engine.default_device(device), engine.plan_only(plan_only):
                 FUNCTIONS["manual_seed"](seed)
-                if setup:
-                    interpreter.run(setup)
+                with switched(observer=trace if untraced is None else None):
+                    for part in (setup, preamble):
+                        if part and part.statements:
+                            interpreter.run(part)
                 run.setup_calls = len(trace.calls)
-                run.value = interpreter.run(program)
+                run.value = interpreter.run(rest)
         except OpError as error:
             run.error = error if isinstance(error, ProgramError) else ProgramError(error.kind, str(error))
     return run

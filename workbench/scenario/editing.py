@@ -39,7 +39,7 @@ class _Editor:
         self._document = document
         self._source = document.source.text
         self._splices: list[tuple[int, int, str]] = []
-        self._inline: dict[Entry, Any] = {}  # values that are changed inside, as tomlkit holds them
+        self._inline: dict[Entry, Any] = {}  # values that are changed inside
         self._by_case: dict[Key, list[Entry]] = defaultdict(list)
         for entry in document.entries:
             if entry.kind != "item":
@@ -50,7 +50,7 @@ class _Editor:
         line = next((entry for entry in around if entry and entry.kind == "line"), None)
         if line and line.key != key:
             if line not in self._inline:
-                self._inline[line] = tomlkit.value(self._source[line.value_start : line.end])
+                self._inline[line] = _editable(self._source[line.value_start : line.end])
             apply_change(self._inline[line], key[len(line.key) :], value)
         elif line and value is not None:
             self._splices.append((line.value_start, line.end, _value_text(value, self._indent(line))))
@@ -60,7 +60,9 @@ class _Editor:
                 self._insert(key, value)
 
     def text(self) -> str:
-        inline = [(line.value_start, line.end, item.as_string()) for line, item in self._inline.items()]
+        inline = [
+            (line.value_start, line.end, _item(item).as_string()) for line, item in self._inline.items()
+        ]
         pieces, position = [], 0
         for start, end, text in sorted([*self._splices, *inline], key=lambda splice: splice[:2]):
             pieces += [self._source[position:start], text]
@@ -92,13 +94,19 @@ class _Editor:
         return self._source[self._source.rfind("\n", 0, entry.start) + 1 : entry.start]
 
 
+def _editable(text: str) -> Any:
+    """A value of several lines keeps its layout and comments through tomlkit. One line is written afresh."""
+    item = tomlkit.value(text)
+    return item if "\n" in text else item.unwrap()
+
+
 def _item(value: Any) -> Any:
     """A value in its one-line form, tables included."""
-    if isinstance(value, dict):
+    if type(value) is dict:
         table = tomlkit.inline_table()
         table.update({name: _item(item) for name, item in value.items()})
         return table
-    if isinstance(value, list):
+    if type(value) is list:
         array = tomlkit.array()
         array.extend(map(_item, value))
         return array

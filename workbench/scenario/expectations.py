@@ -148,10 +148,10 @@ def _call_problems(expect: dict[str, Any], run: Run) -> Iterator[Problem]:
     ran, skipped = step_titles(call, skipped=False), step_titles(call, skipped=True)
     for name, titles in (("steps", ran), ("skipped_steps", skipped)):
         remaining = iter(titles)
-        in_order = all(any(wanted in title for title in remaining) for wanted in expect.get(name, ()))
+        in_order = all(wanted in remaining for wanted in expect.get(name, ()))
         if not in_order or (expect.get(name) == [] and titles):
             yield _mismatch((*_EXPECT, name), expect[name], titles)
-    if present := [title for title in ran if any(text in title for text in expect.get("absent_steps", ()))]:
+    if present := [title for title in ran if title in expect.get("absent_steps", ())]:
         yield Problem((*_EXPECT, "absent_steps"), f"`{call.spelling}` took the steps {_shown(present)}")
 
 

@@ -87,7 +87,8 @@ def _observe(case: Case, options: Options) -> Verdict:
         return _verdict(
             CaseReport.of_error(error, case.name), list(expectations.error_problems(case.expect, error))
         )
-    run = run_program(program, options.device, options.plan_only, case.seed, setup)
+    needs_all_calls = options.updating or "call" in case.expect or "backward" in case.expect
+    run = run_program(program, options.device, options.plan_only, case.seed, setup, brief=not needs_all_calls)
     report = CaseReport.of(run, case.name)
     if error := run.error:
         if options.plan_only and not case.plan_only and "metadata only" in str(error):

@@ -22,7 +22,7 @@ MAX_DEPTH = 80  # of keys and lists; a tensor's values need 64
 _OTHER_TOOLS_FILES = {"pyproject.toml", "ruff.toml", "uv.toml", "pytest.toml", "Cargo.toml"}
 _TOML_PLACE = re.compile(r" \(at (?:line (\d+), column (\d+)|end of document)\)$")
 _ENDLESS_KEY = re.compile(
-    rf"""^[ \t\[]*(?:(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*\.[ \t]*){{{MAX_DEPTH}}}""", re.M
+    rf"""(?:^|[{{,])[ \t\[]*+(?:(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*\.[ \t]*){{{MAX_DEPTH}}}""", re.M
 )
 _ABOUT_ERRORS = {"error", "message", "warnings", "call", "backward", "steps", "skipped_steps", "absent_steps"}
 _COPIED_KEYS = ("description", "seed", "device", "plan_only", "timeout", "skip", "xfail")
@@ -81,11 +81,10 @@ def load_scenario(path: Path) -> Scenario:
     """Raises MalformedScenarios. A program's own errors show only when its case runs."""
     try:
         document = Document(path, files.read_text(path))
-        data = _parse_toml(document.source)
+        loader = _Loader(document, _parse_toml(document.source))
+        cases = loader.load()
     except OpError as error:
         raise MalformedScenarios([error]) from None
-    loader = _Loader(document, data)
-    cases = loader.load()
     if loader.violations:
         spans = {(document.span(v.key, of_value=v.of_value), v.message) for v in set(loader.violations)}
         ordered = sorted(spans, key=lambda found: (found[0].line, found[0].column, found[1]))
@@ -117,14 +116,14 @@ def _parse_toml(source: Source) -> dict[str, Any]:
 def _toml_error(message: str, source: Source) -> ProgramError:
     place = _TOML_PLACE.search(message)
     offset = source.offset(int(place[1]), int(place[2])) if place and place[1] else len(source.text.rstrip())
-    reason = _TOML_PLACE.sub("", message)
+    reason = _TOML_PLACE.sub("", message[0].lower() + message[1:])
     if source.text.startswith(("None", "null"), offset):
         reason = 'TOML has no null; write "" for a dim that has no name'
     elif source.text.startswith(("True", "False"), offset):
         reason = "TOML writes true and false in lower case"
-    elif reason == "Cannot overwrite a value":
+    elif reason == "cannot overwrite a value":
         reason = "this key is given twice; is a [[case]] line missing above it?"
-    reason = lookalike(source.text[offset : offset + 1]) or reason[0].lower() + reason[1:]
+    reason = lookalike(source.text[offset : offset + 1]) or reason
     return ProgramError("syntax", f"not valid TOML: {reason}", source.span_at(offset, offset + 1))
 
 

@@ -5,13 +5,16 @@ from collections.abc import Iterator, Mapping
 from itertools import product
 from typing import Any
 
+from engine.core.errors import OpError
+from workbench.language.limits import MAX_PROGRAM_CHARACTERS
+
 PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*)\}", re.ASCII)
 
 Binding = Mapping[str, Any]
 
 
 def combinations(params: Mapping[str, list[Any] | dict[str, Any]]) -> Iterator[tuple[str, Binding]]:
-    """Each combination's label, such as `float16-transposed`, and values. The last parameter varies fastest."""
+    """Each combination's label, such as `float16-transposed`, and values. The last one varies fastest."""
     labelled = [
         list(values.items()) if isinstance(values, dict) else [(_label(value), value) for value in values]
         for values in params.values()
@@ -32,11 +35,14 @@ def program_text(value: Any) -> str:
 def fill(text: str, binding: Binding) -> str:
     if not binding:
         return text
-    return PLACEHOLDER.sub(lambda found: program_text(binding.get(found[1], found[0])), text)
+    texts = {name: program_text(value) for name, value in binding.items()}
+    if sum(len(texts.get(name, "")) for name in PLACEHOLDER.findall(text)) > MAX_PROGRAM_CHARACTERS:
+        raise OpError("limit", f"the parameters fill in more than {MAX_PROGRAM_CHARACTERS:,} characters")
+    return PLACEHOLDER.sub(lambda found: texts.get(found[1], found[0]), text)
 
 
 def fill_data(data: Any, binding: Binding) -> Any:
-    """Fill every string. One that is a placeholder alone becomes the value itself, be it a number or a list."""
+    """Fill every string. A placeholder alone becomes the value itself, be it a number or a list."""
     if isinstance(data, dict):
         return {key: fill_data(value, binding) for key, value in data.items()}
     if isinstance(data, list):
@@ -48,7 +54,7 @@ def fill_data(data: Any, binding: Binding) -> Any:
 
 
 def template_offset(template: str, binding: Binding, offset: int, *, is_end: bool) -> int:
-    """Where an offset of the filled text lies in the template. Inside a value, it is the placeholder's edge."""
+    """Where an offset of the filled text lies in the template; in a value, at its placeholder's edge."""
     for found in PLACEHOLDER.finditer(template):
         if offset < found.start() + is_end:
             break

@@ -43,8 +43,9 @@ def check_values(tensor: Tensor, expect: dict[str, Any], key: Key, folder: Path)
         return None
     worst = wrong[np.argsort(-np.nan_to_num(errors[wrong], nan=np.inf), kind="stable")[:_WORST_SHOWN]]
     detail = tuple(
-        f"at {[int(i) for i in np.unravel_index(k, tensor.shape)]}: expected {_shown(wanted[k], tensor.dtype)}, "
-        f"got {_shown(got[k], tensor.dtype)}, error {errors[k]:.3g}"
+        f"at {[int(i) for i in np.unravel_index(k, tensor.shape)]}: "
+        f"expected {_shown(wanted[k], tensor.dtype)}, got {_shown(got[k], tensor.dtype)}, "
+        f"error {errors[k]:.3g}"
         for k in worst
     )
     return Problem(
@@ -64,9 +65,7 @@ def _expected_array(values: Any, tensor: Tensor, folder: Path) -> "np.ndarray[An
         if tensor.dtype.is_complex and array.shape in ((*tensor.shape, 2), (tensor.numel(), 2)):
             array = np.ascontiguousarray(array, np.float64).view(np.complex128)[..., 0]
     if array.size != tensor.numel():
-        raise OpError(
-            "shape", f"expected {array.size:,} values, got {tensor.numel():,} in shape {list(tensor.shape)}"
-        )
+        raise OpError("shape", f"expected {array.size:,} values, but the shape is {list(tensor.shape)}")
     if array.ndim > 1 and array.size and array.shape != tensor.shape:
         raise OpError("shape", f"expected values of shape {list(array.shape)}, got {list(tensor.shape)}")
     return array.reshape(-1)

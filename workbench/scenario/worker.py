@@ -14,7 +14,12 @@ from workbench.scenario.case import Case, Options
 from workbench.scenario.judging import judge
 
 # The parent's import path, and not the working directory, which may hold an `engine.py` of the user's.
-_START = "import json, sys; sys.path[:] = json.loads(sys.argv[1]); from workbench.scenario.worker import serve; serve()"
+_START = """
+import json, sys
+sys.path[:] = json.loads(sys.argv[1])
+from workbench.scenario.worker import serve
+serve()
+"""
 
 
 class Worker:

@@ -1,0 +1,133 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from engine.dispatch.registry import FUNCTIONS, OPS
+from tests.support.command_line import opscope
+from tests.support.registry import restored_registry
+from workbench import plugins
+from workbench.cli.app import COMMANDS
+
+COMMAND = [sys.executable, "-m", "workbench"]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_has_an_example(command):
+    done = opscope(command, "--help")
+    assert done.status == 0
+    assert f"opscope {command}" in done.out.partition("Examples:")[2]
+
+
+def test_version():
+    assert opscope("--version").out.startswith("opscope 0.")
+
+
+@pytest.mark.parametrize(
+    ("program", "status", "kind"),
+    [("ones(2) + ones(3)", 1, "shape"), ("ones(2", 2, "syntax"), ("torch.fft", 2, "unsupported"), ("9**9**9", 2, "limit")],
+)  # fmt: skip
+def test_the_exit_status_follows_the_kind(program, status, kind):
+    text, data = opscope("run", program), opscope("run", program, "--json")
+    assert (text.status, text.out, data.status, data.json["error"]["kind"]) == (status, "", status, kind)
+    assert text.err.startswith(f"error[{kind}]")
+
+
+def test_our_own_fault_exits_3_without_a_traceback(monkeypatch):
+    monkeypatch.setitem(FUNCTIONS, "ones", lambda: 1 / 0)
+    monkeypatch.setattr("workbench.catalogue.all_ops", lambda: 1 / 0)
+    for done in (opscope("run", "ones()"), opscope("ops")):
+        assert done.status == 3
+        assert "ZeroDivisionError" in done.err and "Traceback" not in done.err
+
+
+def test_an_error_underlines_its_cause_even_in_a_long_line(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
+    *_, line, underline = opscope("run", "a = '[/]'; " * 20 + "'字', oops; a").err.splitlines()
+    assert len(line) <= 40 and "[/]" in line
+    assert underline.index("^^^^") == line.index("oops") + 1  # the one wide character takes two cells
+
+
+def test_run_shows_layout_values_and_warnings():
+    assert opscope("run", "tensor([[1, 2.5]], names=('N', None)).t()").out.splitlines() == [
+        "float32  shape (2, 1)  strides (1, 2)  names (None, N)  contiguous, cpu",
+        "[[1. ],",
+        " [2.5]]",
+    ]
+    assert "indices: int64" in opscope("run", "ones(2).max(0)").out
+    assert "was resized" in opscope("run", "add(ones(2), 1, out=ones(3))").err
+
+
+def test_a_vast_result_is_shown_by_its_corners():
+    done = opscope("run", "tensor([0, 1, 2, 3, 4, 5, 6, 7], dtype=bfloat16).expand(10**12, 8)")
+    assert done.out.splitlines()[-1] == " [0., 1., 2., ..., 5., 6., 7.]]"
+    assert opscope("run", "ones(1).expand([2] * 50)").status == 0
+
+
+def test_json_spells_special_values():
+    results = opscope("run", "tensor([nan, -inf]), tensor([2j]), ones(257)", "--json").json["results"]
+    assert [result["values"] for result in results] == [["nan", "-inf"], [[0, 2]], None]
+
+
+def test_ops_derive_from_the_records():
+    assert {op["name"] for op in opscope("ops", "--json").json["ops"]} == set(OPS)
+    op = opscope("ops", "addcmul_", "--json").json
+    assert op["variants"] == ["function", "method", "in-place", "out"]
+    assert op["schemas"][0].partition("(")[0] in opscope("ops", "addcmul").out
+    assert "addcmul" in opscope("ops").out
+    done = opscope("ops", "addcmull")
+    assert (done.status, "did you mean `addcmul`" in done.err) == (2, True)
+
+
+def test_doctor():
+    assert "kernel cache" in opscope("doctor", "--json").json["cpu"]
+    assert "vector ISA" in opscope("doctor").out
+
+
+def test_a_plugin_adds_ops_and_its_failure_is_placed(tmp_path, monkeypatch):
+    monkeypatch.setattr(plugins, "_loaded", [])
+    good, bad = tmp_path / "good.py", tmp_path / "bad.py"
+    good.write_text(
+        "import engine\nprint('hi')\nengine.register('my::twice(Tensor x) -> Tensor', lambda x: x + x)"
+    )
+    bad.write_text("\n1 / 0")
+    with restored_registry():
+        done = opscope("--plugin", good, "run", "my.twice(ones(1))", "--plugin", good, "--json")
+    assert done.json["results"][0]["values"] == [2]
+    done = opscope("ops", "--plugin", bad)
+    assert (done.status, "bad.py:2 raised ZeroDivisionError" in done.err) == (2, True)
+
+
+def test_standard_input_may_be_utf_16_and_the_output_ascii():
+    environment = os.environ | {"PYTHONIOENCODING": "ascii"}
+    program = "'größe'\r\n".encode("utf-16")
+    done = subprocess.run([*COMMAND, "run", "-"], input=program, capture_output=True, env=environment)
+    assert (done.returncode, done.stdout) == (0, b"gr??e\n")
+
+
+@pytest.mark.parametrize("arguments", [["run", "1"], ["ops", "--json"]])
+def test_a_closed_pipe_is_quiet(arguments):
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run([*COMMAND, *arguments], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full to stand for a full disk")
+def test_a_full_disk_is_an_error_without_a_traceback():
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(
+            [*COMMAND, "run", "1", "--json"], stdout=full, stderr=subprocess.PIPE, text=True
+        )
+    assert (done.returncode, done.stderr) == (
+        2,
+        "error[limit]: cannot write the output: No space left on device\n",
+    )
+
+
+def test_the_shell_completes_op_names():
+    request = {"_OPSCOPE_COMPLETE": "complete_bash", "COMP_WORDS": "opscope ops addcm", "COMP_CWORD": "2"}
+    done = subprocess.run(COMMAND, capture_output=True, text=True, env=os.environ | request)
+    assert done.stdout.split() == ["addcmul", "addcmul_"]

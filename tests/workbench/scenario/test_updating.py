@@ -1,0 +1,129 @@
+import tomllib
+
+import pytest
+
+from engine import OpError
+from workbench.scenario import Options, load_scenario, replay_case
+from workbench.scenario.updating import update_files
+
+
+def observe(path, **options):
+    return [replay_case(case, Options(updating=True, **options)) for case in load_scenario(path).cases]
+
+
+def updated(path, **options):
+    """Update a file, check that it then passes and is settled, and return its cases."""
+    assert update_files(observe(path, **options))
+    again = observe(path, **options)
+    assert [outcome.problems for outcome in again if outcome.is_bad] == []
+    assert update_files(again) == []
+    return tomllib.loads(path.read_text(encoding="utf-8"))["case"]
+
+
+def test_only_what_is_wrong_or_missing_changes(scenario):
+    path = scenario("""
+        [[case]]
+          name = "[/] <&>"   # odd
+          expect.shape = [9]   # stale
+          expect.values = [[0.5000001], [1]]
+          run = "tensor([[0.5, 1]]).t()"
+
+        # about the next
+        [[case]]
+        run = "ones(2) + ones(3)"
+        expect.shape = [2]  # was so
+        expect.dtype = "float32"
+    """)
+    updated(path)
+    assert path.read_text().split("\n") == [
+        "[[case]]",
+        '  name = "[/] <&>"   # odd',
+        "  expect.shape = [2, 1]   # stale",
+        "  expect.values = [[0.5000001], [1]]",
+        '  run = "tensor([[0.5, 1]]).t()"',
+        "  expect.strides = [1, 2]",
+        '  expect.dtype = "float32"',
+        "",
+        "# about the next",
+        "[[case]]",
+        'run = "ones(2) + ones(3)"',
+        "# was so",
+        'expect.error = "shape"',
+        "",
+    ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '[[case]]\nrun = "RUN"',
+        '[[case]]\nrun = "RUN"\nexpect = { error = "shape", message = "x" }',
+        '[[case]]\nrun = "RUN"\nexpect.plan = { shape = [9] }',
+        '[[case]]\nrun = "RUN"\n[case.expect]\nerror = "shape"',
+        '[[case]]\nrun = "RUN"\n[case.expect.plan]\nshape = [9]',
+        '[[case]]\nrun = "RUN"\n[[case.expect.plan.operands]]\nrole = "read"\n[[case]]\nrun = "1"',
+        '[[case]]\nrun = "RUN"\nexpect.value = 3',
+        'case = [\n  { run = "RUN", expect.shape = [9] },  # one\n]',
+    ],
+)
+def test_any_way_of_writing_a_case_is_updated(scenario, text):
+    expect = updated(scenario(text.replace("RUN", "ones(2) + 0.1")))[0]["expect"]
+    assert (expect["shape"], expect["values"], expect["plan"]["shape"]) == ([2], [1.1, 1.1], [2])
+    assert [operand["strides"] for operand in expect["plan"]["operands"]] == [[4], [4], [0]]
+
+
+def test_every_kind_of_result_survives_the_trip(scenario):
+    programs = ["tensor([nan, -inf])", "tensor([1j])", "ones(2, 1, names=('é', None))", "ones(2), ones(1)"]
+    programs += [
+        "ones(2).shape",
+        "ones(0)",
+        "tensor([0.1], dtype=bfloat16)",
+        "ones(300)",
+        "False",
+        "ones(1).names",
+    ]
+    cases = updated(scenario("".join(f'[[case]]\nrun = "{run}"\n' for run in programs)))
+    assert all("expect" in case for case in cases)
+
+
+def test_each_combination_gets_its_own_expectations(scenario):
+    (case,) = updated(
+        scenario('[[case]]\nparams.n = [1, 2.5]\nrun = "tensor([{n}])"\nexpect.dtype = "int64"')
+    )
+    assert case["expect"] == {"dtype": "int64"}
+    assert "dtype" not in case["variants"]["1"]["expect"]
+    assert case["variants"]["2.5"]["expect"]["dtype"] == "float32"
+
+
+def test_uninitialised_values_are_not_pinned(scenario):
+    garbage, written = updated(scenario('[[case]]\nrun = "empty(2)"\n[[case]]\nrun = "empty(2).fill_(3)"'))
+    assert ("values" in garbage["expect"], written["expect"]["values"]) == (False, [3, 3])
+
+
+def test_planning_leaves_values_alone(scenario):
+    (case,) = updated(scenario('[[case]]\nrun = "ones(1)"\nexpect.values = [7]'), plan_only=True)
+    assert case["expect"]["values"] == [7]
+
+
+def test_typos_skips_and_known_failures_are_not_pinned(scenario):
+    marks = (
+        'run = "onse(1)"',
+        'run = "ones(1)"\nskip = true',
+        'run = "ones(1)"\nxfail = true\nexpect.shape = [2]',
+    )
+    assert update_files(observe(scenario("".join(f"[[case]]\n{mark}\n" for mark in marks)))) == []
+
+
+def test_the_encoding_and_line_ends_stay(scenario):
+    path = scenario("")
+    path.write_bytes('[[case]]\r\nrun = "1"\r\n'.encode("utf-16"))
+    update_files(observe(path))
+    assert path.read_bytes() == '[[case]]\r\nrun = "1"\r\nexpect.value = 1\r\n'.encode("utf-16")
+
+
+def test_an_edit_during_the_replay_is_not_lost(scenario):
+    outcomes = observe(scenario('[[case]]\nrun = "1"'))
+    path = scenario('[[case]]\nrun = "2"')
+    with pytest.raises(OpError, match="edited during"):
+        update_files(outcomes)
+    assert path.read_text() == '[[case]]\nrun = "2"'
