@@ -7,11 +7,11 @@ from engine.backends.jobs import LoopNest, Schedule
 
 _STAGED = {
     "strided": "is copied element by element {way} a dense buffer",
-    "stepped": "has step {count}, and is packed into a dense buffer",
+    "stepped": "has step {number}, and is packed into a dense buffer",
     "transposed": "is transposed in registers into a dense buffer",
     "narrow": "has its short rows copied {way} a dense buffer",
     "interleaved": "is spread across the short rows of a dense buffer",
-    "split": "is dealt out into the {count} rows of a dense buffer",
+    "split": "is dealt out into the {number} rows of a dense buffer",
 }
 _DIRECT = {0: "is constant along a row, and stays in a register", 2: "is read where it lies, with step 2"}
 
@@ -75,7 +75,7 @@ def _operands(nest: LoopNest, tiling: Tiling) -> list[tuple[str, str]]:
     for k, (mover, step) in enumerate(zip(tiling.movers, tiling.steps, strict=True)):
         if mover:
             way = "out of" if k < len(nest.outputs) else "into"
-            text = _STAGED[mover.kind].format(way=way, count=mover.count)
+            text = _STAGED[mover.kind].format(way=way, number=mover.number)
             small = f"; under {SMALL:,} elements, nothing else is worth compiling" * (nest.numel < SMALL)
             facts.append((_name(nest, k), text + small))
         elif step in _DIRECT:

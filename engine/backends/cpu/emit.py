@@ -4,6 +4,7 @@ A value is given as one source text for each of its parts. A half type is held a
 and a bool is a `boolean` in a variable but a byte in memory.
 """
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -59,7 +60,8 @@ def statements(
     expression = expanded(expression)
     lines: list[str] = []
     texts: list[str] = []
-    for node in expression.nodes:
+    uses = Counter(position for node in expression.nodes for position in node.args)
+    for number, node in enumerate(expression.nodes):
         if node.primitive == "input":
             text = arguments[node.payload[0]][node.payload[1]]
         elif node.primitive == "scalar":
@@ -67,7 +69,9 @@ def statements(
         else:
             sources = [expression.nodes[position].dtype for position in node.args]
             text = _operation(node, [texts[position] for position in node.args], sources)
-        if node.primitive != "constant" and not text.isidentifier():
+        # A constant reads best in place, but numba would type it again at each use.
+        in_place = node.primitive == "constant" and uses[number] <= 2
+        if not (in_place or text.isidentifier()):
             name = f"{prefix}{len(lines)}"
             lines.append(f"{name} = {text}")
             text = name

@@ -19,7 +19,7 @@ _SQUARE_BYTES = 16  # of a row of the squares that `transpose` takes, two at a t
 class Mover(NamedTuple):
     kind: Kind
     itemsize: int
-    count: int = 0  # the step of "stepped", or the size of the unrolled dim
+    number: int = 0  # the step of "stepped", or the size of the unrolled dim
 
 
 def gather(itemsize: int, sizes: tuple[int, int], stride_bytes: tuple[int, int], *, flat: bool) -> Mover:
@@ -78,22 +78,22 @@ def _unless(condition: str, mover: Mover) -> list[str]:
 
 def _stepped(mover: Mover) -> list[str]:
     copy = _copy(
-        mover.itemsize, "target + j * target_row", "source + j * source_row", "i", f"{mover.count} * i"
+        mover.itemsize, "target + j * target_row", "source + j * source_row", "i", f"{mover.number} * i"
     )
     return ["for j in range(n1):", "    for i in range(n0):", *indented([*copy, "vectorise()"], 2)]
 
 
 def _narrow(mover: Mover) -> list[str]:
     """Short rows, at any strides."""
-    return _strided(mover, str(mover.count))
+    return _strided(mover, str(mover.number))
 
 
 def _interleaved(mover: Mover) -> list[str]:
     """Short rows, each with one element from each of a few dense runs (which may be the same run)."""
     lines = []
-    for i in range(mover.count):
+    for i in range(mover.number):
         lines += _copy(
-            mover.itemsize, "target", f"source + {i} * source_step", f"{mover.count} * j + {i}", "j"
+            mover.itemsize, "target", f"source + {i} * source_step", f"{mover.number} * j + {i}", "j"
         )
     return ["for j in range(n1):", *indented([*lines, "vectorise()"])]
 
@@ -101,12 +101,12 @@ def _interleaved(mover: Mover) -> list[str]:
 def _split(mover: Mover) -> list[str]:
     """A few rows whose elements take turns in one dense run."""
     lines = []
-    for j in range(mover.count):
+    for j in range(mover.number):
         lines += _copy(
-            mover.itemsize, f"target + {j} * target_row", "source", "i", f"{mover.count} * i + {j}"
+            mover.itemsize, f"target + {j} * target_row", "source", "i", f"{mover.number} * i + {j}"
         )
     whole = ["for i in range(n0):", *indented([*lines, "vectorise()"])]
-    return [*_unless(f"n1 == {mover.count}", mover), *whole]
+    return [*_unless(f"n1 == {mover.number}", mover), *whole]
 
 
 def _transposed(mover: Mover) -> list[str]:

@@ -32,11 +32,12 @@ _POLLS_BEFORE_SLEEP = 1 << 14
 _POLLS_PER_YIELD = 1 << 8
 
 _SERVE_SOURCE = f"""
-def serve(pool, unused, me, team):
+def serve(pool, unused, me, n):
+    team = atomic_load(pool, {_TEAM})
     for offset in range(team):
         owner = (me + offset) % team
         seat = {_SEATS} + owner * {_LINE}
-        while atomic_load(pool, seat + {_TICKETS}) > 0:
+        while atomic_load(pool, seat + {_TICKETS}) > 0 and me < atomic_load(pool, {_TEAM}):
             ticket = atomic_add(pool, seat + {_TICKETS}, -1)
             if ticket > 0:  # only a ticket keeps the job's words from changing
                 record = ptr(pool[{_RECORD}], int64)
@@ -56,8 +57,7 @@ def worker(seat, unused, m, n):
         polls += 1
         pause()
         if atomic_load(seat, {_TICKETS}) > 0:
-            me = seat[{_NUMBER}]
-            call(seat[{_SERVE}], pool, 0, me, max(atomic_load(pool, {_TEAM}), me + 1))
+            call(seat[{_SERVE}], pool, 0, seat[{_NUMBER}], 0)
             polls = 0
         elif polls == {_POLLS_BEFORE_SLEEP}:
             atomic_swap(seat, {_ASLEEP}, 1)
@@ -93,7 +93,7 @@ def share(team, record, args, unused):
                 c_call(int64, "PyThread_start_new_thread", worker, address_of(seat))
         elif atomic_swap(seat, {_ASLEEP}, 0) != 0:
             c_call(int32, "PyThread_release_lock", seat[{_BELL}])
-    call(serve, pool, 0, 0, threads)
+    call(serve, pool, 0, 0, 0)
     polls = 0
     while atomic_load(pool, {_UNFINISHED}) > 0:
         polls += 1

@@ -1,5 +1,6 @@
 """The pool of threads, and the builtin that launches kernels."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,22 +10,26 @@ from engine.backends.cpu import kernels, threads
 from engine.core.errors import OpError
 from tests.support.pointwise_jobs import add, launch_of, output_of, start_python, thread_count
 
-# Counts each task's runs, and notes the thread that ran it. The plan holds a delay in microseconds.
+# Counts each task's runs, and notes its thread. No chunk starts until plan[0] have arrived, or 30 s pass.
 CENSUS = """
 def census(args, plan, first, last):
-    if plan[0] > 0:
-        c_call(int32, "usleep", int32(plan[0]))
+    arrived = ptr(args[2], int64)
+    atomic_add(arrived, 0, 1)
+    for _ in range(30_000):
+        if atomic_load(arrived, 0) >= plan[0]:
+            break
+        c_call(int32, "usleep", int32(1000))
     for task in range(first, last):
         atomic_add(ptr(args[0], int64), task, 1)
         ptr(args[1], int64)[task] = c_call(int64, "PyThread_get_thread_ident")
 """
 
 
-def census(tasks, chunks, delay=0, launches=1):
-    runs, runners = np.zeros((2, tasks), np.int64)
-    launch = threads.launcher(kernels.load(CENSUS), [delay], "ii", tasks, chunks)
+def census(tasks, chunks, quorum=0, launches=1):
+    counts = runs, runners, _ = np.zeros((3, tasks), np.int64)
+    launch = threads.launcher(kernels.load(CENSUS), [quorum], "iii", tasks, chunks)
     for _ in range(launches):
-        launch(runs.ctypes.data, runners.ctypes.data)
+        launch(*(row.ctypes.data for row in counts))
     return set(runs), set(runners)
 
 
@@ -35,9 +40,10 @@ def test_every_task_runs_once_for_each_launch(count, tasks, chunks):
 
 
 def test_work_is_shared_by_as_many_threads_as_the_setting_allows():
-    for count in (5, 2, 1):
+    for count in (5, 2, 1, 5):
         with thread_count(count):
-            assert len(census(20, 20, delay=20_000 // (6 - count))[1]) == count
+            assert len(census(20, 20, quorum=count)[1]) == count
+        time.sleep(0.02)  # the next launch must wake the workers
 
 
 def test_python_threads_may_launch_at_once():
@@ -57,17 +63,19 @@ def test_a_forked_child_starts_its_own_workers_even_if_the_pool_was_in_use():
         import threading
         from engine.backends.cpu import kernels, threads
         settings.set_num_threads(3)
-        launch = threads.launcher(kernels.load({CENSUS!r}), [20_000], "ii", 12, 12)
-        def census():
-            runs, runners = np.zeros((2, 12), np.int64)
-            launch(runs.ctypes.data, runners.ctypes.data)
-            return set(runs) == {{1}} and len(set(runners))
-        census()
-        busy = threading.Thread(target=census)
+        launch = threads.launcher(kernels.load({CENSUS!r}), [3], "iii", 12, 12)
+        def census(counts):
+            launch(*(row.ctypes.data for row in counts))
+            return len(set(counts[1]))
+        held = np.zeros((3, 12), np.int64)
+        held[2, 0] = -1000
+        busy = threading.Thread(target=census, args=[held])
         busy.start()
-        busy.join(0.03)
+        while held[2, 0] < -997:
+            busy.join(0.001)
         if (child := os.fork()) == 0:
-            os._exit(census())
+            os._exit(census(np.zeros((3, 12), np.int64)))
+        held[2, 0] = 3
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
     """
     assert output_of(start_python(program)) == "3"

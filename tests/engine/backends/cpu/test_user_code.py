@@ -2,6 +2,7 @@
 
 import math
 
+import numba
 import numpy as np
 import pytest
 
@@ -32,6 +33,16 @@ def test_a_simple_function_is_vectorised_and_never_kept_on_disk(monkeypatch):
         body = calling(times(factor))
         np.testing.assert_array_equal(run(body, [np.empty_like(X)], [X]), X * factor)
     assert "store <" in cpu.code(job_of(body, [X], [X]), "llvm")
+
+
+def test_a_function_may_be_jitted_already_and_call_recursive_ones():
+    jitted = numba.njit(lambda x: factorial(int(abs(x))))
+    assert set(run(calling(jitted), [np.empty_like(X)], [X])) == {1, 2, 6}
+
+
+@numba.njit
+def factorial(n):
+    return 1 if n < 2 else n * factorial(n - 1)
 
 
 def times(factor):
