@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
+from functools import cached_property
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -82,12 +83,6 @@ class TensorIterator:
         """`out` has size 1 in each reduced dim."""
         return TensorIterator(presets.REDUCE, [out], [a])
 
-    def __copy__(self) -> "TensorIterator":
-        """The same plan, with operands that can be rebound apart from this iterator's."""
-        twin = object.__new__(TensorIterator)
-        vars(twin).update(vars(self), _bound=list(self._bound))
-        return twin
-
     def __repr__(self) -> str:
         return f"TensorIterator(shape={self.shape}, strides={self._stride_table()})"
 
@@ -107,13 +102,13 @@ class TensorIterator:
     def ntensors(self) -> int:
         return len(self._bound)
 
-    @property
+    @cached_property
     def noutputs(self) -> int:
         return len(self._plan.outputs)
 
     @property
     def ninputs(self) -> int:
-        return len(self._plan.inputs)
+        return len(self._bound) - self.noutputs
 
     @property
     def common_dtype(self) -> DType | None:

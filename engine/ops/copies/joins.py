@@ -10,7 +10,7 @@ from engine.backends.jobs import PointwiseJob
 from engine.core.errors import OpError
 from engine.core.lazy import np
 from engine.core.meta import TensorMeta, tensor_meta
-from engine.core.modes import modes, switched
+from engine.core.modes import modes, plan_only
 from engine.core.names import Names, dim_of_name, names_for_output, unify_names
 from engine.core.overlap import tensors_overlap
 from engine.core.promotion import can_cast, promote_types
@@ -20,7 +20,7 @@ from engine.dispatch import launch
 from engine.dispatch.op import Form, Like, Sample
 from engine.dispatch.planning import loop_nest
 from engine.dispatch.tensor_iterator import TensorIterator
-from engine.dispatch.trace import Step, label_of, record
+from engine.dispatch.trace import Step, label_of, record, tracing
 from engine.iterator import config
 from engine.iterator.operands import refuse_repeated_writes
 from engine.iterator.plan import listed
@@ -52,7 +52,8 @@ def _position(metas: Sequence[TensorMeta], dim: Dim) -> int:
     return next((wrap_dim(dim, meta.ndim) for meta in metas if _takes_part(meta.shape)), 0)
 
 
-def _joined_meta(metas: Sequence[TensorMeta], dim: int) -> TensorMeta:
+@lru_cache(maxsize=256)
+def _joined_meta(metas: tuple[TensorMeta, ...], dim: int) -> TensorMeta:
     """The result has a channels-last format only if every input looks as if it had."""
     first = next((meta for meta in metas if _takes_part(meta.shape)), metas[0])
     length = 0
@@ -112,10 +113,13 @@ def _apart(source: Tensor, label: str, out: Tensor) -> Tensor:
 
 
 @lru_cache(maxsize=1024)
-def _slice_copy(target: TensorMeta, source: TensorMeta) -> tuple[TensorIterator, PointwiseJob]:
+def _slice_copy(target: TensorMeta, source: TensorMeta, label: str) -> tuple[TensorIterator, PointwiseJob]:
     """An iterator that is planned on metadata alone, for its users to bind data to."""
-    with switched(plan_only=True, observer=None):
-        iterator = TensorIterator(config.COPY, [allocate(target)], [allocate(source.replace(names=None))])
+    with plan_only(), tracing() as labels:
+        written, read = allocate(target), allocate(source.replace(names=None))
+        labels.label(written, "slice")
+        labels.label(read, label)
+        iterator = TensorIterator(config.COPY, [written], [read])
     return iterator, PointwiseJob(loop_nest(iterator.stages[-1].plan), copy_body(source.dtype, target.dtype))
 
 
@@ -131,7 +135,7 @@ def _copy_slices(result: Tensor, sources: Sequence[Tensor], dim: int) -> None:
             offset += source.shape[dim] * result.meta.strides[dim]
     for meta, members in alike.items():
         target = result.meta.replace(shape=meta.shape, names=None)
-        planned, job = _slice_copy(target, meta)
+        planned, job = _slice_copy(target, meta, members[0][0])
         if modes.observer:
             detail = _describe_slices([label for label, _, _ in members], dim)
             record(Step("copy", detail, stages=planned.stages, job=job, device=result.device))
@@ -150,10 +154,10 @@ def _describe_slices(labels: Sequence[str], dim: int) -> str:
     return f"one plan is rebound to {len(labels):,} slices along dim {dim}, for {listed(shown)}"
 
 
-def _metas(tensors: Sequence[Tensor], op_name: str) -> list[TensorMeta]:
+def _metas(tensors: Sequence[Tensor], op_name: str) -> tuple[TensorMeta, ...]:
     if not tensors:
         raise OpError("argument", f"{op_name}() needs at least one tensor")
-    return [tensor.meta for tensor in tensors]
+    return tuple(tensor.meta for tensor in tensors)
 
 
 def _cat_reference(tensors: Sequence[Any], dim: int) -> Any:
@@ -188,10 +192,10 @@ def cat(tensors: Sequence[Tensor], dim: Dim, out: Tensor | None = None) -> Tenso
     return result
 
 
-def _stacked_meta(metas: Sequence[TensorMeta], raised: Sequence[Tensor], dim: int) -> TensorMeta:
+def _stacked_meta(metas: tuple[TensorMeta, ...], raised: Sequence[Tensor], dim: int) -> TensorMeta:
     """ATen joins the inputs as they are and splits the joined dim, unless the new dim is the last."""
     if dim == metas[0].ndim:
-        return _joined_meta([tensor.meta for tensor in raised], dim)
+        return _joined_meta(_metas(raised, "stack"), dim)
     joined, shape = _joined_meta(metas, dim), spliced(metas[0].shape, dim, len(metas), count=0)
     return joined.replace(shape=shape, strides=view_strides(joined, shape))
 

@@ -34,14 +34,10 @@ def copy_into(target: Tensor, source: Tensor) -> Tensor:
 
 def fill(target: Tensor, value: Number) -> Tensor:
     """`target.fill_(value)` without dispatch."""
-    if overflows_quietly(value, target.dtype) and target.meta.numel == 1:
-        return COPY(value, out=target)
+    dtype = target.dtype
+    if dtype.is_half and target.meta.numel == 1 and not value.imag and abs(value) > dtype.bounds[1]:
+        return COPY(value, out=target)  # PyTorch lets one such element overflow, though it refuses more
     return _fill(out=target, value=value)
-
-
-def overflows_quietly(value: Number, dtype: DType) -> bool:
-    """Whether PyTorch, when it stores this one number, gives infinity where it would else refuse."""
-    return dtype.is_half and not isinstance(value, complex) and abs(value) > dtype.bounds[1]
 
 
 @cache
@@ -99,8 +95,7 @@ def copy_(input: Tensor, src: Tensor | Number, non_blocking: bool, out: Tensor) 
     """Overwrite the tensor with `src`, broadcast and converted."""
     if not isinstance(src, Tensor):
         return COPY(src, out=out)
-    same_view = src.storage is out.storage and src.offset == out.offset and src.meta is out.meta
-    if same_view and not out.meta.is_dense:
+    if src.storage is out.storage and src.offset == out.offset and src.meta is out.meta:
         note("copy", "the source is the target, element for element", skipped=True)
         launch.begin_write(out)
         return out

@@ -199,6 +199,7 @@ def uniform_(input: Tensor, out: Tensor, **bounds: float) -> Tensor:
     low, high = bounds["from"], bounds["to"]
     if not (low <= high and isfinite(high - low)):
         raise OpError("argument", f"uniform_() needs finite bounds with from <= to, not {low} and {high}")
+    _require_inexact(out, "uniform")
     for label, number in (("from", low), ("to", high), ("the width", high - low)):
         check_fits(number, out.dtype, label)
     return _uniform(out, low, high)

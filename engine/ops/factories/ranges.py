@@ -25,7 +25,7 @@ from engine.ops.declare import declare
 from engine.ops.factories.constants import WITH_OUT, default_dtype
 from engine.ops.options import OPTIONS, TensorOptions
 from engine.scalar.expression import Expression, argument, flatten
-from engine.scalar.value import Value, where
+from engine.scalar.value import Value, constant, where
 
 Body = Callable[..., Value]  # (index, *numbers), with each number at full width
 
@@ -90,8 +90,14 @@ def _arange_count(start: Any, end: Any, step: Any, dtype: DType) -> int:
     return ceil(count)
 
 
+def _as_float(index: Value) -> Value:
+    """Exact from 0 to 2**52. AVX2 cannot convert int64, so the index is laid into a float's mantissa."""
+    magic = constant(2.0**52, dtypes.float64)
+    return (index | magic.view(dtypes.int64)).view(dtypes.float64) - magic
+
+
 def _arange_body(index: Value, start: Value, step: Value) -> Value:
-    return start + step * index.to(step.dtype)
+    return start + step * (index if step.dtype.is_integer else _as_float(index))
 
 
 def _arange_reference(
@@ -125,8 +131,9 @@ def arange(end: Any, step: Any, start: Any = 0, **keywords: Any) -> Tensor:
 
 def _linspace_body(index: Value, start: Value, end: Value, step: Value, last: Value) -> Value:
     """Each half counts from its own end, so that both ends are exact."""
-    forwards, backwards = index.to(dtypes.float64), (last - index).to(dtypes.float64)
-    return where(index + index < last, start + step * forwards, end - step * backwards)
+    forwards = _as_float(index)
+    backwards = last.to(dtypes.float64) - forwards
+    return where(forwards < backwards, start + step * forwards, end - step * backwards)
 
 
 def _linspace_reference(start: Any, end: Any, steps: int, dtype: DType | None, **_: object) -> Any:

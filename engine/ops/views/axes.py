@@ -53,11 +53,7 @@ def permute(input: Tensor, dims: tuple[int, ...]) -> Tensor:
     aliases=("swapdims", "swapaxes"),
     reference=lambda input, dim0, dim1: np.swapaxes(input, dim0, dim1) if input.ndim else input,
     samples=(Sample(Like("b m n"), 0, -1), Sample(Like(""), 0, -1)),
-    derivatives={
-        "input": lambda grad, input_meta, dim0, dim1: grad.transpose(
-            position(input_meta, dim0), position(input_meta, dim1)
-        )
-    },
+    derivatives={"input": lambda grad, dim0, dim1: grad.transpose(dim0, dim1)},
 )
 def transpose(input: Tensor, dim0: Dim, dim1: Dim) -> Tensor:
     """Two dims swapped."""

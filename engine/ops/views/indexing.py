@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from engine.core.errors import OpError
-from engine.core.numbers import as_number, check_fits
+from engine.core.numbers import as_number
 from engine.core.tensor import Tensor
 from engine.dispatch.binding import describe_type
 from engine.dispatch.registry import add_method
-from engine.ops.copies.writes import overflows_quietly
 
 _LARGEST = (1 << 63) - 1
 
@@ -78,18 +77,17 @@ def _getitem(tensor: Tensor, index: Any) -> Tensor:
     return tensor.alias() if view is tensor else view
 
 
-def _setitem(tensor: Tensor, index: Any, value: object) -> None:
+def _setitem(tensor: Tensor, index: Any, value: Any) -> None:
     target = _indexed(tensor, index)
-    if isinstance(value, Tensor):
-        # As in NumPy, the value may have extra leading dims of size 1.
-        extra = value.ndim - target.ndim
-        target.copy_(value.squeeze(tuple(range(extra))) if extra > 0 else value)
-    elif (number := as_number(value)) is None:
-        raise OpError("argument", f"only a tensor or a number can be assigned, not {describe_type(value)}")
-    else:
-        if not overflows_quietly(number, target.dtype):
-            check_fits(number, target.dtype)
-        target.copy_(number)
+    if not isinstance(value, Tensor):
+        if as_number(value) is None:
+            raise OpError(
+                "argument", f"only a tensor or a number can be assigned, not {describe_type(value)}"
+            )
+        value = target.new_full((), value)
+    # As in NumPy, the value may have extra leading dims of size 1.
+    extra = value.ndim - target.ndim
+    target.copy_(value.squeeze(tuple(range(extra))) if extra > 0 else value)
 
 
 def _iterate(tensor: Tensor) -> Iterator[Tensor]:

@@ -18,7 +18,6 @@ from engine.ops.views.dims import (
     Dim,
     distinct_positions,
     existing_position,
-    position,
     refuse_names,
     spliced,
     with_dims,
@@ -45,7 +44,7 @@ def _along(dim: int, index: Any, array: Any) -> Any:
     samples=(Sample(Like("m 3 n"), 1, -1), Sample(Like("4"), 0, 1)),
     derivatives={
         "input": lambda grad, input_meta, dim, index: _scattered(
-            grad, input_meta, lambda total: total.select(position(input_meta, dim), index)
+            grad, input_meta, lambda total: total.select(dim, index)
         )
     },
 )
@@ -173,9 +172,7 @@ def unbind(input: Tensor, dim: Dim) -> tuple[Tensor, ...]:
     samples=(Sample(Like()), Sample(Like("4 m 5"), -1, 2, 0)),
     derivatives={
         "input": lambda grad, input_meta, offset, dim1, dim2: _scattered(
-            grad,
-            input_meta,
-            lambda total: total.diagonal(offset, position(input_meta, dim1), position(input_meta, dim2)),
+            grad, input_meta, lambda total: total.diagonal(offset, dim1, dim2)
         )
     },
 )

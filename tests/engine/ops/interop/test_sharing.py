@@ -8,6 +8,7 @@ import pytest
 
 import engine
 from engine.core import dtypes
+from tests.support.fake_gpu import needs_extra
 
 IMPORTERS = [engine.from_numpy, engine.from_dlpack]
 
@@ -125,3 +126,15 @@ def test_dlpack_with_torch(name):
     torch.from_dlpack(ours[2])[1] = 1
     assert (ours.dtype.name, ours.stride(), ours.tolist()) == (name, theirs.stride(), theirs.tolist())
     assert theirs[2, 1] == 1
+
+
+@needs_extra
+def test_dlpack_on_a_gpu(fake_gpu):
+    tensor = engine.tensor([[1, 2, 3], [4, 5, 6]], dtype=engine.bfloat16, device="cuda")[:, 1:]
+    back = engine.from_dlpack(tensor)
+    assert tensor.__dlpack_device__() == (2, 0)
+    assert (back.device.type, back.data_ptr(), back.tolist()) == ("cuda", tensor.data_ptr(), [[2, 3], [5, 6]])
+    assert np.from_dlpack(engine.tensor([7], device="cuda"), device="cpu").tolist() == [7]
+    fake_gpu.calls.clear()
+    tensor.__dlpack__(stream=99)
+    assert "cuStreamWaitEvent" in str(fake_gpu.calls)

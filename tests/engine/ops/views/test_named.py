@@ -71,7 +71,8 @@ def test_names_follow(text, names, shape):
             (text, r"rename\(None\)")
             for text in (
                 "x.view(-1)", "x.reshape(-1)", "x.flatten()", "x.unflatten(2, (2, 2))", "x.permute(2, 1, 0)",
-                "x.unsqueeze(0)", "x[None]", "x.T", "x.mT", "x.unfold(0, 1, 1)", "x.flip(0)", "lib.stack([x])",
+                "x.unsqueeze(0)", "x[None]", "x.T", "x.mT", "x.unfold(0, 1, 1)", "x.flip(0)",
+                "lib.stack([x])",
             )
         ),
     ],
@@ -91,6 +92,13 @@ def test_rename_in_place_writes_no_data():
     assert x.names == ("A", None)
     x.names = None
     assert not x.has_names()
+
+
+def test_gradients_flow_through_dims_given_by_name():
+    x = engine.zeros(2, 2, 2, names=("N", "H", "W"), requires_grad=True)
+    joined = engine.cat([x, x], "W").transpose("N", "W").select("N", 1)
+    joined.diagonal(outdim="D", dim1="H", dim2="W", offset=2).sum().backward()
+    assert x.grad.tolist() == [[[0, 0], [0, 0]], [[1, 0], [0, 1]]]
 
 
 def test_alignment_moves_values_and_gradients():
