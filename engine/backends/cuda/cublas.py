@@ -61,7 +61,7 @@ def _library() -> tuple[Any, int]:
         api = _bindings()
         handle = api.create()
     except Exception as error:  # a missing package, a missing library and a failed start share no base
-        raise OpError("device", f"cuBLAS did not load ({error}); {toolchain.INSTALL}") from None
+        raise toolchain.broken("cuBLAS did not load", error) from None
     # Half types are to be rounded once, at the end. This mode also leaves TF32 off.
     api.set_math_mode(handle, api.Math.DISALLOW_REDUCED_PRECISION_REDUCTION)
     return api, handle

@@ -31,8 +31,8 @@ def checked(function: str, reply: tuple[Any, ...]) -> Any:
     """The bindings give a status, and then any results."""
     status = reply[0]
     if status:
-        kind = "limit" if status.name == "CUDA_ERROR_OUT_OF_MEMORY" else "device"
-        raise OpError(kind, f"{function} failed with {status.name}")  # type: ignore[arg-type]
+        is_full = status.name == "CUDA_ERROR_OUT_OF_MEMORY"
+        raise OpError("limit" if is_full else "device", f"{function} failed with {status.name}")
     return reply[1] if len(reply) > 1 else None
 
 

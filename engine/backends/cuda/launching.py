@@ -13,7 +13,7 @@ from engine.core.device import CUDA, Device
 from engine.core.errors import OpError
 from engine.core.memory import memory_of
 
-_SIMULATED_OPERATIONS = 50_000_000  # about half a minute
+_SIMULATED_OPERATIONS = 25_000_000  # well under a minute
 _ACCESS_COST = 6  # of a simulated load or store with its index arithmetic, in primitives
 
 
@@ -73,15 +73,16 @@ def _simulator_binding(job: Job, program: Program) -> Callable[[Any], BoundStep]
 
 def _check_simulated_size(job: Job) -> None:
     if isinstance(job, ProductJob):
-        size, unit, cost = job.batch * job.m * job.n * job.k, "multiplications", _ACCESS_COST
+        size = job.batch * job.m * job.n * job.k
+        cost = _ACCESS_COST + 8 * _ACCESS_COST // job.k  # the second term is each thread's set-up
     else:
         body = job.body if isinstance(job, PointwiseJob) else job.load
         sweeps = 3 if isinstance(job, LineJob) else 1
-        size, unit = job.nest.numel, "elements"
+        size = job.nest.numel
         cost = sweeps * (len(body.nodes) + _ACCESS_COST * len(job.nest.operands))
     if size * cost > _SIMULATED_OPERATIONS:
         raise OpError(
             "limit",
-            f"cuda-sim runs each thread in Python, and {size:,} {unit} would take too long; its limit for "
-            f"this op is {_SIMULATED_OPERATIONS // cost:,}. Use smaller tensors, or the device cpu or cuda",
+            f"cuda-sim runs each thread in Python, and a loop of {size:,} steps would take too long; its limit "
+            f"for this op is {_SIMULATED_OPERATIONS // cost:,}. Use smaller tensors, or the device cpu or cuda",
         )

@@ -1,8 +1,9 @@
 """Chooses the launches for a job, and says why. It needs no GPU, no numba and no NumPy."""
 
-from collections.abc import Iterator
+from collections import Counter
 from dataclasses import replace
-from itertools import islice
+from functools import cache
+from math import prod
 from operator import sub
 
 from engine.backends.cuda import products
@@ -11,9 +12,8 @@ from engine.backends.cuda.kernels.lines import Lines
 from engine.backends.cuda.kernels.teams import Teams
 from engine.backends.cuda.program import Program, launch_fact
 from engine.backends.jobs import Job, LineJob, LoopNest, PointwiseJob, ProductJob, ReductionJob
-from engine.iterator.splitting import Piece
-
-_COUNTED_PIECES = 4096
+from engine.core.strides import Shape
+from engine.iterator.splitting import Split
 
 
 def program_for(job: Job, *, aligned: bool = True, use_cublas: bool = False) -> Program:
@@ -27,31 +27,33 @@ def program_for(job: Job, *, aligned: bool = True, use_cublas: bool = False) -> 
 
 
 def _pointwise(job: PointwiseJob, aligned: bool) -> Program:
-    def pieces() -> Iterator[tuple[Piece, pointwise.Flat | pointwise.Tiled]]:
-        return islice(pointwise.pieces(job, aligned=aligned), _COUNTED_PIECES)
+    split = Split(job.nest.shape, [operand.stride_bytes for operand in job.nest.operands])
+
+    @cache
+    def kernel_of(shape: Shape) -> pointwise.Flat | pointwise.Tiled:
+        """For counting threads, every piece is taken to be as aligned as the first."""
+        return next(pointwise.pieces(replace(job, nest=replace(job.nest, shape=shape)), aligned=aligned))[1]
+
+    def threads(shapes: Counter[Shape]) -> int:
+        return sum(count * prod(kernel_of(shape).geometry) for shape, count in shapes.items())
 
     def worker_of(point: tuple[int, ...]) -> int:
-        before = 0
-        for piece, kernel in pieces():
-            within = tuple(map(sub, point, piece.start))
-            if all(0 <= at < size for at, size in zip(within, piece.shape, strict=True)):
-                return before + kernel.thread_of(within)
-            before += kernel.geometry[0] * kernel.geometry[1]
-        return before
+        piece, earlier = split.locate(point)
+        return threads(earlier) + kernel_of(piece.shape).thread_of(tuple(map(sub, point, piece.start)))
 
-    _, first = next(pieces())
-    count = sum(1 for _ in islice(pointwise.split(job.nest), _COUNTED_PIECES + 1))
+    _, first = next(pointwise.pieces(job, aligned=aligned))
+    count = split.shapes().total()
     facts = [launch_fact(*first.geometry), ("per thread", f"{first.per_thread} elements")]
     if isinstance(first, pointwise.Tiled):
-        turned = ", ".join(map(str, first.staged))
+        turned = f"{len(first.staged)} of {len(job.nest.inputs)} inputs turned in shared memory"
         tile = f"{pointwise.TILE} × {pointwise.TILE} over dims 0 and {first.across}"
-        facts.append(("tile", f"{tile}; operands turned in shared memory: {turned}"))
+        facts.append(("tile", f"{tile}, with {turned}"))
     facts += [_vector_fact(first.width), ("offsets", "32-bit"), ("splits", _splits(count))]
     return Program(
         first.name,
         lambda: pointwise.steps(job, aligned=aligned),
         tuple(facts),
-        sum(kernel.geometry[0] * kernel.geometry[1] for _, kernel in pieces()),
+        threads(split.shapes()),
         alignment_bytes=access.vector_alignments(job.nest.operands, first.width),
         worker_of=worker_of,
     )
@@ -60,8 +62,7 @@ def _pointwise(job: PointwiseJob, aligned: bool) -> Program:
 def _splits(count: int) -> str:
     if count == 1:
         return "none: 32-bit offsets reach every element"
-    number = f"{count:,}" if count <= _COUNTED_PIECES else f"over {_COUNTED_PIECES:,}"
-    return f"{number} launches, so that each needs only 32-bit offsets; the first is described"
+    return f"{count:,} launches, so that each needs only 32-bit offsets; the first is described"
 
 
 def _reduction(job: ReductionJob, aligned: bool) -> Program:

@@ -41,6 +41,12 @@ def is_installed() -> bool:
     return {"numba-cuda", "cuda-bindings"} <= versions().keys()
 
 
+def broken(what: str, error: Exception) -> OpError:
+    """The error for a CUDA library that is missing, or that does not match the others."""
+    cause = str(error).strip().partition("\n")[0] or type(error).__name__
+    return OpError("device", f"{what} ({cause}); {INSTALL}")
+
+
 def cubin(kernel: Kernel, capability: Capability) -> bytes:
     """Machine code, from the cache if it is there. A kernel that calls a user's function is never kept."""
     if kernel.user_functions:
@@ -87,8 +93,11 @@ def assemble(kernel: Kernel, capability: Capability) -> tuple[bytes, str]:
 
     arch = "sm_{}{}".format(*capability)
     options = LinkerOptions(arch=arch, verbose=True, ptxas_options="-v", no_cache=True)
-    linker = Linker(ObjectCode.from_ptx(text.encode()), options=options)
-    return bytes(linker.link("cubin").code), linker.get_info_log()
+    try:
+        linker = Linker(ObjectCode.from_ptx(text.encode()), options=options)
+        return bytes(linker.link("cubin").code), linker.get_info_log()
+    except Exception as error:  # such as an nvJitLink that is older than NVVM
+        raise broken(f"nvJitLink cannot assemble a kernel for {arch}", error) from error
 
 
 def sass(kernel: Kernel, capability: Capability) -> str:
@@ -117,8 +126,14 @@ def _compiling_for(capability: Capability) -> Iterator[None]:
     import numpy
 
     vars(numpy).setdefault("row_stack", numpy.vstack)  # numba-cuda needs this alias, which NumPy 2.5 dropped
-    from numba.cuda import dispatcher
-    from numba.cuda.core.compiler_lock import global_compiler_lock
+    try:
+        from numba.cuda import dispatcher
+        from numba.cuda.core.compiler_lock import global_compiler_lock
+        from numba.cuda.cudadrv import nvvm
+
+        nvvm.NVVM()
+    except Exception as error:  # numba-cuda without the toolkit's libraries fails in several ways
+        raise broken("the CUDA compiler did not load", error) from None
 
     with global_compiler_lock:
         real: Any = dispatcher.get_current_device

@@ -68,7 +68,7 @@ def test_a_planted_fault_is_reported(name, old, new, complaint):
 def test_a_size_that_would_take_minutes_is_refused():
     x = np.broadcast_to(np.float32(1), (10**4, 10**4))
     job = replace(cases.CASES["bias"]().job, nest=cases.nest_of([x], [x, x]))
-    with pytest.raises(OpError, match="100,000,000 elements would take too long") as caught:
+    with pytest.raises(OpError, match="100,000,000 steps would take too long") as caught:
         cuda.prepare(job, CUDA_SIM)
     assert caught.value.kind == "limit"
 
