@@ -49,15 +49,15 @@ def fit(count, dtype, exact, lead, factor, variable, size=None) -> tuple[list[fl
     return [float(str(c)) for c in rounded], float(abs(target).max())
 
 
-def fit_ratio(above: int, below: int, exact, x) -> tuple[list[float], list[float], float]:
-    """P and a monic Q for `exact = P(x) / Q(x)`, by linearising about the last Q."""
+def fit_ratio(above: int, below: int, exact, x, size) -> tuple[list[float], list[float], float]:
+    """P and a monic Q for `exact = P(x) / Q(x)`, in units of `size`, by linearising about the last Q."""
     divisor = (1 + x) ** (below - 1)
     for _ in range(8):
-        basis = np.hstack([powers(x, above) / exact[:, None], -powers(x, below - 1)]) / divisor[:, None]
-        solution = minimax(basis, x ** (below - 1) / divisor)
+        basis = np.hstack([powers(x, above), -powers(x, below - 1) * exact[:, None]])
+        solution = minimax(basis / (divisor * size)[:, None], x ** (below - 1) * exact / (divisor * size))
         p, q = solution[:above], np.append(solution[above:], 1)
         divisor = powers(x, below) @ q
-    error = abs(powers(x, above) @ p / divisor / exact - 1).max()
+    error = abs((powers(x, above) @ p / divisor - exact) / size).max()
     return list(map(float, p)), list(map(float, q)), float(error)
 
 
@@ -93,9 +93,15 @@ def fits():
     tail = in_float64(special.erfc, x)
     yield "ERF_FAR", "erfc(x) = 2^P(x - 1)", *fit(7, single, np.log2(tail), 0, 1, x - 1, size=1 / tail)
     x = grid(0, 10.2)
-    p, q, error = fit_ratio(5, 6, in_float64(special.erfcx, x), x)
+    scaled = in_float64(special.erfcx, x)
+    p, q, error = fit_ratio(5, 6, scaled, x, size=scaled)
     yield "ERFC_ABOVE", "erfc(x) = exp(-x^2) P(x) / Q(x)", p, error
     yield "ERFC_BELOW", "Q of the same", q, error
+    x = grid(0, 14.5)
+    rest = np.log(in_float64(special.erfcx, x * np.sqrt(0.5)) * (1 + x))
+    p, q, error = fit_ratio(5, 6, rest / x, x, size=1 / x)
+    yield "NORMAL_ABOVE", "erfc(x / sqrt(2)) = exp(x P(x) / Q(x) - x^2 / 2) / (1 + x)", p, error
+    yield "NORMAL_BELOW", "Q of the same", q, error
 
 
 def main() -> None:

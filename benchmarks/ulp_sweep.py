@@ -25,6 +25,7 @@ class Case(NamedTuple):
     bound: float = 2
     dtype: type = np.float32
     arity: int = 1
+    floor: float = 0  # smaller results are measured in the ULP of this one
 
 
 CASES = [
@@ -33,19 +34,20 @@ CASES = [
     *(Case(name, getattr(np, name)) for name in ("sinh", "cosh", "tanh")),
     Case("erf", special.erf),
     *(Case(name, getattr(np, name), arity=2) for name in ("pow", "atan2", "hypot")),
+    Case("fmod", np.fmod, bound=0, arity=2),
     Case("sigmoid", special.expit, bound=4),
     Case("silu", lambda x: x * special.expit(x), bound=4),
-    Case("gelu", lambda x: x * special.ndtr(x), bound=4),
+    Case("gelu", lambda x: x * special.ndtr(x), bound=4, floor=2.0**-122),
     *(Case(name, getattr(np, name), dtype=np.float64) for name in ("exp", "log")),
 ]
 
 
-def ulp_errors(result: np.ndarray, exact: np.ndarray) -> np.ndarray:
+def ulp_errors(result: np.ndarray, exact: np.ndarray, floor: float = 0) -> np.ndarray:
     """Infinite where a NaN or the sign of a zero is wrong. An infinity counts as the next power of two."""
     info = np.finfo(result.dtype)
     limit = exact.dtype.type(2) ** info.maxexp
     wanted, got = np.clip(exact, -limit, limit), np.clip(result.astype(exact.dtype), -limit, limit)
-    size = np.clip(abs(wanted), info.smallest_normal, info.max)
+    size = np.clip(abs(wanted), max(floor, info.smallest_normal), info.max)
     errors = np.ldexp(abs(got - wanted), info.nmant + 1 - np.frexp(size)[1]).astype(float)
     errors[(exact == 0) & (np.signbit(result) != np.signbit(exact))] = np.inf
     errors[np.isinf(exact) & (result != exact)] = np.inf
@@ -65,6 +67,8 @@ def partners(name: str, x: np.ndarray, generator: np.random.Generator) -> np.nda
     if name == "pow":
         y = generator.uniform(-155, 130, x.size) / np.log2(abs(x))
         return np.where(x < 0, np.rint(y), y).astype(x.dtype)
+    if name == "fmod":  # quotients of every length
+        return (x * np.exp2(generator.random(x.size) * (-150 - np.log2(abs(x))))).astype(x.dtype)
     return (x * np.exp2(generator.normal(0, 4, x.size)) * generator.choice([-1, 1], x.size)).astype(x.dtype)
 
 
@@ -90,7 +94,7 @@ def worst_errors(case: Case, functions: list[Callable], every: int) -> list[tupl
     for arguments in arguments_of(case, every):
         exact = case.exact(*(x.astype(wide) for x in arguments))
         for k, function in enumerate(functions):
-            errors = ulp_errors(function(*arguments), exact)
+            errors = ulp_errors(function(*arguments), exact, case.floor)
             at = errors.argmax()
             worst[k] = max(worst[k], (errors[at], [float(x[at]) for x in arguments]))
     return worst

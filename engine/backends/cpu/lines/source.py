@@ -55,7 +55,11 @@ class _Kernel:
         # Where the output can hold an exponential exactly, it need not be computed twice.
         self.keeps_exponentials = job.kind == "softmax" and self.dtypes[_OUT] is job.accumulator
         steps = variant.along if variant.order == "along" else variant.across
-        self.hint = [] if steps == (None, None) else ["vectorise()"]
+        self.hint = (
+            []
+            if steps == (None, None)
+            else ["vectorise()" if variant.order == "unrolled" else "vectorise(4)"]
+        )
 
     def loaded(self, position: int) -> Value:
         return applied(self.job.load, argument(position, self.dtypes[_IN]))[0]
@@ -147,7 +151,8 @@ class _Kernel:
         lines = [f"{name} = stack({kind}, {MAX_WIDTH})" for name, kind in (("tops", dtype), ("norms", dtype))]
         lines += [f"totals = stack(float64, {MAX_WIDTH})"]
         lines += loop("j", "width", [f"tops[j], totals[j] = {dtype}(-inf), 0.0"])
-        larger = self.set(top, _larger(self.x, argument(1, dtype)), self.element(), top)
+        larger, values = self.writer.evaluate(self.job.load, [self.element()])
+        larger += self.writer.merge([top], values, "max", dtype)
         terms = [*self.exponential("tops[j]"), "totals[j] += float64(term)"]
         for sweep in (larger, terms):
             lines += loop("i", "length", loop("j", "width", sweep + self.hint))

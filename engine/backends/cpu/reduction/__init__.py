@@ -87,6 +87,8 @@ def _describe_loop(one: Pass) -> tuple[str, str]:
     layout, variant = one.layout, source.variant_of(one.job, one.layout)
     if layout.is_small:
         return "small reduction", f"one element at a time, as under {SMALL:,} do not pay for a vector kernel"
+    if variant.columns:
+        return "interleaved reduction", f"rows of {variant.columns} outputs, read as one long row of vectors"
     steps = variant.across_steps if variant.across else variant.along_steps
     manner = "vectors" if source.is_packed(steps, one.job.nest.inputs) else "strided loads"
     if not variant.across:

@@ -10,8 +10,8 @@ from engine.backends.jobs import Combine
 from engine.core import dtypes
 from engine.core.dtypes import DType
 from engine.scalar.expression import Expression, Node, argument, flatten
-from engine.scalar.maths import maximum, minimum
-from engine.scalar.value import Value
+from engine.scalar.maths import isnan, maximum, minimum
+from engine.scalar.value import Value, where
 
 Names = Sequence[Sequence[str]]  # source text for each part of each value
 
@@ -91,6 +91,14 @@ def _extreme_search(load: Expression, kind: Combine) -> tuple[Expression, Expres
     return flatten("bits", views), flatten(kind, [reduce(maximum if kind == "max" else minimum, floats)])
 
 
+@cache
+def _float_extreme(kind: Combine, dtype: DType) -> Expression:
+    """`combine.merge` with no blend, which would become a masked store: those are slow on AMD."""
+    a, b = argument(0, dtype), argument(1, dtype)
+    bits = bits_of(where(a > b if kind == "max" else a < b, a, b))
+    return flatten(kind, [(bits | -isnan(a).to(bits.dtype)).view(dtype)])
+
+
 class Writer:
     """Writes expressions as statements of one function, so that no two share a variable."""
 
@@ -110,7 +118,8 @@ class Writer:
         return self.set(state, combine.identity(kind, dtype))
 
     def merge(self, state: Names, values: Names, kind: Combine, dtype: DType) -> list[str]:
-        return self.set(state, combine.merge(kind, dtype), [*state, *values])
+        quicker = kind in ("max", "min") and dtype.is_floating_point
+        return self.set(state, (_float_extreme if quicker else combine.merge)(kind, dtype), [*state, *values])
 
     def merge_in_any_order(self, state: Names, values: Names, kind: Combine, dtype: DType) -> list[str]:
         """As `merge`, but LLVM may keep a partial result in each vector lane."""

@@ -46,9 +46,13 @@ def variant_of(job: ReductionJob, layout: Layout) -> Variant:
         return Variant(False, True, along, unknown)
     if (rows := layout.reduced[0].size) < MIN_VECTOR:
         return Variant(True, True, along, across, rows)
-    if len(emit.expanded(job.load).nodes) > _CHEAP_NODES:
+    if not _is_cheap(job):
         return Variant(True, True, unknown, across)
     return Variant(True, True, unknown, across, _ROWS_AT_ONCE, whole_groups=False)
+
+
+def _is_cheap(job: ReductionJob) -> bool:
+    return len(emit.expanded(job.load).nodes) <= _CHEAP_NODES
 
 
 def is_packed(steps: Steps, operands: Sequence[Operand]) -> bool:
@@ -143,7 +147,7 @@ class _Accumulator(_Kernel):
             body += loop(
                 "u", f"1, {group}", lines + writer.merge(self.partial, values, job.combine, job.accumulator)
             )
-        body += [*self.into_total(self.partial, job.accumulator), "vectorise()"]
+        body += [*self.into_total(self.partial, job.accumulator), "vectorise(4)"]
         return loop("i", bounds, loop("j", "width", body))
 
     def interleaved(self) -> list[str]:
@@ -154,7 +158,7 @@ class _Accumulator(_Kernel):
         lines = [f"lanes = stack({emit.type_name(dtype)}, {count * len(lane[0])})"]
         lines += loop("k", str(count), writer.start(lane, "sum", dtype))
         body, values = writer.evaluate(job.load, self.elements("(first + k)"))
-        body += [*writer.merge(lane, values, "sum", dtype), "vectorise()"]
+        body += [*writer.merge(lane, values, "sum", dtype), "vectorise(4)"]
         long_row = loop("k", f"min({count}, rows * {columns} - first)", body)
         lines += loop("first", f"0, rows * {columns}, {count}", long_row)
         body, widened = writer.evaluate(folding.conversion(dtype, self.wide), lane)
@@ -182,6 +186,8 @@ class _Accumulator(_Kernel):
         more, widened = writer.evaluate(folding.conversion(job.accumulator, dtype), values[:1])
         merge = writer.merge_in_any_order if self.variant.vectorised else writer.merge
         body = lines + more + merge(self.partial, [*widened, *values[1:]], job.combine, dtype)
+        if self.variant.vectorised and not _is_cheap(job):  # LLVM would leave one long chain to wait on
+            body.append("vectorise(4)")
         start = writer.start(self.partial, job.combine, dtype)
         return start + loop("i", "first, last", body) + self.into_total(self.partial, dtype)
 

@@ -6,7 +6,7 @@ docs/accuracy.md has the measured table.
 
 from collections.abc import Callable, Sequence
 
-from engine.backends.cpu.vector_maths import exponentials, logarithms, trigonometry
+from engine.backends.cpu.vector_maths import exponentials, logarithms, remainders, trigonometry
 from engine.core.dtypes import DType, float32, float64
 from engine.scalar.expression import Expression, Node, flatten
 from engine.scalar.value import Value
@@ -21,7 +21,7 @@ _FLOAT32: Kernels = {
     "log1p": logarithms.log1p, "pow": logarithms.power,
     "sin": trigonometry.sin, "cos": trigonometry.cos, "tan": trigonometry.tan,
     "asin": trigonometry.asin, "acos": trigonometry.acos, "atan": trigonometry.atan,
-    "atan2": trigonometry.atan2, "hypot": trigonometry.hypot,
+    "atan2": trigonometry.atan2, "hypot": trigonometry.hypot, "fmod": remainders.fmod,
 }  # fmt: skip
 _FLOAT64: Kernels = {"exp": exponentials.exp, "log": logarithms.log}
 KERNELS: dict[DType, Kernels] = {float32: _FLOAT32, float64: _FLOAT64}

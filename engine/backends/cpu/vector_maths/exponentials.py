@@ -8,6 +8,7 @@ from engine.backends.cpu.vector_maths.floats import (
     at_most,
     bits_of,
     clamped,
+    leading_half,
     odd_series,
     polynomial,
     power_of_two,
@@ -61,10 +62,10 @@ def exp2(x: Value) -> Value:
     return _scaled(polynomial(x - n, _EXP2), exponent)
 
 
-def short_exp2(x: Value) -> Value:
-    """2^x to float32's precision in either float type, where the result is a normal number."""
-    n, exponent = _nearest_integer(x, 1, FORMATS[x.dtype].bias)
-    return polynomial(x - n, _EXP2) * power_of_two(exponent, x.dtype)
+def short_exp2(x: Value, factor: float = 1) -> tuple[Value, Value]:
+    """Two factors of 2^(x * factor), to float32's precision, where the result is a normal number."""
+    n, exponent = _nearest_integer(x, factor, FORMATS[x.dtype].bias)
+    return polynomial(x - n if factor == 1 else fma(x, factor, -n), _EXP2), power_of_two(exponent, x.dtype)
 
 
 def expm1(x: Value) -> Value:
@@ -100,21 +101,34 @@ def tanh(x: Value) -> Value:
 def erf(x: Value) -> Value:
     size = at_most(abs(x), 4)
     near = fma(size, polynomial(size * size, coefficients.ERF_NEAR), size)
-    far = 1 - short_exp2(polynomial(size - 1, coefficients.ERF_FAR))
+    near_one, scale = short_exp2(polynomial(size - 1, coefficients.ERF_FAR))
+    far = fma(-near_one, scale, 1)
     return copysign(where(size < 1, near, far), x)
 
 
 def erfc(x: Value) -> Value:
-    size = at_most(abs(_unrounded(x)), 10.2)
-    ratio = polynomial(size, coefficients.ERFC_ABOVE) / polynomial(size, coefficients.ERFC_BELOW)
-    tail = (short_exp2(size * size * -LOG2_E) * ratio).to(float32)
+    tail = _normal_tails(x.args[0]) if _is_over_root_two(x) else _erfc_of_size(x)
     return where(x < 0, 2 - tail, tail)
 
 
-def _unrounded(x: Value) -> Value:
-    """x in float64. A product with a literal is redone there: erfc magnifies its rounding by 2 x^2."""
-    if x.primitive == "neg":
-        return -_unrounded(x.args[0])
-    if x.primitive == "mul" and x.args[1].primitive == "constant":
-        return _unrounded(x.args[0]) * Value("constant", float64, payload=x.args[1].payload)
-    return widened(x)
+def _erfc_of_size(x: Value) -> Value:
+    size = widened(at_most(abs(x), 10.2))
+    ratio = polynomial(size, coefficients.ERFC_ABOVE) / polynomial(size, coefficients.ERFC_BELOW)
+    near_one, scale = short_exp2(size * size, -LOG2_E)
+    return (near_one * scale * ratio).to(float32)
+
+
+def _is_over_root_two(x: Value) -> bool:
+    return x.primitive == "mul" and x.args[1].payload in (math.sqrt(0.5), -math.sqrt(0.5))
+
+
+def _normal_tails(x: Value) -> Value:
+    """erfc(|x| / sqrt(2)), as gelu needs it, within 3 ULP. Rounding that quotient first could cost 200."""
+    size = at_most(abs(x), 14.5)
+    head = leading_half(size)
+    ratio = polynomial(size, coefficients.NORMAL_ABOVE) / polynomial(size, coefficients.NORMAL_BELOW)
+    large, small = head * head * -0.5, fma(size, ratio, (head - size) * (head + size) * 0.5)
+    n, exponent = _nearest_integer(large + small, LOG2_E, 2 * FORMATS[float32].bias)
+    high, low = LN2[float32]
+    near_one = polynomial(fma(n, -high, large) + fma(n, -low, small), _EXP[float32])
+    return _scaled(near_one / (1 + size), exponent)

@@ -49,6 +49,11 @@ def bits_of(x: Value) -> Value:
     return x.view(FORMATS[x.dtype].bits)
 
 
+def leading_half(x: Value) -> Value:
+    """The first 12 bits of a float32. The product of two such numbers is exact."""
+    return (bits_of(x) & -(1 << 12)).view(x.dtype)
+
+
 def power_of_two(biased_exponent: Value, dtype: DType) -> Value:
     """The float whose exponent field is the lowest bits of an integer."""
     return (biased_exponent << FORMATS[dtype].fraction_bits).view(dtype)

@@ -5,8 +5,15 @@ import struct
 from typing import NamedTuple
 
 from engine.backends.cpu.vector_maths import coefficients
-from engine.backends.cpu.vector_maths.exponentials import LN2, LOG2_E, short_exp2
-from engine.backends.cpu.vector_maths.floats import FORMATS, bits_of, clamped, polynomial, widened
+from engine.backends.cpu.vector_maths.exponentials import LN2, short_exp2
+from engine.backends.cpu.vector_maths.floats import (
+    FORMATS,
+    bits_of,
+    clamped,
+    leading_half,
+    polynomial,
+    widened,
+)
 from engine.core.dtypes import float32, float64, int32
 from engine.scalar.maths import copysign, fma, trunc
 from engine.scalar.value import Value, where
@@ -16,8 +23,6 @@ _SQRT_HALF_BITS = {
     float32: struct.unpack("i", struct.pack("f", math.sqrt(0.5)))[0],
     float64: struct.unpack("q", struct.pack("d", math.sqrt(0.5)))[0],
 }
-_LOG10_2 = (0.301025390625, 4.605038981195214e-06)
-_LOG10_E = (0.4342944920063019, -1.0103050052231683e-08)
 
 
 class _Parts(NamedTuple):
@@ -59,15 +64,27 @@ def log(x: Value) -> Value:
     return _with_special_values(x, _natural(_parts(x)))
 
 
-def log2(x: Value) -> Value:
+def _to_base(x: Value, base: int) -> Value:
+    """The large terms are exact products, so only the last two sums round by much."""
     exponent, fraction, excess = _parts(x)
-    return _with_special_values(x, exponent + fma(fraction, LOG2_E, excess * -LOG2_E))
+    head, scale = leading_half(fraction), 1 / math.log(base)
+    (octave_high, octave_low), (high, low) = _in_two(math.log(2, base)), _in_two(scale)
+    small = fma(fraction - head - excess, scale, fma(head, low, exponent * octave_low))
+    return _with_special_values(x, fma(exponent, octave_high, fma(head, high, small)))
+
+
+def _in_two(number: float) -> tuple[float, float]:
+    """At most 12 leading bits of a number below 2, and the rest."""
+    high = round(number * 2048) / 2048
+    return high, number - high
+
+
+def log2(x: Value) -> Value:
+    return _to_base(x, 2)
 
 
 def log10(x: Value) -> Value:
-    exponent, fraction, excess = _parts(x)
-    small = fma(excess, -_LOG10_E[0], fma(fraction, _LOG10_E[1], exponent * _LOG10_2[1]))
-    return _with_special_values(x, fma(exponent, _LOG10_2[0], fma(fraction, _LOG10_E[0], small)))
+    return _to_base(x, 10)
 
 
 def log1p(x: Value) -> Value:
@@ -85,8 +102,8 @@ def power(x: Value, y: Value) -> Value:
     exponent, fraction = widened(_with_special_values(size, exponent)), widened(fraction)
     s = fraction / (fraction + 2)
     logarithm = fma(s, polynomial(s * s, coefficients.LOG2_WIDE), exponent)
-    result = short_exp2(clamped(logarithm * widened(y), -160, 160)).to(float32)
-    result = where((y == 0) | (size == 1), 1, result)
+    near_one, scale = short_exp2(clamped(logarithm * widened(y), -160, 160))
+    result = where((y == 0) | (size == 1), 1, (near_one * scale).to(float32))
 
     whole = trunc(y) == y
     odd = whole & (trunc(y * 0.5) != y * 0.5)

@@ -13,7 +13,6 @@ from engine.scalar.value import Value, where
 _TURNS_PER_RADIAN = Fraction(0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E4107F9458EAF7AEF158, 2**256)
 _HUGE_EXPONENT = 80
 _CHUNK_BITS = 29  # times a float32's 24, this fills a float64 exactly
-_HALF_PI = (1.5707963705062866, -4.371139000186243e-08)  # the nearest float32, and the rest
 
 
 @cache
@@ -66,25 +65,24 @@ def tan(x: Value) -> Value:
     return where(x == 0, x, (_wave(x, 0) / _wave(x, 0.5)).to(float32))
 
 
-def _arcsine_parts(x: Value) -> tuple[Value, Value, Value]:
-    """Whether |x| is above 1/2; and two terms that sum to acos|x| / 2 if so, and otherwise to asin|x|."""
+def _small_angle(x: Value) -> tuple[Value, Value]:
+    """Whether |x| is above 1/2; and in float64, acos|x| if so, and otherwise asin|x|."""
     size = abs(x)
     steep = size > 0.5
     square = where(steep, fma(size, -0.5, 0.5), size * size)
-    root = where(steep, sqrt(square), size)
-    return steep, root, root * square * polynomial(square, coefficients.ASIN)
+    head = where(steep, 2 * sqrt(square), size)
+    return steep, widened(head) + widened(head * square * polynomial(square, coefficients.ASIN))
 
 
 def asin(x: Value) -> Value:
-    steep, head, tail = _arcsine_parts(x)
-    return copysign(where(steep, fma(head, -2, _HALF_PI[0]) + fma(tail, -2, _HALF_PI[1]), head + tail), x)
+    steep, angle = _small_angle(x)
+    return copysign(where(steep, math.pi / 2 - angle, angle).to(float32), x)
 
 
 def acos(x: Value) -> Value:
-    steep, head, tail = _arcsine_parts(x)
-    angle = copysign(head + tail, x)
-    half = where(x < 0, angle + _HALF_PI[1] + _HALF_PI[0], angle)
-    return where(steep, half + half, _HALF_PI[0] - (angle - _HALF_PI[1]))
+    steep, angle = _small_angle(x)
+    angle = where(steep, angle, math.pi / 2 - angle)
+    return where(x < 0, math.pi - angle, angle).to(float32)
 
 
 def _first_quadrant(rise: Value, run: Value) -> Value:

@@ -166,7 +166,12 @@ def test_a_position_beyond_two_billion():
 
 @pytest.mark.parametrize(
     ("layout", "kernel", "is_split"),
-    [("small", "small", False), ("inner", "inner", False), ("outer, in parts", "outer", True)],
+    [
+        ("small", "small", False),
+        ("inner", "inner", False),
+        ("outer, in parts", "outer", True),
+        ("three kept", "interleaved", True),
+    ],
 )
 def test_the_schedule_names_the_loop_and_each_worker(layout, kernel, is_split):
     x, dims = in_layout(layout, float32)

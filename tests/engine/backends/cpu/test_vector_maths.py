@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy import special
 
+from benchmarks import ulp_sweep
 from benchmarks.ulp_sweep import CASES, Case, ulp_errors, worst_errors
 from engine.backends import cpu
 from engine.backends.cpu.vector_maths import KERNELS, expand
@@ -45,6 +46,23 @@ def test_within_two_ulp_with_and_without_fma(key):
     functions = [over_arrays(body) for body in (body_of(case), without_fma(body_of(case)))]
     for error, arguments in worst_errors(case, functions, EVERY):
         assert error <= 2, arguments
+
+
+@pytest.mark.parametrize(
+    ("name", "low", "high"),
+    [("asin", 0.83, 0.85), ("log2", 1.36, 1.42), ("log10", 1.3, 1.34), ("expm1", 0.34, 0.35)],
+)
+def test_every_float_where_rounding_is_least_kind(name, low, high):
+    x = np.arange(*np.float32([low, high]).view(np.int32), dtype=np.int32).view(np.float32)
+    case = BY_KEY[name, "float32"]
+    for body in (body_of(case), without_fma(body_of(case))):
+        assert ulp_errors(over_arrays(body)(x), case.exact(x.astype(float))).max() <= 2
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case.bound > 2], ids=lambda case: case.name)
+def test_composite_ops(case):
+    ((error, arguments),) = worst_errors(case, [ulp_sweep.over_arrays("engine", case.name)], EVERY)
+    assert error <= case.bound, arguments
 
 
 @pytest.mark.parametrize("name", ["sin", "cos", "tan"])
