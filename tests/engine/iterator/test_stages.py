@@ -62,7 +62,7 @@ def test_names_label_coalesced_dims():
     image = operand("x", (2, 3, 4, 5), names=("N", None, "H", "W"))
     planning = build(config.BINARY, [NEW, image, operand("bias", (3, 1, 1), names=("C", None, None))])
     assert [planning.plan.dim_label(dims) for dims in planning.plan.dims] == ["H·W", "C", "N"]
-    assert "dim 1 is C, from `bias`" in stage(planning, "compute_names").reasons
+    assert "C comes from `bias`" in stage(planning, "compute_names").reasons
 
 
 @pytest.mark.parametrize(("names", "problem"), [(("N", "H"), "clash"), (("C", None), "misaligned")])

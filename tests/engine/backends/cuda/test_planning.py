@@ -63,7 +63,10 @@ def test_a_misaligned_piece_is_not_vectorised():
 
 def test_an_absurd_size_is_still_described_at_once():
     job = copy_job((2**60,), (4,), (4,))
-    assert facts(job)["splits"].startswith("over") and cuda.code(job, "source").count("def kernel") == 1
+    assert (
+        facts(job)["splits"].startswith("2,147,483,648 ")
+        and cuda.code(job, "source").count("def kernel") == 1
+    )
 
 
 def test_one_kernel_serves_every_size():
