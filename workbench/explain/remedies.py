@@ -41,12 +41,22 @@ def layout_method(meta: TensorMeta, shape: Shape, fastest_first: tuple[int, ...]
         return f"{expand}.contiguous()"
     if fastest_first in formats:
         return f"{expand}.contiguous(memory_format=torch.{formats[fastest_first]})"
+    if meta.names:  # permute() and mT take no named tensors
+        swaps = [f".transpose({a}, {b})" for a, b in _swaps_to(slowest_first)]
+        return "".join([expand, *swaps, ".contiguous()", *reversed(swaps)])
     if slowest_first == (*plain[:-2], *plain[:-3:-1]):
         return f"{expand}.mT.contiguous().mT"
     back = tuple(slowest_first.index(dim) for dim in plain)
-    copy = f".permute({_commas(slowest_first)}).contiguous().permute({_commas(back)})"
-    # permute() takes no named tensors.
-    return f"{expand}.rename(None){copy}" if meta.names else expand + copy
+    return f"{expand}.permute({_commas(slowest_first)}).contiguous().permute({_commas(back)})"
+
+
+def _swaps_to(order: tuple[int, ...]) -> Iterator[tuple[int, int]]:
+    """The exchanges of two dims that bring them into `order`."""
+    dims = sorted(order)
+    for position, wanted in enumerate(order):
+        if (found := dims.index(wanted)) != position:
+            dims[position], dims[found] = wanted, dims[position]
+            yield position, found
 
 
 def best_layout(first: Plan, final: Plan, is_cured: Callable[[Plan], bool]) -> Remedy | None:

@@ -1,0 +1,96 @@
+import random
+
+import pytest
+
+import engine
+from tests.support.explaining import EXAMPLE, explained, report_of
+from workbench.explain.editing import change_operand
+
+
+def found(text, device="cpu"):
+    return [(f.code, f.operand) for f in report_of(text, device).findings]
+
+
+@pytest.mark.parametrize(
+    ("program", "expected"),
+    [
+        ("a = ones(512, 512); a + a", []),
+        ("a = ones(512, 512); a + ones(512)", []),
+        ("ones(512, 512).sum(0)", []),
+        ("ones(512, 512).t().sum(1)", []),
+        ("ones(0, 512) + 1", []),
+        ("ones(512, 512).t() * 2", []),
+        ("a = ones(65536, 3); b = ones(3); a + b", [("short-inner-loop", "b")]),
+        ("a = ones(65536, 3); a.sum(1)", [("short-inner-loop", "a")]),
+        ("a = ones(2**18)[::2]; a.neg()", [("strided-access", "a")]),
+        ("a = ones(2**18, dtype=int32); a + ones(2**18)", [("cast-temporary", "a")]),
+        ("a = ones(512, 600)[:, :512]; a.neg()", [("missed-fast-path", "a")]),
+        ("b = ones(512, 512).t(); ones(512, 512) + b", [("strided-access", "b"), ("missed-fast-path", "b")]),
+        ("ones(4, 3).t() + ones(3, 4)", [("too-small-to-thread", None)]),
+    ],
+)
+def test_each_rule_fires_only_where_it_should(program, expected):
+    assert found(program) == expected
+
+
+def test_a_gpu_has_no_temporaries_or_thread_threshold_but_minds_strides():
+    assert found("a = ones(4096, dtype=int32); a + ones(4096)", "cuda") == []
+    assert found("a = ones(4096)[::2]; a.neg()", "cuda") == [("strided-access", "a")]
+
+
+def test_a_rejected_call_has_no_findings():
+    assert found("ones(3) + ones(4)") == []
+
+
+def test_evidence_gives_the_figures():
+    (finding,) = report_of("a = ones(2**18)[::4]; a.neg()").findings
+    assert "moves 16 bytes" in finding.evidence
+    assert "uses 16 of the 64 bytes" in finding.evidence
+
+
+def test_a_copy_that_changes_layout_is_preferred_to_one_that_expands():
+    (finding,) = report_of(EXAMPLE).findings
+    assert (finding.operand, finding.remedy.operand, finding.remedy.method) == (
+        "ones(3, 1, 1)",
+        "a",
+        ".contiguous()",
+    )
+
+
+def random_operand(rng, shape):
+    order = rng.sample(range(len(shape)), len(shape))
+    sizes = [1 if rng.random() < 0.15 else shape[dim] for dim in order]
+    step = rng.choice([1, 1, 1, 2])
+    sizes[-1] *= step
+    back = ", ".join(str(order.index(dim)) for dim in range(len(shape)))
+    dtype = rng.choice(["float32", "float32", "int32"])
+    return f"ones({sizes}, dtype={dtype})[..., ::{step}].permute({back})"
+
+
+def test_a_remedy_written_into_the_program_cures_its_finding():
+    rng, cured = random.Random(0), set()
+    for _ in range(120):
+        shape = [rng.choice([3, 20, 32]) for _ in range(rng.randint(2, 4))]
+        call = rng.choice(["a + b", "mul(a, b)", f"a + {random_operand(rng, shape)}", "a.sum(1)"])
+        before = explained(f"a = {random_operand(rng, shape)}; b = {random_operand(rng, shape)}\n{call}")
+        findings = before.selected.findings
+        for finding in findings:
+            if not (finding.remedy and finding.remedy.operand):
+                continue
+            text = change_operand(
+                before.program, before.selected.call, finding.remedy.operand, finding.remedy.method
+            )
+            after = report_of(text)
+            assert after.call.results[0].meta.shape == before.selected.call.results[0].meta.shape, text
+            counts = [sum(f.code == finding.code for f in side) for side in (after.findings, findings)]
+            assert counts[0] < counts[1], (finding, text)
+            cured.add(finding.code)
+    assert cured == {"strided-access", "short-inner-loop", "cast-temporary", "missed-fast-path"}
+
+
+def test_a_remedy_applies_to_a_real_tensor():
+    remedy = report_of("a = ones(32, 20).t(); b = ones(40, 32)[::2]; a + b").findings[0].remedy
+    tensor = engine.arange(1280.0).view(40, 32)[::2]
+    changed = remedy.apply(tensor)
+    assert (remedy.operand, changed.stride()) == ("b", (1, 20))
+    assert changed.tolist() == tensor.tolist()
