@@ -19,14 +19,14 @@ and [Adding an op](adding-an-op.md) shows how to write another.
 
 | Column | Meaning |
 |---|---|
-| Forms | `f` is `engine.op(a)`, `m` is `a.op()`, `_` is `a.op_()`, `o` is `out=`, `i` is `inplace=True` and `p` is the property `a.op`. |
-| Dtypes | The input dtypes that it accepts. `int` is uint8 and int8 to int64; `float` is float16, bfloat16, float32 and float64. |
+| Forms | `f`: `engine.op(a)`, `m`: `a.op()`, `_`: `a.op_()`, `o`: `out=`, `i`: `inplace=True`, `p`: `a.op`. |
+| Dtypes | What it accepts. `int` is uint8 and int8 to int64; `float` is float16, bfloat16, float32 and 64. |
 | Grad | Whether gradients flow through it. |
 | ULP | The record's tolerance: how far a real result may be from the float64 reference. Blank means exact. |
 
-An op marked `*` rounds before its last step, so it is also allowed the change that moving its inputs by a few
-ULP would make. So are reductions, products and complex arithmetic, which gets four times the ULP and is judged
-by the modulus of its error.
+An op marked `*` rounds before its last step, so it is also allowed the change that moving its inputs by a
+few ULP would make. So are reductions, products and complex arithmetic. The last gets four times the ULP, and
+is judged by the modulus of its error.
 """
 
 TITLES = {

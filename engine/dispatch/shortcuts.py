@@ -1,11 +1,12 @@
 """Repeating a call without binding or planning it again.
 
 For a small tensor, nearly all the time goes to Python. So the first call with some metadata is watched,
-and if all it came to was one launch over its own arguments, later ones go straight to that launch.
+and if all it came to was launches over its own arguments, later ones go straight to those.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from operator import itemgetter
 from types import NoneType
 from typing import Any, NamedTuple
 
@@ -26,7 +27,6 @@ _MOST_SHORTCUTS = 4096
 class _Shortcut(NamedTuple):
     launch: Launch
     scalars: tuple[int | float, ...]
-    reads_receiver: bool  # False for the likes of `copy_`, whose first argument is only written
     out_meta: TensorMeta
     allocate: Callable[[int], tuple[int, object]]
 
@@ -75,16 +75,14 @@ def with_shortcuts(entry: Callable[..., Any], in_place: bool) -> Callable[..., A
             if len(set(identities)) < len(identities):
                 signature = (signature, *map(identities.index, identities))
             if signature not in _shortcuts:
-                return _learn(signature, partial(entry, *args, **kwargs), args, out, in_place)
+                return _learn(signature, partial(entry, *args, **kwargs), args, out)
             if (shortcut := _shortcuts[signature]) is None:
                 return entry(*args, **kwargs)
-        launch, scalars, reads_receiver, meta, allocate = shortcut
+        launch, scalars, meta, allocate = shortcut
         if out is None:
             address, owner = allocate(meta.extent_bytes)
             launch(address, *addresses, *scalars)
             return Tensor(Storage(meta.device, meta.extent_bytes, address, owner), meta)
-        if not reads_receiver:
-            del addresses[0]
         launch(target.address + out.offset * meta.dtype.itemsize, *addresses, *scalars)
         target.version += 1
         return out
@@ -101,25 +99,58 @@ def _is_option(value: Any) -> bool:
 
 
 def _learn(
-    signature: tuple[object, ...],
-    call: Callable[[], Any],
-    args: tuple[Any, ...],
-    out: Tensor | None,
-    in_place: bool,
+    signature: tuple[object, ...], call: Callable[[], Any], args: tuple[Any, ...], out: Tensor | None
 ) -> Any:
-    launches: list[Launched | None] = []
+    launches: list[Any] = []  # None for whatever forbids a shortcut
+    meta_before = None if out is None else out.meta
     with switched(launches=launches):
         result = call()
     if len(_shortcuts) >= _MOST_SHORTCUTS:
         _shortcuts.clear()
-    _shortcuts[signature] = None
-    launched = launches[0] if len(launches) == 1 else None
-    if launched and launched.out is result:
-        given, read = ([id(x) for x in values if type(x) is Tensor] for values in (args, launched.inputs))
-        is_own_result = result is out or (id(result) not in given and result._base is None)
-        if is_own_result and read in (given, given[in_place:]):
-            allocate = memory_of(result.device).allocate
-            _shortcuts[signature] = _Shortcut(
-                launched.launch, launched.scalars, read == given, result.meta, allocate
-            )
+    given = [x for x in args if type(x) is Tensor]
+    is_plain = out is None or (result is out and out.meta is meta_before)
+    can_repeat = is_plain and launches and all(launches) and launches[-1].out is result
+    _shortcuts[signature] = _shortcut(launches, given, out) if can_repeat else None
     return result
+
+
+def _shortcut(launches: Sequence[Launched], given: list[Tensor], out: Tensor | None) -> _Shortcut | None:
+    """None unless every launch read only arguments and what earlier ones wrote, and wrote only its own."""
+    result, scratch = launches[-1].out, []
+    known = {id(x) for x in (*given, out)}
+    operands = [[step.out, *(x for x in step.inputs if type(x) is Tensor)] for step in launches]
+    for written, *read in operands:
+        if not known.issuperset(map(id, read)):
+            return None
+        if written is not out and (written._base is not None or id(written) in map(id, given)):
+            return None
+        if id(written) not in known and written is not result:
+            scratch.append(written)
+        known.add(id(written))
+    # A 0-dim tensor may have been taken for a number, unless kernels account for each mention of it.
+    used = [id(x) for tensors in operands for x in tensors[1:]]
+    if any(not x.ndim and used.count(id(x)) < sum(x is y for y in given) for x in given):
+        return None
+    allocate, order = memory_of(result.device).allocate, [id(x) for x in (result, *given, *scratch)]
+    if [[id(x) for x in tensors] for tensors in operands] == [order]:
+        return _Shortcut(launches[0].launch, launches[0].scalars, result.meta, allocate)
+    if any(x.device is not result.device for x in scratch):
+        return None
+    steps = [
+        (step.launch, _picker([order.index(id(x)) for x in tensors]), step.scalars)
+        for step, tensors in zip(launches, operands, strict=True)
+    ]
+    scratch_bytes = [x.meta.extent_bytes for x in scratch]
+
+    def launch_all(*addresses: int) -> None:
+        blocks = [*map(allocate, scratch_bytes)]  # their owners must outlive the launches
+        for address, _ in blocks:
+            addresses += (address,)
+        for launch, pick, scalars in steps:
+            launch(*pick(addresses), *scalars)
+
+    return _Shortcut(launch_all, (), result.meta, allocate)
+
+
+def _picker(positions: list[int]) -> Callable[[tuple[int, ...]], Sequence[int]]:
+    return itemgetter(*positions) if len(positions) > 1 else itemgetter(slice(positions[0], positions[0] + 1))

@@ -60,11 +60,22 @@ unary(
     dtypes=dtypes.FLOATS,
     forms=Form.FUNCTION | Form.INPLACE_FLAG,
 )
+
+
+def _silu(x: Value) -> Value:
+    if x.dtype.is_complex:
+        return x * analytic.sigmoid(x)
+    # Far to the left the sigmoid is subnormal while the result is not, so it is kept scaled up.
+    far = x < -64
+    growth = maths.exp(where(far, x + 32, -x))
+    return where(far, x * growth * math.exp(-32), x / (1 + growth))
+
+
 unary(
     "silu",
     "input * sigmoid(input).",
     UNARY,
-    lambda x: x * analytic.sigmoid(x) if x.dtype.is_complex else x / (1 + maths.exp(-x)),
+    _silu,
     lambda x: x * reference_sigmoid(x),
     lambda grad, input: ops.silu_backward(grad, conj(input)),
     ulp=4,

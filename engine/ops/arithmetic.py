@@ -78,45 +78,41 @@ def _times(alpha: Number, array: Any) -> Any:
     return array if alpha == 1 else np.asarray(alpha).astype(array.dtype) * array
 
 
-ADD = Pointwise("add", _add, ("input", "other"), BINARY)
-SUB = Pointwise(
-    "sub",
-    _subtract,
-    ("input", "other"),
-    BINARY,
-    NUMBERS,
-    check=partial(_refuse_bool, "use `^` for the difference of two masks, or `~` to invert one"),
-)
-_RSUB = replace(SUB, name="rsub", inputs=("other", "input"))
-_run_rsub = _with_alpha(_RSUB)
-
-record(
-    ADD,
-    "binary",
+binary(
+    "add",
     "input + alpha * other.",
-    binary_schemas("add", NUMBER_BOTH, _ALPHA),
-    run=_with_alpha(ADD),
-    reference=lambda input, other, alpha: input + _times(alpha, other),
-    derivatives={"input": lambda grad: grad, "other": lambda grad, alpha: scaled(grad, alpha)},
+    BINARY,
+    _add,
+    lambda a, b, alpha: a + _times(alpha, b),
+    (lambda grad: grad, lambda grad, alpha: scaled(grad, alpha)),
+    overloads=NUMBER_BOTH,
+    options=_ALPHA,
+    runner=_with_alpha,
     samples=binary_samples(NUMBER_BOTH) + binary_samples(NUMBER_SECOND, alpha=-3),
-    tolerance_ulp=1,
+    ulp=1,
     rounds_midway=True,
     operator="add",
 )
-record(
-    SUB,
-    "binary",
+_SUB = binary(
+    "sub",
     "input - alpha * other.",
-    binary_schemas("sub", NUMBER_BOTH, _ALPHA),
-    run=_with_alpha(SUB),
-    reference=lambda input, other, alpha: input - _times(alpha, other),
-    derivatives={"input": lambda grad: grad, "other": lambda grad, alpha: scaled(-grad, alpha)},
+    BINARY,
+    _subtract,
+    lambda a, b, alpha: a - _times(alpha, b),
+    (lambda grad: grad, lambda grad, alpha: scaled(-grad, alpha)),
+    overloads=NUMBER_BOTH,
+    options=_ALPHA,
+    runner=_with_alpha,
     samples=binary_samples(NUMBER_BOTH) + binary_samples(NUMBER_SECOND, alpha=3),
-    tolerance_ulp=1,
+    ulp=1,
     rounds_midway=True,
+    dtypes=NUMBERS,
+    check=partial(_refuse_bool, "use `^` for the difference of two masks, or `~` to invert one"),
     aliases=("subtract",),
     operator="sub",
 )
+_RSUB = replace(_SUB.pointwise, name="rsub", inputs=("other", "input"))
+_run_rsub = _with_alpha(_RSUB)
 record(
     _RSUB,
     "binary",

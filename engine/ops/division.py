@@ -1,5 +1,6 @@
 """Quotients and remainders."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -75,12 +76,23 @@ def _refuse_zero_divisor(plan: Plan, dividend: Input, divisor: Input) -> None:
         raise OpError("argument", f"integer division by zero: as {common}, {plan.inputs[1]} holds a 0")
 
 
+def _dividing(kernel: Pointwise) -> Callable[..., Tensor]:
+    """A `run` that looks for a zero divisor, unless a float tensor settles that there is no need."""
+    guarded = replace(kernel, guard=_refuse_zero_divisor)
+
+    def run(input: Input, other: Input, out: Tensor | None = None) -> Tensor:
+        has_floats = any(isinstance(x, Tensor) and x.dtype.is_inexact for x in (input, other))
+        return (kernel if has_floats else guarded)(input, other, out=out)
+
+    return run
+
+
 _TRUE = Pointwise("div", lambda a, b: a / b, ("input", "other"), BINARY_FLOAT, exact_numbers=True)
-_ROUNDED = replace(_TRUE, config=BINARY, dtypes=REAL_NUMBERS, guard=_refuse_zero_divisor)
-_BY_MODE = {
+_ROUNDED = replace(_TRUE, config=BINARY, dtypes=REAL_NUMBERS)
+_BY_MODE: dict[str | None, Callable[..., Tensor]] = {
     None: _TRUE,
-    "trunc": replace(_ROUNDED, body=_truncated_quotient),
-    "floor": replace(_ROUNDED, body=_floored_quotient),
+    "trunc": _dividing(replace(_ROUNDED, body=_truncated_quotient)),
+    "floor": _dividing(replace(_ROUNDED, body=_floored_quotient)),
 }
 
 
@@ -152,7 +164,7 @@ binary(
     ulp=2,
     dtypes=REAL_NUMBERS,
     exact_numbers=True,
-    guard=_refuse_zero_divisor,
+    runner=_dividing,
     operator="floordiv",
 )
 binary(
@@ -165,7 +177,7 @@ binary(
     overloads=NUMBER_EITHER,
     samples=_samples(NUMBER_EITHER),
     dtypes=REAL_NUMBERS,
-    guard=_refuse_zero_divisor,
+    runner=_dividing,
     operator="mod",
 )
 binary(
@@ -178,5 +190,5 @@ binary(
     overloads=NUMBER_SECOND,
     samples=_samples(NUMBER_SECOND),
     dtypes=REAL_NUMBERS,
-    guard=_refuse_zero_divisor,
+    runner=_dividing,
 )

@@ -69,6 +69,10 @@ def unary(
     return record(kernel, "unary", summary, [schema], tolerance_ulp=ulp, **defaults | fields)
 
 
+def _binary_run(kernel: Pointwise) -> Callable[..., Tensor]:
+    return lambda input, other, out=None, **options: kernel(input, other, out=out, **options)
+
+
 def binary(
     name: str,
     summary: str,
@@ -78,15 +82,19 @@ def binary(
     derivatives: Sequence[Callable[..., Tensor]] = (),
     *,
     overloads: Overloads = TENSORS,
+    runner: Callable[[Pointwise], Callable[..., Tensor]] = _binary_run,
     options: str = "",
     domain: tuple[float, float] = (-3, 3),
     ulp: float = 0,
     **fields: Any,
 ) -> Op:
-    """Define an op of `input` and `other`, as `unary` does. `domain` is that of `other`."""
+    """Define an op of `input` and `other`, as `unary` does.
+
+    `domain` is that of `other`. `runner` makes the op's `run` from its kernel.
+    """
     kernel = _kernel(name, body, ("input", "other"), preset, fields)
     defaults = {
-        "run": lambda input, other, out=None, **options: kernel(input, other, out=out, **options),
+        "run": runner(kernel),
         "reference": lambda input, other, **options: reference(input, other, **options),
         "derivatives": dict(zip(kernel.inputs, derivatives, strict=False)),
         "samples": binary_samples(overloads, domain),

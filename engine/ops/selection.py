@@ -24,6 +24,7 @@ from engine.ops.elementwise import (
     ops,
     promoted,
     record,
+    result_type,
     row_major,
 )
 from engine.scalar import maths
@@ -48,13 +49,6 @@ def _check_where(plan: Plan) -> None:
         )
 
 
-def _check_where_numbers(plan: Plan, condition: Tensor, *choices: Input) -> None:
-    assert plan.common_dtype
-    for choice in choices:
-        if not isinstance(choice, Tensor):
-            check_fits(choice, plan.common_dtype.opmath)
-
-
 _WHERE = Pointwise(
     "where",
     lambda condition, a, b: where(condition.to(dtypes.bool_), a, b),
@@ -62,8 +56,16 @@ _WHERE = Pointwise(
     Config(check_all_same_dtype=False, promote_inputs_to_common_dtype=True, allow_cpu_scalars=True),
     masks=("condition",),
     check=_check_where,
-    guard=_check_where_numbers,
 )
+
+
+def _where(condition: Tensor, input: Input, other: Input, out: Tensor | None = None) -> Tensor:
+    for choice in (input, other):
+        if not isinstance(choice, Tensor):
+            check_fits(choice, result_type(input, other).opmath)
+    return _WHERE(condition, input, other, out=out)
+
+
 record(
     _WHERE,
     "ternary",
@@ -74,7 +76,7 @@ record(
         "where.ScalarOther(Tensor condition, Tensor self, Scalar other) -> Tensor",
         "where.Scalar(Tensor condition, Scalar self, Scalar other) -> Tensor",
     ],
-    run=lambda condition, input, other, out=None: _WHERE(condition, input, other, out=out),
+    run=_where,
     reference=lambda condition, input, other: np.where(condition, input, other),
     derivatives={
         "input": lambda grad, condition: ops.where(condition, grad, 0),

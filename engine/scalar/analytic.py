@@ -6,7 +6,7 @@ branch cut from the sign of zero, as C99 does. The inverse functions and tanh us
 
 from collections.abc import Callable
 from functools import wraps
-from math import inf
+from math import inf, pi
 from math import log as _ln
 
 from engine.core.dtypes import complex128
@@ -160,6 +160,11 @@ def tan(z: Value) -> Value:
     return _over_i(tanh(_times_i(z)))
 
 
+def _bounded(z: Value) -> Value:
+    """`z` with a huge number for each infinity, so that sums and products keep its direction."""
+    return make_complex(*(where(maths.isinf(x), maths.copysign(x.like(1e300), x), x) for x in z.parts))
+
+
 def _real_asinh(x: Value) -> Value:
     size = abs(x)
     moderate = maths.log1p(size + size * size / (1 + maths.sqrt(1 + size * size)))
@@ -172,16 +177,24 @@ def _roots_about_one(z: Value) -> tuple[Value, Value]:
     return sqrt(make_complex(1 - x, -y)), sqrt(make_complex(1 + x, y))
 
 
+def _at_infinity(z: Value, limit: float, part: Value) -> Value:
+    """`part`, or `limit` with its sign where `z` is infinite."""
+    return where(maths.isinf(z.real) | maths.isinf(z.imag), maths.copysign(part.like(limit), part), part)
+
+
 @_extends(maths.asin)
 def asin(z: Value) -> Value:
-    below, above = _roots_about_one(z)
-    return make_complex(maths.atan2(z.real, (below * above).real), _real_asinh((conj(below) * above).imag))
+    bounded = _bounded(z)
+    below, above = _roots_about_one(bounded)
+    imag = _real_asinh((conj(below) * above).imag)
+    return make_complex(maths.atan2(bounded.real, (below * above).real), _at_infinity(z, inf, imag))
 
 
 @_extends(maths.acos)
 def acos(z: Value) -> Value:
-    below, above = _roots_about_one(z)
-    return make_complex(2 * maths.atan2(below.real, above.real), _real_asinh((conj(above) * below).imag))
+    below, above = _roots_about_one(_bounded(z))
+    imag = _real_asinh((conj(above) * below).imag)
+    return make_complex(2 * maths.atan2(below.real, above.real), _at_infinity(z, inf, imag))
 
 
 @_extends(maths.atan)
@@ -190,12 +203,11 @@ def atan(z: Value) -> Value:
     gap = 1 - abs(y)
     real = 0.5 * maths.atan2(x, 0.5 * (gap * (1 + abs(y)) - x * x))
     imag = 0.25 * maths.log1p(abs(y) / (gap * gap + x * x) * 4)
-    return make_complex(real, maths.copysign(where(maths.isinf(y), 0, imag), y))
+    return make_complex(_at_infinity(z, pi / 2, real), maths.copysign(_at_infinity(z, 0, imag), y))
 
 
-@_extends(lambda x: 1 / (1 + maths.exp(-x)))
 def sigmoid(z: Value) -> Value:
-    # On the left exp(-z) would overflow, and a quotient of complex infinities is NaN.
+    # On the left exp(-z) overflows well before the result underflows.
     left = z.real < 0
     decay = exp(where(left, z, -z))
     return where(left, decay, 1) / (1 + decay)

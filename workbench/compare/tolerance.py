@@ -77,7 +77,7 @@ def _allowed(evaluation: Evaluation, exact: tuple[Array, ...], position: int, st
     allowed = (ulps + sqrt(reduction_length(evaluation) - 1)) * ulp(values, working)
     if epsilon(stored) > epsilon(working):
         allowed = allowed + ulp(values, stored)
-    if ulps > 2:  # a step on the way may underflow, though the result does not
+    if op.rounds_midway or accumulates:  # a step on the way may underflow, though the result does not
         allowed = allowed + smallest_normal(working.opmath) / epsilon(working.opmath)
     if op.rounds_midway or accumulates or is_complex_arithmetic:
         # The roundings of many terms mostly offset each other.

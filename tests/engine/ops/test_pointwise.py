@@ -61,6 +61,7 @@ def ones(**options):
         (lambda: tensor([0.0]).clamp(max=nan), [nan]),
         (lambda: tensor([1e30]).lerp(tensor([1.0]), 1), [1]),
         (lambda: tensor([complex(-4, 0.0), complex(-4, -0.0)]).sqrt(), [2j, -2j]),
+        (lambda: tensor([complex(inf, inf)]).acos(), np.complex64([complex(np.pi / 4, -inf)])),
         (lambda: tensor([complex(-200, 1), complex(200, 1)]).sigmoid(), [0, 1]),
         (lambda: tensor([complex(500, 0)], dtype=engine.complex128).tanh(), [1]),
     ],
@@ -143,6 +144,11 @@ def test_a_number_over_a_tensor_is_two_calls_as_in_pytorch():
     with engine.plan_only(), tracing() as trace:
         2 / ones()
     assert [call.spelling for call in trace.calls[1:]] == ["reciprocal", "mul"]
+
+
+def test_a_repeated_call_keeps_operands_that_the_kernel_reads_in_reverse():
+    a, b = tensor([1.0]), tensor([5.0])
+    assert [engine.rsub(*pair).item() for pair in ((a, b), (a, b), (b, a), (a, a))] == [4, 4, -4, 0]
 
 
 def test_inplace_flag_writes_the_input():
