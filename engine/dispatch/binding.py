@@ -1,6 +1,7 @@
 """Matching a call's arguments to one of an op's schemas, as PyTorch's Python binding does."""
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from engine.core.errors import OpError, suggestion
@@ -22,9 +23,10 @@ class _Parameter(NamedTuple):
 class _Misfit(Exception):
     """Why a schema does not fit, and how many arguments it had accepted by then."""
 
-    def __init__(self, progress: int, problem: str) -> None:
+    def __init__(self, progress: int, problem: str, hint: Callable[[], str] = str) -> None:
         self.progress = progress
         self.problem = problem
+        self.hint = hint  # slow to work out, so it waits until no schema fits
 
 
 class Signature:
@@ -72,7 +74,7 @@ class Signature:
             elif self.schema.is_vararg:
                 bound["extra"][keyword] = value
             else:
-                raise _Misfit(0, f"has no argument `{keyword}`{suggestion(keyword, self.names)}")
+                raise _Misfit(0, f"has no argument `{keyword}`", partial(suggestion, keyword, self.names))
         for progress, (name, type_, convert, default) in enumerate(self.parameters, 1):
             bound[name] = value = convert(given[name]) if name in given else default
             if value is MISMATCH and name in given:
@@ -104,6 +106,6 @@ def bind(
             return signature.schema, signature.bind(args, kwargs, as_method)
         except _Misfit as misfit:
             if closest is None or misfit.progress > closest[0]:
-                closest = misfit.progress, misfit.problem
+                closest = misfit.progress, misfit.problem, misfit.hint
     assert closest
-    raise OpError("argument", f"{op.name}() {closest[1]}")
+    raise OpError("argument", f"{op.name}() {closest[1]}{closest[2]()}")

@@ -51,7 +51,7 @@ class Lines:
             record(prepared.step)
         if launch.computes(out):
             prepared.launch = prepared.launch or launch.prepared_launch(prepared.step.job, out.device)
-            run_launch(prepared.launch, prepared.result, out, inputs)
+            run_launch(prepared.launch, out, inputs)
         return out
 
     def _prepare(self, input: Tensor, dim: int | str, dtype: DType, out: Tensor | None) -> _Prepared:

@@ -13,7 +13,7 @@ from engine.core.device import CPU
 from engine.core.dtypes import DType
 from engine.core.errors import OpError
 from engine.core.meta import TensorMeta, tensor_meta
-from engine.core.modes import modes
+from engine.core.modes import forbid_shortcut, modes
 from engine.core.names import dim_of_name
 from engine.core.strides import contiguous_strides, wrap_dim
 from engine.core.tensor import Tensor, read_address, write_address
@@ -99,8 +99,9 @@ class Reduction:
             prepared.launch = prepared.launch or launch.prepared_launch(prepared.step.job, values.device)
             read, scalars = inputs if prepared.reads_inputs else (), (*prepared.trailing, option)
             if indices is None:
-                run_launch(prepared.launch, result, values, read, scalars)
+                run_launch(prepared.launch, values, read, scalars)
             else:
+                forbid_shortcut()
                 prepared.launch(
                     write_address(values), write_address(indices), *map(read_address, read), *scalars
                 )

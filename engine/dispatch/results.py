@@ -65,7 +65,6 @@ class Result(NamedTuple):
     meta: TensorMeta
     overlapping: tuple[tuple[int, str], ...] = ()  # the position and label of each input to read first
     writes_collide: bool = False
-    is_plain: bool = True  # claiming it warns of nothing and leaves an `out=` as it was
 
     def claim(self, out: Tensor | None, inputs: list[Tensor]) -> Tensor:
         """The tensor to write. Entries of `inputs` that it would overwrite are replaced by copies."""
@@ -82,13 +81,11 @@ class Result(NamedTuple):
         return out
 
 
-def run_launch(
-    kernel: Launch, result: Result, out: Tensor, inputs: Sequence[Tensor], scalars: tuple[Any, ...] = ()
-) -> None:
-    """Launch a kernel with one output, and tell engine.dispatch.shortcuts whether it may be repeated."""
+def run_launch(kernel: Launch, out: Tensor, inputs: Sequence[Tensor], scalars: tuple[Any, ...] = ()) -> None:
+    """Launch a kernel with one output, in sight of engine.dispatch.shortcuts."""
     kernel(write_address(out), *map(read_address, inputs), *scalars)
     if modes.launches is not None:
-        modes.launches.append(Launched(kernel, out, inputs, scalars) if result.is_plain else None)
+        modes.launches.append(Launched(kernel, out, inputs, scalars))
 
 
 def plan_result(
@@ -104,8 +101,7 @@ def plan_result(
         for position, (name, source) in enumerate(inputs.items())
         if (distance := byte_distance(out, source)) is not None and views_overlap(meta, source.meta, distance)
     )
-    collides = overlaps_itself(meta)
-    return Result(label, meta, overlapping, collides, meta is out.meta and not (overlapping or collides))
+    return Result(label, meta, overlapping, overlaps_itself(meta))
 
 
 def claim_result(like: TensorMeta, dtype: DType, out: Tensor | None) -> Tensor:

@@ -72,8 +72,9 @@ record(
     "input where condition holds, and other elsewhere.",
     [
         "where.self(Tensor condition, Tensor self, Tensor other) -> Tensor",
-        "where.ScalarSelf(Tensor condition, Scalar self, Tensor other) -> Tensor",
+        # In this order a 0-dim `self` is never read to see whether it could be a Scalar.
         "where.ScalarOther(Tensor condition, Tensor self, Scalar other) -> Tensor",
+        "where.ScalarSelf(Tensor condition, Scalar self, Tensor other) -> Tensor",
         "where.Scalar(Tensor condition, Scalar self, Scalar other) -> Tensor",
     ],
     run=_where,

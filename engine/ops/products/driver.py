@@ -94,7 +94,7 @@ class Product:
             record(Step(self.name, _describe(job, alpha, beta), job=job, device=out.device, is_main=True))
         if launch.computes(out):
             prepared.launch = prepared.launch or launch.prepared_launch(job, out.device)
-            run_launch(prepared.launch, prepared.result, out, inputs[:2], (alpha, beta))
+            run_launch(prepared.launch, out, inputs[:2], (alpha, beta))
 
     def _prepare(self, inputs: list[Tensor], out: Tensor | None, reads_addend: bool) -> _Prepared:
         labelled = dict(zip(self.labels, inputs, strict=False))

@@ -106,3 +106,19 @@ def test_repeated_copies_and_fills():
 def test_repeated_random_fills_draw_new_numbers():
     x = engine.empty(4)
     assert len({tuple(fill().tolist()) for fill in (x.uniform_, x.normal_) for _ in range(3)}) == 6
+
+
+def test_repeated_calls_of_several_steps():
+    for start in (1, 5, 9):
+        a, b = pair(start)
+        assert (a * start).var().item() == pytest.approx(start**2 * 5 / 3)
+        assert a.logsumexp(0).item() == pytest.approx(start + math.log(sum(map(math.exp, range(4)))))
+        assert engine.linear(a, engine.eye(4), b).tolist() == (a + 10).tolist()
+        assert b.addmv_(engine.eye(4), a, beta=2).tolist() == (a + 20).tolist()
+        assert engine.logsumexp(a.view(2, 2), 0, out=engine.empty(0)).shape == (2,)
+        assert engine.outer(a, b)[0, 0].item() == start * (start + 20)
+
+
+def test_a_tensor_that_stands_for_a_number_is_read_each_time():
+    x = engine.arange(4.0).view(2, 2)
+    assert [x.sum(engine.tensor(dim)).tolist() for dim in (0, 1, 0)] == [[2, 4], [1, 5], [2, 4]]

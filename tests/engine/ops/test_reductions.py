@@ -125,6 +125,14 @@ def test_the_gradient_of_sum_has_stride_zero():
     assert expand.results[0].meta.strides == (0, 0)
 
 
+@pytest.mark.parametrize("name", ["max", "prod", "std", "norm", "amin", "mean"])
+def test_backward_of_a_full_reduction_can_be_planned_without_data(name):
+    with engine.plan_only():
+        x = engine.empty(2, 3, requires_grad=True)
+        getattr(x, name)().backward()
+    assert x.grad.shape == (2, 3)
+
+
 def test_max_along_a_dim_saves_its_indices_alone():
     x = engine.tensor([[1.0, 5.0], [4.0, 4.0]], requires_grad=True)
     copy = x.clone()
