@@ -132,7 +132,7 @@ def test_it_touches_no_data_and_imports_nothing_heavy():
     script = (
         "import sys; from workbench.cli import main\n"
         "for device in ('cpu', 'cuda'):\n"
-        "    assert main(['explain', 'x = randn(2**20, 2**20); x + x.t()', '--device', device, '--full']) == 0\n"
+        "    assert not main(['explain', 'x = randn(2**20, 2**20); x + x.t()', '--device', device])\n"
         "assert not {'numpy', 'numba', 'llvmlite', 'scipy', 'textual', 'torch'} & set(sys.modules)"
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)

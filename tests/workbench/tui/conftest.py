@@ -1,0 +1,1 @@
+from tests.support.explaining import steady_machine  # noqa: F401

@@ -1,0 +1,58 @@
+"""`opscope tui`."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from engine.backends.settings import cache_folder
+from engine.core.errors import OpError
+from workbench.cli.options import DeviceOption, PluginOption, load_plugins
+from workbench.cli.output import ExitCode, finish
+
+EXAMPLES = (
+    "opscope tui",
+    "opscope tui 'randn(64, 48).t() + randn(48, 64)'",
+    "opscope tui scenarios",
+)
+
+
+def command(
+    target: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[PROGRAM or FILE]",
+            help="A program or its file, a scenario file or folder, or FILE::CASE. By default, the tour.",
+        ),
+    ] = None,
+    device: DeviceOption = "cpu",
+    plugin: PluginOption = None,
+) -> None:
+    """Step through plans, memory, kernels and scenarios interactively.
+
+    Press ? inside for the keys, and q to quit.
+    """
+    from workbench.tui.opening import opening
+
+    load_plugins(plugin)
+    session, library = opening(target, device)
+    _attach_keyboard()
+
+    from workbench.tui.app import Workbench
+    from workbench.tui.history import History
+
+    app = Workbench(session, library, History(cache_folder() / "history.json"))
+    app.run()
+    finish(ExitCode.FAULT if app.return_code else ExitCode.OK)
+
+
+def _attach_keyboard() -> None:
+    """If the program came through a pipe, keys must come from the terminal."""
+    if not sys.stdout.isatty():
+        raise OpError("syntax", "the TUI needs a terminal; `opscope explain` prints the same plan as text")
+    if not sys.stdin.isatty():
+        try:
+            os.dup2(os.open("/dev/tty", os.O_RDONLY), sys.stdin.fileno())
+        except OSError:
+            raise OpError("syntax", "the TUI needs a terminal to read keys from") from None

@@ -1,0 +1,203 @@
+"""Every action, once. Key bindings, the palette, the help and the footer all derive from this table."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from rich.text import Text
+
+from workbench.explain import whatif
+from workbench.render.lines import beside, hanging, paragraphs
+from workbench.tui import flows, scenario_flows
+from workbench.tui.desk import Desk
+from workbench.tui.pages.comparing import BenchPage, ComparingPage, DiffPage
+from workbench.tui.pages.kernel import KernelPage
+from workbench.tui.pages.memory import MemoryPage
+from workbench.tui.pages.page import Page, WorkedPage
+from workbench.tui.pages.plan import ComparePage, PlanPage
+from workbench.tui.pages.scenarios import ScenariosPage
+from workbench.tui.pages.values import ValuesPage
+
+_KEY_STYLE = "bold blue"
+_KEY_SYMBOLS = {"left": "←", "right": "→", "up": "↑", "down": "↓", "escape": "esc"}
+
+
+class Action(NamedTuple):
+    id: str
+    key: str
+    title: str
+    run: Callable[[Desk], object]
+    page: type[Page] = Page  # the tabs on which the key works
+
+    @property
+    def binding(self) -> str:
+        return "comma" if self.key == "," else self.key  # a comma would separate two keys
+
+    @property
+    def key_label(self) -> str:
+        return _KEY_SYMBOLS.get(self.key, self.key)
+
+
+def _tab(key: int, page: type[Page]) -> Action:
+    return Action(f"tab-{page.title.lower()}", str(key), f"{page.title} tab", lambda d: d.show_page(page))
+
+
+# fmt: off
+GROUPS: dict[str, tuple[Action, ...]] = {
+    "Step": (
+        Action("next-stage", "n", "Next stage", lambda d: d.session.move_stop(1)),
+        Action("previous-stage", "p", "Previous stage", lambda d: d.session.move_stop(-1)),
+        Action("overview", "0", "Overview of the call", lambda d: d.session.choose_stop(0)),
+        Action("next-call", "]", "Next call", lambda d: d.session.move_call(1)),
+        Action("previous-call", "[", "Previous call", lambda d: d.session.move_call(-1)),
+        Action("bytes", "b", "Strides in bytes or elements", flows.toggle_bytes),
+    ),
+    "What if": (
+        Action("operand", "o", "Select the next operand", lambda d: d.session.move_operand(1)),
+        Action("transpose", "t", "Transpose it in memory", lambda d: d.what_if(whatif.transposed)),
+        Action("contiguous", "c", "Make it contiguous", lambda d: d.what_if(whatif.contiguous)),
+        Action("channels-last", "l", "Make it channels_last", lambda d: d.what_if(whatif.channels_last)),
+        Action("dtype", "d", "Change its dtype", flows.pick_dtype),
+        Action("operand-device", "G", "Move it to the other device", lambda d: d.what_if(whatif.other_device)),
+        Action("device", "g", "Plan on cpu, cuda or cuda-sim", flows.next_device),
+        Action("remedy", "F", "Apply a finding's remedy", flows.apply_remedy),
+        Action("pin", "P", "Pin this plan to compare with", flows.pin),
+        Action("unpin", "x", "Forget the pinned plan", flows.unpin, ComparePage),
+    ),
+    "Program": (
+        Action("edit", "e", "Edit the program", flows.edit),
+        Action("escape", "escape", "Leave the editor, or cancel work", flows.escape),
+        Action("undo", "u", "Back to the last program", flows.undo),
+        Action("redo", "U", "Forward again", flows.redo),
+        Action("history", "h", "Pick from the history", flows.recall),
+        Action("next-case", ".", "Open the next case", lambda d: scenario_flows.open_neighbour(d, 1)),
+        Action("previous-case", ",", "Open the previous case", lambda d: scenario_flows.open_neighbour(d, -1)),
+        Action("save-case", "s", "Save the program as a case", scenario_flows.save_case),
+        Action("check", "K", "Check a kernel, and open a finding", flows.check_kernel),
+    ),
+    "General": (
+        Action("copy", "y", "Copy this view's command line", flows.copy_command),
+        Action("theme", "T", "Light or dark theme", lambda d: d.host.toggle_theme()),
+        Action("palette", ":", "Command palette (or ctrl+p)", lambda d: d.host.action_command_palette()),
+        Action("help", "?", "Help", lambda d: d.host.read("Keys", help_lines)),
+        Action("quit", "q", "Quit", lambda d: d.host.exit()),
+    ),
+    "Tabs": tuple(
+        _tab(key, page)
+        for key, page in enumerate(
+            (PlanPage, MemoryPage, KernelPage, ValuesPage, ComparePage, DiffPage, BenchPage, ScenariosPage), 1
+        )
+    ),
+    "Memory": (
+        Action("next-element", "right", "Next element", lambda d: d.memory.move(1), MemoryPage),
+        Action("previous-element", "left", "Previous element", lambda d: d.memory.move(-1), MemoryPage),
+        Action("next-pass", ">", "Next pass of the inner loop", lambda d: d.memory.move_loop(1), MemoryPage),
+        Action("previous-pass", "<", "Previous pass", lambda d: d.memory.move_loop(-1), MemoryPage),
+        Action("first-element", "home", "First element", lambda d: d.memory.seek(0), MemoryPage),
+        Action("last-element", "end", "Last element", lambda d: d.memory.seek_end(), MemoryPage),
+        Action("play", "space", "Play or pause", lambda d: d.memory.toggle_play(), MemoryPage),
+        Action("threads", "w", "Show each cell's thread", lambda d: d.memory.toggle_threads(), MemoryPage),
+        Action("next-thread", "W", "Next thread's share", lambda d: d.memory.seek_next_thread(), MemoryPage),
+    ),
+    "Kernel": (
+        Action("next-form", "right", "Next form of the code", lambda d: d.kernel.move_form(1), KernelPage),
+        Action("previous-form", "left", "Previous form", lambda d: d.kernel.move_form(-1), KernelPage),
+    ),
+    "Values": (
+        Action("next-slice", ">", "Next slice", lambda d: d.values.move(slices=1), ValuesPage),
+        Action("previous-slice", "<", "Previous slice", lambda d: d.values.move(slices=-1), ValuesPage),
+        Action("later-columns", "right", "Later columns", lambda d: d.values.move(columns=4), ValuesPage),
+        Action("earlier-columns", "left", "Earlier columns", lambda d: d.values.move(columns=-4), ValuesPage),
+        Action("later-rows", "down", "Later rows", lambda d: d.values.move(rows=1), ValuesPage),
+        Action("earlier-rows", "up", "Earlier rows", lambda d: d.values.move(rows=-1), ValuesPage),
+        Action("go-to-index", "i", "Go to an index", flows.go_to_index, ValuesPage),
+    ),
+    "Diff and bench": (
+        Action("run", "r", "Run, or run again", flows.run_page, WorkedPage),
+        Action("against", "a", "Choose what to compare against", flows.pick_against, ComparingPage),
+    ),
+    "Scenarios": (
+        Action("next-row", "down", "Next row", lambda d: d.library.move(1), ScenariosPage),
+        Action("previous-row", "up", "Previous row", lambda d: d.library.move(-1), ScenariosPage),
+        Action("open-row", "enter", "Open the case, or fold the file", scenario_flows.open_row, ScenariosPage),
+        Action("run-row", "r", "Run the case or file", scenario_flows.run_row, ScenariosPage),
+        Action("run-all", "R", "Run all that are listed", scenario_flows.run_all, ScenariosPage),
+        Action("filter", "/", "Filter by name", scenario_flows.filter_cases, ScenariosPage),
+        Action("next-failure", "f", "Jump to the next failure", lambda d: d.library.next_failure(), ScenariosPage),
+        Action("accept", "A", "Accept what was observed", scenario_flows.accept, ScenariosPage),
+    ),
+}
+# fmt: on
+
+ACTIONS = {action.id: action for group in GROUPS.values() for action in group}
+
+_WHAT_IF = "transpose contiguous channels-last dtype device"
+_CALLS = "previous-call next-call"
+
+# For each tab, what its footer says, most useful first: a word, and the ids of the actions that share it.
+_HINTS: dict[type[Page], dict[str, str]] = {
+    PlanPage: {
+        "stage": "next-stage previous-stage", "call": _CALLS, "case": "previous-case next-case",
+        "edit": "edit", "what if": _WHAT_IF, "operand": "operand", "undo": "undo", "pin": "pin",
+        "remedy": "remedy", "bytes": "bytes", "copy": "copy", "palette": "palette",
+    },
+    MemoryPage: {
+        "step": "previous-element next-element", "play": "play", "loop": "previous-pass next-pass",
+        "threads": "threads next-thread", "edit": "edit", "what if": _WHAT_IF, "operand": "operand",
+    },
+    KernelPage: {
+        "form": "previous-form next-form", "device": "device", "call": _CALLS, "edit": "edit", "copy": "copy",
+    },
+    ValuesPage: {
+        "move": "earlier-columns later-columns earlier-rows later-rows",
+        "slice": "previous-slice next-slice", "index": "go-to-index", "call": _CALLS, "edit": "edit",
+    },
+    ComparePage: {
+        "what if": _WHAT_IF, "operand": "operand", "undo": "undo", "edit": "edit", "pin": "pin",
+        "unpin": "unpin", "remedy": "remedy", "copy": "copy",
+    },
+    DiffPage: {"run": "run", "against": "against", "edit": "edit", "copy": "copy"},
+    BenchPage: {"run": "run", "against": "against", "remedy": "remedy", "edit": "edit", "copy": "copy"},
+    ScenariosPage: {
+        "open": "open-row", "run": "run-row", "all": "run-all", "filter": "filter",
+        "failure": "next-failure", "accept": "accept", "save": "save-case", "copy": "copy",
+    },
+}  # fmt: skip
+
+
+def footer_hints(page: Page, *, editing: bool, width: int) -> list[tuple[Action, Text]]:
+    """As many of the tab's hints as fit, each with the action that a click on it runs."""
+    if editing:
+        action, done = _hint("done", "escape")
+        return [(action, Text.assemble(done, "  ", ("tab", _KEY_STYLE), " complete"))]
+    ending = [_hint("help", "help"), _hint("quit", "quit")]
+    hints = [_hint(*pair) for pair in _HINTS[type(page)].items()]
+    while hints and sum(text.cell_len + 2 for _, text in hints + ending) >= width:
+        hints.pop()
+    return hints + ending
+
+
+def _hint(word: str, ids: str) -> tuple[Action, Text]:
+    actions = [ACTIONS[name] for name in ids.split()]
+    keys = " ".join(action.key_label for action in actions)
+    return actions[0], Text.assemble((keys, _KEY_STYLE), " ", word)
+
+
+def help_lines(width: int, height: int) -> list[Text]:
+    """The groups in as many columns as fit."""
+    count = max(1, width // 38)
+    room = width // count
+    blocks = []
+    for name, group in GROUPS.items():
+        margin = 2 + max(len(action.key_label) for action in group)
+        keys = [(Text(action.key_label.ljust(margin), _KEY_STYLE), Text(action.title)) for action in group]
+        blocks.append(
+            [Text(name, "bold underline"), *(line for pair in keys for line in hanging(*pair, room - 1))]
+        )
+    columns: list[list[Text]] = [[] for _ in range(count)]
+    for block in blocks:
+        shortest = min(columns, key=len)
+        shortest[:] = paragraphs(shortest, block)
+    lines = columns[0]
+    for position, column in enumerate(columns[1:], 1):
+        lines = beside(lines, column, room * position, "")
+    return lines

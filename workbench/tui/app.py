@@ -1,0 +1,234 @@
+"""The screen: it lays out the widgets, passes events to the desk, and redraws from it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
+from time import monotonic, thread_time
+from typing import Any, ClassVar
+
+from rich.text import Text
+from textual import events
+from textual.app import App, ComposeResult, SystemCommand
+from textual.binding import Binding, BindingType
+from textual.containers import Container
+from textual.screen import Screen
+from textual.timer import Timer
+
+from workbench.render.lists import call_item, stop_items, stop_marks
+from workbench.tui import themes
+from workbench.tui.actions import ACTIONS, GROUPS, Action, footer_hints
+from workbench.tui.desk import Desk
+from workbench.tui.editor import Editor
+from workbench.tui.faults import as_error
+from workbench.tui.history import History
+from workbench.tui.library import Library
+from workbench.tui.session import Session
+from workbench.tui.widgets import Chooser, Described, Pane, SizedView
+from workbench.tui.worker import JobEnded, Worker
+
+_WIDE = (116, 28)  # from this size, calls and stages are lists at the side
+_TICK_SECONDS = 1 / 15
+_SLOW_PLAN_SECONDS = 0.1  # a program that plans more slowly waits for a pause in the typing
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+
+
+class Workbench(App[None]):
+    TITLE = "opscope"
+    CSS_PATH = "app.tcss"
+    AUTO_FOCUS = "#page, CommandInput"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        # Where up and down have an action, it comes before the page's scrolling.
+        Binding(action.binding, f"do({action.id!r})", priority=action.key in ("up", "down"), id=action.id)
+        for action in ACTIONS.values()
+    ]
+
+    def __init__(self, session: Session, library: Library, history: History | None = None) -> None:
+        super().__init__()
+        self.desk = Desk(self, session, library, history or History(), Worker(self.post_message))
+        self.editor, self.pane = Editor(session.document.text), Pane(id="page")
+        self.choosers = {name: Chooser(id=name) for name in ("calls", "stages", "tree")}
+        self.choosers |= {name: Chooser(id=name, classes="row") for name in ("tabs", "keys")}
+        self._hints: list[Action] = []
+        self._plan_seconds = 0.0
+        self._pending_plan: Timer | None = None
+        self._shown: object = None
+        self.ansi_theme_dark, self.ansi_theme_light = themes.DARK_ANSI, themes.LIGHT_ANSI
+        self.register_theme(themes.DARK)
+        self.register_theme(themes.LIGHT)
+        self.theme = themes.DARK.name
+
+    def compose(self) -> ComposeResult:
+        choosers = self.choosers
+        yield self.editor
+        yield choosers["tabs"]
+        lists = Container(choosers["calls"], choosers["stages"], id="lists")
+        yield Container(lists, choosers["tree"], self.pane, id="body")
+        yield choosers["keys"]
+
+    @cached_property
+    def _ticker(self) -> Timer:
+        return self.set_interval(_TICK_SECONDS, self._tick, pause=True)
+
+    def on_unmount(self) -> None:
+        self.desk.worker.close()
+        self.desk.history.save(self.desk.session.document.text)
+
+    def on_resize(self, event: events.Resize) -> None:
+        width, height = event.size
+        is_wide, self._width = width >= _WIDE[0] and height >= _WIDE[1], width
+        self.set_class(is_wide, "wide")
+        for name in ("calls", "stages"):
+            self.choosers[name].set_class(not is_wide, "row")
+            self.choosers[name].border_title = name.capitalize()
+        self.redraw()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action != "do":
+            return True
+        chosen = ACTIONS[str(parameters[0])]
+        if len(self.screen_stack) > 1 or (self.editor.has_focus and chosen.id != "escape"):
+            return False
+        return isinstance(self.desk.page, chosen.page)
+
+    def action_do(self, name: str) -> None:
+        self.attempt(ACTIONS[name].run, self.desk)
+
+    def get_system_commands(self, screen: Screen[Any]) -> Iterator[SystemCommand]:
+        for name, group in GROUPS.items():
+            for action in group:
+                run = partial(self.attempt, self._run_from_palette, action)
+                yield SystemCommand(f"{name}: {action.title}", f"key {action.key_label}", run)
+
+    def _run_from_palette(self, action: Action) -> None:
+        if not isinstance(self.desk.page, action.page):
+            self.desk.show_page(action.page)
+        action.run(self.desk)
+
+    def attempt(self, function: Callable[..., object], *arguments: object) -> None:
+        """Change the desk and redraw. What goes wrong is shown, and the app goes on."""
+        try:
+            function(*arguments)
+        except Exception as failure:
+            self.notify(str(as_error(failure)), severity="warning", markup=False)
+        self.redraw()
+
+    def on_text_area_changed(self) -> None:
+        if self._pending_plan:
+            self._pending_plan.stop()
+        if self._plan_seconds < _SLOW_PLAN_SECONDS:
+            self._follow_editor()
+        else:
+            self._pending_plan = self.set_timer(3 * _SLOW_PLAN_SECONDS, self._follow_editor)
+
+    def _follow_editor(self) -> None:
+        if self.editor.text != self.desk.session.document.text:
+            started = thread_time()
+            self.desk.session.edit(self.editor.text)
+            self._plan_seconds = thread_time() - started
+            self.redraw()
+
+    def on_chooser_chosen(self, event: Chooser.Chosen) -> None:
+        desk, index = self.desk, event.index
+        clicks: dict[str | None, Callable[[], object]] = {
+            "calls": lambda: desk.session.choose_call(index),
+            "stages": lambda: desk.session.choose_stop(index),
+            "tabs": lambda: desk.show_page(type(desk.pages[index])),
+            "keys": lambda: self._hints[index].run(desk),
+            "tree": lambda: ACTIONS["open-row"].run(desk) if event.twice else desk.library.choose(index),
+        }
+        if event.name != "keys":
+            self.focus_editor(False)
+        self.attempt(clicks[event.name])
+
+    def on_job_ended(self, event: JobEnded) -> None:
+        self.attempt(event.job.deliver)
+
+    def on_descendant_focus(self) -> None:
+        self._draw_footer()
+
+    def _tick(self) -> None:
+        if self.desk.memory.is_playing:
+            self.desk.memory.tick()
+        if self.desk.page in (self.desk.memory, self.desk.scenarios):
+            self.redraw()
+        else:
+            self._draw_footer()
+
+    def redraw(self) -> None:
+        desk, session, choosers = self.desk, self.desk.session, self.choosers
+        desk.start_due_work()
+        report, page = session.call, desk.page
+        place = report.call.position if report and not session.is_stale else None
+        self.editor.show(session.document.title, session.device, session.error, place)
+        calls = Described(session.explanation.calls if session.explanation else (), call_item)
+        choosers["calls"].show(calls, report.number - 1 if report else None, caption="calls")
+        stops = report.stops if report else ()
+        choosers["stages"].show(
+            stop_items(stops), session.stop_index, brief=stop_marks(stops), caption="stages"
+        )
+        tabs = [Text.assemble((f"{k} ", "dim"), other.title) for k, other in enumerate(desk.pages, 1)]
+        choosers["tabs"].show(tabs, desk.pages.index(page))
+        self.set_class(page is desk.scenarios, "browsing")
+        if page is desk.scenarios:
+            choosers["tree"].show(Described(desk.library.rows(), desk.scenarios.item), desk.library.cursor)
+        self.pane.show(page.lines)
+        if (shown := (page, session.stop_index, desk.library.cursor)) != self._shown:
+            self._shown = shown
+            self.pane.scroll_to(y=0, animate=False, immediate=True)
+        self._draw_footer()
+
+    def _draw_footer(self) -> None:
+        desk, editing = self.desk, self.editor.has_focus
+        hints = footer_hints(desk.page, editing=editing, width=self._width)
+        if (job := desk.worker.running) and not editing:
+            frame = _SPINNER[int(monotonic() * 10) % len(_SPINNER)]
+            hints = [
+                (
+                    ACTIONS["escape"],
+                    Text.assemble((frame, "yellow"), f" {job.status}  ", ("esc cancels", "dim")),
+                )
+            ]
+        self._hints = [action for action, _ in hints]
+        self.choosers["keys"].show([text for _, text in hints], None)
+        if job or desk.memory.is_playing:
+            self._ticker.resume()
+        else:
+            self._ticker.pause()
+
+    # The rest is what a desk may ask of its host.
+
+    def set_text(self, text: str) -> None:
+        self.editor.load_text(text)
+
+    def say(self, words: str) -> None:
+        self.notify(words, markup=False)
+
+    def focus_editor(self, editing: bool) -> bool:
+        was_editing = self.editor.has_focus
+        if editing and self.editor.cursor_at_start_of_text:
+            self.editor.move_cursor(self.editor.document.end)
+        self.screen_stack[0].set_focus(self.editor if editing else self.pane)
+        self._follow_editor()
+        return was_editing
+
+    def toggle_theme(self) -> None:
+        self.theme = (themes.LIGHT if self.current_theme.dark else themes.DARK).name
+
+    def pick(self, heading: str, choices: Sequence[str], then: Callable[[int], object]) -> None:
+        from workbench.tui.dialogs import Pick
+
+        self._open_dialog(Pick(heading, choices), then)
+
+    def ask(self, heading: str, questions: dict[str, str], then: Callable[[list[str]], object]) -> None:
+        from workbench.tui.dialogs import Ask
+
+        self._open_dialog(Ask(heading, questions), then)
+
+    def read(
+        self, heading: str, view: SizedView, question: str = "", then: Callable[[], object] | None = None
+    ) -> None:
+        from workbench.tui.dialogs import Read
+
+        self._open_dialog(Read(heading, view, question), lambda _: then and then())
+
+    def _open_dialog(self, dialog: Screen[Any], then: Callable[[Any], object]) -> None:
+        self.push_screen(dialog, lambda answer: None if answer is None else self.attempt(then, answer))

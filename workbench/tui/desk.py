@@ -1,0 +1,92 @@
+"""Everything that the actions work on, and what they may ask of the screen."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from engine.core.meta import TensorMeta
+from workbench.tui.history import History
+from workbench.tui.library import Library
+from workbench.tui.pages.comparing import BenchPage, DiffPage
+from workbench.tui.pages.kernel import KernelPage
+from workbench.tui.pages.memory import MemoryPage
+from workbench.tui.pages.page import Page, WorkedPage
+from workbench.tui.pages.plan import ComparePage, PlanPage
+from workbench.tui.pages.scenarios import ScenariosPage
+from workbench.tui.pages.values import ValuesPage
+from workbench.tui.session import Document, Session
+from workbench.tui.widgets import SizedView
+from workbench.tui.worker import Worker
+
+
+class Host(Protocol):
+    """The screen. A dialog calls `then` only if the user accepts it."""
+
+    def set_text(self, text: str) -> None: ...
+    def say(self, words: str) -> None: ...
+    def pick(self, heading: str, choices: Sequence[str], then: Callable[[int], object]) -> None: ...
+    def ask(self, heading: str, questions: dict[str, str], then: Callable[[list[str]], object]) -> None: ...
+    def read(
+        self, heading: str, view: SizedView, question: str = "", then: Callable[[], object] | None = None
+    ) -> None: ...
+    def focus_editor(self, editing: bool) -> bool:
+        """Returns whether the editor had the focus."""
+
+    def copy_to_clipboard(self, text: str) -> None: ...
+    def toggle_theme(self) -> None: ...
+    def action_command_palette(self) -> None: ...
+    def exit(self) -> None: ...
+
+
+class Desk:
+    def __init__(
+        self, host: Host, session: Session, library: Library, history: History, worker: Worker
+    ) -> None:
+        self.host, self.session, self.library, self.history, self.worker = (
+            host,
+            session,
+            library,
+            history,
+            worker,
+        )
+        self.plan = PlanPage(session)
+        self.memory = MemoryPage(session)
+        self.kernel = KernelPage(session)
+        self.values = ValuesPage(session)
+        self.compare = ComparePage(session)
+        self.diff = DiffPage(session)
+        self.bench = BenchPage(session)
+        self.scenarios = ScenariosPage(session, library)
+        self.pages: tuple[Page, ...] = (
+            *(self.plan, self.memory, self.kernel, self.values),
+            *(self.compare, self.diff, self.bench, self.scenarios),
+        )
+        self.page: Page = self.plan
+
+    def show_page(self, kind: type[Page]) -> None:
+        self.page = next(page for page in self.pages if isinstance(page, kind))
+        self.memory.is_playing &= self.page is self.memory
+
+    def open(self, document: Document) -> None:
+        self.history.remember(self.session.document.text)
+        self.session.open(document)
+        self.memory.seek(0)
+        self.host.set_text(document.text)
+
+    def replace_text(self, text: str, *, remember: bool = True) -> None:
+        if remember:
+            self.history.remember(self.session.document.text)
+        self.session.edit(text)
+        self.host.set_text(text)
+
+    def what_if(self, method_for: Callable[[TensorMeta], str]) -> None:
+        self.replace_text(self.session.what_if(method_for))
+
+    def start_due_work(self) -> None:
+        """Drop work for a program that is gone, and start what the page in view needs."""
+        running = self.worker.running
+        worked = [page for page in self.pages if isinstance(page, WorkedPage)]
+        if running and any(page.job is running and not page.current_job for page in worked):
+            self.worker.cancel("replaced")
+        # Work that the user asked for is not displaced by work that a glance at a tab would start.
+        if not (self.worker.running and self.worker.running.was_asked) and (job := self.page.due_job()):
+            self.worker.start(job)

@@ -1,0 +1,62 @@
+"""The Plan and Compare tabs."""
+
+import shlex
+from collections.abc import Sequence
+
+from rich.text import Text
+
+from workbench.explain.comparison import Comparison
+from workbench.render import explain as views
+from workbench.render.comparison import comparison_lines
+from workbench.render.lines import hanging, paragraphs, prose
+from workbench.render.stages import stop_page
+from workbench.tui.pages.page import Page, note
+
+
+class PlanPage(Page):
+    title = "Plan"
+
+    def body(self, width: int, height: int) -> Sequence[Text]:
+        session, report = self.session, self.session.call
+        assert report
+        width = min(width, views.READABLE_WIDTH)
+        selected = session.operand.label if session.operand else None
+        words, stop = prose(" ".join(session.document.note.split()), "italic"), session.stop
+        hint = hanging(Text("» ", "blue"), words, width) if words else []
+        if stop is None:
+            overview = views.overview_lines(report, width, in_bytes=session.in_bytes, selected=selected)
+            return paragraphs(hint, overview)
+        lines = stop_page(report, stop, width, height, in_bytes=session.in_bytes, selected=selected)
+        if stop.outcome == "refused":  # a rejected call opens here
+            lines = paragraphs(hint, lines)
+        ending = views.conclusion_lines(report, width)
+        if ending and len(lines) + len(ending) + 2 <= height:
+            rule = Text("In the end ".ljust(width, "─"), "dim")
+            return [*lines, *[Text()] * (height - len(lines) - len(ending) - 2), rule, *ending]
+        return paragraphs(lines, ending if stop is report.stops[-1] else [])
+
+    def command(self) -> str:
+        return self.session.explain_command(*["--full"] * bool(self.session.stop))
+
+
+class ComparePage(Page):
+    title = "Compare"
+
+    def body(self, width: int, height: int) -> Sequence[Text]:
+        pinned, report = self.session.pinned, self.session.call
+        if not (pinned and pinned.selected and report):
+            words = (
+                "Nothing is pinned. Press `P` to pin this plan, then edit the program or try a what-if key."
+            )
+            return note(words, width)
+        return comparison_lines(Comparison(pinned.selected, report), width, captions=("pinned", "now"))
+
+    def command(self) -> str:
+        session, pinned = self.session, self.session.pinned
+        if not (pinned and pinned.selected and session.call):
+            return super().command()
+        words = [pinned.program.source.text.strip(), "--call", str(pinned.selected.number)]
+        words += ["--vs", session.document.text.strip(), "--vs-call", str(session.call.number)]
+        if {pinned.device, session.device} != {"cpu"}:
+            words += ["--device", pinned.device, "--vs-device", session.device]
+        return shlex.join(["opscope", "explain", *words])

@@ -1,0 +1,70 @@
+"""The Scenarios tab: a tree of files and cases, and below it the selected one."""
+
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+
+from rich.text import Text
+
+from workbench.render.errors import printable, render_error
+from workbench.render.lines import indented, paragraphs, prose, wrapped
+from workbench.render.replay import STATUS_STYLES, render_failure, render_status
+from workbench.tui.library import Library, Row
+from workbench.tui.pages.page import Page, note
+from workbench.tui.session import Session
+
+_MARKS = {"passed": "✓", "failed": "✗", "error": "!", "skipped": "–", "xfailed": "x"}
+
+
+class ScenariosPage(Page):
+    title = "Scenarios"
+
+    def __init__(self, session: Session, library: Library) -> None:
+        super().__init__(session)
+        self.library = library
+
+    def item(self, row: Row) -> Text:
+        shelf, outcome = row.shelf, row.outcome
+        if row.case:
+            mark = (_MARKS[outcome.status], STATUS_STYLES[outcome.status]) if outcome else ("·", "dim")
+            status = f"  {outcome.status}" if outcome and outcome.status != "passed" else ""
+            return Text.assemble("   ", mark, " ", printable(row.case.name), (status, mark[1]))
+        counts = Counter(outcome.status for outcome in list(shelf.outcomes.values()))
+        item = Text.assemble(" − " if shelf.is_open else " + ", (shelf.path.name, "bold"))
+        item.append(f"  {len(self.library.listed(shelf)):,} cases" if not shelf.errors else "", "dim")
+        for status, count in sorted(counts.items()):
+            item.append(f"  {_MARKS[status]} {count:,} {status}", STATUS_STYLES[status])
+        return item.append("  ! malformed", "red") if shelf.errors else item
+
+    def lines(self, width: int, height: int) -> Sequence[Text]:
+        words, row = self.library.words, self.library.row
+        filtered = note(f"Filtered by `{words}`; press `/` to change.", width) if words else []
+        if row is None:
+            return filtered or note(
+                "There is no scenario file. Press `s` to save this program in one.", width
+            )
+        return paragraphs(
+            filtered, [line for text in self._details(row, width) for line in wrapped(text, width)]
+        )
+
+    def _details(self, row: Row, width: int) -> list[Text]:
+        shelf, case, outcome = row.shelf, row.case, row.outcome
+        if case is None:
+            errors = [render_error(error, width) for error in shelf.errors]
+            return errors or [Text(printable(shelf.title), "bold"), Text(str(shelf.path), "dim")]
+        if outcome and outcome.is_bad:
+            return [render_failure(outcome, self.command(), width)]
+        program = indented(
+            Text(printable(line), "cyan") for line in f"{case.setup}\n{case.run}".strip().split("\n")
+        )
+        title = (
+            render_status(outcome)
+            if outcome and outcome.verdict.reason
+            else Text(printable(case.name), "bold")
+        )
+        return [title, *[prose(" ".join(case.description.split()))] * bool(case.description), *program]
+
+    def command(self) -> str:
+        row, device = self.library.row, self.session.home_device
+        target = "scenarios" if row is None else row.case.id if row.case else str(row.shelf.path)
+        return shlex.join(["opscope", "replay", target, *["--device", device] * (device != "cpu")])

@@ -1,0 +1,152 @@
+"""The two widgets that show everything but the program. They get lines in, and send choices out."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+from rich.text import Text
+from textual import events
+from textual.binding import Binding, BindingType
+from textual.geometry import Region, Size
+from textual.message import Message
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+
+from workbench.render.lines import clipped, hanging, padded, prose
+from workbench.tui.faults import as_error
+
+SizedView = Callable[[int, int], Sequence[Text]]  # from a width and a height
+
+
+class Described(Sequence[Text]):
+    """Things as the items of a list. Only those that come into view are described."""
+
+    def __init__(self, things: Sequence[Any], describe: Callable[[Any], Text]) -> None:
+        self._things, self._describe = things, describe
+
+    def __len__(self) -> int:
+        return len(self._things)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._describe(self._things[index])
+
+
+class _Lines(ScrollView, inherit_bindings=False):
+    def _strip(self, text: Text, style: str = "") -> Strip:
+        base = self.get_component_rich_style(style) if style else self.rich_style
+        strip = Strip(Text.assemble(text).render(self.app.console))  # assembling keeps a whole line's style
+        return strip.apply_style(base).crop_extend(0, self.size.width, base)
+
+
+class Pane(_Lines, can_focus=True):
+    """Shows a view at the size that it has, and scrolls if the view is taller."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("up,k", "scroll_up", show=False),
+        Binding("down,j", "scroll_down", show=False),
+        Binding("pageup", "page_up", show=False),
+        Binding("pagedown", "page_down", show=False),
+    ]
+
+    lines: Sequence[Text] = ()
+    _view: SizedView | None = None
+
+    def show(self, view: SizedView) -> None:
+        self._view = view
+        self.on_resize()
+
+    def on_resize(self) -> None:
+        width, height = self.size.width - 1, self.size.height  # the scroll bar keeps its column
+        if self._view is None or width <= 0:
+            return
+        try:
+            self.lines = self._view(width, height)
+        except Exception as failure:
+            self.lines = hanging(Text("✗ ", "bold red"), prose(str(as_error(failure))), width)
+        self.virtual_size = Size(width, max(len(self.lines), height))
+        self.refresh()
+
+    def render_line(self, y: int) -> Strip:
+        row = y + self.scroll_offset.y
+        return self._strip(self.lines[row] if row < len(self.lines) else Text())
+
+
+class Chooser(_Lines, can_focus=False):
+    """A list with one chosen item. It runs down the page or, when it is one row high, across it."""
+
+    COMPONENT_CLASSES: ClassVar[set[str]] = {"chooser--chosen"}
+
+    class Chosen(Message):
+        def __init__(self, chooser: "Chooser", index: int, *, twice: bool = False) -> None:
+            super().__init__()
+            self.name, self.index, self.twice = chooser.id, index, twice
+
+    items: Sequence[Text] = ()
+    chosen: int | None = None
+    _brief: Sequence[Text] = ()
+    _caption = ""
+
+    def show(
+        self, items: Sequence[Text], chosen: int | None, *, brief: Sequence[Text] = (), caption: str = ""
+    ) -> None:
+        """Across the page, the items that are not chosen are shown as `brief` has them, after `caption`."""
+        self.items, self.chosen, self._brief, self._caption = items, chosen, brief or items, caption
+        self.on_resize()
+
+    @property
+    def _is_row(self) -> bool:
+        return self.has_class("row")
+
+    def on_resize(self) -> None:
+        self.virtual_size = Size(1, 1 if self._is_row else len(self.items))
+        if self.chosen is not None and not self._is_row and self.size.height:
+            self.scroll_to_region(Region(0, self.chosen, 1, 1), animate=False, immediate=True, force=True)
+        self.refresh()
+
+    def render_line(self, y: int) -> Strip:
+        if self._is_row:
+            parts = [self._strip_of(index, text).crop(0, text.cell_len) for index, text in self._row()]
+            return Strip.join(parts).crop_extend(0, self.size.width, self.rich_style)
+        index = y + self.scroll_offset.y
+        if index >= len(self.items):
+            return self._strip(Text())
+        item = Text.assemble("▸" if index == self.chosen else " ", self.items[index])
+        return self._strip_of(index, clipped(item, self.scrollable_content_region.width))
+
+    def _strip_of(self, index: int | None, text: Text) -> Strip:
+        return self._strip(text, "chooser--chosen" if index is not None and index == self.chosen else "")
+
+    def _row(self) -> list[tuple[int | None, Text]]:
+        """The caption, and as many items as fit around the chosen one."""
+        caption = padded(Text(self._caption, "dim"), 7 * bool(self._caption))
+        first, room = self.chosen or 0, self.size.width - caption.cell_len - 1
+        if not self.items:
+            return [(None, caption)]
+        room -= self._cell(first).cell_len
+        last, grew = first, True
+        while grew:
+            grew = False
+            if last + 1 < len(self.items) and (size := self._cell(last + 1).cell_len) <= room:
+                last, room, grew = last + 1, room - size, True
+            if first and (size := self._cell(first - 1).cell_len) <= room:
+                first, room, grew = first - 1, room - size, True
+        cells: list[tuple[int | None, Text]] = [(k, self._cell(k)) for k in range(first, last + 1)]
+        before, after = Text("…" * (first > 0), "dim"), Text("…" * (last + 1 < len(self.items)), "dim")
+        return [(None, caption), (first - 1, before), *cells, (last + 1, after)]
+
+    def _cell(self, index: int) -> Text:
+        if index == self.chosen:
+            return Text.assemble("▸" if self._brief is self.items else " ▸", self.items[index], " ")
+        return Text.assemble(" ", self._brief[index], " " * (self._brief[index].cell_len > 1))
+
+    def on_click(self, event: events.Click) -> None:
+        if (offset := event.get_content_offset(self)) is None:
+            return
+        index: int | None = offset.y + self.scroll_offset.y
+        if self._is_row:
+            index, edge = None, 0
+            for number, text in self._row():
+                if edge <= offset.x < edge + text.cell_len:
+                    index = number
+                edge += text.cell_len
+        if index is not None and 0 <= index < len(self.items):
+            self.post_message(self.Chosen(self, index, twice=event.chain > 1))
