@@ -83,6 +83,7 @@ def _check_simulated_size(job: Job) -> None:
     if size * cost > _SIMULATED_OPERATIONS:
         raise OpError(
             "limit",
-            f"cuda-sim runs each thread in Python, and a loop of {size:,} steps would take too long; its limit "
-            f"for this op is {_SIMULATED_OPERATIONS // cost:,}. Use smaller tensors, or the device cpu or cuda",
+            f"cuda-sim runs each thread in Python, and a loop of {size:,} steps would take too long; "
+            f"its limit for this op is {_SIMULATED_OPERATIONS // cost:,}. "
+            "Use smaller tensors, or the device cpu or cuda",
         )

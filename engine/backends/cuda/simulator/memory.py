@@ -1,6 +1,5 @@
 """Global and shared memory for the simulator. Every access is checked."""
 
-import ctypes
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from engine.backends.cuda.kernels.emit import type_name
 from engine.backends.cuda.program import Span
 from engine.core import dtypes
+from engine.core.arrays import array_at
 from engine.core.dtypes import DType
 
 
@@ -113,4 +113,5 @@ def _parts(dtype: DType, width: int | None) -> int:
 
 
 def _array(address: int, span: Span, part: Any) -> Any:
-    return np.frombuffer((ctypes.c_char * (span.stop - span.start)).from_address(address + span.start), part)
+    size = span.stop - span.start
+    return array_at(address + span.start, None, dtypes.uint8, [size], [1], writable=span.writable).view(part)

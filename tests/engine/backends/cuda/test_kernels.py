@@ -12,7 +12,7 @@ from tests.support.fake_gpu import assert_lean, needs_extra
 # Compiling costs up to a second, so these are only the paths that test_ops misses. tests/gpu runs them all.
 COMPILED = [
     *(f"contiguous-{dtype}" for dtype in ("int8", "float16", "float32", "complex64")),
-    *("misaligned", "strided", "mixed-sizes", "index", "transposed-float32"),
+    *("misaligned", "strided", "mixed-sizes", "transposed-float32"),
     *("sum-all", "sum-64-bit", "cumsum-parts"),
     *("product-int16", "product-bfloat16", "product-complex128"),
 ]
