@@ -32,6 +32,8 @@ from engine.scalar import maths
 from engine.scalar.value import Value
 
 _ALPHA = "*, Scalar alpha=1"
+# PyTorch has deprecated this order, but optimisers in older code still use it.
+_ALPHA_FIRST = ".deprecated(Tensor self, Scalar alpha, Tensor other) -> Tensor"
 
 
 def _add(a: Value, b: Value, alpha: Value | None = None) -> Value:
@@ -87,6 +89,7 @@ binary(
     (lambda grad: grad, lambda grad, alpha: scaled(grad, alpha)),
     overloads=NUMBER_BOTH,
     options=_ALPHA,
+    more_schemas=["add" + _ALPHA_FIRST],
     runner=_with_alpha,
     samples=binary_samples(NUMBER_BOTH) + binary_samples(NUMBER_SECOND, alpha=-3),
     ulp=1,
@@ -102,6 +105,7 @@ _SUB = binary(
     (lambda grad: grad, lambda grad, alpha: scaled(-grad, alpha)),
     overloads=NUMBER_BOTH,
     options=_ALPHA,
+    more_schemas=["sub" + _ALPHA_FIRST],
     runner=_with_alpha,
     samples=binary_samples(NUMBER_BOTH) + binary_samples(NUMBER_SECOND, alpha=3),
     ulp=1,

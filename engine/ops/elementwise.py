@@ -82,6 +82,7 @@ def binary(
     derivatives: Sequence[Callable[..., Tensor]] = (),
     *,
     overloads: Overloads = TENSORS,
+    more_schemas: Sequence[str] = (),
     runner: Callable[[Pointwise], Callable[..., Tensor]] = _binary_run,
     options: str = "",
     domain: tuple[float, float] = (-3, 3),
@@ -99,7 +100,7 @@ def binary(
         "derivatives": dict(zip(kernel.inputs, derivatives, strict=False)),
         "samples": binary_samples(overloads, domain),
     }
-    schemas = binary_schemas(name, overloads, options)
+    schemas = [*binary_schemas(name, overloads, options), *more_schemas]
     return record(kernel, "binary", summary, schemas, tolerance_ulp=ulp, **defaults | fields)
 
 

@@ -17,7 +17,10 @@ from engine.scalar import maths
 from engine.scalar.value import Value, where
 
 _INPUTS = ("input", "tensor1", "tensor2")
-_ARGUMENTS = "(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor"
+_SIGNATURES = (
+    "(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor",
+    ".deprecated(Tensor self, Scalar value, Tensor tensor1, Tensor tensor2) -> Tensor",
+)
 _DIVISOR = Like("m n", None, 1, 3)
 
 
@@ -47,7 +50,7 @@ record(
     _ADDCMUL,
     "ternary",
     "input + value * tensor1 * tensor2.",
-    ["addcmul" + _ARGUMENTS],
+    ["addcmul" + signature for signature in _SIGNATURES],
     run=lambda input, tensor1, tensor2, value, out=None: _ADDCMUL(
         input, tensor1, tensor2, out=out, value=value
     ),
@@ -67,7 +70,7 @@ record(
     _ADDCDIV,
     "ternary",
     "input + value * tensor1 / tensor2.",
-    ["addcdiv" + _ARGUMENTS],
+    ["addcdiv" + signature for signature in _SIGNATURES],
     run=lambda input, tensor1, tensor2, value, out=None: _ADDCDIV(
         input, tensor1, tensor2, out=out, value=value
     ),

@@ -124,10 +124,9 @@ def _base_gradient(grad: Tensor, input: Tensor, exponent: Any) -> Tensor:
     return ops.where(exponent == 0, 0, gradient) if isinstance(exponent, Tensor) else gradient
 
 
-def _exponent_gradient(grad: Tensor, input: Input, exponent: Tensor, result: Tensor) -> Tensor:
+def _exponent_gradient(grad: Tensor, input: Any, exponent: Tensor, result: Tensor) -> Tensor:
     if not isinstance(input, Tensor):
         input = ops.full((), input, dtype=result.dtype, device=result.device)
-    assert isinstance(input, Tensor)
     not_negative = (exponent.real >= 0) & (exponent.imag == 0) if exponent.is_complex() else exponent >= 0
     return grad * conj(ops.where((input == 0) & not_negative, 0, result * input.to(result.dtype).log()))
 

@@ -118,14 +118,15 @@ def operands_of(case):
     """The args and kwargs of a case, with an `Operand` for each tensor."""
     scene, sample = SCENES[case.scene], case.op.samples[case.sample]
     generator = np.random.default_rng(zlib.crc32(str(case).encode()))
-    layouts, position = itertools.cycle(scene.inputs), itertools.count()
+    others = case.op.dtypes[generator.integers(len(case.op.dtypes))] if scene.mixes_dtypes else case.dtype
+    layouts, dealt = itertools.cycle(scene.inputs), itertools.chain([case.dtype], itertools.repeat(others))
     # A long reduction over special values is NaN throughout, which would check nothing.
     special = 0.15 if case.op.family not in ("reduction", "product") else 0.001 * (case.scene == "padded")
+    if case.dtype.is_complex or others.is_complex:
+        special = 0  # libraries disagree on which parts of a complex infinity are NaN
 
     def operand(like):
-        dtype = like.dtype or case.dtype
-        if scene.mixes_dtypes and next(position) and not like.dtype:
-            dtype = case.op.dtypes[generator.integers(len(case.op.dtypes))]
+        dtype = like.dtype or next(dealt)
         values = samples.draw(like, dtype, OTHER_LETTERS | scene.sizes, generator, special)
         return Operand(values.shape, dtype, next(layouts), values)
 

@@ -39,6 +39,7 @@ def ones(**options):
     [
         (lambda: tensor([complex(inf, 1)]) + tensor([complex(inf, 1)]), [complex(inf, 2)]),
         (lambda: tensor([1j]).sub(tensor([complex(inf, 0)]), alpha=1.0), [complex(-inf, 1)]),
+        (lambda: ones().add_(-2, ones()).addcmul_(3, ones(), ones()), [2, 2]),
         (lambda: half(1024) / 262144.0, [2.0**-8]),
         (lambda: half(2.0**-10) * 1e5, [97.625]),
         (lambda: tensor([INT64_MIN, 7, -7]) // tensor([-1, -2, 2]), [INT64_MIN, -4, -4]),
