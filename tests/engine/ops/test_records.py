@@ -37,8 +37,8 @@ every_op = pytest.mark.parametrize("op", RECORDS, ids=lambda op: op.name)
 # Where PyTorch is not the oracle, as a test of a case for each reason.
 DIFFERENCES = {
     "it multiplies halves up in half": lambda case: case.op.name == "prod" and case.dtype.is_half,
-    "it adds bfloat16 gradients up in bfloat16": lambda case: (
-        case.op.name == "_log_softmax_backward_data" and case.dtype.name == "bfloat16"
+    "its softmax gradients ignore the strides of `out`": lambda case: (
+        case.op.name.endswith("softmax_backward_data") and case.form is Form.OUT
     ),
     "its addbmm_ resizes a `self` that is too small": lambda case: (
         case.op.name == "addbmm" and case.form is Form.INPLACE
