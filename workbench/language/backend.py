@@ -96,11 +96,8 @@ def chain(recorded: Sequence[tuple[Call, Any]]) -> Callable[[], Any]:
     steps = []
     for call, result in recorded:
         bound = call.bound()
-        args = [(k, _fetcher(value, slots)) for k, value in enumerate(bound.args)]
-        kwargs = [(name, _fetcher(value, slots)) for name, value in bound.keywords.items()]
-        fresh_args, fresh_kwargs = (
-            [(key, fetch) for key, fetch in pairs if fetch] for pairs in (args, kwargs)
-        )
+        fresh_args = [(k, fetch) for k, arg in enumerate(bound.args) if (fetch := _fetcher(arg, slots))]
+        fresh_kwargs = [(k, fetch) for k, arg in bound.keywords.items() if (fetch := _fetcher(arg, slots))]
         parts = result if isinstance(result, tuple | list) else (result,)
         produced = [
             (k, slots.setdefault(id(part), len(slots))) for k, part in enumerate(parts) if is_tensor(part)

@@ -80,6 +80,10 @@ def _canonical(name: str, value: Any) -> Any:
     return [None if dim in ("", "None", "*") else dim for dim in value] if name == "names" else value
 
 
+def _canonical_table(table: Json) -> Json:
+    return {name: _canonical(name, value) for name, value in table.items()}
+
+
 def _result_problems(expect: dict[str, Any], run: Run, report: CaseReport, folder: Path) -> Iterator[Problem]:
     tensors = run.tensors
     if asked := [name for name in TENSOR_KEYS if name in expect]:
@@ -164,11 +168,11 @@ def _plan_problem(wanted: Json, call: OpCall) -> Problem | None:
     if got is None:
         return Problem((*_EXPECT, "plan"), f"`{call.spelling}` builds no iterator, so it has no plan")
     # What the case leaves unsaid is taken from the plan itself, and so cannot differ.
-    full = got | {name: _canonical(name, value) for name, value in wanted.items()}
+    full = got | _canonical_table(wanted)
     if "operands" in wanted:
-        pairs = zip(wanted["operands"], [*got["operands"], *[{}] * len(wanted["operands"])], strict=False)
+        seen = dict(enumerate(got["operands"]))
         full["operands"] = [
-            seen | {name: _canonical(name, v) for name, v in said.items()} for said, seen in pairs
+            seen.get(k, {}) | _canonical_table(said) for k, said in enumerate(wanted["operands"])
         ]
     if full == got:
         return None

@@ -80,33 +80,37 @@ def _check_runnable(case: Case, options: Options) -> None:
 
 def _observe(case: Case, options: Options) -> Verdict:
     try:
-        setup, program = case.parts()
+        verdict = _on_the_engine(case, options)
     except ProgramError as error:
         if error.span and error.span.source.origin == "setup":
-            raise
-        return _verdict(
-            CaseReport.of_error(error, case.name), list(expectations.error_problems(case.expect, error))
-        )
+            raise  # no expectation is about the set-up
+        problems = list(expectations.error_problems(case.expect, error))
+        verdict = Verdict(CaseReport.of_error(error, case.name), problems)
+    skips: list[str] = []
+    if not verdict.report.error and not options.plan_only:
+        verdict.problems += _comparison_problems(case, options.device, skips)
+    if verdict.problems:
+        is_unexpected = verdict.report.error and any(not problem.key for problem in verdict.problems)
+        verdict.report.status = status_of(verdict.report.error) if is_unexpected else "failed"
+    else:
+        verdict.report.status, verdict.reason = "skipped" if skips else "passed", "; ".join(skips)
+    return verdict
+
+
+def _on_the_engine(case: Case, options: Options) -> Verdict:
+    """Raises ProgramError for a case that does not parse, or whose set-up fails."""
+    setup, program = case.parts()
     needs_all_calls = options.updating or "call" in case.expect or "backward" in case.expect
     run = run_program(program, options.device, options.plan_only, case.seed, setup, brief=not needs_all_calls)
-    report = CaseReport.of(run, case.name)
     if error := run.error:
         if options.plan_only and not case.plan_only and "metadata only" in str(error):
             raise Skipped("it reads values, which planning does not have")
         if error.span and error.span.source is setup.source:
-            return broken(case, report.error or error)  # no expectation is about the set-up
+            raise error
+    report = CaseReport.of(run, case.name)
     problems = expectations.problems_of(case.expect, run, report, case.path.parent)
     changes = snapshots.changes(case, options, run, report, problems) if options.updating else {}
-    succeeded = not run.error
-    del run  # its tensors are not needed while the case runs again
-    skips: list[str] = []
-    if succeeded and not options.plan_only:
-        problems += _comparison_problems(case, options.device, skips)
-    verdict = _verdict(report, problems)
-    verdict.changes = changes
-    if skips and not problems:
-        report.status, verdict.reason = "skipped", "; ".join(skips)
-    return verdict
+    return Verdict(report, problems, changes=changes)
 
 
 def _comparison_problems(case: Case, device: str, skips: list[str]) -> Iterator[Problem]:
@@ -121,9 +125,3 @@ def _comparison_problems(case: Case, device: str, skips: list[str]) -> Iterator[
             yield from check(case, subject, device) if subject else ()
         except Skipped as skipped:
             skips.append(str(skipped))
-
-
-def _verdict(report: CaseReport, problems: list[Problem]) -> Verdict:
-    is_unexpected = any(not problem.key for problem in problems)
-    report.status = status_of(report.error) if is_unexpected else "failed" if problems else "passed"
-    return Verdict(report, problems)

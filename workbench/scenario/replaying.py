@@ -3,8 +3,8 @@
 import time
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass, field
 from multiprocessing.connection import wait
-from typing import NamedTuple
 
 from engine.core.errors import OpError
 from workbench.scenario.case import Case, Options, Outcome, Verdict
@@ -13,6 +13,7 @@ from workbench.scenario.worker import Worker
 
 _START_SECONDS = 120.0  # for a worker's imports and plugins, which no case's timeout should pay for
 _LONGEST_WAIT_SECONDS = 3600.0
+_LARGEST_BATCH = 32  # a worker that waited for each small case would idle for a third of its time
 
 
 def replay_case(case: Case, options: Options | None = None) -> Outcome:
@@ -35,14 +36,12 @@ def replay(
         pool.close()
 
 
-class _Task(NamedTuple):
-    number: int
-    started: float
-    allowed_seconds: float
+@dataclass
+class _Batch:
+    """Cases that one worker has been given. It is running the first."""
 
-    @property
-    def deadline(self) -> float:
-        return self.started + self.allowed_seconds
+    numbers: deque[int]
+    started: float = field(default_factory=time.monotonic)
 
 
 class _Pool:
@@ -52,70 +51,81 @@ class _Pool:
         self._jobs = jobs
         self._waiting = deque(range(len(cases)))
         self._idle: list[Worker] = []
-        self._busy: dict[Worker, _Task] = {}
+        self._busy: dict[Worker, _Batch] = {}
 
-    def advance(self) -> list[tuple[int, Verdict]]:
+    def advance(self) -> Iterator[tuple[int, Verdict]]:
         """Wait until some worker answers, dies or runs out of time."""
         self._hand_out()
-        patience = min(task.deadline for task in self._busy.values()) - time.monotonic()
-        ready = wait([worker.connection for worker in self._busy], min(patience, _LONGEST_WAIT_SECONDS))
-        verdicts = [
-            found
-            for worker in list(self._busy)
-            for found in self._collect(worker, worker.connection in ready)
-        ]
-        self._hand_out()  # so that the workers go on while the caller reports
-        return verdicts
+        patience = min(*map(self._seconds_left, self._busy), _LONGEST_WAIT_SECONDS)
+        ready = wait([worker.connection for worker in self._busy], patience)
+        for worker in list(self._busy):
+            if worker.connection in ready:
+                yield from self._receive(worker)
+            elif self._seconds_left(worker) <= 0:
+                message = (
+                    f"timed out after {self._allowed_seconds(worker):g} s; `timeout` or --timeout allows more"
+                )
+                yield self._lose(worker, OpError("limit", message))
 
     def close(self) -> None:
         for worker in (*self._idle, *self._busy):
             worker.stop()
 
+    def _allowed_seconds(self, worker: Worker) -> float:
+        case = self._cases[self._busy[worker].numbers[0]]
+        return (case.timeout or self._options.timeout) if worker.is_ready else _START_SECONDS
+
+    def _seconds_left(self, worker: Worker) -> float:
+        return self._busy[worker].started + self._allowed_seconds(worker) - time.monotonic()
+
+    def _is_timed(self, number: int) -> bool:
+        return self._cases[number].speed is not None
+
     def _hand_out(self) -> None:
         while self._waiting and len(self._busy) < self._jobs:
-            numbers = [self._waiting[0], *(task.number for task in self._busy.values())]
-            if self._busy and any(self._cases[number].speed for number in numbers):
+            firsts = [self._waiting[0], *(batch.numbers[0] for batch in self._busy.values())]
+            if self._busy and any(map(self._is_timed, firsts)):
                 return  # a timed case has the machine to itself
             worker = self._idle.pop() if self._idle else Worker(self._options)
-            self._start(worker, self._waiting.popleft())
+            self._busy[worker] = _Batch(self._next_numbers())
+            if worker.is_ready:
+                self._submit(worker)
 
-    def _start(self, worker: Worker, number: int) -> None:
-        case = self._cases[number]
-        allowed = (case.timeout or self._options.timeout) if worker.is_ready else _START_SECONDS
-        self._busy[worker] = _Task(number, time.monotonic(), allowed)
-        if worker.is_ready:
-            worker.submit(case)
+    def _next_numbers(self) -> deque[int]:
+        """Batches shrink towards the end, so that the workers finish together."""
+        size = min(len(self._waiting) // (4 * self._jobs), _LARGEST_BATCH)
+        numbers = deque([self._waiting.popleft()])
+        while len(numbers) < size and not (self._is_timed(numbers[0]) or self._is_timed(self._waiting[0])):
+            numbers.append(self._waiting.popleft())
+        return numbers
 
-    def _collect(self, worker: Worker, has_answer: bool) -> Iterator[tuple[int, Verdict]]:
-        task = self._busy[worker]
-        if not has_answer:
-            if time.monotonic() >= task.deadline:
-                del self._busy[worker]
-                worker.stop()
-                message = (
-                    f"timed out after {task.allowed_seconds:g} s; a case's `timeout` or --timeout allows more"
-                )
-                yield self._lost(task, OpError("limit", message))
-            return
+    def _submit(self, worker: Worker) -> None:
+        worker.submit([self._cases[number] for number in self._busy[worker].numbers])
+
+    def _receive(self, worker: Worker) -> Iterator[tuple[int, Verdict]]:
+        batch = self._busy[worker]
         try:
             verdict = worker.connection.recv()
         except (EOFError, OSError):
-            del self._busy[worker]
-            ending = worker.stop()
-            if not worker.is_ready:
-                raise OpError("internal", f"the process that runs cases did not start ({ending})") from None
-            yield self._lost(task, OpError("internal", f"the case crashed its process ({ending})"))
+            yield self._lose(worker, OpError("internal", f"the case crashed its process ({worker.stop()})"))
             return
+        batch.started = time.monotonic()
         if verdict is None:
             worker.is_ready = True
-            self._start(worker, task.number)
-        else:
+            self._submit(worker)
+            return
+        if len(batch.numbers) == 1:
             del self._busy[worker]
             self._idle.append(worker)
-            yield task.number, verdict
+        yield batch.numbers.popleft(), verdict
 
-    def _lost(self, task: _Task, error: OpError) -> tuple[int, Verdict]:
-        case = self._cases[task.number]
-        verdict = broken(case, error)
-        verdict.seconds = time.monotonic() - task.started
-        return task.number, with_known_failure(verdict, case, self._options)
+    def _lose(self, worker: Worker, error: OpError) -> tuple[int, Verdict]:
+        """Blame the case that was running, and leave the rest of its batch to another worker."""
+        batch, ending = self._busy.pop(worker), worker.stop()
+        if not worker.is_ready:
+            raise OpError("internal", f"the process that runs cases did not start ({ending})")
+        number = batch.numbers.popleft()
+        self._waiting.extendleft(reversed(batch.numbers))
+        verdict = broken(self._cases[number], error)
+        verdict.seconds = time.monotonic() - batch.started
+        return number, with_known_failure(verdict, self._cases[number], self._options)

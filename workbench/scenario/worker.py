@@ -38,8 +38,8 @@ class Worker:
         self.is_ready = False
         self._send((options, loaded_plugins()))
 
-    def submit(self, case: Case) -> None:
-        self._send(case)
+    def submit(self, cases: list[Case]) -> None:
+        self._send(cases)
 
     def _send(self, message: object) -> None:
         with contextlib.suppress(OSError):  # a worker's death shows when its answer is read
@@ -47,10 +47,11 @@ class Worker:
 
     def stop(self) -> str:
         """End the process and any that it started. Returns how it had ended, if it had."""
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.communicate()
-        self.connection.close()
+        if self._process.returncode is None:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.communicate()
+            self.connection.close()
         status = self._process.returncode
         return f"exit status {status}" if status >= 0 else signal.strsignal(-status) or f"signal {-status}"
 
@@ -65,9 +66,10 @@ def serve() -> None:
         load_plugins(plugins)
         connection.send(None)
         while True:
-            verdict = judge(connection.recv(), options)
-            sys.stdout.flush()
-            connection.send(verdict)
+            for case in connection.recv():
+                verdict = judge(case, options)
+                sys.stdout.flush()
+                connection.send(verdict)
 
 
 def _exit_with_parent() -> None:

@@ -26,8 +26,13 @@ def test_version():
 
 @pytest.mark.parametrize(
     ("program", "status", "kind"),
-    [("ones(2) + ones(3)", 1, "shape"), ("ones(2", 2, "syntax"), ("torch.fft", 2, "unsupported"), ("9**9**9", 2, "limit")],
-)  # fmt: skip
+    [
+        ("ones(2) + ones(3)", 1, "shape"),
+        ("ones(2", 2, "syntax"),
+        ("torch.fft", 2, "unsupported"),
+        ("9**9**9", 2, "limit"),
+    ],
+)
 def test_the_exit_status_follows_the_kind(program, status, kind):
     text, data = opscope("run", program), opscope("run", program, "--json")
     assert (text.status, text.out, data.status, data.json["error"]["kind"]) == (status, "", status, kind)

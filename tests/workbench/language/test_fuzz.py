@@ -43,7 +43,8 @@ BUILTINS = (
     "math.log",
 )
 SETUP = parse(
-    "a = ones(2, 3); b = ones(3, 2, dtype=long).t(); n = ones(2, 3, names=('N', 'C')); s = ones((), requires_grad=True)"
+    "a = ones(2, 3); b = ones(3, 2, dtype=long).t(); n = ones(2, 3, names=('N', 'C'))\n"
+    "s = ones((), requires_grad=True)"
 )  # fmt: skip
 
 

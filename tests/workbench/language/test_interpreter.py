@@ -28,17 +28,23 @@ def value_of(text, **options):
         ("y = ones(1) * 3", [3]),
         ("print(ones(*ones(2, 3).shape[::-1], 4).shape)", (3, 2, 4)),
         ("x = tensor([1.0, 7.0]).max(0); x.values.item(), int(x.indices), len(ones(4))", (7, 1, 4)),
-        ("float('-inf'), torch.inf, math.sqrt(4), max(2, 3), sum(Size([2, 3]))", (-math.inf, math.inf, 2, 3, 5)),
+        (
+            "float('-inf'), torch.inf, math.sqrt(4), max(2, 3), sum(Size([2, 3]))",
+            (-math.inf, math.inf, 2, 3, 5),
+        ),
         ("ones(1, dtype=torch.float).dtype, ones(1, dtype=float).dtype", (engine.float32, engine.float64)),
         ("torch.long == int64, ones(1).device == torch.device('cpu'), ones(1).grad is None", (True,) * 3),
         ("finfo(half).max, finfo(bfloat16).eps, iinfo(int8).min", (65504, 2**-7, -128)),
         ("torch.Tensor([1, 2]).dtype, LongTensor(2, 3).shape", (engine.float32, (2, 3))),
         ("torch.ops.aten.add.Tensor(ones(1), ones(1))", [2]),
         ("x = ones(1); x.requires_grad = True; (x * 3).sum().backward(); x.grad", [3]),
-        ("x = ones(1, requires_grad=True)\nwith no_grad():\n  y = x * 2\ny.requires_grad, (x * 2).requires_grad", (False, True)),
+        (
+            "x = ones(1, requires_grad=True)\nwith no_grad():\n  y = -x\ny.requires_grad, (-x).requires_grad",
+            (False, True),
+        ),
         ("sum = 3; sum + 1", 4),
     ],
-)  # fmt: skip
+)
 def test_programs_mean_what_they_do_in_python(text, expected):
     assert value_of(text) == expected
 

@@ -21,8 +21,10 @@ def tree(text):
         "# why\n    a = ones(2,\n3)  # größe\n\n    with no_grad():\n        a + 1\n",
         "a = ones(2, 3)\n    with no_grad():\n        a + 1",
         "\ta = ones(2, 3)\n\twith no_grad():\n\t\ta + 1",
-        ">>> a = ones(2,\n...   3)\n>>> with no_grad():\n...     a + 1\n...\ntensor([[2.,\n   ...,\n ... 2.]])\n>>>",
-        "Python 3.11\n  In [1]: a = ones(2, 3)\n\n  In [2]: with no_grad():\n     ...:     a + 1\nOut[2]: it's 2",
+        ">>> a = ones(2,\n...   3)\n>>> with no_grad():\n...     a + 1\n...\n"
+        "tensor([[2.,\n   ...,\n ... 2.]])\n>>>",
+        "Python 3.11\n  In [1]: a = ones(2, 3)\n\n"
+        "  In [2]: with no_grad():\n     ...:     a + 1\nOut[2]: it's 2",
     ],
 )  # fmt: skip
 def test_pasted_text_is_the_same_program(text):
@@ -56,9 +58,17 @@ def test_a_refusal_gives_its_cause_and_place(text, place, words):
 
 @pytest.mark.parametrize(
     "text",
-    ["(" * 300 + ")" * 300, "-" * 50_000 + "1", "1" + "+1" * 50_000, "a" + ".t()" * 150, "9" * 5000, "0x" + "f" * 2000, "#" * 1_000_001],
+    [
+        "(" * 300 + ")" * 300,
+        "-" * 50_000 + "1",
+        "1" + "+1" * 50_000,
+        "a" + ".t()" * 150,
+        "9" * 5000,
+        "0x" + "f" * 2000,
+        "#" * 1_000_001,
+    ],
     ids=lambda text: text[:6],
-)  # fmt: skip
+)
 def test_text_past_a_limit_is_refused(text):
     with pytest.raises(ProgramError) as caught:
         parse(text)

@@ -131,14 +131,14 @@ def test_listing_and_the_schema(scenario):
 
 def test_a_crash_and_a_hang_cost_one_case_each(scenario):
     scenario(UNRULY, "unruly.py"), scenario("raise SystemExit('the wrong engine')", "engine.py")
-    runs = ['"demo.crash(ones(1))"', '"1"', '"demo.hang(ones(1))"\ntimeout = 0.5', '"2"']
+    runs = ['"demo.crash(ones(1))"', '"1"', '"demo.hang(ones(1))"\ntimeout = 0.5', *['"2"'] * 40]
     path = scenario("".join(f"[[case]]\nrun = {run}\n" for run in runs))
     arguments = [str(path), "--plugin=unruly.py", "--plan-only", "--json", "--jobs=2"]
     done = subprocess.run([*COMMAND, *arguments], capture_output=True, text=True)
     cases = json.loads(done.stdout)["cases"]
     assert (done.returncode, [case["status"] for case in cases]) == (
         1,
-        ["error", "passed", "error", "passed"],
+        ["error", "passed", "error", *["passed"] * 40],
     )
     assert "crashed" in cases[0]["error"]["message"] and "timed out" in cases[2]["error"]["message"]
 
