@@ -1,10 +1,10 @@
 """Matrix products: on BLAS where it has the dtype or one can be widened for it, else as a reduction."""
 
-from engine.backends import settings
 from engine.backends.cpu import kernels, reduction, sharing
 from engine.backends.cpu.product import blas, packing
 from engine.backends.cpu.product.generic import as_reduction
 from engine.backends.cpu.product.plan import BlasPlan, Matrices, plan_for_blas, why_not_blas
+from engine.backends.cpu.product.slabs import Slabs, slabs_of
 from engine.backends.jobs import Launch, ProductJob, Schedule
 
 
@@ -22,11 +22,7 @@ def schedule(job: ProductJob) -> Schedule:
     names = ("out.T", "b.T", "a.T") if plan.swapped else ("out", "a", "b")
     for name, matrices in zip(names, (plan.out, plan.a, plan.b), strict=True):
         facts.append((name, _describe_operand(matrices, is_vector=plan.is_gemv and matrices is not plan.a)))
-    workers = sharing.thread_count(blas.chunk_count(plan))
-    sharing_words = f"{workers}, each with whole matrices"
-    if workers == 1 and blas.is_large(plan):
-        workers = settings.get_num_threads()
-        sharing_words = f"up to {workers}, inside BLAS"
+    workers, sharing_words = _describe_threads(slabs_of(plan))
     return Schedule(f"BLAS {plan.routine}", (*facts, ("beta", scaling), ("threads", sharing_words)), workers)
 
 
@@ -58,6 +54,15 @@ def _describe_routine(plan: BlasPlan) -> str:
     job = plan.job
     sizes = f"m={job.m:,}, k={job.k:,}" if plan.is_gemv else f"m={job.m:,}, n={job.n:,}, k={job.k:,}"
     return f"{plan.routine} with {sizes}" + f", called for each of {job.batch:,} matrices" * (job.batch > 1)
+
+
+def _describe_threads(slabs: Slabs) -> tuple[int, str]:
+    if slabs.blas_threads and slabs.blas_threads > 1:
+        return slabs.blas_threads, f"up to {slabs.blas_threads}, inside BLAS"
+    workers = sharing.thread_count(slabs.chunks)
+    slab = f"{slabs.thickness:,} {'rows' if slabs.of_rows else 'columns'} of the result"
+    share = f", each calling BLAS on {slab if slabs.count > 1 else 'whole matrices'}"
+    return workers, f"{workers}{share if workers > 1 else ''}"
 
 
 def _describe_operand(matrices: Matrices, *, is_vector: bool) -> str:

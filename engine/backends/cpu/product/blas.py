@@ -6,38 +6,37 @@ from importlib import import_module
 from typing import Any
 
 from engine.backends import settings
-from engine.backends.cpu import kernels, sharing, threads
+from engine.backends.cpu import kernels, threads
 from engine.backends.cpu.product.plan import BlasPlan
+from engine.backends.cpu.product.slabs import slabs_of
 from engine.backends.jobs import Launch
 
-# In multiplications for each matrix. Above the first two, BLAS brings in threads of its own.
-_ONE_THREAD_GEMM = 1 << 18
-_ONE_THREAD_GEMV = 1 << 13
-_LOCK_BOUND_GEMM = 1 << 11  # below this, threads only queue for the lock on BLAS's buffers
-
 # The launch takes the addresses of out, a and b, and the real and imaginary parts of alpha and beta.
-# Fortran takes every argument by address, so the sizes are passed as places in the plan.
+# Fortran takes every argument by address, so the fixed sizes are passed as places in the plan.
 _SOURCE = """
 def {name}(args, plan, first, last):
-    scales, words = stack({part}, 4), address_of(plan) + 32
+    routine, slabs, side, thickness = plan[0], plan[1], plan[2], plan[3]
+    scales, size, words = stack({part}, 4), stack(int64, 1), address_of(plan) + 80
     for k in range(4):
         scales[k] = {part}(bitcast(args[3 + k], float64))
     alpha, beta = address_of(scales), address_of(scales) + {pair_bytes}
-    for k in range(first, last):
-        out, a, b = args[0] + k * plan[1], args[1] + k * plan[2], args[2] + k * plan[3]
-        call(plan[0], {arguments})
+    for task in range(first, last):
+        matrix, start = quotient(task, slabs), modulo(task, slabs) * thickness
+        size[0] = min(thickness, side - start)
+        out = args[0] + matrix * plan[4] + start * plan[5]
+        a = args[1] + matrix * plan[6] + start * plan[7]
+        b = args[2] + matrix * plan[8] + start * plan[9]
+        call(routine, {arguments})
 """
 _GEMM = "trans_a trans_b m n k alpha a lda b ldb beta out ldc"
 _GEMV = "trans_a m n alpha a lda b incx beta out incy"
-_BY_ADDRESS = ("alpha", "a", "b", "beta", "out")
 
 
 def source(plan: BlasPlan) -> str:
-    words = list(_integers(plan))
-    arguments = [
-        name if name in _BY_ADDRESS else f"words + {8 * words.index(name)}"
-        for name in (_GEMV if plan.is_gemv else _GEMM).split()
-    ]
+    places = {name: f"words + {8 * k}" for k, name in enumerate(_integers(plan))}
+    stored_by_rows = plan.is_gemv and plan.a.layout.transposed  # gemv counts rows as a is stored
+    places["m" if slabs_of(plan).of_rows and not stored_by_rows else "n"] = "address_of(size)"
+    arguments = [places.get(name, name) for name in (_GEMV if plan.is_gemv else _GEMM).split()]
     part = plan.job.dtype.real
     name = "gemv" if plan.is_gemv else "gemm"
     return _SOURCE.format(name=name, part=part, pair_bytes=2 * part.itemsize, arguments=", ".join(arguments))
@@ -55,31 +54,19 @@ def _integers(plan: BlasPlan) -> dict[str, int]:
     return common | sizes | {"trans_b": ord("NT"[b.transposed])}
 
 
-def is_large(plan: BlasPlan) -> bool:
-    """Whether BLAS would share one of the matrices among its own threads."""
-    job = plan.job
-    return job.m * job.n * job.k > (_ONE_THREAD_GEMV if plan.is_gemv else _ONE_THREAD_GEMM)
-
-
-def chunk_count(plan: BlasPlan) -> int:
-    """Chunks of the batch for the engine's threads. Whole matrices scale better, if there are enough."""
-    job = plan.job
-    work = job.m * job.n * job.k
-    if is_large(plan) and job.batch < 4 * settings.get_num_threads():
-        return 1
-    if not plan.is_gemv and work < _LOCK_BOUND_GEMM:
-        return 1
-    return min(job.batch, sharing.chunk_count(job.batch, 256 + work / (1 if plan.is_gemv else 8)))
-
-
 def launcher(plan: BlasPlan) -> Launch:
-    job, routine, chunks = plan.job, _routine(plan.routine), chunk_count(plan)
+    job, routine, slabs = plan.job, _routine(plan.routine), slabs_of(plan)
     # Changing the thread count drops every launch, so this is done again by then.
     _set_threads(settings.get_num_threads())
-    steps = [each.blas_strides[0] * job.dtype.itemsize for each in (plan.out, plan.a, plan.b)]
-    words = [routine, *steps, *_integers(plan).values()]
-    multiply = threads.launcher(kernels.load(source(plan)), words, "iiiffff", job.batch, chunks)
-    if chunks == 1 or not is_large(plan):
+    out, a, b = (each.blas_strides for each in (plan.out, plan.a, plan.b))
+    moves = (out[1], a[1], 0) if slabs.of_rows else (out[2], 0, b[2])
+    steps = [
+        step * job.dtype.itemsize for pair in zip((out[0], a[0], b[0]), moves, strict=True) for step in pair
+    ]
+    words = [routine, slabs.count, slabs.side, slabs.thickness, *steps, *_integers(plan).values()]
+    kernel = kernels.load(source(plan))
+    multiply = threads.launcher(kernel, words, "iiiffff", job.batch * slabs.count, slabs.chunks)
+    if slabs.blas_threads in (None, settings.get_num_threads()):
         return multiply
 
     def without_blas_threads(*arguments: float) -> None:

@@ -18,6 +18,7 @@ Names = Sequence[Sequence[str]]  # source text for each part of each value
 # Spread over a loop's vector lanes, a block of this many leaves about 16 additions in each.
 BLOCK = 512
 
+_CANDIDATES: tuple[Combine, ...] = ("max", "max", "min")
 _UNSIGNED = {dtypes.int32: dtypes.uint32, dtypes.int64: dtypes.uint64}
 _WIDER = {dtypes.float32: dtypes.float64, dtypes.complex64: dtypes.complex128}
 
@@ -71,23 +72,17 @@ def conversion(source: DType, target: DType) -> Expression:
     return flatten("convert", [argument(0, source).to(target)])
 
 
-def _candidates(x: Value) -> list[Value]:
-    """A float's bits, three ways: the largest of each view is a candidate for the extreme of the floats.
-
-    They give the largest positive float, the largest negative one, and the number nearest to zero where
-    all have one sign. A NaN has larger bits than any number of its sign, so it cannot be missed.
-    """
-    bits = bits_of(x)
-    return [bits, bits.view(_UNSIGNED[bits.dtype]), ~bits]
-
-
 @cache
 def _extreme_search(load: Expression, kind: Combine) -> tuple[Expression, Expression]:
-    """What to find the largest of, as integers, and how those give the extreme of `load`."""
+    """Three views of a float's bits, and how their `_CANDIDATES` give the extreme of the floats.
+
+    Those are the largest positive float, the largest negative one, and the one nearest to zero where all
+    have one sign. A NaN has larger bits than any number of its sign, so it cannot be missed.
+    """
     x = load.replay()[0]
-    views = _candidates(x)
-    positive, negative, innermost = (argument(k, view.dtype) for k, view in enumerate(views))
-    floats = [bits.view(x.dtype) for bits in (positive, negative, ~innermost)]
+    bits = bits_of(x)
+    views = [bits, bits.view(_UNSIGNED[bits.dtype]), bits]
+    floats = [argument(k, view.dtype).view(x.dtype) for k, view in enumerate(views)]
     return flatten("bits", views), flatten(kind, [reduce(maximum if kind == "max" else minimum, floats)])
 
 
@@ -139,9 +134,9 @@ class Writer:
             return self.start([("best",)], kind, dtype) + loop("i", bounds, body)
         views, choose = _extreme_search(load, kind)
         state = [views.nodes[position].dtype for (position,) in views.results]
-        largest, start = names("bits", state), []
+        candidates, start = names("bits", state), []
         body, values = self.evaluate(views, elements)
-        for name, value, view_dtype in zip(largest, values, state, strict=True):
-            start += self.start([name], "max", view_dtype)
-            body += self.merge([name], [value], "max", view_dtype)
-        return start + loop("i", bounds, body) + self.set([("best",)], choose, largest)
+        for name, value, side, view_dtype in zip(candidates, values, _CANDIDATES, state, strict=True):
+            start += self.start([name], side, view_dtype)
+            body += self.merge([name], [value], side, view_dtype)
+        return start + loop("i", bounds, body) + self.set([("best",)], choose, candidates)

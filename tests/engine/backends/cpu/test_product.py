@@ -74,6 +74,16 @@ def test_sizes_that_reach_vectors_and_threads(dtype, size):
         check(dtype, size, ("rows", "rows", layout), 1, 0)
 
 
+@pytest.mark.parametrize(
+    "size", [(2, 131, 70, 40), (1, 70, 131, 40), (1, 901, 1, 300), (2, 1, 901, 300), (1, 9, 9, 5000)]
+)
+def test_slabs_on_three_threads(size):
+    with thread_count(3):
+        for layouts in itertools.product(("rows", "columns", "gaps"), *[("rows", "columns")] * 2):
+            check(complex64, size, layouts, 2j, 0.5)
+        assert ("inside BLAS" in facts_of(("rows",) * 3, size=size)["threads"]) == (size[1] == 9)
+
+
 def facts_of(layouts, dtype=float32, size=(1, 5, 7, 3)):
     batch, m, n, k = size
     shapes = ((batch, m, n), (batch, m, k), (batch, k, n))
