@@ -1,7 +1,7 @@
 """Runs a kernel's source as plain Python, and reports the faults that a GPU would hide.
 
 A thread is a generator that yields at each barrier, so a run is repeatable and `pdb` can step through it.
-numba's own simulator starts a system thread for each CUDA thread, which is hundreds of times slower.
+numba's own simulator starts a system thread for each CUDA thread and polls at barriers: far slower.
 """
 
 import linecache
