@@ -203,7 +203,8 @@ def atan(z: Value) -> Value:
     gap = 1 - abs(y)
     real = 0.5 * maths.atan2(x, 0.5 * (gap * (1 + abs(y)) - x * x))
     imag = 0.25 * maths.log1p(abs(y) / (gap * gap + x * x) * 4)
-    return make_complex(_at_infinity(z, pi / 2, real), maths.copysign(_at_infinity(z, 0, imag), y))
+    real = where(maths.isinf(x), maths.copysign(x.like(pi / 2), x), real)
+    return make_complex(real, maths.copysign(_at_infinity(z, 0, imag), y))
 
 
 def sigmoid(z: Value) -> Value:
