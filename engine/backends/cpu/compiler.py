@@ -19,6 +19,7 @@ from numba import types
 from numba.core import compiler, cpu, typed_passes, typing, untyped_passes
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.compiler_machinery import PassManager, register_pass
+from numba.core.ir import Jump
 from numba.core.lowering import Lower
 from numba.core.typing import templates
 
@@ -103,6 +104,14 @@ class _Lower(Lower):
     def init(self) -> None:
         super().init()
         self.vector_loops: dict[Any, int] = {}
+        self._vector_loop_start = -1  # the label of the latest one
+
+    def lower_inst(self, inst: Any) -> None:
+        super().lower_inst(inst)
+        if isinstance(inst, Jump) and self.builder.block in self.vector_loops:
+            self._vector_loop_start = inst.target
+        elif isinstance(inst, Jump) and inst.target < self._vector_loop_start:
+            _keep_rolled(self.builder.block)
 
     def lower_expr(self, result: Any, expr: Any) -> Any:
         if expr.op in ("binop", "inplace_binop", "unary"):
@@ -129,21 +138,32 @@ class _Lower(Lower):
 
 def _mark_independent(function: Any, latches: dict[Any, int]) -> None:
     """Spare the loops LLVM's run-time overlap checks, which would send an in-place op down a scalar path."""
-    module = function.module
-    accesses = _distinct_node(module, [])
+    accesses = _distinct_node(function.module, [])
     for block in function.blocks:
         for instruction in block.instructions:
             if instruction.opname in ("load", "store"):
                 instruction.set_metadata("llvm.access.group", accesses)
     for latch, vectors in latches.items():
-        hints = [
-            module.add_metadata(["llvm.loop.parallel_accesses", accesses]),
-            module.add_metadata(["llvm.loop.interleave.count", I32(vectors)]),
-            module.add_metadata(["llvm.loop.unroll.disable"]),
-        ]
-        loop = _distinct_node(module, hints)
-        loop.operands = (loop, *hints)
-        latch.terminator.set_metadata("llvm.loop", loop)
+        independent = ["llvm.loop.parallel_accesses", accesses]
+        _hint_loop(
+            latch, [independent, ["llvm.loop.interleave.count", I32(vectors)], ["llvm.loop.unroll.disable"]]
+        )
+
+
+def _keep_rolled(latch: Any) -> None:
+    """Unrolling a loop around a vector loop would only make copies of that."""
+    _hint_loop(latch, [["llvm.loop.unroll.runtime.disable"]])
+    builder = ir.IRBuilder()
+    builder.position_before(latch.terminator)  # LLVM would drop an empty block, and the hint with it
+    builder.call(
+        latch.module.declare_intrinsic("llvm.sideeffect", (), ir.FunctionType(ir.VoidType(), [])), []
+    )
+
+
+def _hint_loop(latch: Any, hints: list[list[Any]]) -> None:
+    loop = _distinct_node(latch.module, [])
+    loop.operands = (loop, *map(latch.module.add_metadata, hints))
+    latch.terminator.set_metadata("llvm.loop", loop)
 
 
 class _DistinctNode(ir.MDValue):

@@ -10,6 +10,8 @@ _STAGED = {
     "stepped": "has step {number}, and is packed into a dense buffer",
     "transposed": "is transposed in registers into a dense buffer",
     "narrow": "has its short rows copied {way} a dense buffer",
+    "pack": "has its small blocks copied into a dense buffer",
+    "unpack": "has its small blocks copied out of a dense buffer",
     "interleaved": "is spread across the short rows of a dense buffer",
     "split": "is dealt out into the {number} rows of a dense buffer",
 }

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from engine.backends.cpu.emit import indented
 
-Kind = Literal["strided", "stepped", "transposed", "narrow", "interleaved", "split"]
+Kind = Literal["strided", "stepped", "transposed", "narrow", "interleaved", "split", "pack", "unpack"]
 
 _FEW = 8  # a dim up to this size is unrolled
 _FIXED_STEPS = (-1, 2, 3, 4)
@@ -20,6 +20,7 @@ class Mover(NamedTuple):
     kind: Kind
     itemsize: int
     number: int = 0  # the step of "stepped", or the size of the unrolled dim
+    height: int = 0  # of the blocks of "pack" and "unpack", whose width is `number`
 
 
 def gather(itemsize: int, sizes: tuple[int, int], stride_bytes: tuple[int, int], *, flat: bool) -> Mover:
@@ -109,6 +110,22 @@ def _split(mover: Mover) -> list[str]:
     return [*_unless(f"n1 == {mover.number}", mover), *whole]
 
 
+def _blocks(mover: Mover) -> list[str]:
+    """Rows that are each a small block, dense in the buffer. In the operand, its lines are `jump` apart."""
+    operand, buffer = ("source", "target") if mover.kind == "pack" else ("target", "source")
+    ends = {
+        operand: f"{operand} + j * {operand}_row + line * jump + i * {operand}_step",
+        buffer: f"{buffer} + j * {buffer}_row + (line * {mover.number} + i) * {mover.itemsize}",
+    }
+    return [
+        "jump = strides[4]",
+        "for j in range(n1):",
+        f"    for line in range({mover.height}):",
+        f"        for i in range({mover.number}):",
+        *indented(_copy(mover.itemsize, ends["target"], ends["source"]), 3),
+    ]
+
+
 def _transposed(mover: Mover) -> list[str]:
     """Blocks through registers. At a ragged edge, the last block overlaps the one before."""
     size, word = mover.itemsize, _word(mover.itemsize)
@@ -131,5 +148,5 @@ def _transposed(mover: Mover) -> list[str]:
 
 _BODIES = {
     "strided": _strided, "stepped": _stepped, "narrow": _narrow, "interleaved": _interleaved,
-    "split": _split, "transposed": _transposed,
+    "split": _split, "transposed": _transposed, "pack": _blocks, "unpack": _blocks,
 }  # fmt: skip

@@ -19,8 +19,11 @@ def schedule(job: PointwiseJob) -> Schedule:
 
 def prepare(job: PointwiseJob) -> Launch:
     tiling, functions = _tiling(job), emit.user_functions(job.body)
+    outputs, jumps = len(job.nest.outputs), tiling.dims[0].jumps
     stages = [
-        walk.Stage(k, kernels.load(movers.source(mover)), mover.itemsize, k < len(job.nest.outputs))
+        walk.Stage(
+            k, kernels.load(movers.source(mover)), mover.itemsize, k < outputs, jumps[k] if jumps else 0
+        )
         for k, mover in enumerate(tiling.movers)
         if mover
     ]

@@ -15,6 +15,7 @@ from engine.core.host import last_cache_bytes
 
 SMALL = 4096  # elements; below this no kernel variant is worth its compile time
 _SHORT_ROW, _SHORT_ROW_BYTES = 16, 32  # rows that fall short of either are joined end to end
+_SMALL_BLOCK = 64  # elements; if two dims hold no more, they make one row together
 _RUN_BYTES = 16 * 1024  # of buffers that are filled row by row: they stay in the first-level cache
 _BEST_WIDTH, _LEAST_HEIGHT = 512, 64  # of a transposed tile; most operands run along its width
 _VECTOR_ROWS = 32  # a tile of a multiple of this many short rows ends on a whole vector
@@ -25,6 +26,9 @@ class Dim(NamedTuple):
     size: int
     stride_bytes: tuple[int, ...]  # for each operand
     origins: tuple[int, ...]  # the nest's dims that it is made of, fastest first
+    # If it is a block of two dims that do not merge: the size of the first, and the strides of the second.
+    width: int = 0
+    jumps: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -51,8 +55,10 @@ def tile_nest(nest: LoopNest, cost: float) -> Tiling:
     """`cost` is the work for one element, in additions."""
     dims = _merged_dims(nest)
     crossed = () if nest.numel < SMALL else _bring_crossed_dim_forward(dims, nest.operands)
+    flat = _has_short_rows(nest, (dims[0].size, dims[1].size))
+    if flat and nest.numel >= SMALL and _is_small_block(nest, dims):
+        dims[:2] = [_block(*dims[:2])]
     sizes = (dims[0].size, dims[1].size)
-    flat = _has_short_rows(nest, sizes)
     steps, chosen = zip(*(_access(nest, k, dims, flat=flat) for k in range(len(nest.operands))), strict=True)
     staged = [mover.itemsize for mover in chosen if mover]
     chunks = sharing.chunk_count(nest.numel, cost + len(staged))
@@ -95,6 +101,16 @@ def _bring_crossed_dim_forward(dims: list[Dim], operands: tuple[Operand, ...]) -
     return tuple(wishes[chosen])
 
 
+def _is_small_block(nest: LoopNest, dims: list[Dim]) -> bool:
+    size = dims[0].size * dims[1].size
+    return size <= _SMALL_BLOCK and _fits((size, 1), [operand.dtype.itemsize for operand in nest.operands])
+
+
+def _block(first: Dim, second: Dim) -> Dim:
+    origins = first.origins + second.origins
+    return Dim(first.size * second.size, first.stride_bytes, origins, first.size, second.stride_bytes)
+
+
 def _has_short_rows(nest: LoopNest, sizes: tuple[int, int]) -> bool:
     if sizes[1] == 1 or any(operand.is_index for operand in nest.operands):
         return False
@@ -109,6 +125,8 @@ def _access(nest: LoopNest, k: int, dims: list[Dim], *, flat: bool) -> tuple[int
         return 1, None
     itemsize, sizes = operand.dtype.itemsize, (dims[0].size, dims[1].size)
     along, between = dims[0].stride_bytes[k], dims[1].stride_bytes[k]
+    if (width := dims[0].width) and dims[0].jumps[k] != along * width:
+        return 1, Mover("unpack" if is_output else "pack", itemsize, width, sizes[0] // width)
     step, rest = divmod(along, itemsize)
     has_variant = not rest and step in ((1,) if small or is_output else (0, 1, 2))
     if has_variant and (not flat or between == along * sizes[0]):
@@ -120,8 +138,8 @@ def _access(nest: LoopNest, k: int, dims: list[Dim], *, flat: bool) -> tuple[int
     return 1, movers.gather(itemsize, sizes, (along, between), flat=flat)
 
 
-def _fits(tile: tuple[int, int], staged: list[int], limit: int, *, flat: bool = False) -> bool:
-    return sum(walk.buffer_bytes(itemsize, tile, flat=flat) for itemsize in staged) <= limit
+def _fits(tile: tuple[int, int], staged: list[int], *, flat: bool = False) -> bool:
+    return sum(walk.buffer_bytes(itemsize, tile, flat=flat) for itemsize in staged) <= walk.STAGING_BYTES
 
 
 def _row_tile(sizes: tuple[int, int], staged: list[int], share: int, *, flat: bool) -> tuple[int, int]:
@@ -135,7 +153,7 @@ def _row_tile(sizes: tuple[int, int], staged: list[int], share: int, *, flat: bo
         if flat and _VECTOR_ROWS < height < sizes[1]:
             height -= height % _VECTOR_ROWS
         tile = width, height
-    while not _fits(tile, staged, walk.STAGING_BYTES, flat=flat):
+    while not _fits(tile, staged, flat=flat):
         tile = _halved(tile, 1 if tile[1] > 1 else 0)
     return tile
 
@@ -143,7 +161,7 @@ def _row_tile(sizes: tuple[int, int], staged: list[int], share: int, *, flat: bo
 def _crossed_tile(sizes: tuple[int, int], staged: list[int], share: int) -> tuple[int, int]:
     """The largest tile that the buffers hold, since every operand is then read in long runs."""
     tile = sizes
-    while prod(tile) > share or not _fits(tile, staged, walk.STAGING_BYTES):
+    while prod(tile) > share or not _fits(tile, staged):
         width, height = tile
         tile = _halved(tile, 0 if width > _BEST_WIDTH or height <= min(width, _LEAST_HEIGHT) else 1)
     return tile

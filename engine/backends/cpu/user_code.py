@@ -71,14 +71,14 @@ def _compiled(function: Function, args: tuple[Any, ...]) -> Any:
             *contexts, getattr(function, "py_func", function), args, None, flags, {}
         )
     except Exception as error:  # numba raises many kinds, such as TypeError for a wrong count of arguments
-        raise OpError("unsupported", f"numba cannot compile {call}: {_cause(error)}") from None
+        raise OpError("unsupported", f"numba cannot compile {call}: {cause_of(error)}") from None
     result = compiled.signature.return_type
     if not isinstance(result, types.Integer | types.Float | types.Boolean):
         raise OpError("unsupported", f"{call} must return one real number, not {result}")
     return compiled
 
 
-def _cause(error: Exception) -> str:
+def cause_of(error: Exception) -> str:
     """The lines of numba's long message that say what is wrong, and where."""
     lines = [line.strip() for line in _without_colours(str(error)).splitlines()]
     lines = [line for line in lines if line and not line.startswith("Failed in ")]

@@ -19,9 +19,9 @@ from engine.core.dtypes import DType
 STAGING_BYTES = 160 * 1024  # on each thread's stack, for all staged operands together
 
 _LOOP, _OPERANDS, _WORDS, _RANK, _TILE0, _TILE1, _FLAT, _STAGES, _STREAMS, _SHAPE = range(10)
-# For each staged operand. `_MOVES` starts the four strides that its mover is given.
+# For each staged operand. `_MOVES` starts what its mover gets as strides: the usual four, then `jump`.
 _OPERAND, _MOVER, _OFFSET, _IS_OUTPUT, _MOVES = range(5)
-_STAGE_WORDS = _MOVES + 4
+_STAGE_WORDS = _MOVES + 5
 
 _SOURCE = f"""
 def walk(args, plan, first, last):
@@ -76,6 +76,7 @@ class Stage(NamedTuple):
     mover: int  # its address
     itemsize: int
     is_output: bool
+    jump: int = 0  # one more stride, for a mover of rows that are small blocks
 
 
 def buffer_bytes(itemsize: int, tile: tuple[int, int], *, flat: bool) -> int:
@@ -121,10 +122,10 @@ def launcher(
     seen = [tuple(strides[:2]) for strides in stride_bytes]
     stage_words: list[int] = []
     offset = 0
-    for operand, mover, itemsize, is_output in stages:
+    for operand, mover, itemsize, is_output, jump in stages:
         dense = (itemsize, itemsize * tile[0] if flat else _row_bytes(itemsize, tile[0]))
         target, source = (seen[operand], dense) if is_output else (dense, seen[operand])
-        stage_words += (operand, mover, offset, is_output, target[0], source[0], target[1], source[1])
+        stage_words += (operand, mover, offset, is_output, target[0], source[0], target[1], source[1], jump)
         seen[operand] = dense
         offset += buffer_bytes(itemsize, tile, flat=flat)
     assert offset <= STAGING_BYTES

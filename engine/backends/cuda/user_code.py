@@ -31,9 +31,9 @@ def blamed_for_errors(kernel: Kernel) -> Iterator[None]:
     except Exception as error:  # numba raises many kinds
         if not kernel.user_functions or isinstance(error, OpError):
             raise
-        from engine.backends.cpu.user_code import _cause
+        from engine.backends.cpu.user_code import cause_of
 
         names = ", ".join(
             f"`{getattr(function, '__name__', name)}`" for name, function in kernel.user_functions
         )
-        raise OpError("unsupported", f"numba cannot compile {names} for CUDA: {_cause(error)}") from None
+        raise OpError("unsupported", f"numba cannot compile {names} for CUDA: {cause_of(error)}") from None

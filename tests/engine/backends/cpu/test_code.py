@@ -38,6 +38,10 @@ def test_a_loop_has_no_overlap_check_that_an_in_place_call_would_fail():
     assert "memcheck" not in cpu.code(job_of(add, [X], [X, X]), "llvm")
 
 
+def test_the_loop_over_rows_makes_no_copies_of_the_vector_loop():
+    assert len(re.findall(r"store <\d+ x ", cpu.code(job_of(add, [X], [X, X]), "llvm"))) <= 2
+
+
 def test_a_counter_based_generator_is_vectorised():
     index = argument(0, dtypes.int64)
     low, high = index.to(dtypes.uint32), (index >> 32).to(dtypes.uint32)

@@ -37,6 +37,7 @@ LAYOUTS = {
     "planar": ((5001, 3), lambda new: new(3, 5001).T, {"interleaved"}),
     "one for each short row": ((5001, 3), lambda new: new(5001, 1), {"interleaved"}),
     "one short row for all": ((5001, 3), lambda new: new(3), {"narrow"}),
+    "small matrices": ((700, 3, 4), lambda new: new(700, 4, 3).transpose(0, 2, 1), {"pack"}),
     "padded short rows": ((5001, 3), lambda new: new(5001, 4)[:, :3], {"narrow"}),
 }
 
