@@ -117,7 +117,8 @@ def _value_text(value: Any, indent: str) -> str:
     """A list of tables gets a line for each, and a long list is wrapped."""
     if not isinstance(value, list):
         return str(_item(value).as_string())
-    items = [_item(item).as_string() for item in value]
+    # Python spells numbers as TOML does, and far quicker than tomlkit.
+    items = [repr(item) if type(item) in (int, float) else _item(item).as_string() for item in value]
     has_tables = any(isinstance(item, dict) for item in value)
     if not has_tables and len(", ".join(items)) < _LINE_WIDTH - 24:
         return f"[{', '.join(items)}]"

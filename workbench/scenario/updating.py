@@ -1,9 +1,9 @@
 """Writing observed results and plans into scenario files as expectations."""
 
 import difflib
-import json
+import re
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +13,8 @@ from workbench.scenario.case import Outcome
 from workbench.scenario.document import Document, Key
 from workbench.scenario.editing import apply_change, edited
 
+_CASE_START = re.compile(r"\n(?=[ \t]*\[\[[ \t]*case[ \t]*\]\])")
+
 
 class Update(NamedTuple):
     path: Path
@@ -21,8 +23,25 @@ class Update(NamedTuple):
     after: str
 
     def diff(self) -> list[str]:
-        lines = self.before.split("\n"), self.after.split("\n")
-        return list(difflib.unified_diff(*lines, str(self.path), str(self.path), n=2, lineterm=""))
+        """A unified diff. It is made case by case, since difflib's time is quadratic in a whole file."""
+        olds, news = _CASE_START.split(self.before), _CASE_START.split(self.after)
+        pairs = zip(olds, news, strict=True) if len(olds) == len(news) else [(self.before, self.after)]
+        lines, old_line, new_line = [f"--- {self.path}", f"+++ {self.path}"], 1, 1
+        for old_text, new_text in pairs:
+            old, new = old_text.split("\n"), new_text.split("\n")
+            lines += _hunks(old, new, old_line, new_line)
+            old_line, new_line = old_line + len(old), new_line + len(new)
+        return lines
+
+
+def _hunks(old: list[str], new: list[str], old_line: int, new_line: int) -> Iterator[str]:
+    for group in difflib.SequenceMatcher(None, old, new, autojunk=False).get_grouped_opcodes(2):
+        (_, old_start, _, new_start, _), (_, _, old_end, _, new_end) = group[0], group[-1]
+        removed = f"-{old_line + old_start},{old_end - old_start}"
+        yield f"@@ {removed} +{new_line + new_start},{new_end - new_start} @@"
+        for tag, old_start, old_end, new_start, new_end in group:
+            yield from (f"{' ' if tag == 'equal' else '-'}{line}" for line in old[old_start:old_end])
+            yield from (f"+{line}" for line in new[new_start:new_end] if tag != "equal")
 
 
 def update_files(outcomes: Iterable[Outcome]) -> list[Update]:
@@ -86,4 +105,4 @@ def _comparable(data: Any) -> Any:
     """With NaN equal to itself, and without the tables that removing their last key leaves empty."""
     if isinstance(data, dict):
         return {key: item for key, value in data.items() if (item := _comparable(value)) != {}}
-    return [_comparable(item) for item in data] if isinstance(data, list) else json.dumps(data, default=str)
+    return [_comparable(item) for item in data] if isinstance(data, list) else repr(data)

@@ -127,3 +127,12 @@ def test_an_edit_during_the_replay_is_not_lost(scenario):
     with pytest.raises(OpError, match="edited during"):
         update_files(outcomes)
     assert path.read_text() == '[[case]]\nrun = "2"'
+
+
+def test_the_diff_numbers_lines_through_the_whole_file(scenario):
+    cases = ['run = "1"', 'run = "2"\nexpect.value = 2', 'run = "3"\nexpect.value = 0']
+    (update,) = update_files(observe(scenario("\n".join(f"[[case]]\n{case}" for case in cases))))
+    assert update.diff()[2:] == [
+        *["@@ -1,2 +1,3 @@", " [[case]]", ' run = "1"', "+expect.value = 1"],
+        *["@@ -6,3 +7,3 @@", " [[case]]", ' run = "3"', "-expect.value = 0", "+expect.value = 3"],
+    ]
