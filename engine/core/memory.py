@@ -61,7 +61,7 @@ class HostMemory:
     def allocate(self, nbytes: int) -> tuple[int, object]:
         try:
             if nbytes <= _LARGEST_ZEROED:
-                block = bytes(nbytes + _ALIGNMENT)
+                block = b"\0" * (nbytes + _ALIGNMENT)
             elif nbytes < _SMALLEST_MAPPED:
                 block = _uninitialised_bytes(None, nbytes + _ALIGNMENT)
             else:
