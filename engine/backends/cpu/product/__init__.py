@@ -61,7 +61,7 @@ def _describe_threads(slabs: Slabs) -> tuple[int, str]:
         return slabs.blas_threads, f"up to {slabs.blas_threads}, inside BLAS"
     workers = sharing.thread_count(slabs.chunks)
     slab = f"{slabs.thickness:,} {'rows' if slabs.of_rows else 'columns'} of the result"
-    share = f", each calling BLAS on {slab if slabs.count > 1 else 'whole matrices'}"
+    share = f", each calling BLAS on {slab if slabs.per_matrix > 1 else 'whole matrices'}"
     return workers, f"{workers}{share if workers > 1 else ''}"
 
 

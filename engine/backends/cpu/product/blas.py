@@ -63,9 +63,9 @@ def launcher(plan: BlasPlan) -> Launch:
     steps = [
         step * job.dtype.itemsize for pair in zip((out[0], a[0], b[0]), moves, strict=True) for step in pair
     ]
-    words = [routine, slabs.count, slabs.side, slabs.thickness, *steps, *_integers(plan).values()]
+    words = [routine, slabs.per_matrix, slabs.side, slabs.thickness, *steps, *_integers(plan).values()]
     kernel = kernels.load(source(plan))
-    multiply = threads.launcher(kernel, words, "iiiffff", job.batch * slabs.count, slabs.chunks)
+    multiply = threads.launcher(kernel, words, "iiiffff", job.batch * slabs.per_matrix, slabs.chunks)
     if slabs.blas_threads in (None, settings.get_num_threads()):
         return multiply
 

@@ -29,7 +29,7 @@ class Slabs(NamedTuple):
     blas_threads: int | None  # None where BLAS keeps to one thread unasked
 
     @property
-    def count(self) -> int:
+    def per_matrix(self) -> int:
         return -(-self.side // self.thickness)
 
 

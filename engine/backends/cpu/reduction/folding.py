@@ -15,7 +15,7 @@ from engine.scalar.value import Value, where
 
 Names = Sequence[Sequence[str]]  # source text for each part of each value
 
-# Spread over a loop's vector lanes, a block of this many leaves about 16 additions in each.
+# Spread over a loop's vector lanes, a block of this many leaves 16 to 32 additions in each.
 BLOCK = 512
 
 _CANDIDATES: tuple[Combine, ...] = ("max", "max", "min")

@@ -46,13 +46,9 @@ def variant_of(job: ReductionJob, layout: Layout) -> Variant:
         return Variant(False, True, along, unknown)
     if (rows := layout.reduced[0].size) < MIN_VECTOR:
         return Variant(True, True, along, across, rows)
-    if not _is_cheap(job):
+    if len(emit.expanded(job.load).nodes) > _CHEAP_NODES:
         return Variant(True, True, unknown, across)
     return Variant(True, True, unknown, across, _ROWS_AT_ONCE, whole_groups=False)
-
-
-def _is_cheap(job: ReductionJob) -> bool:
-    return len(emit.expanded(job.load).nodes) <= _CHEAP_NODES
 
 
 def is_packed(steps: Steps, operands: Sequence[Operand]) -> bool:
@@ -175,18 +171,19 @@ class _Accumulator(_Kernel):
             block, body = _LONG_BLOCK, self._find_best() + self._first_best()
             body += self.into_total(self.partial, self.wide)
         else:
-            # Without vector lanes to spread it over, a block is too long to add in float32.
-            block, body = BLOCK, self._fold(job.accumulator if packed else self.wide)
+            block, body = BLOCK, self._fold(packed)
         blocks = loop("first", f"0, rows, {block}", [f"last = min(first + {block}, rows)", *body])
         return loop("j", "width", blocks)
 
-    def _fold(self, dtype: DType) -> list[str]:
+    def _fold(self, packed: bool) -> list[str]:
         job, writer = self.job, self.writer
+        # Without vector lanes to spread it over, a block is too long to add in float32.
+        dtype = job.accumulator if packed else self.wide
         lines, values = writer.evaluate(job.load, self.elements("i"))
         more, widened = writer.evaluate(folding.conversion(job.accumulator, dtype), values[:1])
         merge = writer.merge_in_any_order if self.variant.vectorised else writer.merge
         body = lines + more + merge(self.partial, [*widened, *values[1:]], job.combine, dtype)
-        if self.variant.vectorised and not _is_cheap(job):  # LLVM would leave one long chain to wait on
+        if packed and job.combine == "sum":  # more lanes mean less waiting, and less rounding in each
             body.append("vectorise(4)")
         start = writer.start(self.partial, job.combine, dtype)
         return start + loop("i", "first, last", body) + self.into_total(self.partial, dtype)

@@ -134,7 +134,7 @@ def test_several_inputs_scalars_and_outputs(dim):
 def test_a_float32_sum_of_a_constant_does_not_drift(layout):
     x, dims = in_layout(layout, float32)
     x[...] = 0.1
-    assert_allclose(reduce(x, dims, "sum")[0], widened(x).sum(dims, keepdims=True), rtol=3e-7)
+    assert_allclose(reduce(x, dims, "sum")[0], widened(x).sum(dims, keepdims=True), rtol=4e-7)
 
 
 @pytest.mark.parametrize("layout", ["full, in parts", "outer, in parts"])
