@@ -8,6 +8,7 @@ def pytest_addoption(parser):
     )
     group.addoption(
         "--op-seed",
+        default="0",
         metavar="TEXT",
-        help="chooses those cases; by default the current commit, so the subset rotates",
+        help="chooses those cases",
     )

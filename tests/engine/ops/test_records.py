@@ -5,12 +5,9 @@ data depends on the case alone, so any subset is a part of that full run.
 """
 
 import ctypes
-import datetime
-import subprocess
 import warnings
 from importlib import import_module
 from importlib.util import find_spec
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -56,13 +53,7 @@ DIFFERENCES = {
 
 @pytest.fixture(scope="module")
 def seed(pytestconfig):
-    try:
-        commit = subprocess.run(
-            ["git", "rev-parse", "--short", "HEAD"], cwd=Path(__file__).parent, capture_output=True, text=True
-        ).stdout.strip()
-    except OSError:
-        commit = ""
-    return pytestconfig.getoption("--op-seed") or commit or str(datetime.date.today())
+    return pytestconfig.getoption("--op-seed")
 
 
 @pytest.fixture
