@@ -5,6 +5,7 @@ pseudo-terminal, and is timed from the start or a key until the words that answe
 """
 
 import argparse
+import compileall
 import fcntl
 import os
 import pty
@@ -17,6 +18,7 @@ import tempfile
 import termios
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 PROGRAM = "a = torch.randn(8, 3, 32, 32).to(memory_format=torch.channels_last); a + torch.ones(3, 1, 1)"
 HUGE = "a = torch.randn(2**20, 2**20); a + a.t()"
@@ -114,6 +116,8 @@ def main() -> int:
         "run, warm": lambda: process_seconds(*OPSCOPE, "run", PROGRAM),
         "TUI, first plan": first_plan_seconds,
     }
+    for package in ("engine", "workbench"):
+        compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)  # as an installer does
     for measure in contenders.values():
         measure()  # fills the kernel cache and the file cache
     samples = [{name: measure() for name, measure in contenders.items()} for _ in range(rounds)]

@@ -11,7 +11,7 @@ from workbench.tui.app import Workbench
 from workbench.tui.opening import opening
 
 OUTPUT = Path(__file__).parents[1] / "docs" / "images" / "tui.svg"
-SIZE = (132, 46)
+SIZE = (146, 49)
 FONTS = "'Fira Code', 'DejaVu Sans Mono', Menlo, Consolas, monospace"
 
 

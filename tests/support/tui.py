@@ -59,7 +59,6 @@ class User:
 @asynccontextmanager
 async def using(target=None, size=(100, 30), history=None):
     app = Workbench(*opening(None if target is None else str(target)), history)
-    app.editor.cursor_blink = False
     async with app.run_test(size=size) as pilot:
         user = User(app, pilot)
         await user.settle()

@@ -1,5 +1,6 @@
 """`opscope tui`."""
 
+import gc
 import os
 import sys
 from typing import Annotated
@@ -15,6 +16,7 @@ EXAMPLES = (
     "opscope tui",
     "opscope tui 'randn(64, 48).t() + randn(48, 64)'",
     "opscope tui scenarios",
+    "opscope tui kernels.py:step --like addcmul_",
 )
 
 
@@ -24,6 +26,12 @@ def command(
         typer.Argument(
             metavar="[PROGRAM or FILE]",
             help="A program or its file, a scenario file or folder, or FILE::CASE. By default, the tour.",
+        ),
+    ] = None,
+    like: Annotated[
+        str | None,
+        typer.Option(
+            metavar="OP", help="Take the argument as FILE.py:FUNC, check it, and open the findings."
         ),
     ] = None,
     device: DeviceOption = "cpu",
@@ -36,13 +44,20 @@ def command(
     from workbench.tui.opening import opening
 
     load_plugins(plugin)
-    session, library = opening(target, device)
+    if like and not target:
+        raise OpError("syntax", "--like needs a kernel to check, as FILE.py:FUNC")
+    session, library = opening(None if like else target, device)
     _attach_keyboard()
 
+    os.environ.setdefault("TEXTUAL_FPS", "120")  # a key waits for the next frame
     from workbench.tui.app import Workbench
+    from workbench.tui.check_flows import start_check
     from workbench.tui.history import History
 
     app = Workbench(session, library, History(cache_folder() / "history.json"))
+    if like:
+        app.call_later(app.attempt, start_check, app.desk, target, like, "")
+    gc.freeze()  # or a collection of all the imported modules would stall one key in a few dozen
     app.run()
     finish(ExitCode.FAULT if app.return_code else ExitCode.OK)
 

@@ -45,7 +45,7 @@ def findings_of(call: OpCall) -> list[Finding]:
     return [*found, *_too_small_to_thread(step, plan)]
 
 
-def _inner_dim(plan: Plan) -> int:
+def inner_dim(plan: Plan) -> int:
     """The dim that is vectorised. A reduction may use its second, and keep one total for each column."""
     if plan.config.is_reduction and len(plan.shape) > 1:
         strides = plan.inputs[0].stride_bytes or ()
@@ -53,10 +53,10 @@ def _inner_dim(plan: Plan) -> int:
     return 0
 
 
-def _strided(plan: Plan) -> list[tuple[Operand, int, int]]:
+def strided_operands(plan: Plan) -> list[tuple[Operand, int, int]]:
     """The operands that skip memory along the inner loop, with their stride and element size in bytes."""
     walked = plan.inputs if plan.config.is_reduction else plan.operands
-    dim = _inner_dim(plan)
+    dim = inner_dim(plan)
     steps = {
         op.label: (op, op.stride_bytes[dim], op.dtype.itemsize)
         for op in walked
@@ -66,15 +66,15 @@ def _strided(plan: Plan) -> list[tuple[Operand, int, int]]:
 
 
 def _is_short(plan: Plan) -> bool:
-    return len(plan.shape) > 1 and plan.shape[_inner_dim(plan)] < SHORT_LOOP
+    return len(plan.shape) > 1 and plan.shape[inner_dim(plan)] < SHORT_LOOP
 
 
 def _strided_access(step: Step, plan: Plan) -> Iterator[Finding]:
-    for operand, stride, itemsize in _strided(plan):
+    for operand, stride, itemsize in strided_operands(plan):
 
         def is_cured(after: Plan, label: str = operand.label) -> bool:
-            still = [op.label for op, _, _ in _strided(after)]
-            return label not in still and len(still) < len(_strided(plan))
+            still = [op.label for op, _, _ in strided_operands(after)]
+            return label not in still and len(still) < len(strided_operands(plan))
 
         used = max(itemsize, CACHE_LINE_BYTES * itemsize // stride)
         evidence = (
@@ -89,13 +89,15 @@ def _strided_access(step: Step, plan: Plan) -> Iterator[Finding]:
 def _short_inner_loop(step: Step, plan: Plan) -> Iterator[Finding]:
     if not _is_short(plan) or plan.device is not CPU:
         return
-    size = plan.shape[_inner_dim(plan)]
+    size = plan.shape[inner_dim(plan)]
     evidence = f"{plan.numel // size:,} runs of {size} elements, where vectors need {SHORT_LOOP}"
     position = objector(*loops_of(plan)[:2])
     culprit = plan.inputs[0] if plan.config.is_reduction or position is None else plan.operands[position]
     if not plan.config.is_reduction:
         evidence += f": {culprit} keeps the dims apart"
-    remedy = best_layout(step.stages[0].plan, plan, lambda after: not (_is_short(after) or _strided(after)))
+    remedy = best_layout(
+        step.stages[0].plan, plan, lambda after: not (_is_short(after) or strided_operands(after))
+    )
     yield Finding("short-inner-loop", evidence, culprit.label, remedy)
 
 

@@ -15,7 +15,7 @@ from engine.core.meta import TensorMeta
 from engine.core.strides import Shape, extent
 from engine.dispatch.trace import OpCall, Step, TensorInfo
 from engine.iterator.dimensions import broadcast_stride_bytes
-from engine.iterator.plan import Plan, Role
+from engine.iterator.plan import Operand, Plan, Role
 from workbench.explain.tensors import tensors_of
 
 # A view that overlaps itself can reach a window in very many ways. Past this many, the nearest are kept.
@@ -34,6 +34,7 @@ class Lane(NamedTuple):
     shape: Shape  # fastest first
     strides: tuple[int, ...]
     follows: bool = True  # False: the walk does not say when this operand is touched
+    is_new: bool = False  # the call allocates it
 
     def cell_at(self, position: int) -> int:
         steps = zip(unravel(position, self.shape), self.strides, strict=True)
@@ -166,8 +167,9 @@ def walk_of(call: OpCall, step: Step | None, schedule: Schedule | None) -> Walk 
     result = call.results[0]
     shape, order = result.meta.shape, tuple(reversed(range(result.meta.ndim)))
     given = dict.fromkeys(tensors_of(call).values())
-    is_view = call.op.family == "view" and any(info.storage_id == result.storage_id for info in given)
-    lanes = [_lane_of(result, "read" if is_view else "write", follows=True)]
+    shares = any(info.storage_id == result.storage_id for info in given)
+    role: Role = "read" if shares and call.op.family == "view" else "write"
+    lanes = [_lane_of(result, role, follows=True)._replace(is_new=not shares)]
     lanes += [_lane_of(info, "read", follows=False) for info in given]
     return Walk(tuple(lanes), shape[::-1], order, shape[::-1])
 
@@ -192,32 +194,25 @@ def _walk_of_plan(call: OpCall, plan: Plan, step: Step, schedule: Schedule | Non
     full = plan.broadcast_shape or ()
     order = tuple(dim for dims in plan.dims for dim in dims)
     shape = tuple(full[dim] for dim in order)
-    stored: dict[int | None, int] = {
-        info.storage_id: info.storage_bytes for info in (*tensors_of(call).values(), *call.results)
-    }
-    lanes = []
-    for operand in plan.operands:
-        if operand.is_number or not (meta := operand.meta):
-            continue
-        itemsize, by_dim = meta.dtype.itemsize, broadcast_stride_bytes(meta, full)
-        nbytes = stored.get(operand.storage_id, 0)
-        elements = max(nbytes // itemsize, operand.offset + meta.extent_bytes // itemsize)
+    given: dict[int | None, int] = {info.storage_id: info.storage_bytes for info in tensors_of(call).values()}
+    rewritten = {operand.tensor_id for operand in plan.operands if operand.role == "read-write"}
+
+    def lane(operand: Operand, meta: TensorMeta) -> Lane:
+        label, role, storage, itemsize = operand.label, operand.role, operand.storage_id, meta.dtype.itemsize
+        by_dim = broadcast_stride_bytes(meta, full)
+        elements = max(given.get(storage, 0) // itemsize, operand.offset + meta.extent_bytes // itemsize)
         strides = tuple(by_dim[dim] // itemsize for dim in order)
-        lanes.append(
-            Lane(
-                operand.label,
-                operand.role,
-                meta,
-                operand.offset,
-                operand.storage_id,
-                elements,
-                shape,
-                strides,
-            )
-        )
+        is_new = role == "write" and storage not in given
+        return Lane(label, role, meta, operand.offset, storage, elements, shape, strides, is_new=is_new)
+
+    # One read-write lane stands for both uses of a tensor that is changed in place.
+    walked = [
+        op for op in plan.operands if not op.is_number and (op.is_output or op.tensor_id not in rewritten)
+    ]
+    lanes = tuple(lane(operand, operand.meta) for operand in walked if operand.meta)
     worker_of = _worker_by_position(step, schedule, prod(shape))
     workers = schedule.workers if schedule and worker_of else 1
-    return Walk(tuple(lanes), shape, order, plan.shape, plan.config.is_reduction, workers, worker_of)
+    return Walk(lanes, shape, order, plan.shape, plan.config.is_reduction, workers, worker_of)
 
 
 def _worker_by_position(step: Step, schedule: Schedule | None, length: int) -> Callable[[int], int] | None:

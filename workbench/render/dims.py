@@ -118,7 +118,7 @@ def _draw_loops(
 def loop_table(plan: Plan, width: int) -> list[Text]:
     """The loop nest as it would be written, outermost first, with each operand's step in bytes."""
     if not plan.shape:
-        return [Text("none: there is a single element", "dim")]
+        return [Text("none: a single element", "dim")]
     styles, positions = dim_styles(plan), range(len(plan.shape) - 1, -1, -1)
     labels, sizes = [], []
     for depth, position in enumerate(positions):

@@ -1,7 +1,7 @@
 """Layout on plain lists of lines. A view is a function from a width to its lines, so it fits any terminal."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import zip_longest
 
 from rich.cells import cell_len
@@ -117,7 +117,7 @@ def beside(left: Sequence[Text], right: Sequence[Text], left_width: int, rule: s
 
 
 def table(
-    columns: dict[str, Sequence[Text]] | Sequence[tuple[Text, Sequence[Text]]],
+    columns: Mapping[str, Sequence[Text]] | Sequence[tuple[Text, Sequence[Text]]],
     width: int,
     *,
     numeric: bool = False,
@@ -127,7 +127,7 @@ def table(
     bands, each of which repeats the first column. With `numeric`, all but that column align right.
     """
     headed = (
-        [(Text(k, "dim"), cells) for k, cells in columns.items()] if isinstance(columns, dict) else columns
+        [(Text(k, "dim"), cells) for k, cells in columns.items()] if isinstance(columns, Mapping) else columns
     )
     blocks = [[header, *cells] for header, cells in headed]
     for name in optional:

@@ -1,6 +1,6 @@
 """Each operand's storage as a grid of cells, at one moment of the walk."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -28,7 +28,7 @@ class Moment(NamedTuple):
 
     position: int = 0
     by_thread: bool = False
-    wrong_cells: Collection[int] = ()  # of the storage that is written
+    wrong_cells: Mapping[str, Collection[int]] = {}  # by the label of an operand, or "result" for a new one
 
 
 def memory_lines(walk: Walk, moment: Moment, width: int, height: int) -> list[Text]:
@@ -64,7 +64,10 @@ def _status(walk: Walk, position: int) -> Text:
 
 def _timeline(walk: Walk, position: int, width: int) -> Text:
     """The whole iteration as a line, with a thread's number where its share begins."""
-    here, worker_of = position * width // walk.length, walk.worker_of if walk.workers > 1 else None
+    here, worker_of = (
+        position * width // walk.length,
+        walk.worker_of if 1 < walk.workers <= width // 2 else None,
+    )
     threads = [worker_of(column * walk.length // width) if worker_of else 0 for column in range(width)]
     glyphs = []
     for column, thread in enumerate(threads):
@@ -139,9 +142,8 @@ class _Grid:
 
     def _title(self, cursor: int | None, start: int, stop: int) -> Text:
         lane = self.lane
-        title = Text.assemble(
-            (lane.label, "bold"), (f"  {lane.role}", _DONE[lane.role][1]), f"  {lane.meta.dtype}"
-        )
+        role = (f"  {lane.role}", _DONE[lane.role][1]) if lane.follows else ("  argument, not walked", "dim")
+        title = Text.assemble((lane.label, "bold"), role, f"  {lane.meta.dtype}")
         if cursor is not None:
             title += Text.assemble(("  cell ", "dim"), f"{cursor:,}")
         whole = (start, stop) == (0, lane.storage_elements)
@@ -157,8 +159,8 @@ class _Grid:
 
 
 def _glyph(walk: Walk, lane: Lane, moment: Moment, number: int, cell: Cell, cursor: int | None) -> Glyph:
-    if lane.role != "read" and number in moment.wrong_cells:
-        return (_CURSOR["write"][0], _WRONG[1]) if number == cursor else _WRONG
+    if number in moment.wrong_cells.get("result" if lane.is_new else lane.label, ()):
+        return _WRONG
     if number == cursor:
         return _CURSOR[lane.role]
     if cell.visit is None:

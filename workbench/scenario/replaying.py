@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from multiprocessing.connection import wait
 
@@ -13,6 +13,7 @@ from workbench.scenario.worker import Worker
 
 _START_SECONDS = 120.0  # for a worker's imports and plugins, which no case's timeout should pay for
 _LONGEST_WAIT_SECONDS = 3600.0
+_GLANCE_SECONDS = 0.2
 _LARGEST_BATCH = 32  # a worker that waited for each small case would idle for a third of its time
 
 
@@ -22,15 +23,23 @@ def replay_case(case: Case, options: Options | None = None) -> Outcome:
 
 
 def replay(
-    cases: Sequence[Case], options: Options | None = None, jobs: int = 1
+    cases: Sequence[Case],
+    options: Options | None = None,
+    jobs: int = 1,
+    waiting: Callable[[], object] | None = None,
 ) -> Generator[Outcome, None, None]:
-    """The outcomes in the cases' order. Closing the generator ends the workers."""
+    """The outcomes in the cases' order. Closing the generator ends the workers.
+
+    `waiting` is called several times a second while a case runs, and may raise to give up.
+    """
     pool = _Pool(cases, options or Options(), jobs)
     finished: dict[int, Verdict] = {}
     try:
         for index, case in enumerate(cases):
             while index not in finished:
-                finished.update(pool.advance())
+                finished.update(pool.advance(_GLANCE_SECONDS if waiting else _LONGEST_WAIT_SECONDS))
+                if waiting:
+                    waiting()
             yield Outcome(case, finished.pop(index))
     finally:
         pool.close()
@@ -53,10 +62,10 @@ class _Pool:
         self._idle: list[Worker] = []
         self._busy: dict[Worker, _Batch] = {}
 
-    def advance(self) -> Iterator[tuple[int, Verdict]]:
+    def advance(self, most_seconds: float) -> Iterator[tuple[int, Verdict]]:
         """Wait until some worker answers, dies or runs out of time."""
         self._hand_out()
-        patience = min(*map(self._seconds_left, self._busy), _LONGEST_WAIT_SECONDS)
+        patience = min(*map(self._seconds_left, self._busy), most_seconds)
         ready = wait([worker.connection for worker in self._busy], patience)
         for worker in list(self._busy):
             if worker.connection in ready:

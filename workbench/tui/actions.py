@@ -7,7 +7,8 @@ from rich.text import Text
 
 from workbench.explain import whatif
 from workbench.render.lines import beside, hanging, paragraphs
-from workbench.tui import flows, scenario_flows
+from workbench.tui import check_flows, flows
+from workbench.tui import scenario_flows as cases
 from workbench.tui.desk import Desk
 from workbench.tui.pages.comparing import BenchPage, ComparingPage, DiffPage
 from workbench.tui.pages.kernel import KernelPage
@@ -57,7 +58,7 @@ GROUPS: dict[str, tuple[Action, ...]] = {
         Action("contiguous", "c", "Make it contiguous", lambda d: d.what_if(whatif.contiguous)),
         Action("channels-last", "l", "Make it channels_last", lambda d: d.what_if(whatif.channels_last)),
         Action("dtype", "d", "Change its dtype", flows.pick_dtype),
-        Action("operand-device", "G", "Move it to the other device", lambda d: d.what_if(whatif.other_device)),
+        Action("operand-device", "G", "Move it to or from the GPU", lambda d: d.what_if(whatif.other_device)),
         Action("device", "g", "Plan on cpu, cuda or cuda-sim", flows.next_device),
         Action("remedy", "F", "Apply a finding's remedy", flows.apply_remedy),
         Action("pin", "P", "Pin this plan to compare with", flows.pin),
@@ -69,10 +70,11 @@ GROUPS: dict[str, tuple[Action, ...]] = {
         Action("undo", "u", "Back to the last program", flows.undo),
         Action("redo", "U", "Forward again", flows.redo),
         Action("history", "h", "Pick from the history", flows.recall),
-        Action("next-case", ".", "Open the next case", lambda d: scenario_flows.open_neighbour(d, 1)),
-        Action("previous-case", ",", "Open the previous case", lambda d: scenario_flows.open_neighbour(d, -1)),
-        Action("save-case", "s", "Save the program as a case", scenario_flows.save_case),
-        Action("check", "K", "Check a kernel, and open a finding", flows.check_kernel),
+        Action("next-case", ".", "Open the next case", lambda d: cases.open_neighbour(d, 1)),
+        Action("previous-case", ",", "Open the previous case", lambda d: cases.open_neighbour(d, -1)),
+        Action("save-case", "s", "Save the program as a case", cases.save_case),
+        Action("check", "K", "Check a kernel of your own", check_flows.ask_for_kernel),
+        Action("finding", "J", "Open one of its findings", check_flows.pick_finding),
     ),
     "General": (
         Action("copy", "y", "Copy this view's command line", flows.copy_command),
@@ -118,12 +120,12 @@ GROUPS: dict[str, tuple[Action, ...]] = {
     "Scenarios": (
         Action("next-row", "down", "Next row", lambda d: d.library.move(1), ScenariosPage),
         Action("previous-row", "up", "Previous row", lambda d: d.library.move(-1), ScenariosPage),
-        Action("open-row", "enter", "Open the case, or fold the file", scenario_flows.open_row, ScenariosPage),
-        Action("run-row", "r", "Run the case or file", scenario_flows.run_row, ScenariosPage),
-        Action("run-all", "R", "Run all that are listed", scenario_flows.run_all, ScenariosPage),
-        Action("filter", "/", "Filter by name", scenario_flows.filter_cases, ScenariosPage),
-        Action("next-failure", "f", "Jump to the next failure", lambda d: d.library.next_failure(), ScenariosPage),
-        Action("accept", "A", "Accept what was observed", scenario_flows.accept, ScenariosPage),
+        Action("open-row", "enter", "Open the case, or fold the file", cases.open_row, ScenariosPage),
+        Action("run-row", "r", "Run the case or file", cases.run_row, ScenariosPage),
+        Action("run-all", "R", "Run all that are listed", cases.run_all, ScenariosPage),
+        Action("filter", "/", "Filter by name", cases.filter_cases, ScenariosPage),
+        Action("next-failure", "f", "Next failure", lambda d: d.library.next_failure(), ScenariosPage),
+        Action("accept", "A", "Accept what was observed", cases.accept, ScenariosPage),
     ),
 }
 # fmt: on

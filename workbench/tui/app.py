@@ -28,7 +28,7 @@ from workbench.tui.worker import JobEnded, Worker
 _WIDE = (116, 28)  # from this size, calls and stages are lists at the side
 _TICK_SECONDS = 1 / 15
 _SLOW_PLAN_SECONDS = 0.1  # a program that plans more slowly waits for a pause in the typing
-_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_SPINNER = "◐◓◑◒"  # it turns slowly, since each frame takes time from a benchmark
 
 
 class Workbench(App[None]):
@@ -180,7 +180,7 @@ class Workbench(App[None]):
         desk, editing = self.desk, self.editor.has_focus
         hints = footer_hints(desk.page, editing=editing, width=self._width)
         if (job := desk.worker.running) and not editing:
-            frame = _SPINNER[int(monotonic() * 10) % len(_SPINNER)]
+            frame = _SPINNER[int(monotonic() * 4) % len(_SPINNER)]
             hints = [
                 (
                     ACTIONS["escape"],

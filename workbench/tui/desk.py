@@ -61,6 +61,8 @@ class Desk:
             *(self.compare, self.diff, self.bench, self.scenarios),
         )
         self.page: Page = self.plan
+        self.checked_kernel = ("", "", "")  # what `check` was last asked: kernel, op and arrays
+        self.findings: list[Document] = []
 
     def show_page(self, kind: type[Page]) -> None:
         self.page = next(page for page in self.pages if isinstance(page, kind))

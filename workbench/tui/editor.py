@@ -49,6 +49,7 @@ class Editor(TextArea):
 
     def __init__(self, text: str) -> None:
         super().__init__(text, id="editor", highlight_cursor_line=False, placeholder="randn(4, 3).t() + 1")
+        self.cursor_blink = False
 
     def show(self, title: str, device: str, error: OpError | None, call: Span | None) -> None:
         """The place of the error is underlined in red or, if there is none, that of the selected call."""
@@ -59,7 +60,8 @@ class Editor(TextArea):
             self._frame = frame
             self.border_title, self.border_subtitle = map(Content, frame)
             self.set_class(error is not None, "failing")
-        if (mark := (span, "underline bold red") if span else (call, "underline")) != self._mark:
+        mark = (span, "underline bold red") if span else (call, "underline")
+        if mark != self._mark:
             self._mark = mark
             self.notify_style_update()  # forgets the rendered lines
             self.refresh()

@@ -9,6 +9,7 @@ from workbench.explain.editing import change_operand
 from workbench.explain.remedies import cast_method
 from workbench.render.slices import window_at
 from workbench.tui.desk import Desk
+from workbench.tui.pages.comparing import ComparingPage
 from workbench.tui.pages.page import WorkedPage
 
 
@@ -98,8 +99,14 @@ def go_to_index(desk: Desk) -> None:
 
 
 def pick_against(desk: Desk) -> None:
-    pass
+    from workbench.compare.sides import BACKENDS
 
+    page = desk.page
+    assert isinstance(page, ComparingPage)
+    names = [name for name in BACKENDS if name != desk.session.device]
 
-def check_kernel(desk: Desk) -> None:
-    pass
+    def chosen(index: int) -> None:
+        page.against = (names[index],)
+        run_page(desk)
+
+    desk.host.pick(f"{page.title} against", names, chosen)

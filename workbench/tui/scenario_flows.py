@@ -133,16 +133,20 @@ def _replay(desk: Desk, rows: list[Row], update: Callable[[list[Outcome]], objec
         shelf.outcomes.pop(case.name if case else "", None)
 
     def work(progress: Progress) -> list[Outcome]:
-        outcomes = []
-        with closing(replay(cases, options)) as running:
+        outcomes: list[Outcome] = []
+
+        def count() -> None:
+            progress(f"replayed {len(outcomes):,} of {len(rows):,}")
+
+        with closing(replay(cases, options, waiting=count)) as running:
             for row, outcome in zip(rows, running, strict=True):
                 outcomes.append(outcome)
-                progress(f"replayed {len(outcomes):,} of {len(rows):,}")
                 row.shelf.outcomes[outcome.case.name] = outcome
+                count()
         return outcomes
 
     def report(outcomes: list[Outcome]) -> None:
         if len(outcomes) > 1 and (bad := sum(outcome.is_bad for outcome in outcomes)):
             desk.host.say(f"{bad:,} of {len(outcomes):,} failed. Press f for the next failure.")
 
-    desk.worker.start(Job(None, f"replayed 0 of {len(rows):,}", work, was_asked=True, then=update or report))
+    desk.worker.start(Job(None, "replaying", work, was_asked=True, then=update or report))

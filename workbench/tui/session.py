@@ -1,7 +1,7 @@
 """What the user is looking at: a program, one of its calls, a stop in that call, and an operand."""
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ class Document(NamedTuple):
     folder: Path | None = None  # where `load` looks
     device: str | None = None
     note: str = ""  # what to look for; it goes once the text is changed
-    wrong_cells: frozenset[int] = frozenset()  # of the written storage, where a checked kernel erred
+    wrong_cells: Mapping[str, frozenset[int]] = {}  # where a checked kernel erred, by variable or "result"
 
 
 class Session:
@@ -47,7 +47,7 @@ class Session:
         self.replan()
 
     def edit(self, text: str) -> None:
-        self.document = self.document._replace(text=text, note="", wrong_cells=frozenset())
+        self.document = self.document._replace(text=text, note="", wrong_cells={})
         self.replan()
 
     def set_device(self, device: str) -> None:

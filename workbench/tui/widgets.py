@@ -14,6 +14,7 @@ from textual.strip import Strip
 from workbench.render.lines import clipped, hanging, padded, prose
 from workbench.tui.faults import as_error
 
+Run = tuple[Text, bool]  # part of a row, and whether it is the chosen item
 SizedView = Callable[[int, int], Sequence[Text]]  # from a width and a height
 
 
@@ -31,10 +32,36 @@ class Described(Sequence[Text]):
 
 
 class _Lines(ScrollView, inherit_bindings=False):
-    def _strip(self, text: Text, style: str = "") -> Strip:
-        base = self.get_component_rich_style(style) if style else self.rich_style
-        strip = Strip(Text.assemble(text).render(self.app.console))  # assembling keeps a whole line's style
-        return strip.apply_style(base).crop_extend(0, self.size.width, base)
+    """Repaints only the rows that changed, since painting is most of the time that a key takes."""
+
+    def __init__(self, *, id: str | None = None, classes: str | None = None) -> None:
+        super().__init__(id=id, classes=classes)
+        self._painted: dict[int, list[Run]] = {}
+
+    def runs(self, y: int) -> list[Run]:
+        raise NotImplementedError
+
+    def repaint(self) -> None:
+        for y in range(self.size.height):
+            if self.runs(y) != self._painted.get(y):
+                self.refresh(Region(0, y, self.size.width, 1))
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        self._base = self.rich_style  # too slow to ask for on every row
+        return super().render_lines(crop)
+
+    def render_line(self, y: int) -> Strip:
+        self._painted[y] = runs = self.runs(y)
+        strips, base = [], self._base
+        for text, is_chosen in runs:
+            base = self.get_component_rich_style("chooser--chosen") if is_chosen else self._base
+            strips.append(Strip(text.render(self.app.console)).apply_style(base))
+        return Strip.join(strips).crop_extend(0, self.size.width, base)
+
+
+def _run(text: Text, is_chosen: bool = False) -> Run:
+    """Assembling turns the style of a whole text into a span, which is all that is compared and drawn."""
+    return Text.assemble(text), is_chosen
 
 
 class Pane(_Lines, can_focus=True):
@@ -63,11 +90,11 @@ class Pane(_Lines, can_focus=True):
         except Exception as failure:
             self.lines = hanging(Text("✗ ", "bold red"), prose(str(as_error(failure))), width)
         self.virtual_size = Size(width, max(len(self.lines), height))
-        self.refresh()
+        self.repaint()
 
-    def render_line(self, y: int) -> Strip:
+    def runs(self, y: int) -> list[Run]:
         row = y + self.scroll_offset.y
-        return self._strip(self.lines[row] if row < len(self.lines) else Text())
+        return [_run(self.lines[row])] if row < len(self.lines) else []
 
 
 class Chooser(_Lines, can_focus=False):
@@ -100,20 +127,16 @@ class Chooser(_Lines, can_focus=False):
         self.virtual_size = Size(1, 1 if self._is_row else len(self.items))
         if self.chosen is not None and not self._is_row and self.size.height:
             self.scroll_to_region(Region(0, self.chosen, 1, 1), animate=False, immediate=True, force=True)
-        self.refresh()
+        self.repaint()
 
-    def render_line(self, y: int) -> Strip:
+    def runs(self, y: int) -> list[Run]:
         if self._is_row:
-            parts = [self._strip_of(index, text).crop(0, text.cell_len) for index, text in self._row()]
-            return Strip.join(parts).crop_extend(0, self.size.width, self.rich_style)
+            return [_run(text, index is not None and index == self.chosen) for index, text in self._row()]
         index = y + self.scroll_offset.y
         if index >= len(self.items):
-            return self._strip(Text())
+            return []
         item = Text.assemble("▸" if index == self.chosen else " ", self.items[index])
-        return self._strip_of(index, clipped(item, self.scrollable_content_region.width))
-
-    def _strip_of(self, index: int | None, text: Text) -> Strip:
-        return self._strip(text, "chooser--chosen" if index is not None and index == self.chosen else "")
+        return [(clipped(item, self.size.width - self.show_vertical_scrollbar), index == self.chosen)]
 
     def _row(self) -> list[tuple[int | None, Text]]:
         """The caption, and as many items as fit around the chosen one."""

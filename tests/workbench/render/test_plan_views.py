@@ -105,6 +105,8 @@ def test_memory_shows_progress_gaps_and_overlap_without_colour():
 def test_memory_marks_wrong_cells_of_the_output_only():
     walk = report_of("-ones(4)").walk()
     rows = [
-        line.plain for line in memory_lines(walk, Moment(0, wrong_cells={2}), 72, 20) if "│" in line.plain
+        line.plain
+        for line in memory_lines(walk, Moment(0, wrong_cells={"result": {2}}), 72, 20)
+        if "│" in line.plain
     ]
     assert [row.split("│")[1] for row in rows[:2]] == ["W □ ! □", "R □ □ □"]

@@ -217,3 +217,9 @@ async def test_no_program_or_key_ends_the_app(text):
         await user.settle()
         assert user.app.is_running
         assert "Stages" in user.screen
+
+
+def test_the_manual_lists_every_key():
+    manual = (Path(__file__).parents[3] / "docs" / "tui.md").read_text(encoding="utf-8")
+    keyed = [action for action in ACTIONS.values() if not action.id.startswith("tab-")]
+    assert [a.id for a in keyed if f"| `{a.key_label}` | {a.title} |" not in manual] == []

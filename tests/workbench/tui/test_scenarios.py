@@ -1,5 +1,6 @@
 """The scenario browser, and what the command opens."""
 
+import os
 import tomllib
 
 import pytest
@@ -36,7 +37,7 @@ def folder(tmp_path):
 def in_process(monkeypatch):
     """A child process for each replay would take most of these tests' time."""
     monkeypatch.setattr(
-        scenario_flows, "replay", lambda cases, options: (replay_case(c, options) for c in cases)
+        scenario_flows, "replay", lambda cases, options, waiting: (replay_case(c, options) for c in cases)
     )
 
 
@@ -52,6 +53,18 @@ async def test_run_all_and_jump_between_failures(folder):
         assert "did you mean `expect`" in user.page
         await user.press("f", "enter")
         assert (user.desk.page, user.text) == (user.desk.plan, "a = arange(6).view(2, 3)\n-a.t()")
+
+
+async def test_cancelling_ends_a_case_that_hangs(tmp_path):
+    os.mkfifo(tmp_path / "never.npy")
+    (tmp_path / "hang.toml").write_text(
+        "[[case]]\nrun = 'ones(1)'\ntimeout = 900\nexpect.values = 'never.npy'\n"
+    )
+    async with using(tmp_path / "hang.toml") as user:
+        await user.pilot.press("8", "R")
+        await user.until(lambda: "replayed 0 of 1" in user.screen)
+        await user.press("escape")
+        assert (user.desk.worker.latest.state, user.desk.library.shelves[0].outcomes) == ("cancelled", {})
 
 
 async def test_filter_fold_and_run_one(folder, in_process):

@@ -6,7 +6,7 @@ from rich.text import Text
 
 from workbench.explain.walk import Walk
 from workbench.render.memory import Moment, memory_lines
-from workbench.tui.pages.page import Page, note
+from workbench.tui.pages.page import Page, hint_lines, note
 
 
 class MemoryPage(Page):
@@ -66,5 +66,7 @@ class MemoryPage(Page):
     def body(self, width: int, height: int) -> Sequence[Text]:
         if (walk := self.walk) is None:
             return note("The call was rejected or has no result, so it touches no memory.", width)
-        moment = Moment(self.position, self.by_thread, self.session.document.wrong_cells)
-        return memory_lines(walk, moment, width, height)
+        document = self.session.document
+        hint = hint_lines(document.note, width) if document.wrong_cells else []
+        moment = Moment(self.position, self.by_thread, document.wrong_cells)
+        return [*hint, *memory_lines(walk, moment, width, height - len(hint))]

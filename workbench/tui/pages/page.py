@@ -108,3 +108,8 @@ class WorkedPage(Page):
 
 def note(words: str, width: int) -> list[Text]:
     return wrapped(prose(words), width)
+
+
+def hint_lines(words: str, width: int) -> list[Text]:
+    """What a case's description, or a finding, says to look for."""
+    return hanging(Text("» ", "blue"), prose(" ".join(words.split()), "italic"), width) if words else []

@@ -8,9 +8,9 @@ from rich.text import Text
 from workbench.explain.comparison import Comparison
 from workbench.render import explain as views
 from workbench.render.comparison import comparison_lines
-from workbench.render.lines import hanging, paragraphs, prose
+from workbench.render.lines import paragraphs
 from workbench.render.stages import stop_page
-from workbench.tui.pages.page import Page, note
+from workbench.tui.pages.page import Page, hint_lines, note
 
 
 class PlanPage(Page):
@@ -21,8 +21,7 @@ class PlanPage(Page):
         assert report
         width = min(width, views.READABLE_WIDTH)
         selected = session.operand.label if session.operand else None
-        words, stop = prose(" ".join(session.document.note.split()), "italic"), session.stop
-        hint = hanging(Text("» ", "blue"), words, width) if words else []
+        hint, stop = hint_lines(session.document.note, width), session.stop
         if stop is None:
             overview = views.overview_lines(report, width, in_bytes=session.in_bytes, selected=selected)
             return paragraphs(hint, overview)
