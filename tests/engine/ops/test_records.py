@@ -1,6 +1,6 @@
 """Every op record against its reference and against PyTorch.
 
-A run takes a few cases of each op, chosen by the current commit. `--op-cases all` runs them all. A case's
+A run takes a few cases of each op, chosen by `--op-seed`. `--op-cases all` runs them all. A case's
 data depends on the case alone, so any subset is a part of that full run.
 """
 
