@@ -18,7 +18,9 @@ from workbench.plugins import load_plugins
 COMMANDS = (
     "explain",
     "run",
+    "diff",
     "replay",
+    "record",
     "ops",
     "tui",
     "doctor",

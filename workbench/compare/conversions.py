@@ -44,10 +44,7 @@ class Contents(NamedTuple):
     def over(self, memory: Array) -> Array:
         """An array with this layout over other bytes."""
         size = self.dtype.itemsize
-        if 0 in self.shape:
-            memory, offset = np.zeros(size, np.uint8), 0
-        else:
-            offset = self.offset * size
+        offset = 0 if 0 in self.shape else self.offset * size
         return np.ndarray(
             self.shape, self.dtype.numpy, memory, offset, [step * size for step in self.strides]
         )
@@ -61,6 +58,11 @@ def import_torch() -> Any:
         why = "is not installed; `pip install torch` adds it" if is_absent else f"does not load: {error}"
         raise MissingBackend("unsupported", f"torch {why}") from None
     return torch
+
+
+def torch_has_names() -> bool:
+    """PyTorch 2.12 is the last release with named tensors."""
+    return hasattr(import_torch().Tensor, "refine_names")
 
 
 def library_of(value: object) -> Library | None:
@@ -177,7 +179,8 @@ def view_in(holder: Any, layout: Contents) -> Any:
         return Tensor(holder.storage, meta, layout.offset)
     torch = import_torch()
     blank = torch.empty(0, dtype=getattr(torch, layout.dtype.name), device=holder.device)
-    return blank.set_(holder.untyped_storage(), layout.offset, layout.shape, layout.strides)
+    view = blank.set_(holder.untyped_storage(), layout.offset, layout.shape, layout.strides)
+    return view.refine_names(*layout.names) if layout.names and torch_has_names() else view
 
 
 class Copier:
@@ -212,8 +215,9 @@ def _torch_bytes(tensor: Any) -> Any:
 
 
 def _numpy_root(array: Array) -> Array:
+    """The array that holds the memory. A window made by `array_at` calls it its owner."""
     root = link = array
-    while (link := getattr(link, "base", None)) is not None:
+    while (link := getattr(link, "base", getattr(link, "owner", None))) is not None:
         root = link if isinstance(link, np.ndarray) else root
     return root
 

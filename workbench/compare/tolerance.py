@@ -9,6 +9,14 @@ from engine.core.dtypes import DType
 from engine.core.lazy import np
 from workbench.compare.reference import Array, Evaluation, widened
 
+# (rtol, atol) by the dtype of one part, as in torch.testing.assert_close. Other dtypes must be equal.
+TOLERANCES = {
+    "float16": (1e-3, 1e-5),
+    "bfloat16": (1.6e-2, 1e-5),
+    "float32": (1.3e-6, 1e-5),
+    "float64": (1e-7, 1e-7),
+}
+
 _FRACTION_BITS = {dtypes.float16: 10, dtypes.bfloat16: 7, dtypes.float32: 23, dtypes.float64: 52}
 _ACCUMULATING = ("reduction", "product")
 

@@ -8,17 +8,10 @@ from engine.core.dtypes import DType
 from engine.core.errors import OpError
 from engine.core.lazy import np
 from engine.core.tensor import Tensor
+from workbench.compare.tolerance import TOLERANCES
 from workbench.language.arrays import load_array
 from workbench.scenario.case import Problem
 from workbench.scenario.document import Key
-
-# (rtol, atol) by the dtype of one part, as in torch.testing.assert_close. Other dtypes must be equal.
-TOLERANCES = {
-    "float16": (1e-3, 1e-5),
-    "bfloat16": (1.6e-2, 1e-5),
-    "float32": (1.3e-6, 1e-5),
-    "float64": (1e-7, 1e-7),
-}
 
 _WORST_SHOWN = 5
 

@@ -1,0 +1,80 @@
+"""`opscope diff`."""
+
+import math
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from engine.core.errors import OpError
+from workbench.cli.comparing import AgainstOption, working
+from workbench.cli.options import DeviceOption, JsonOption, PluginOption, SeedOption, load_plugins
+from workbench.cli.output import ExitCode, finish, print_json, show
+from workbench.language import read_program
+
+EXAMPLES = (
+    "opscope diff 'x = randn(64, 48).t(); x.softmax(0)' --against reference,torch",
+    "opscope diff repro.py --device cuda-sim --against cpu --ulp 2",
+    "opscope diff mine.npy theirs.npy",
+)
+
+
+def _not_negative(bound: float | None) -> float | None:
+    if bound is not None and not 0 <= bound < math.inf:
+        raise typer.BadParameter("give a finite number, 0 or more")
+    return bound
+
+
+def command(
+    program: Annotated[
+        str, typer.Argument(metavar="PROGRAM", help="The program's text, its file, or -; or a .npy file.")
+    ],
+    expected: Annotated[
+        Path | None, typer.Argument(metavar="[EXPECTED.npy]", help="What the first .npy file should hold.")
+    ] = None,
+    against: AgainstOption = None,
+    rtol: Annotated[
+        float | None, typer.Option(metavar="X", callback=_not_negative, help="Relative error to allow.")
+    ] = None,
+    atol: Annotated[
+        float | None, typer.Option(metavar="X", callback=_not_negative, help="Absolute error to allow.")
+    ] = None,
+    ulp: Annotated[
+        float | None, typer.Option(metavar="N", callback=_not_negative, help="Error to allow, in ULP.")
+    ] = None,
+    device: DeviceOption = "cpu",
+    seed: SeedOption = 0,
+    plugin: PluginOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Compare a program's results on the engine and other backends.
+
+    Every call runs on both sides from the same bytes. The default is --against reference, with each op's own
+    tolerance; --rtol, --atol and --ulp replace that by their sum.
+    """
+    from workbench.compare.bounds import Tolerance
+    from workbench.compare.diff import diff_files, diff_program
+
+    load_plugins(plugin)
+    tolerance = Tolerance(rtol, atol, ulp)
+    with working(as_json) as progress:
+        if program.endswith(".npy") or expected:
+            report = diff_files(*_two_files(program, expected, against or []), tolerance)
+        else:
+            backends = against or ["reference"]
+            report = diff_program(read_program(program), backends, device, seed, tolerance, progress)
+    if as_json:
+        print_json(report.to_json())
+    else:
+        from workbench.render.diff import diff_lines
+        from workbench.render.lines import Fitted
+
+        show(Fitted(lambda width: diff_lines(report, width)))
+    finish(ExitCode.OK if report.agrees and not report.error else ExitCode.FINDING)
+
+
+def _two_files(first: str, second: Path | None, against: list[str]) -> tuple[Path, Path]:
+    names = [first, *([str(second)] if second else []), *against]
+    if len(names) != 2 or not all(name.endswith(".npy") for name in names):
+        raise OpError("syntax", "give one program, or two files as in `opscope diff mine.npy theirs.npy`")
+    return Path(names[0]), Path(names[1])

@@ -1,0 +1,118 @@
+"""How far apart two backends' results of one call may be."""
+
+from contextlib import suppress
+from functools import cached_property
+from math import inf
+from typing import NamedTuple
+
+from engine.core.dtypes import DType
+from engine.core.errors import OpError
+from engine.core.lazy import np
+from engine.dispatch.binding import bind
+from workbench.compare.conversions import Contents, contents_of
+from workbench.compare.lockstep import operands_of
+from workbench.compare.reference import Array, Evaluation, evaluate, widened
+from workbench.compare.sides import Side
+from workbench.compare.tolerance import TOLERANCES, allowed_error, mismatches, ulp
+from workbench.language import Call
+from workbench.language.backend import IN_PLACE_OPERATORS
+
+_COPYING = ("view", "copy")
+
+
+class Tolerance(NamedTuple):
+    """The user's own. If any part is set, their sum replaces the op's tolerance."""
+
+    rtol: float | None = None
+    atol: float | None = None
+    ulp: float | None = None
+
+    @property
+    def is_set(self) -> bool:
+        return any(part is not None for part in self)
+
+    def allowed(self, expected: Array, dtype: DType) -> Array:
+        magnitude = np.nan_to_num(np.abs(widened(expected) + 0.0), posinf=0)
+        steps = (self.ulp or 0) * (ulp(expected, dtype) if dtype.is_inexact else 1)
+        return (self.atol or 0) + (self.rtol or 0) * magnitude + steps
+
+
+def usual_tolerance(dtype: DType) -> Tolerance:
+    """For results of which nothing is known but the dtype."""
+    return Tolerance(*TOLERANCES.get(dtype.real.name, (0, 0)))
+
+
+class Bounds:
+    """For one call, given with its operands as they were before it ran. Nothing is computed until asked."""
+
+    def __init__(self, call: Call, side: Side, tolerance: Tolerance) -> None:
+        self._call = call
+        self._side = side
+        self._tolerance = tolerance
+
+    def allowed(self, position: int | None, ours: Contents, theirs: Array) -> Array:
+        """The absolute error for each element of the result at `position`, or of another written tensor."""
+        if self._tolerance.is_set:
+            return self._tolerance.allowed(theirs, ours.dtype)
+        op = self._call.op
+        if op is None or op.family in _COPYING:
+            return self._undefined_casts(ours)
+        usual = usual_tolerance(ours.dtype).allowed(theirs, ours.dtype)
+        if position is None or not self._evaluation:
+            return usual
+        own = self._own_error[position]
+        if self._side.name == "reference":
+            return own
+        if self._side.library == "engine":
+            return 2 * own
+        # Other libraries use formulas that cancel, and that is no fault where the reference is with us.
+        both = own + allowed_error(self._evaluation, strict=False)[position]
+        return np.where(self._off_reference(position, ours), both, both + usual)
+
+    def has_reference(self, position: int | None) -> bool:
+        return position is not None and self._evaluation is not None
+
+    def reference_backs(self, position: int | None, result: Contents) -> bool:
+        """Whether every element of a result is as near to the reference as the op promises."""
+        if position is None or not self._evaluation:
+            return False
+        return not self._off_reference(position, result).any()
+
+    def _off_reference(self, position: int, result: Contents) -> Array:
+        return mismatches(result.values, self._expected[position], self._own_error[position])
+
+    @cached_property
+    def _evaluation(self) -> Evaluation | None:
+        call, op = self._call, self._call.op
+        if op is None or op.reference is None:
+            return None
+        kwargs = {name: value for name, value in call.kwargs.items() if name != "requires_grad"}
+        out = kwargs.pop("out", None)
+        is_in_place = call.name.endswith("_") if call.kind == "method" else call.name in _IN_PLACE
+        if kwargs.pop("inplace", False) or is_in_place:
+            out = call.args[0]
+        with suppress(OpError, ValueError):  # an operator may take operands in an order that no schema has
+            arguments = bind(op, call.args, kwargs, call.kind in ("method", "property"))[1]
+            evaluation = evaluate(op, arguments, tuple(out) if isinstance(out, list) else out)
+            self._expected = evaluation.expected()
+            return evaluation
+        return None
+
+    @cached_property
+    def _own_error(self) -> tuple[Array, ...]:
+        assert self._call.op and self._evaluation
+        return allowed_error(self._evaluation, strict=self._call.op.family != "user")
+
+    def _undefined_casts(self, ours: Contents) -> Array:
+        """A float that an integer dtype cannot hold may become anything. All else is copied exactly."""
+        sources = [x for x in operands_of(self._call) if x.dtype.is_inexact and ours.dtype.is_integer]
+        if not sources:
+            return 0.0
+        values, (low, high) = widened(contents_of(sources[-1]).values).real, ours.dtype.bounds
+        undefined = ~((values > low - 1) & (values < high + 1))
+        with suppress(ValueError):
+            return np.where(np.broadcast_to(undefined, ours.shape), inf, 0)
+        return inf if undefined.any() else 0.0
+
+
+_IN_PLACE = frozenset(IN_PLACE_OPERATORS.values())

@@ -1,0 +1,242 @@
+"""`diff`: a program on the engine and on other backends, call by call from the same bytes."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from engine.core.device import Device, as_device
+from engine.core.dtypes import DType, from_numpy_dtype
+from engine.core.errors import REJECTIONS, OpError
+from engine.core.lazy import np
+from engine.core.modes import modes
+from engine.core.tensor import Tensor
+from engine.dispatch.trace import OpCall, label_of
+from workbench.compare import plans
+from workbench.compare.bounds import Tolerance, usual_tolerance
+from workbench.compare.call_diff import CallJudge, quoted
+from workbench.compare.conversions import Copier, contents_of, tensors_within
+from workbench.compare.diff_report import CallDiff, Comparison, DiffReport, Mismatch
+from workbench.compare.gradients import Key, Leaves, rounding_of_gradients
+from workbench.compare.lockstep import Progress, is_view, no_progress, operands_of, run_call, run_with
+from workbench.compare.mirror import Mirror
+from workbench.compare.reference import Array, widened
+from workbench.compare.sides import Side, backend_names, side_named
+from workbench.compare.tolerance import epsilon
+from workbench.compare.values import beyond, compare_values
+from workbench.language import Call, Program, ProgramError
+from workbench.language.arrays import load_array
+
+_OPS_OWN = Tolerance()
+
+
+def diff_program(
+    program: Program,
+    against: Iterable[str] = ("reference",),
+    device: Device | str = "cpu",
+    seed: int = 0,
+    tolerance: Tolerance = _OPS_OWN,
+    progress: Progress = no_progress,
+) -> DiffReport:
+    """Raises OpError for a missing backend, and for a program that fails other than by a rejected call."""
+    device = side_named(as_device(device).type).device
+    sides = [side_named(name, device) for name in backend_names(against)]
+    report = DiffReport(device.type, [])
+    for side in sides:
+        differ = _Differ(side, device, tolerance, progress)
+        error = run_with(program, device, seed, differ.around).error
+        if error and error.kind not in REJECTIONS:
+            raise error
+        report.error = error and ProgramError(error.kind, str(error), error.span)  # without its frames
+        report.comparisons.append(differ.finished(program, seed))
+    return report
+
+
+def diff_files(actual: Path, expected: Path, tolerance: Tolerance = _OPS_OWN) -> DiffReport:
+    """Two `.npy` files. Unless `tolerance` is set, it follows the coarser dtype."""
+    ours, theirs = load_array(actual), load_array(expected)
+    dtypes = [from_numpy_dtype(array.dtype) for array in (ours, theirs)]
+    comparison, diff = Comparison(str(expected), calls=1), CallDiff(1, None)
+    if dtypes[0] is not dtypes[1]:
+        diff.mismatches.append(Mismatch("dtype", f"the dtypes differ: {dtypes[0]} and {dtypes[1]}"))
+    if ours.shape != theirs.shape:
+        diff.mismatches.append(Mismatch("shape", f"the shapes differ: {ours.shape} and {theirs.shape}"))
+    else:
+        dtype = max(dtypes, key=lambda one: epsilon(one) if one.is_inexact else 0)
+        allowed = (tolerance if tolerance.is_set else usual_tolerance(dtype)).allowed(theirs, dtype)
+        diff.add_values(compare_values("the array", dtype, ours, theirs, allowed))
+    comparison.last, comparison.divergences = diff, [diff] if diff.mismatches else []
+    return DiffReport(str(actual), [comparison])
+
+
+class _Gradient(NamedTuple):
+    diff: CallDiff
+    key: Key
+    label: str
+    dtype: DType
+    ours: Array
+    theirs: Array
+
+
+class _Differ:
+    def __init__(self, side: Side, device: Device, tolerance: Tolerance, progress: Progress) -> None:
+        self._side = side
+        self._device = device
+        self._tolerance = tolerance
+        self._progress = progress
+        self._mirror = Mirror(side, device)
+        self._comparison = Comparison(side.name)
+        self._diffs: list[CallDiff] = []
+        self._leaves = Leaves()
+        self._gradients: list[_Gradient] = []
+
+    def around(self, call: Call) -> Any:
+        self._progress(f"{self._side.name}: {quoted(call)}")
+        self._leaves.notice(call)
+        if self._mirror.takes(call):
+            result = self._on_both_sides(call)
+        else:
+            result = run_call(call)
+            self._pass_over(call, result)
+        if not self._mirror.follows_autograd:
+            self._mirror.forget_history()
+        if not self._side.has_names and any(tensor.has_names() for tensor in tensors_within(result)):
+            library = "NumPy" if self._side.library == "numpy" else "this PyTorch"
+            self._comparison.note(f"{library} has no named tensors, so names are not compared")
+        return result
+
+    def finished(self, program: Program, seed: int) -> Comparison:
+        """Gradients are judged last, since measuring their rounding runs the program again."""
+        rounding: dict[Key, Array] | None = None
+        for diff, key, label, dtype, ours, theirs in self._gradients:
+            allowed = self._tolerance.allowed(theirs, dtype)
+            if not self._tolerance.is_set:
+                usual = usual_tolerance(dtype)
+                scale = float(np.max(np.abs(theirs), initial=0, where=np.isfinite(theirs)))
+                allowed = usual._replace(atol=(usual.atol or 0) * min(scale, 1)).allowed(theirs, dtype)
+                if beyond(ours, theirs, allowed).any():
+                    self._progress("measuring the rounding of the gradients")
+                    rounding = rounding or rounding_of_gradients(program, self._device, seed)
+                    allowed = allowed + rounding.get(key, 0)
+            diff.add_values(compare_values(label, dtype, ours, theirs, allowed))
+        comparison = self._comparison
+        comparison.calls = len(self._diffs)
+        comparison.divergences = [diff for diff in self._diffs if diff.mismatches]
+        comparison.last = next((diff for diff in reversed(self._diffs) if diff.values), None)
+        return comparison
+
+    def _on_both_sides(self, call: Call) -> Any:
+        operands = operands_of(call)
+        versions = [tensor.storage.version for tensor in operands]
+        theirs_call = self._mirror.translated(call)
+        twins = [self._mirror.twin(tensor) for tensor in operands]
+        before = call if is_view(call) or not operands else _on_copies(call)
+        first = len(modes.observer.calls)
+        ours, our_error = _attempt(call)
+        if our_error and our_error.kind not in REJECTIONS:
+            raise our_error
+        with self._side.active():
+            theirs, their_error = _attempt(theirs_call)
+        traced: list[OpCall] = modes.observer.calls[first:]
+        is_undefined = any("is undefined" in text for made in traced for text in made.warnings)
+        diff = CallDiff(len(self._diffs) + 1, call.span)
+        if our_error or their_error:
+            self._errors(call, diff, our_error, their_error, is_undefined)
+            if our_error:
+                raise our_error
+            self._pass_over(call, ours)
+            return ours
+        self._diffs.append(diff)
+        if call.name == "backward":
+            self._collect_gradients(diff)
+            return ours
+        written = [x for x, version in zip(operands, versions, strict=True) if x.storage.version != version]
+        judge = CallJudge(
+            call, before, twins, self._side, self._tolerance, is_undefined, diff, self._comparison
+        )
+        judge.judge(ours, theirs, written)
+        self._check_plans(traced, diff)
+        self._catch_up(call, ours, theirs, operands if diff.mismatches else written)
+        return ours
+
+    def _catch_up(self, call: Call, ours: Any, theirs: Any, stale: list[Tensor]) -> None:
+        if self._mirror.follows_autograd:
+            for mine, other in zip(tensors_within(ours), tensors_within(theirs), strict=False):
+                self._mirror.adopt(mine, other, is_written=False)
+            for tensor in stale:
+                self._mirror.refresh(tensor)
+
+    def _pass_over(self, call: Call, result: Any) -> None:
+        if call.name == "backward":
+            self._leaves.after_backward()
+            why = "NumPy has no autograd" if self._side.library == "numpy" else "it could not make every call"
+            self._comparison.note(f"gradients are not compared on {self._side.name}: {why}")
+        self._mirror.pass_over(call, result)
+
+    def _errors(
+        self, call: Call, diff: CallDiff, ours: OpError | None, theirs: OpError | None, is_undefined: bool
+    ) -> None:
+        side = self._side
+        if theirs and theirs.kind == "unsupported":
+            self._comparison.note(f"{quoted(call)} is not compared: {theirs}")
+            return
+        self._diffs.append(diff)
+        if ours and theirs and (side.library != "engine" or ours.kind == theirs.kind):
+            self._comparison.note(f"{quoted(call)}: {side.name} refuses it too")
+            return
+        if ours and theirs:
+            message = f"refused as `{ours.kind}` here, and as `{theirs.kind}` on {side.name}: {theirs}"
+        elif ours:
+            message = f"{side.name} accepts what the engine refuses: {ours}"
+        else:
+            message = f"{side.name} refuses what the engine accepts: {theirs}"
+        kind = ours and ours.kind
+        is_known = (
+            side.library == "numpy"
+            or is_undefined
+            or (kind == "names" and not side.has_names)
+            or (kind == "overlap" and side.library == "torch")
+            or (kind == "autograd" and not self._mirror.follows_autograd)
+        )
+        if is_known:
+            self._comparison.note(f"{quoted(call)}: {message}")
+        else:
+            diff.mismatches.append(Mismatch("error", message))
+
+    def _check_plans(self, traced: list[OpCall], diff: CallDiff) -> None:
+        if self._side.library != "torch":
+            return
+        for step in (made.main_step for made in traced):
+            if step is None or not plans.can_compare(step):
+                continue
+            if plans.real_iterator() is None:
+                self._comparison.note("plans are not compared: PyTorch exposes its iterator from 2.13 on")
+                return
+            self._comparison.plans += 1
+            with self._side.active():
+                diff.mismatches += [Mismatch("plan", text) for text in plans.plan_differences(step)]
+
+    def _collect_gradients(self, diff: CallDiff) -> None:
+        pairs = [(key, x, self._mirror.twin(x).grad) for key, x in self._leaves.after_backward().items()]
+        for key, leaf, theirs in pairs:
+            label = f"`{label_of(leaf, 'a leaf')}.grad`"
+            if (leaf.grad is None) != (theirs is None):
+                lacking = "the engine" if leaf.grad is None else self._side.name
+                diff.mismatches.append(Mismatch("values", f"{label} is None on {lacking} alone"))
+            elif theirs is not None:
+                values = (widened(contents_of(grad).values) for grad in (leaf.grad, theirs))
+                self._gradients.append(_Gradient(diff, key, label, leaf.dtype, *values))
+                if not self._mirror.adopt(leaf.grad, theirs):
+                    self._mirror.forget_history()
+
+
+def _attempt(call: Call) -> tuple[Any, OpError | None]:
+    try:
+        return run_call(call), None
+    except OpError as error:
+        return None, error
+
+
+def _on_copies(call: Call) -> Call:
+    args, kwargs = Copier("engine")((call.args, call.kwargs))
+    return replace(call, args=args, kwargs=kwargs)

@@ -1,0 +1,74 @@
+"""Running a program on the engine with a job of ours around each call."""
+
+from collections.abc import Callable
+from typing import Any
+
+from engine.core import dtypes
+from engine.core.device import Device
+from engine.core.errors import OpError
+from engine.core.lazy import np
+from engine.core.tensor import Tensor
+from workbench.compare.conversions import overwrite
+from workbench.language import Call, Hook, Program, Run, run_program
+
+Progress = Callable[[str], None]
+
+_FILLER = 0x5A  # as bytes of any dtype, a finite number that no op is likely to produce
+
+
+def no_progress(message: str) -> None:
+    pass
+
+
+class _Interruption(BaseException):
+    """Carries an exception past the interpreter, which would blame it on the program."""
+
+
+def run_with(program: Program, device: Device | str, seed: int, hook: Hook) -> Run:
+    """As `run_program`. An exception other than an OpError that `hook` raises comes out as it is."""
+
+    def guarded(call: Call) -> Any:
+        try:
+            return hook(call)
+        except (OpError, MemoryError):
+            raise
+        except Exception as error:
+            raise _Interruption(error) from None
+
+    try:
+        return run_program(program, device, seed=seed, hook=guarded)
+    except _Interruption as interruption:
+        raise interruption.args[0] from None
+
+
+def run_call(call: Call) -> Any:
+    """The call's result. Every failure is an OpError, and `empty` holds the same bytes in every run."""
+    try:
+        result = call.run()
+    except (OpError, MemoryError):
+        raise
+    except Exception as error:
+        raise OpError(*call.backend.describe_error(error)) from error
+    if isinstance(result, Tensor) and call.op and call.op.family == "factory" and "empty" in call.op.name:
+        filler = 1 if result.dtype is dtypes.bool_ else _FILLER
+        overwrite(result, np.full(result.storage.nbytes, filler, np.uint8))
+    return result
+
+
+def is_drawn(call: Call) -> bool:
+    """Whether the call's values are random or undefined, so that no two backends agree on them."""
+    return call.op is not None and call.op.family == "factory" and call.op.reference is None
+
+
+def is_view(call: Call) -> bool:
+    return call.name in ("getitem", "detach", "data", "grad") or bool(call.op and call.op.family == "view")
+
+
+def operands_of(call: Call) -> list[Tensor]:
+    """The engine tensors that a call is given, each once."""
+    found = {}
+    for value in (*call.args, *call.kwargs.values()):
+        for item in value if isinstance(value, tuple | list) else (value,):
+            if isinstance(item, Tensor):
+                found[id(item)] = item
+    return list(found.values())

@@ -1,0 +1,69 @@
+"""The backends that a comparison can name."""
+
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+import engine
+from engine.core.device import CPU, CUDA, Device, as_device
+from engine.core.errors import OpError, suggestion
+from engine.core.lazy import np
+from engine.core.modes import modes, switched
+from workbench.compare.conversions import Library, MissingBackend, import_torch, torch_has_names
+from workbench.compare.reference import reference_mode
+from workbench.compare.torch_backend import TorchBackend
+from workbench.language import Backend, EngineBackend
+
+BACKENDS = ("reference", "numpy", "torch", "cpu", "cuda", "cuda-sim")
+
+
+class Side(NamedTuple):
+    name: str
+    library: Library
+    device: Device
+    backend: Backend
+
+    @property
+    def has_names(self) -> bool:
+        return self.library == "engine" or (self.library == "torch" and torch_has_names())
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """A block for this side's calls: quiet, untraced, and in the engine's present gradient mode."""
+        with ExitStack() as stack:
+            stack.enter_context(warnings.catch_warnings(action="ignore"))
+            stack.enter_context(np.errstate(all="ignore"))
+            stack.enter_context(self.backend.grad_mode(modes.grad_enabled))
+            stack.enter_context(switched(observer=None, default_device=self.device))
+            if self.name == "reference":
+                stack.enter_context(reference_mode())
+            yield
+
+
+def backend_names(texts: Iterable[str]) -> tuple[str, ...]:
+    """The names in lists such as "torch,numpy", each once."""
+    names = tuple(dict.fromkeys(name.strip() for text in texts for name in text.split(",")))
+    for name in names:
+        if name not in BACKENDS:
+            hint = suggestion(name, BACKENDS) or f"; the backends are {', '.join(BACKENDS)}"
+            raise OpError("syntax", f"there is no backend named `{name}`{hint}")
+    return names
+
+
+def side_named(name: str, beside: Device | str = CPU) -> Side:
+    """`beside` is the engine's device in the comparison: torch joins it on a GPU."""
+    backend_names([name])
+    if name == "numpy":
+        from workbench.compare.numpy_backend import NumpyBackend
+
+        return Side(name, "numpy", CPU, NumpyBackend())
+    if name == "torch":
+        device = CUDA if as_device(beside) is CUDA else CPU
+        if device is CUDA and not import_torch().cuda.is_available():
+            raise MissingBackend("device", "this torch cannot use a GPU; compare on cpu or cuda-sim")
+        return Side(name, "torch", device, TorchBackend())
+    device = CPU if name == "reference" else as_device(name)
+    if device is CUDA and not engine.cuda.is_available():
+        raise MissingBackend("device", "there is no usable GPU (`opscope doctor` says why); try cuda-sim")
+    return Side(name, "engine", device, EngineBackend())

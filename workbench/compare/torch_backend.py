@@ -1,0 +1,57 @@
+"""Programs on PyTorch. Only names from the op registry reach it."""
+
+import operator
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+from engine.core.device import CUDA, Device
+from engine.core.dtypes import DType
+from engine.core.errors import ErrorKind, OpError
+from engine.core.strides import MemoryFormat
+from workbench.compare.conversions import import_torch
+from workbench.language.backend import CallKind
+
+
+class TorchBackend:
+    def __init__(self) -> None:
+        self.torch = import_torch()
+
+    def is_tensor(self, value: object) -> bool:
+        return isinstance(value, self.torch.Tensor)
+
+    def resolve(self, kind: CallKind, name: str) -> Callable[..., Any]:
+        torch = self.torch
+        if kind == "operator":
+            return getattr(operator, name)
+        if kind == "set":
+            return lambda tensor, value: setattr(tensor, name, value)
+        if name == "conj":  # the engine has no lazy conjugate
+            return lambda tensor: tensor.conj().resolve_conj()
+        functions: tuple[Any, ...] = (torch, torch.nn.functional, torch.linalg, torch.special, torch.ops.aten)
+        if name == "relu":  # only the functional spelling takes `inplace`
+            functions = functions[1:]
+        if name == "silu" and kind == "function":  # and that one takes no `out`
+            plain, functional = torch._C._nn.silu, torch.nn.functional.silu
+            return lambda *args, **options: (plain if "out" in options else functional)(*args, **options)
+        for home in functions if kind == "function" else (torch.Tensor,):
+            if found := getattr(home, name, None):
+                return operator.attrgetter(name) if kind == "property" else found
+        raise OpError("unsupported", f"torch has no `{name}`")
+
+    def convert(self, value: DType | MemoryFormat | Device) -> Any:
+        if isinstance(value, Device):
+            return self.torch.device("cuda" if value is CUDA else "cpu")
+        return getattr(self.torch, value.name if isinstance(value, DType) else value.value)
+
+    def from_array(self, array: Any) -> Any:
+        return self.torch.from_numpy(array)
+
+    def grad_mode(self, enabled: bool) -> AbstractContextManager[Any]:
+        return self.torch.set_grad_enabled(enabled)
+
+    def describe_error(self, error: Exception) -> tuple[ErrorKind, str]:
+        """PyTorch's errors have no kinds, but a missing kernel can be told from a refusal."""
+        message = str(error).strip().partition("\n")[0]
+        is_missing = isinstance(error, NotImplementedError) or "not implemented for" in message
+        return "unsupported" if is_missing else "argument", message
