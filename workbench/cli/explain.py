@@ -69,10 +69,10 @@ def command(
     load_plugins(plugin)
     if kernel is not None and device_for(kernel) is not CPU and device == CPU:
         device = device_for(kernel).type
-    parsed = command_program(program, as_json)
+    parsed = command_program(program, as_json, stages=[])
     sides = [_explained(explain(parsed, device), call)]
     if compares:
-        other = parsed if vs is None else command_program(vs, as_json)
+        other = parsed if vs is None else command_program(vs, as_json, stages=[])
         choice = call if vs is None and vs_call is None else vs_call
         sides.append(_explained(explain(other, as_device(vs_device or device).type), choice))
     failed = [side.run.error for side in sides if side.run.error]

@@ -54,11 +54,11 @@ PluginOption = Annotated[
 ]
 
 
-def command_program(argument: str, as_json: bool = False) -> Program:
+def command_program(argument: str, as_json: bool = False, **further_keys: object) -> Program:
     """Read a command's program. Under --json, one that does not parse is still reported on stdout."""
     try:
         return read_program(argument)
     except OpError as error:
         if as_json:
-            print_json(CaseReport.of_error(error).to_json())
+            print_json(CaseReport.of_error(error).to_json() | further_keys)
         raise

@@ -15,7 +15,7 @@ from workbench.explain.findings import Finding, findings_of
 from workbench.explain.tensors import given_operands, operands_of
 from workbench.explain.walk import Walk, walk_of
 from workbench.language import Program, Run, run_program
-from workbench.report import CaseReport, plan_json
+from workbench.report import CaseReport, call_plan_json
 
 Outcome = Literal["changed", "unchanged", "skipped", "refused", "event"]
 
@@ -143,7 +143,7 @@ class Explanation:
         case, chosen = CaseReport.of(self.run).to_json(), self.selected
         main, steps = (chosen.main, chosen.call.steps) if chosen else (None, [])
         return case | {
-            "plan": plan_json(main.plan) if main and main.plan else None,
+            "plan": call_plan_json(chosen.call) if chosen and not chosen.call.error else None,
             "stages": [_stage_json(stage) for stage in main.stages] if main else [],
             "call": chosen.number if chosen else None,
             "calls": [call.to_json() for call in self.calls],

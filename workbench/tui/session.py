@@ -23,6 +23,12 @@ class Document(NamedTuple):
     wrong_cells: Mapping[str, frozenset[int]] = {}  # where a checked kernel erred, by variable or "result"
 
 
+def as_argument(text: str) -> str:
+    """A program on a command line, where a leading minus would make it an option."""
+    text = text.strip()
+    return f" {text}" if text.startswith("-") else text
+
+
 class Session:
     """While the text has an error that is not a rejected call, the last good plan stays, marked as stale."""
 
@@ -155,7 +161,7 @@ class Session:
     def command(self, name: str, *options: str) -> str:
         """The command line that runs `name` on the present program."""
         device = ["--device", self.device] if self.device != "cpu" else []
-        return shlex.join(["opscope", name, self.document.text.strip(), *device, *options])
+        return shlex.join(["opscope", name, as_argument(self.document.text), *device, *options])
 
     def explain_command(self, *options: str) -> str:
         chosen = ["--call", str(self.call.number)] if self.call and self._call_key else []

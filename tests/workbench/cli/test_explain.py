@@ -46,7 +46,9 @@ def test_json_of_a_rejection_and_of_a_syntax_error():
     report = json.loads(out)
     assert (status, report["error"]["kind"], report["stages"][-1]["outcome"]) == (1, "shape", "refused")
     status, out, _ = explain("ones(2", "--json")
-    assert (status, json.loads(out)["error"]["kind"]) == (2, "syntax")
+    assert (status, json.loads(out)["error"]["kind"], json.loads(out)["stages"]) == (2, "syntax", [])
+    report = explain("ones(2, dtype=complex64).floor()", "--json").json
+    assert (report["error"]["kind"], report["plan"]) == ("dtype", None)
 
 
 def test_call_chooses_the_plan():

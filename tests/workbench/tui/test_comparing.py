@@ -8,7 +8,7 @@ from tests.support.tui import using
 
 
 async def test_the_diff_tab_agrees_and_copies_its_command():
-    async with using("arange(12.0).view(3, 4).t() * 2") as user:
+    async with using("-arange(12.0).view(3, 4).t()") as user:
         await user.press("6")
         assert "agrees with reference" in user.page
         await user.press("a", "down", "enter", "y")

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.command_line import opscope
 from tests.support.tui import using
+from workbench import plugins
 from workbench.scenario import replay_case
 from workbench.tui import scenario_flows
 
@@ -55,16 +56,18 @@ async def test_run_all_and_jump_between_failures(folder):
         assert (user.desk.page, user.text) == (user.desk.plan, "a = arange(6).view(2, 3)\n-a.t()")
 
 
-async def test_cancelling_ends_a_case_that_hangs(tmp_path):
-    os.mkfifo(tmp_path / "never.npy")
-    (tmp_path / "hang.toml").write_text(
-        "[[case]]\nrun = 'ones(1)'\ntimeout = 900\nexpect.values = 'never.npy'\n"
+async def test_cancelling_ends_a_replay_that_hangs(folder, monkeypatch):
+    pid, plugin = folder / "pid", folder / "hang.py"
+    plugin.write_text(
+        f"import os, time\nprint(os.getpid(), file=open({str(pid)!r}, 'w'), flush=True)\ntime.sleep(900)"
     )
-    async with using(tmp_path / "hang.toml") as user:
+    monkeypatch.setattr(plugins, "_loaded", [plugin])  # the child process loads it
+    async with using(folder / "a.toml") as user:
         await user.pilot.press("8", "R")
-        await user.until(lambda: "replayed 0 of 1" in user.screen)
+        await user.until(lambda: pid.exists() and pid.read_text() and "replayed 0 of 2" in user.screen)
         await user.press("escape")
-        assert (user.desk.worker.latest.state, user.desk.library.shelves[0].outcomes) == ("cancelled", {})
+        with pytest.raises(ProcessLookupError):
+            os.kill(int(pid.read_text()), 0)
 
 
 async def test_filter_fold_and_run_one(folder, in_process):

@@ -11,6 +11,7 @@ from workbench.render.comparison import comparison_lines
 from workbench.render.lines import paragraphs
 from workbench.render.stages import stop_page
 from workbench.tui.pages.page import Page, hint_lines, note
+from workbench.tui.session import as_argument
 
 
 class PlanPage(Page):
@@ -54,8 +55,8 @@ class ComparePage(Page):
         session, pinned = self.session, self.session.pinned
         if not (pinned and pinned.selected and session.call):
             return super().command()
-        words = [pinned.program.source.text.strip(), "--call", str(pinned.selected.number)]
-        words += ["--vs", session.document.text.strip(), "--vs-call", str(session.call.number)]
+        words = [as_argument(pinned.program.source.text), "--call", str(pinned.selected.number)]
+        words += ["--vs", as_argument(session.document.text), "--vs-call", str(session.call.number)]
         if {pinned.device, session.device} != {"cpu"}:
             words += ["--device", pinned.device, "--vs-device", session.device]
         return shlex.join(["opscope", "explain", *words])
