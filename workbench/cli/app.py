@@ -19,6 +19,7 @@ COMMANDS = (
     "explain",
     "run",
     "diff",
+    "bench",
     "replay",
     "record",
     "ops",

@@ -65,6 +65,9 @@ def command(
     run_kernels: Annotated[
         bool, typer.Option("--run-kernels", help="Let cases load and run the Python files of their `kernel`.")
     ] = False,
+    enforce_speed: Annotated[
+        bool, typer.Option("--enforce-speed", help="Time the cases that have a `speed` budget.")
+    ] = False,
     plugin: PluginOption = None,
     bundled: Annotated[
         bool, typer.Option("--bundled", help="Look for PATH in opscope's own library.")
@@ -92,7 +95,9 @@ def command(
         raise OpError(
             "device", "there is no usable GPU (`opscope doctor` says why); try cuda-sim or --plan-only"
         )
-    options = Options(device, plan_only, run_kernels, timeout)
+    if enforce_speed and plan_only:
+        raise OpError("syntax", "--enforce-speed needs data, so it cannot go with --plan-only")
+    options = Options(device, plan_only, run_kernels, timeout, enforce_speed=enforce_speed)
     if update and view.update(cases, options, jobs):
         cases = view.select(targets or [], keywords, shard)
     result = view.replay(cases, options, jobs, exit_first)

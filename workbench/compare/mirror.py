@@ -28,7 +28,7 @@ from workbench.language import Call
 _AUTOGRAD = frozenset({"backward", "grad", "requires_grad", "requires_grad_", "is_leaf", "detach", "data"})
 _NAMING = frozenset({"rename", "rename_", "refine_names", "align_to", "align_as", "names"})
 # What these give is the program's input, or follows from metadata that is compared anyway.
-_ENGINE_ONLY = frozenset({
+ENGINE_ONLY = frozenset({
     "load", "manual_seed", "check_schema", "shape", "size", "stride", "dim", "ndim", "numel", "dtype",
     "element_size", "storage_offset", "is_contiguous", "is_floating_point", "is_complex", "device", "is_cuda",
     "has_names", "grad_fn", "_version", "tolist",
@@ -61,7 +61,7 @@ class Mirror:
 
     def takes(self, call: Call) -> bool:
         """Whether the other side has any business making this call."""
-        if call.name in _ENGINE_ONLY or (call.name in _AUTOGRAD and not self.follows_autograd):
+        if call.name in ENGINE_ONLY or (call.name in _AUTOGRAD and not self.follows_autograd):
             return False
         if self.side.library == "engine":
             return not is_drawn(call)  # a second draw would move the generator that both use
@@ -147,7 +147,7 @@ class Mirror:
     def pass_over(self, call: Call, result: Any) -> None:
         """Catch up with a call that only the engine made."""
         operands = operands_of(call)
-        if call.name in _ENGINE_ONLY or call.name in ("rename_", "names"):
+        if call.name in ENGINE_ONLY or call.name in ("rename_", "names"):
             return
         if call.name == "backward":
             self.forget_history()

@@ -20,7 +20,7 @@ from engine.core.memory import memory_of
 from engine.core.meta import TensorMeta
 from engine.core.modes import modes, switched
 from engine.core.storage import Storage
-from engine.core.tensor import Tensor
+from engine.core.tensor import Tensor, dim_index
 from engine.dispatch.calls import Out, tensors_in
 from engine.dispatch.op import Op
 from engine.dispatch.trace import OpCall, tracing
@@ -73,6 +73,7 @@ def evaluate(op: Op, arguments: Mapping[str, Any], out: Out = None) -> Evaluatio
     if op.reference is None:
         raise OpError("unsupported", f"{op.name} has no reference")
     metas, plan = _plan(op, arguments, out)
+    arguments = _with_numbered_dims(arguments)
     common = plan.common_dtype if plan and op.family in ("unary", "binary", "ternary", "user") else None
     if plan is None or common is None or op.pointwise is None:
         return Evaluation(
@@ -164,6 +165,18 @@ def _promoted_arguments(op: Op, arguments: Mapping[str, Any], plan: Plan, common
             target = common.opmath if isinstance(value, complex) else common.opmath.real
             promoted[name] = rounded(value, target).item()
     return promoted
+
+
+def _with_numbered_dims(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Arrays have no dim names, so a dim that is given by name becomes its position."""
+    named = [tensor for tensor in tensors_in(arguments.values()) if tensor.has_names()]
+
+    def numbered(dim: Any) -> Any:
+        if isinstance(dim, tuple):
+            return tuple(map(numbered, dim))
+        return dim_index(named[0], dim) if isinstance(dim, str) else dim
+
+    return {name: numbered(x) if named and name.startswith("dim") else x for name, x in arguments.items()}
 
 
 def _wide_copy(tensor: Tensor) -> Array:

@@ -25,6 +25,11 @@ class Element(NamedTuple):
     allowed: float
     inputs: dict[str, Any]
 
+    def describe(self, against: str) -> str:
+        given = ", ".join(f"{label} = {value:.9g}" for label, value in self.inputs.items())
+        values = f"{self.actual:.9g} here, {self.expected:.9g} on {against}"
+        return f"at {list(self.position)}: {values}{f', from {given}' if given else ''}"
+
     def to_json(self) -> Json:
         numbers = {"actual": self.actual, "expected": self.expected, "ulp": self.error_ulp}
         return {

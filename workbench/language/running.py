@@ -74,14 +74,14 @@ def run_program(
     """
     if brief:
         with warnings.catch_warnings(record=True, action="always") as untraced_warnings:
-            run = _run(program, device, plan_only, seed, setup, hook, untraced=_preamble_length(program))
+            run = _run(program, device, plan_only, seed, setup, hook, untraced=preamble_length(program))
         if not untraced_warnings and any(map(_is_telling, run.calls)):
             return run
         del run
     return _run(program, device, plan_only, seed, setup, hook, untraced=None)
 
 
-def _preamble_length(program: Program) -> int:
+def preamble_length(program: Program) -> int:
     """How many statements come before the last one that does more than name a value."""
     for count in reversed(range(len(program.statements))):
         statement = program.statements[count]

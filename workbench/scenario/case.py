@@ -23,6 +23,7 @@ class Options(NamedTuple):
     run_kernels: bool = False  # whether a case's `kernel` file may be loaded
     timeout: float = DEFAULT_TIMEOUT_SECONDS  # for a case that sets none
     updating: bool = False  # gather what `--update` would write
+    enforce_speed: bool = False  # whether a case's `speed` budget is measured
 
 
 class SpeedBudget(NamedTuple):

@@ -1,6 +1,6 @@
 """The checks of a case that run it again elsewhere: on other backends, under a timer, or on a user's kernel.
 
-Each is called only with data, and only after the engine has run the case. `case.program()` is the set-up and
+Each is called only after the engine has run or planned the case. `case.program()` is the set-up and
 the case as one program. Raise `Skipped` where something that the check needs is not installed.
 """
 
@@ -14,12 +14,46 @@ class Skipped(Exception):
 
 def agreement_problems(case: Case, backend: str, device: str) -> list[Problem]:
     """How the engine on `device` disagrees with one of the backends of `against`."""
-    raise OpError("unsupported", "this build cannot compare backends")
+    from workbench.compare.conversions import MissingBackend
+    from workbench.compare.diff import diff_program
+
+    try:
+        comparison = diff_program(case.program(), [backend], device, case.seed).comparisons[0]
+    except MissingBackend as error:
+        raise Skipped(str(error)) from None
+    problems = []
+    for call in comparison.divergences[:1]:
+        first, *others = (mismatch.message for mismatch in call.mismatches)
+        worst = [element.describe(backend) for found in call.values for element in found.worst]
+        message = f"`{call.span and call.span.text}` differs on {backend}: {first}"
+        problems.append(Problem(("against",), message, (*others, *worst)))
+    return problems
 
 
 def speed_problems(case: Case, budget: SpeedBudget, device: str) -> list[Problem]:
     """How the last statement misses its speed budget. No other case runs meanwhile."""
-    raise OpError("unsupported", "this build cannot time cases")
+    from workbench.compare.bench import Bench
+    from workbench.compare.bench_report import Target
+    from workbench.compare.conversions import MissingBackend
+    from workbench.compare.sides import side_named
+    from workbench.compare.timing import BRISK
+
+    try:
+        rival = side_named(budget.against, device)
+        row = Bench(device, effort=BRISK).row(case.name, case.program(), [rival], case.seed)
+    except MissingBackend as error:
+        raise Skipped(str(error)) from None
+    if row.errors:
+        return [Problem(("speed",), error) for error in row.errors]
+    if row.is_busy:
+        raise Skipped("the machine is too busy to judge a speed budget")
+    row.target, speedup = Target(*budget), row.speedup(rival.name)
+    if speedup is None or row.standing != "missed":
+        return []
+    measured = (
+        f"{speedup.ratio:.2f} times the speed of {rival.name} ({speedup.low:.2f} to {speedup.high:.2f})"
+    )
+    return [Problem(("speed",), f"{measured}, where the budget is {budget.ratio:g}", tuple(row.notes))]
 
 
 def kernel_problems(case: Case, kernel: Kernel, device: str) -> list[Problem]:

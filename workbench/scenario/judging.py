@@ -87,8 +87,8 @@ def _observe(case: Case, options: Options) -> Verdict:
         problems = list(expectations.error_problems(case.expect, error))
         verdict = Verdict(CaseReport.of_error(error, case.name), problems)
     skips: list[str] = []
-    if not verdict.report.error and not options.plan_only:
-        verdict.problems += _comparison_problems(case, options.device, skips)
+    if not verdict.report.error:
+        verdict.problems += _comparison_problems(case, options, skips)
     if verdict.problems:
         is_unexpected = verdict.report.error and any(not problem.key for problem in verdict.problems)
         verdict.report.status = status_of(verdict.report.error) if is_unexpected else "failed"
@@ -113,15 +113,19 @@ def _on_the_engine(case: Case, options: Options) -> Verdict:
     return Verdict(report, problems, changes=changes)
 
 
-def _comparison_problems(case: Case, device: str, skips: list[str]) -> Iterator[Problem]:
+def _comparison_problems(case: Case, options: Options, skips: list[str]) -> Iterator[Problem]:
     """A check that cannot be made here leaves its reason in `skips`, and the others are still made."""
     checks: list[tuple[Callable[..., list[Problem]], object]] = [
         *((comparisons.agreement_problems, backend) for backend in case.against),
-        (comparisons.speed_problems, case.speed),
         (comparisons.kernel_problems, case.kernel),
     ]
+    if options.plan_only:
+        checks = []
+    # A case that only plans is still timed, so that a large benchmark costs nothing in a plain replay.
+    if options.enforce_speed and (case.plan_only or not options.plan_only):
+        checks.append((comparisons.speed_problems, case.speed))
     for check, subject in checks:
         try:
-            yield from check(case, subject, device) if subject else ()
+            yield from check(case, subject, options.device) if subject else ()
         except Skipped as skipped:
             skips.append(str(skipped))

@@ -24,6 +24,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--opscope-device", default="cpu", help="the device that cases run on")
     group.addoption("--opscope-plan-only", action="store_true", help="plan cases without data")
     group.addoption("--opscope-run-kernels", action="store_true", help="let cases load their `kernel` files")
+    group.addoption("--opscope-enforce-speed", action="store_true", help="time cases with a `speed` budget")
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
@@ -54,6 +55,7 @@ class CaseItem(pytest.Item):
     def runtest(self) -> None:
         chosen = self.config.option
         options = Options(chosen.opscope_device, chosen.opscope_plan_only, chosen.opscope_run_kernels)
+        options = options._replace(enforce_speed=chosen.opscope_enforce_speed)
         outcome = replay_case(self.case, options)
         if outcome.status == "skipped":
             pytest.skip(outcome.verdict.reason)

@@ -88,7 +88,7 @@ class _Pool:
         return self._busy[worker].started + self._allowed_seconds(worker) - time.monotonic()
 
     def _is_timed(self, number: int) -> bool:
-        return self._cases[number].speed is not None
+        return self._options.enforce_speed and self._cases[number].speed is not None
 
     def _hand_out(self) -> None:
         while self._waiting and len(self._busy) < self._jobs:

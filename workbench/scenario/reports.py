@@ -118,6 +118,7 @@ def rerun_flags(options: Options) -> list[str]:
         *(["--device", options.device] if options.device != "cpu" else []),
         *(["--plan-only"] if options.plan_only else []),
         *(["--run-kernels"] if options.run_kernels else []),
+        *(["--enforce-speed"] if options.enforce_speed else []),
         *(["--timeout", f"{options.timeout:g}"] if options.timeout != Options().timeout else []),
         *(word for path in loaded_plugins() for word in ("--plugin", str(path))),
     ]

@@ -1,0 +1,207 @@
+"""From a program to the calls that are timed, on the engine and on its rivals.
+
+The set-up runs once, on the engine. Each rival gets copies of what it made, with the same bytes, layout and
+kind of pages, so that only the timed calls differ.
+"""
+
+import ast
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from math import prod, sqrt
+from typing import Any, NamedTuple
+
+from engine.core.errors import OpError
+from engine.core.lazy import np
+from engine.core.modes import modes, switched
+from engine.core.tensor import Tensor
+from engine.dispatch.trace import OpCall, Trace
+from workbench.compare.conversions import contents_of, tensors_within
+from workbench.compare.lockstep import is_drawn, is_view, operands_of, run_call, run_with
+from workbench.compare.machine import Clock
+from workbench.compare.mirror import ENGINE_ONLY, Mirror
+from workbench.compare.sides import Side
+from workbench.compare.timing import Contender
+from workbench.compare.tolerance import epsilon
+from workbench.language import Call, Program, chain
+from workbench.language.running import preamble_length
+
+_OVERWRITING = ("copy", "factory")  # families whose in-place ops do not read what they write
+
+
+@dataclass
+class Entrant:
+    """One side's version of the timed calls."""
+
+    side: Side
+    recorded: list[tuple[Call, Any]] = field(default_factory=list)
+    setup_seconds: float = 0.0
+    first_seconds: float = 0.0  # of the first run, in which the engine compiles or loads its kernels
+    failure: str = ""  # why it cannot make the calls
+    matches: bool | None = None  # whether its first result is near the engine's; None if that says nothing
+
+
+class Traffic(NamedTuple):
+    """Modelled from the operands, not counted by the hardware."""
+
+    moved_bytes: int
+    working_set_bytes: int
+
+
+class Field:
+    """A program that has been set up, and whose timed calls have run once on every side."""
+
+    def __init__(
+        self, program: Program, subject: Side, rivals: Sequence[Side], seed: int, clock: Clock
+    ) -> None:
+        self.subject = Entrant(subject)
+        self.rivals = [Entrant(side) for side in rivals]
+        self.traced: list[tuple[Call, OpCall]] = []
+        self.trace = Trace()
+        self._clock = clock
+        self._mirrors = [Mirror(side, subject.device, same_pages=True) for side in rivals]
+        self._grad_enabled = True
+        statement = program.statements[preamble_length(program)]
+        self._span = program.span(statement)
+        is_plain = isinstance(statement, ast.Expr | ast.Assign)
+        self._outermost = program.span(vars(statement)["value"] if is_plain else statement)
+        started = clock.now()
+        if error := run_with(program, subject.device, seed, self._around).error:
+            raise error
+        if not self.subject.recorded:
+            raise OpError("syntax", "the last statement calls no op, so there is nothing to time")
+        elsewhere = sum(rival.setup_seconds + rival.first_seconds for rival in self.rivals)
+        self.subject.setup_seconds = clock.now() - started - elsewhere - self.subject.first_seconds
+        for rival in self.rivals:
+            rival.matches = None if rival.failure else self.is_matched_by(rival)
+
+    @property
+    def timed_text(self) -> str:
+        return " ".join(self._span.text.split())
+
+    @property
+    def traffic(self) -> Traffic:
+        moved, touched = 0, {}
+        for call, result in self.subject.recorded:
+            given = operands_of(call)
+            written = [call.args[0]] if call.name == "setitem" else list(tensors_within(result))
+            if is_view(call) and all(x.storage is given[0].storage for x in written):
+                continue
+            targets = list(tensors_within(call.kwargs.get("out")))
+            if call.name == "setitem" or (call.op and call.op.family in _OVERWRITING):
+                targets = written
+            read = [x for x in given if not any(x is target for target in targets)]
+            moved += sum(map(_distinct_bytes, read + written))
+            touched |= {(id(x.storage), x.offset): _distinct_bytes(x) for x in read + written}
+        return Traffic(moved, sum(touched.values()))
+
+    def contender(self, entrant: Entrant, name: str | None = None, run: Any = None) -> Contender:
+        """`run` stands in for the entrant's own calls."""
+        side = entrant.side
+
+        @contextmanager
+        def context() -> Iterator[None]:
+            try:
+                with switched(grad_enabled=self._grad_enabled), side.active():
+                    yield
+            except MemoryError:
+                raise
+            except Exception as error:
+                why = error if isinstance(error, OpError) else side.backend.describe_error(error)[1]
+                raise OpError("unsupported", f"`{self.timed_text}` cannot be repeated: {why}") from None
+
+        return Contender(
+            name or side.name, side.library, side.device, run or chain(entrant.recorded), context
+        )
+
+    def is_matched_by(self, other: Entrant) -> bool | None:
+        """A quick, loose check of the last timed call's result."""
+        if any(is_drawn(call) for call, _ in self.subject.recorded):
+            return None
+        ours, theirs = (_outcome(*entrant.recorded[-1]) for entrant in (self.subject, other))
+        if not ours:
+            return None
+        return len(ours) == len(theirs) and all(map(_is_near, ours, theirs))
+
+    def _around(self, call: Call) -> Any:
+        self.trace = modes.observer
+        is_timed = self._is_timed(call)
+        is_tracked = any(tensor.storage.tracked for tensor in operands_of(call))
+        theirs = {}
+        for rival, mirror in zip(self.rivals, self._mirrors, strict=True):
+            if not rival.failure and (is_timed or (is_tracked and mirror.takes(call))):
+                theirs[mirror] = self._on_rival(call, rival, mirror, is_timed)
+        first, started = len(self.trace.calls), self._clock.now()
+        result = run_call(call)
+        if is_timed:
+            self.subject.first_seconds += self._clock.now() - started
+            self.subject.recorded.append((call, result))
+            self.traced += [(call, made) for made in self.trace.calls[first:]]
+            self._grad_enabled = modes.grad_enabled
+        for mirror in self._mirrors:
+            if mirror not in theirs:
+                mirror.pass_over(call, result)
+            for ours, twin in zip(tensors_within(result), tensors_within(theirs.get(mirror)), strict=False):
+                mirror.pair(ours, twin) if is_timed else mirror.adopt(ours, twin)
+        return result
+
+    def _on_rival(self, call: Call, rival: Entrant, mirror: Mirror, is_timed: bool) -> Any:
+        started = self._clock.now()
+        translated = mirror.translated(call)
+        ready = self._clock.now()
+        try:
+            with rival.side.active():
+                result = translated.run()
+        except OpError as error:
+            rival.failure, result = str(error), None
+        except Exception as error:
+            rival.failure, result = rival.side.backend.describe_error(error)[1], None
+        done = self._clock.now()
+        rival.setup_seconds += (ready if is_timed else done) - started
+        if is_timed:
+            rival.first_seconds += done - ready
+            rival.recorded.append((translated, result))
+        return result
+
+    def _is_timed(self, call: Call) -> bool:
+        """The last statement, but for the factories and views that only make its operands."""
+        span, whole = call.span, self._span
+        is_within = (
+            (whole.line, whole.column) <= (span.line, span.column) < (whole.end_line, whole.end_column)
+        )
+        if not is_within or call.name in ENGINE_ONLY:
+            return False
+        is_factory = call.op is not None and call.op.family == "factory"
+        if span == self._outermost or not (is_factory or is_view(call) or call.name == "requires_grad_"):
+            return True
+        made = [x for _, result in self.subject.recorded for x in tensors_within(result)]
+        return any(operand is x for operand in operands_of(call) for x in made)
+
+
+def _distinct_bytes(tensor: Tensor) -> int:
+    sizes = (
+        size for size, stride in zip(tensor.shape, tensor.meta.strides, strict=True) if stride or not size
+    )
+    return prod(sizes) * tensor.dtype.itemsize
+
+
+def _outcome(call: Call, result: Any) -> list[Any]:
+    if isinstance(result, int | float | complex):
+        return [np.asarray(result)]
+    return list(tensors_within(call.args[0] if call.name == "setitem" else result))
+
+
+def _is_near(mine: Any, other: Any) -> bool:
+    ours, theirs = contents_of(mine), contents_of(other)
+    if ours.shape != theirs.shape:
+        return False
+    if not ours.dtype.is_inexact:
+        return bool(np.array_equal(ours.values, theirs.values))
+    a, b = (x.values.astype(np.float32) if x.dtype.is_half else x.values for x in (ours, theirs))
+    if np.array_equal(a, b):
+        return True
+    with np.errstate(all="ignore"):
+        size = np.abs(a)
+        allowed = sqrt(epsilon(ours.dtype)) / 4 * (size + np.mean(size, where=np.isfinite(size)))
+        far = ~(np.abs(a - b) <= allowed) | np.isinf(size)
+    return bool(np.array_equal(a[far], b[far], equal_nan=True))
