@@ -1,0 +1,61 @@
+"""A model of what a call loses to layouts and casts, in bytes of memory traffic that do no work."""
+
+from typing import NamedTuple, cast
+
+from engine.dispatch.trace import OpCall
+from engine.iterator.plan import Plan
+from workbench.explain.findings import (
+    CACHE_LINE_BYTES,
+    WORTH_TUNING,
+    Code,
+    Finding,
+    findings_of,
+    inner_dim,
+    strided_operands,
+)
+from workbench.explain.remedies import Remedy
+
+_RESTART_BYTES = 2 * CACHE_LINE_BYTES  # starting an inner loop takes about as long as moving these
+
+
+class Loss(NamedTuple):
+    bytes_per_call: int = 0
+    findings: tuple[Finding, ...] = ()
+
+
+def loss_of(call: OpCall | None) -> Loss:
+    if not call or not call.main_step or not (plan := call.main_step.plan) or plan.numel < WORTH_TUNING:
+        return Loss()
+    findings = tuple(finding for finding in findings_of(call) if finding.operand)
+    codes = {finding.code for finding in findings}
+    lost = sum(
+        plan.numel * (min(stride, CACHE_LINE_BYTES) - itemsize)
+        for _, stride, itemsize in strided_operands(plan)
+    )
+    if "cast-temporary" in codes:  # each is written once and read once
+        temporaries = {operand.label: operand.temporary for operand in plan.operands}
+        lost += sum(2 * temporary.extent_bytes for temporary in temporaries.values() if temporary)
+    if codes & {"short-inner-loop", "missed-fast-path"}:
+        lost += plan.numel // plan.shape[inner_dim(plan)] * _RESTART_BYTES
+    if conversion := _conversion(call, plan):
+        # The whole copy is the loss, so advice on how to speed it up would miss the point.
+        moved = sum(plan.numel * operand.dtype.itemsize for operand in plan.operands if operand.dtype)
+        return Loss(lost + moved, (conversion,))
+    return Loss(lost, findings) if findings else Loss()
+
+
+def _conversion(call: OpCall, plan: Plan) -> Finding | None:
+    """A copy whose only purpose is another dtype or layout. For `explain`, that is just what was asked."""
+    if call.op.name not in ("clone", "_to_copy"):
+        return None
+    source, result = call.arguments["input"], call.results[0].meta
+    label, meta = source.label, source.meta
+    if meta.dtype is not result.dtype:
+        evidence = f"{plan.numel:,} elements of `{label}` are converted from {meta.dtype} to {result.dtype}"
+        remedy = Remedy("cast", f"make it in {result.dtype}, or convert it once and keep the copy")
+        return Finding(cast(Code, "cast-copy"), evidence, label, remedy)
+    if len(plan.shape) > 1 and meta.strides != result.strides:
+        evidence = f"`{label}` is copied to turn the strides {meta.strides} into {result.strides}"
+        remedy = Remedy("layout", "make it in that layout, or use an op that takes it as it is")
+        return Finding(cast(Code, "layout-copy"), evidence, label, remedy)
+    return None

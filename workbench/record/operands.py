@@ -1,0 +1,111 @@
+"""Program text that makes a call's operands, with their strides, offsets and aliasing."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from engine.core import dtypes
+from engine.core.dtypes import DType
+from engine.core.errors import OpError
+from engine.core.strides import contiguous_strides
+from engine.dispatch.op import Like, Op
+from workbench.compare.samples import likes_of
+from workbench.record.journal import Captured, Operand, span_of
+
+_DIVISIONS = ("div", "floor_divide", "remainder", "fmod")
+
+
+def dtype_of(operand: Operand) -> DType:
+    if dtypes.BY_NAME.get(operand.dtype) not in dtypes.ALL:
+        raise OpError("unsupported", f"the engine has no dtype {operand.dtype}")
+    return dtypes.BY_NAME[operand.dtype]
+
+
+def variables_of(arguments: dict[str, Any]) -> dict[Operand, str]:
+    """Each operand is named after its argument. One that is passed twice keeps its first name."""
+    variables: dict[Operand, str] = {}
+    for name, value in arguments.items():
+        if isinstance(value, Operand):
+            variables.setdefault(value, name)
+        elif isinstance(value, tuple):
+            for operand, item in variables_of({f"{name}{k}": x for k, x in enumerate(value)}).items():
+                variables.setdefault(operand, item)
+    return variables
+
+
+def operand_lines(call: Captured, op: Op | None, variables: dict[Operand, str], folder: str) -> Iterator[str]:
+    """An assignment for each variable. `folder` holds the recorded values, if there are any."""
+    domains = _domains(call, op)
+    for storage in dict.fromkeys(operand.storage for operand in variables):
+        group = [operand for operand in variables if operand.storage == storage]
+        if len({dtype_of(operand) for operand in group}) > 1:
+            raise OpError("unsupported", "operands of different dtypes share memory")
+        first, span = group[0], span_of(group)
+        order = _packed_order(first) if len(group) == 1 else None
+        shape = (span.stop,) if order is None else tuple(first.shape[dim] for dim in order)
+        if call.storage_files:
+            data = _loaded(f"{folder}/{call.storage_files[storage]}", dtype_of(first), shape, span)
+        else:
+            narrowest = min((domains[operand] for operand in group), key=lambda like: like.high - like.low)
+            data = _made_up(dtype_of(first), shape, narrowest)
+        if order is not None:
+            yield f"{variables[first]} = {data}{_permutation(order)}"
+            continue
+        if len(group) > 1:
+            yield f"memory{storage} = {data}"
+            data = f"memory{storage}"
+        for x in group:
+            offset = f", {x.offset}" if x.offset else ""
+            yield f"{variables[x]} = {data}.as_strided({x.shape}, {x.strides}{offset})"
+
+
+def _packed_order(operand: Operand) -> list[int] | None:
+    """The dims, slowest first, if the operand is exactly a fresh tensor permuted."""
+    shape, strides = operand.shape, operand.strides
+    order = sorted(range(len(shape)), key=lambda dim: (-strides[dim], shape[dim] == 1))
+    packed = contiguous_strides(tuple(shape[dim] for dim in order))
+    return order if not operand.offset and all(shape) and packed == tuple(strides[d] for d in order) else None
+
+
+def _permutation(order: list[int]) -> str:
+    if order == sorted(order):
+        return ""
+    return ".t()" if len(order) == 2 else f".permute{tuple(map(order.index, range(len(order))))}"
+
+
+def _domains(call: Captured, op: Op | None) -> dict[Operand, Like]:
+    """The range of each operand's made-up values: for floats, that of the op's own samples."""
+    operands = call.operands
+    samples = [likes_of(sample) for sample in op.samples] if op else []
+    likes = next((likes for likes in samples if len(likes) == len(operands)), [Like()] * len(operands))
+    domains = dict(zip(operands, likes, strict=True))
+    for operand in operands:
+        if dtype_of(operand).is_inexact:
+            continue
+        if call.op.startswith("nll_loss"):
+            low, high = 0, call.args["self"].shape[-1]
+        elif operand.dtype == "bool":
+            low, high = int(op is not None and op.name in _DIVISIONS), 2
+        else:
+            low, high = 1, 5  # fit to be divisors, exponents and shifts
+        domains[operand] = Like(low=low, high=high)
+    return domains
+
+
+def _made_up(dtype: DType, shape: tuple[int, ...], like: Like) -> str:
+    if not dtype.is_inexact:
+        return f"randint({like.low}, {like.high}, {shape}, dtype=torch.{dtype})"
+    arguments = _sizes(shape) + ("" if dtype is dtypes.float32 else f", dtype=torch.{dtype}")
+    if like.low <= Like().low and like.high >= Like().high:
+        return f"randn({arguments})"
+    return f"empty({arguments}).uniform_({like.low}, {like.high})"
+
+
+def _loaded(path: str, dtype: DType, shape: tuple[int, ...], span: range) -> str:
+    data = f"load({path!r})" + (".bfloat16()" if dtype is dtypes.bfloat16 else "")
+    if span.start:  # what lies before the operands was not saved
+        return f"cat([zeros({span.start}, dtype=torch.{dtype}), {data}])"
+    return data if len(shape) == 1 else f"{data}.view({_sizes(shape)})"
+
+
+def _sizes(shape: tuple[int, ...]) -> str:
+    return ", ".join(map(str, shape)) or "()"

@@ -1,0 +1,74 @@
+"""Recorded values: their files beside the scenario, and how closely a replay must match them."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from engine.core.errors import OpError
+from engine.core.lazy import np
+from engine.core.modes import switched
+from engine.dispatch.op import Op
+from engine.dispatch.registry import SPELLINGS
+from workbench import files
+from workbench.compare.reference import evaluate
+from workbench.compare.tolerance import allowed_error
+from workbench.language import Call, parse, run_program
+from workbench.record.cases import RecordedCase
+from workbench.record.operands import dtype_of
+from workbench.scenario.values import TOLERANCES
+
+_OUR_FILE = re.compile(r"[0-9a-f]{16}\.npy")
+
+
+def values_folder_of(output: Path) -> Path:
+    return output.with_name(f"{output.stem}.values")
+
+
+def attach_values(cases: list[RecordedCase], scratch: Path, folder: Path) -> set[str]:
+    """Expect PyTorch's results, and put the files that the cases name into `folder`. Returns their names."""
+    checked = [case for case in cases if _is_repeatable(case)]
+    names = {name for case in cases for name in case.call.storage_files}
+    names |= {name for case in checked for name in case.call.result_files}
+    for name in names:
+        files.write_bytes(folder / name, (scratch / name).read_bytes())
+    for case in checked:
+        results = zip(case.expectations, case.call.results, case.call.result_files, strict=True)
+        bounds = _rounding_bounds(case, folder.parent)
+        for position, (expected, result, name) in enumerate(results):
+            expected["values"] = f"{folder.name}/{name}"
+            _, default = TOLERANCES.get(dtype_of(result).real.name, (0, np.inf))
+            if bounds and bounds[position] > default:
+                expected["atol"] = float(f"{bounds[position]:.1e}")
+    return names
+
+
+def remove_stale_values(folder: Path, kept: set[str]) -> None:
+    """Delete what an earlier recording to the same file left."""
+    for path in folder.glob("*.npy"):
+        if _OUR_FILE.fullmatch(path.name) and path.name not in kept:
+            path.unlink()
+
+
+def _is_repeatable(case: RecordedCase) -> bool:
+    """Factories include the ops whose results are random or uninitialised."""
+    op = SPELLINGS.get(case.call.op)
+    return op is not None and op.family != "factory" and not case.plan_only and not case.disagreement
+
+
+def _rounding_bounds(case: RecordedCase, folder: Path) -> list[float]:
+    """How far apart two honest results may lie: each of the two is allowed its error."""
+    subject = SPELLINGS[case.call.op]
+    bounds: list[float] = []
+
+    def measure(op: Op, arguments: dict[str, Any], out: Any) -> Any:
+        for bound in allowed_error(evaluate(op, arguments, out), strict=False):
+            bounds.append(2 * float(np.max(bound, initial=0, where=np.isfinite(bound))))
+        raise OpError("limit", "the call need not run")
+
+    def hook(call: Call) -> Any:
+        with switched(substitute=measure if call.span.line > case.program.count("\n") else None):
+            return call.run()
+
+    if subject.tolerance_ulp:
+        run_program(parse(case.program, folder=folder), hook=hook)
+    return bounds
