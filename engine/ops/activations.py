@@ -80,7 +80,7 @@ unary(
     lambda grad, input: ops.silu_backward(grad, conj(input)),
     ulp=4,
     dtypes=INEXACT,
-    forms=Form.FUNCTION | Form.INPLACE_FLAG,
+    forms=Form.FUNCTION | Form.OUT | Form.INPLACE_FLAG,
 )
 
 

@@ -139,7 +139,7 @@ class Bench:
             program, [rival.side.name], self._subject.device, seed, progress=self._timer.progress
         )
         return [
-            f"{rival.side.name} gives another result ({call.mismatches[0].message}); `opscope diff` shows more"
+            f"{rival.side.name} gives another result ({call.mismatches[0].message}); see `opscope diff`"
             for call in report.comparisons[0].divergences[:1]
         ]
 
@@ -173,7 +173,7 @@ def _entry(race: Race, position: int, field: Field, entrant: Entrant) -> Entry:
 
 def _cautions(row: Row) -> Iterator[str]:
     if row.is_busy:
-        yield f"the machine is busy (other processes used {row.load or 0:.1f} cores), so distrust these times"
+        yield f"the machine is busy (other processes used {row.load or 0:.1f} cores), so the times mislead"
     for entry in row.entries:
         faults = entry.timing.page_faults
         if faults * _FAULT_SECONDS > _FAULT_SHARE * entry.timing.seconds:

@@ -136,5 +136,7 @@ class BenchReport:
 
 
 def mean_speedup(rows: Iterable[Row], rival: str) -> float | None:
-    ratios = [speedup.ratio for row in rows if not row.errors and (speedup := row.speedup(rival))]
+    """The geometric mean. Load gives false wins of 100x, so rows that it disturbed are left out."""
+    sound = (row for row in rows if not row.errors and not row.is_busy)
+    ratios = [speedup.ratio for row in sound if (speedup := row.speedup(rival))]
     return geometric_mean(ratios) if ratios else None

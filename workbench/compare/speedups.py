@@ -22,7 +22,7 @@ class Interval(NamedTuple):
 
 
 def median_interval(values: Sequence[float]) -> Interval:
-    """The narrowest pair of order statistics that holds the true median with CONFIDENCE, or else the range."""
+    """The narrowest pair of order statistics that holds the true median with CONFIDENCE, or the range."""
     ordered, count = sorted(values), len(values)
 
     def coverage(dropped: int) -> float:

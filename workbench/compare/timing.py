@@ -30,7 +30,7 @@ class Effort(NamedTuple):
     most_seconds: float  # after which FEWEST_ROUNDS are enough
 
 
-THOROUGH = Effort(21, 0.004, 5.0)
+THOROUGH = Effort(20, 0.004, 5.0)
 BRISK = Effort(8, 0.002, 1.0)
 QUICK = Effort(FEWEST_ROUNDS, 0.0005, 0.0)
 
@@ -51,7 +51,7 @@ class Race(NamedTuple):
     load: float | None  # cores that other processes used
 
     def speedup(self, subject: int, rival: int) -> Speedup:
-        """Under load, OpenMP's barriers stall for milliseconds, so two libraries cannot be compared at all."""
+        """Under load, OpenMP's barriers stall for milliseconds, so two libraries get no verdict."""
         is_one_library = self.contenders[subject].library == self.contenders[rival].library
         margin = MARGIN if not self.is_busy else LOOSE_MARGIN if is_one_library else inf
         return paired_speedup(self.timings[subject], self.timings[rival], margin)
@@ -138,7 +138,7 @@ class Timer(NamedTuple):
         return max(self.clock.seconds_for(contender.run, calls, contender.device), _SHORTEST_SECONDS)
 
     def _settle(self) -> None:
-        """Wait until no thread pool spins: OpenBLAS does so for 0.1 s, and takes a core from whoever is next."""
+        """Wait until no thread pool spins. OpenBLAS does for 0.1 s, which takes a core from the next."""
         for _ in range(round(_LONGEST_SPIN_SECONDS / _PAUSE_SECONDS)):
             before = self.clock.own_cpu_seconds()
             self.clock.sleep(_PAUSE_SECONDS)

@@ -169,7 +169,7 @@ def _grid(report: BenchReport) -> Iterator[list[Text]]:
             yield [
                 name,
                 *_measures(row),
-                *(_ratio(row.speedup(r)) for r in rivals),
+                *(_ratio(row, r) for r in rivals),
                 *_target(row)[: len(targeted)],
             ]
     if rivals:
@@ -186,9 +186,11 @@ def _measures(row: Row) -> list[Text]:
     return [Text(cell) for cell in (duration(subject.timing.seconds), *rates)]
 
 
-def _ratio(speedup: Speedup | None) -> Text:
-    if speedup is None:
+def _ratio(row: Row, rival: str) -> Text:
+    if (speedup := row.speedup(rival)) is None:
         return Text()
+    if row.is_busy and speedup.verdict == "inconclusive":
+        return Text("busy", "yellow")
     mark = "~" if speedup.verdict == "inconclusive" else ""
     return Text(mark + _times(speedup.ratio), _VERDICT_STYLES[speedup.verdict])
 
