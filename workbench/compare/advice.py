@@ -11,7 +11,7 @@ from engine.dispatch.trace import OpCall, TensorInfo
 from workbench.compare.contenders import Field
 from workbench.compare.conversions import map_tensors, tensors_within
 from workbench.compare.lockstep import operands_of
-from workbench.compare.speedups import Speedup
+from workbench.compare.speedups import LOOSE_MARGIN, Speedup
 from workbench.compare.timing import Timer
 from workbench.explain.findings import Finding, findings_of
 from workbench.explain.remedies import Remedy
@@ -79,7 +79,8 @@ def _tried(field: Field, timer: Timer, call: Call, traced: OpCall, remedy: Remed
         for run in runs:
             run()  # compiles
     race = timer.race([field.contender(field.subject, run=run) for run in runs], "trying a remedy")
-    yield Trial(remedy, race.speedup(1, 0), race.speedup(2, 0))
+    # The copy lies elsewhere in memory, which by itself moves a time.
+    yield Trial(remedy, race.speedup(1, 0, LOOSE_MARGIN), race.speedup(2, 0, LOOSE_MARGIN))
 
 
 def _converted(field: Field, call: Call, traced: OpCall, remedy: Remedy) -> Runs | None:

@@ -115,6 +115,7 @@ class Bench:
                     row.notes.append(
                         "the two programs give different results, so check that they do like work"
                     )
+                field.share_memory_with(other)
             race = timer.race([owner.contender(entrant, label) for owner, entrant, label in entrants], name)
             row.timed = field.timed_text
             row.entries = [_entry(race, k, owner, entrant) for k, (owner, entrant, _) in enumerate(entrants)]

@@ -1,22 +1,23 @@
 """From a program to the calls that are timed, on the engine and on its rivals.
 
-The set-up runs once, on the engine. Each rival gets copies of what it made, with the same bytes, layout and
-kind of pages, so that only the timed calls differ.
+The set-up runs once, on the engine. Each rival first runs on copies of what that made, so that results can be
+compared. All are then timed on the very same memory, since where a buffer lies can move a time by 20%.
 """
 
 import ast
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod, sqrt
 from typing import Any, NamedTuple
 
+from engine.core.device import CPU
 from engine.core.errors import OpError
 from engine.core.lazy import np
 from engine.core.modes import modes, switched
 from engine.core.tensor import Tensor
 from engine.dispatch.trace import OpCall, Trace
-from workbench.compare.conversions import contents_of, tensors_within
+from workbench.compare.conversions import contents_of, map_tensors, overwrite, shared_view, tensors_within
 from workbench.compare.lockstep import is_drawn, is_view, operands_of, run_call, run_with
 from workbench.compare.machine import Clock
 from workbench.compare.mirror import ENGINE_ONLY, Mirror
@@ -35,6 +36,7 @@ class Entrant:
 
     side: Side
     recorded: list[tuple[Call, Any]] = field(default_factory=list)
+    twins: list[tuple[Tensor, Any]] = field(default_factory=list)  # the engine's operands beside its own
     setup_seconds: float = 0.0
     first_seconds: float = 0.0  # of the first run, in which the engine compiles or loads its kernels
     failure: str = ""  # why it cannot make the calls
@@ -59,8 +61,11 @@ class Field:
         self.traced: list[tuple[Call, OpCall]] = []
         self.trace = Trace()
         self._clock = clock
-        self._mirrors = [Mirror(side, subject.device, same_pages=True) for side in rivals]
+        self._mirrors = [Mirror(side, subject.device) for side in rivals]
         self._grad_enabled = True
+        self._borrowed: list[
+            tuple[Tensor, Any]
+        ] = []  # in memory that another program uses too, with its bytes
         statement = program.statements[preamble_length(program)]
         self._span = program.span(statement)
         is_plain = isinstance(statement, ast.Expr | ast.Assign)
@@ -74,6 +79,21 @@ class Field:
         self.subject.setup_seconds = clock.now() - started - elsewhere - self.subject.first_seconds
         for rival in self.rivals:
             rival.matches = None if rival.failure else self.is_matched_by(rival)
+
+    def share_memory_with(self, other: "Field") -> None:
+        """Move the other program's operands into those of this one that have the same size."""
+        spare = list({id(x.storage): x for x in self._inputs()}.values())
+        for theirs in {id(x.storage): x for x in other._inputs()}.values():
+            found = [k for k, x in enumerate(spare) if x.storage.nbytes == theirs.storage.nbytes]
+            if found:
+                ours = spare.pop(found[0])
+                self._borrowed.append((ours, contents_of(ours).memory.copy()))
+                other._borrowed.append((theirs, contents_of(theirs).memory.copy()))
+                theirs.storage.prepare_write()
+                theirs.storage.address, theirs.storage.owner = (
+                    ours.storage.write_address(),
+                    ours.storage.owner,
+                )
 
     @property
     def timed_text(self) -> str:
@@ -101,6 +121,8 @@ class Field:
 
         @contextmanager
         def context() -> Iterator[None]:
+            for tensor, memory in self._borrowed:
+                overwrite(tensor, memory)
             try:
                 with switched(grad_enabled=self._grad_enabled), side.active():
                     yield
@@ -110,9 +132,7 @@ class Field:
                 why = error if isinstance(error, OpError) else side.backend.describe_error(error)[1]
                 raise OpError("unsupported", f"`{self.timed_text}` cannot be repeated: {why}") from None
 
-        return Contender(
-            name or side.name, side.library, side.device, run or chain(entrant.recorded), context
-        )
+        return Contender(name or side.name, side.library, side.device, run or self._repeat(entrant), context)
 
     def is_matched_by(self, other: Entrant) -> bool | None:
         """A quick, loose check of the last timed call's result."""
@@ -122,6 +142,30 @@ class Field:
         if not ours:
             return None
         return len(ours) == len(theirs) and all(map(_is_near, ours, theirs))
+
+    def _inputs(self) -> list[Tensor]:
+        """The operands in host memory that the set-up made."""
+        made: set[int] = set()
+        found = []
+        for call, result in self.subject.recorded:
+            given = operands_of(call)
+            found += [x for x in given if id(x) not in made and x.device is CPU and x.numel()]
+            made |= {id(x) for x in tensors_within(result)} - set(map(id, given))
+        return found
+
+    def _repeat(self, entrant: Entrant) -> Any:
+        inputs = {id(x) for x in self._inputs() if not x.storage.tracked and entrant.side.device is CPU}
+        library = entrant.side.library
+        shared = {id(twin): shared_view(x, library) for x, twin in entrant.twins if id(x) in inputs}
+
+        def moved(value: Any) -> Any:
+            return map_tensors(value, lambda tensor: shared.get(id(tensor), tensor))
+
+        calls = [
+            (replace(call, args=moved(call.args), kwargs=moved(call.kwargs)), result)
+            for call, result in entrant.recorded
+        ]
+        return chain(calls)
 
     def _around(self, call: Call) -> Any:
         self.trace = modes.observer
@@ -161,6 +205,7 @@ class Field:
         if is_timed:
             rival.first_seconds += done - ready
             rival.recorded.append((translated, result))
+            rival.twins += [(tensor, mirror.twin(tensor)) for tensor in operands_of(call)]
         return result
 
     def _is_timed(self, call: Call) -> bool:

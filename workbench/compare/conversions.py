@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from engine.core import dtypes
-from engine.core.arrays import array_at, read_array
+from engine.core.arrays import array_at, read_array, write_array
 from engine.core.device import CPU, CUDA, Device
 from engine.core.dtypes import DType
 from engine.core.errors import OpError
@@ -148,23 +148,26 @@ def overwrite(tensor: Any, memory: Array) -> None:
             _numpy_bytes(tensor)[...] = memory
 
 
-def new_storage(memory: Array, library: Library, device: Device = CPU, *, same_pages: bool = False) -> Any:
-    """A flat tensor of bytes that holds a copy of `memory`.
-
-    With `same_pages`, torch gets the engine's host memory, which it cannot resize. In a timing, no side
-    then gains from the size of its pages.
-    """
+def new_storage(memory: Array, library: Library, device: Device = CPU) -> Any:
+    """A flat tensor of bytes that holds a copy of `memory`."""
     count = memory.nbytes
     if library == "engine":
-        flat = _engine_bytes(Storage(device, count, *memory_of(device).allocate(count)))
-    elif library == "torch" and (device is CUDA or not same_pages or not count):
+        flat: Any = _engine_bytes(Storage(device, count, *memory_of(device).allocate(count)))
+    elif library == "torch":
         torch = import_torch()
         flat = torch.empty(count, dtype=torch.uint8, device="cuda" if device is CUDA else "cpu")
     else:
         flat = array_at(*memory_of(CPU).allocate(count), dtypes.uint8, (count,), (1,), writable=True)
-        flat = import_torch().from_numpy(flat) if library == "torch" else flat
     overwrite(flat, memory)
     return flat
+
+
+def shared_view(tensor: Tensor, library: Library) -> Any:
+    """No copy: a tensor of `library` over the very memory of an engine tensor on the host."""
+    if library == "engine":
+        return tensor
+    flat = write_array(_engine_bytes(tensor.storage))
+    return view_in(import_torch().from_numpy(flat) if library == "torch" else flat, contents_of(tensor))
 
 
 def view_in(holder: Any, layout: Contents) -> Any:

@@ -31,7 +31,8 @@ _NAMING = frozenset({"rename", "rename_", "refine_names", "align_to", "align_as"
 ENGINE_ONLY = frozenset({
     "load", "manual_seed", "check_schema", "shape", "size", "stride", "dim", "ndim", "numel", "dtype",
     "element_size", "storage_offset", "is_contiguous", "is_floating_point", "is_complex", "device", "is_cuda",
-    "has_names", "grad_fn", "_version", "tolist",
+    "has_names", "grad_fn", "_version", "tolist", "nelement", "ndimension", "itemsize", "nbytes",
+    "result_type", "promote_types", "can_cast",
 })  # fmt: skip
 
 
@@ -52,17 +53,18 @@ class _Twins:
 
 
 class Mirror:
-    def __init__(self, side: Side, device: Device, *, same_pages: bool = False) -> None:
+    def __init__(self, side: Side, device: Device) -> None:
         self.side = side
         self.follows_autograd = side.library != "numpy"  # until a tensor with a history has no twin
         self._device = device  # the engine's
-        self._same_pages = same_pages
         self._storages: weakref.WeakKeyDictionary[Storage, _Twins] = weakref.WeakKeyDictionary()
 
     def takes(self, call: Call) -> bool:
         """Whether the other side has any business making this call."""
         if call.name in ENGINE_ONLY or (call.name in _AUTOGRAD and not self.follows_autograd):
             return False
+        if call.name == "resize_":
+            return False  # elsewhere, the new elements are undefined
         if self.side.library == "engine":
             return not is_drawn(call)  # a second draw would move the generator that both use
         if self.side.library == "numpy" and call.op and call.op.family == "factory":
@@ -108,7 +110,7 @@ class Mirror:
         contents = contents_of(tensor)
         if twins is None:
             device = self._placed(tensor.device)
-            holder = new_storage(contents.memory, self.side.library, device, same_pages=self._same_pages)
+            holder = new_storage(contents.memory, self.side.library, device)
             twins = self._storages[tensor.storage] = _Twins(holder)
         twin = view_in(twins.holder, contents)
         if self.follows_autograd and tensor.requires_grad:

@@ -10,9 +10,8 @@ from workbench.report import Json
 Verdict = Literal["faster", "slower", "inconclusive"]
 
 CONFIDENCE = 0.99
-# Where buffers happen to lie in memory moves a time by a few percent, however many rounds are run.
-MARGIN = 1.05
-LOOSE_MARGIN = 1.25  # for a busy machine, and for times that were not taken side by side
+MARGIN = 1.05  # a smaller difference may be an accident of this process, however many rounds show it
+LOOSE_MARGIN = 1.25  # for a busy machine, and for times that were not taken side by side on the same memory
 
 
 class Interval(NamedTuple):

@@ -3,7 +3,7 @@
 import gc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from math import inf
+from math import ceil, inf
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ FEWEST_ROUNDS = 6  # the range of fewer holds the median with under 95% confiden
 
 _BATCHES = 3  # a sample is their median, which one interruption does not move
 _LONG_CALL_SECONDS = 0.02  # against this, cold caches and sleeping threads count for little
+_WARM_UP_SECONDS = 0.01  # after a pause, threads and caches take milliseconds to reach full speed
 _PAUSE_SECONDS = 0.011  # a little over the slowest scheduler tick, at which CPU time is counted
 _LONGEST_SPIN_SECONDS = 0.3
 _BUSY_CORES = 0.3
@@ -30,9 +31,9 @@ class Effort(NamedTuple):
     most_seconds: float  # after which FEWEST_ROUNDS are enough
 
 
-THOROUGH = Effort(20, 0.004, 5.0)
+THOROUGH = Effort(20, 0.003, 5.0)
 BRISK = Effort(8, 0.002, 1.0)
-QUICK = Effort(FEWEST_ROUNDS, 0.0005, 0.0)
+QUICK = Effort(FEWEST_ROUNDS, 0.001, 0.0)
 
 
 class Contender(NamedTuple):
@@ -50,16 +51,16 @@ class Race(NamedTuple):
     is_busy: bool  # too few were undisturbed, so all were kept
     load: float | None  # cores that other processes used
 
-    def speedup(self, subject: int, rival: int) -> Speedup:
+    def speedup(self, subject: int, rival: int, margin: float = MARGIN) -> Speedup:
         """Under load, OpenMP's barriers stall for milliseconds, so two libraries get no verdict."""
         is_one_library = self.contenders[subject].library == self.contenders[rival].library
-        margin = MARGIN if not self.is_busy else LOOSE_MARGIN if is_one_library else inf
+        margin = margin if not self.is_busy else LOOSE_MARGIN if is_one_library else inf
         return paired_speedup(self.timings[subject], self.timings[rival], margin)
 
 
 class _Pace(NamedTuple):
     calls: int  # in a batch
-    is_long: bool
+    warm_up_calls: int  # 0 for a long call
 
 
 class _Round(NamedTuple):
@@ -106,9 +107,11 @@ class Timer(NamedTuple):
         self._settle()
         calls, wanted = 1, self.effort.batch_seconds
         with contender.context():
-            while (seconds := self._batch(contender, calls)) < wanted / 2:
-                calls *= min(max(int(wanted / seconds), 2), 100)
-        return _Pace(calls, seconds / calls > _LONG_CALL_SECONDS)
+            deadline = self.clock.now() + _WARM_UP_SECONDS
+            while (seconds := self._batch(contender, calls)) < wanted / 2 or self.clock.now() < deadline:
+                calls *= min(max(round(wanted / seconds), 1), 100)
+        each = seconds / calls
+        return _Pace(calls, 0 if each > _LONG_CALL_SECONDS else ceil(_WARM_UP_SECONDS / each))
 
     def _round(self, contenders: Sequence[Contender], paces: list[_Pace], number: int) -> _Round:
         clock, count = self.clock, len(contenders)
@@ -125,10 +128,10 @@ class Timer(NamedTuple):
         """Seconds and page faults, both for one call."""
         gc.collect(0)  # none happens by itself during a race
         self._settle()
-        batches = 1 if pace.is_long else _BATCHES
+        batches = _BATCHES if pace.warm_up_calls else 1
         with contender.context():
-            if not pace.is_long:  # wake its threads, and bring its operands back into the cache
-                self._batch(contender, pace.calls)
+            if pace.warm_up_calls:
+                self._batch(contender, pace.warm_up_calls)
             before = self.clock.page_faults()
             seconds = median([self._batch(contender, pace.calls) for _ in range(batches)])
             faults = self.clock.page_faults() - before

@@ -11,7 +11,7 @@ from tests.support.fake_clock import FakeClock
 from tests.support.registry import restored_registry
 from workbench.compare import bench, machine
 from workbench.compare.bench import bench_program
-from workbench.compare.conversions import library_of, tensors_within
+from workbench.compare.conversions import contents_of, library_of, tensors_within
 from workbench.compare.sweeps import parse_sweep
 from workbench.compare.timing import QUICK
 from workbench.language import parse
@@ -216,3 +216,18 @@ def test_reports_fit(width):
         report = bench_program(program, ["numpy"], effort=QUICK, sweep=sweep)
         assert max(line.cell_len for line in bench_lines(report, width)) <= width
         json.dumps(report.to_json(), allow_nan=False)
+
+
+def test_contenders_are_timed_on_the_same_memory_with_their_own_values(prices):
+    seen = set()
+
+    def cost(run):
+        if isinstance(run, partial) and run.args[0].shape == (8,):
+            values = contents_of(run.args[0]).values
+            seen.add((library_of(run.args[0]), values.ctypes.data, float(values[0])))
+        return prices(run)
+
+    versus = parse("a = full((8,), 2.0); a + a")
+    row_of("a = ones(8); a + a", ["numpy"], versus=versus, clock=FakeClock(cost))
+    assert {(library, value) for library, _, value in seen} == {("engine", 1), ("numpy", 1), ("engine", 2)}
+    assert len({address for _, address, _ in seen}) == 1
