@@ -59,6 +59,7 @@ class User:
 @asynccontextmanager
 async def using(target=None, size=(100, 30), history=None):
     app = Workbench(*opening(None if target is None else str(target)), history)
+    app.NOTIFICATION_TIMEOUT = 3600  # a message must outlast any stall of the machine
     async with app.run_test(size=size) as pilot:
         user = User(app, pilot)
         await user.settle()

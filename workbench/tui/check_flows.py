@@ -1,5 +1,6 @@
 """Checking a user's kernel, and opening what was found in the memory view."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from engine.core.errors import OpError
@@ -37,7 +38,8 @@ def start_check(desk: Desk, kernel: str, like: str, arrays: str) -> None:
         desk.findings = [
             Document(
                 finding.program,
-                f"{kernel} · {finding.cause}",
+                f"{finding.title} · {Path(kernel).name}",
+                device="cpu",
                 note=f"{finding.evidence} {finding.advice}",
                 wrong_cells={name: frozenset(cells) for name, cells in finding.cells.items()},
             )
@@ -56,10 +58,10 @@ def start_check(desk: Desk, kernel: str, like: str, arrays: str) -> None:
 def pick_finding(desk: Desk) -> None:
     if not (findings := desk.findings):
         raise OpError("argument", "there are no findings; press K to check a kernel")
-    choices = [f"{finding.title.rpartition(' · ')[2]}: {finding.note}" for finding in findings]
+    choices = [f"{finding.title.partition(' · ')[0]}: {finding.note}" for finding in findings]
     desk.host.pick("Findings", choices, lambda index: _open(desk, findings[index]))
 
 
 def _open(desk: Desk, finding: Document) -> None:
     desk.open(finding)
-    desk.page = desk.memory
+    desk.page = desk.memory if any(finding.wrong_cells.values()) else desk.plan

@@ -1,10 +1,12 @@
 """The Diff and Bench tabs, and a checked kernel's findings."""
 
 import shlex
+from functools import partial
 
 from engine.dispatch.registry import OPS
 from tests.support.command_line import opscope
 from tests.support.tui import using
+from workbench.compare import bench, timing
 
 
 async def test_the_diff_tab_agrees_and_copies_its_command():
@@ -23,3 +25,39 @@ async def test_the_diff_tab_maps_the_errors_of_a_wrong_op(monkeypatch):
         assert "31 of 64 elements" in user.page
         assert "error in ULP" in user.page
         assert "·███████" in user.page
+
+
+async def test_the_bench_tab_waits_to_be_asked_and_forgets_an_edited_program(monkeypatch):
+    monkeypatch.setattr(bench, "bench_program", partial(bench.bench_program, effort=timing.QUICK))
+    async with using("a = ones(64, 48); b = ones(48, 64).t(); a + b") as user:
+        await user.press("7")
+        assert user.desk.worker.latest is None
+        await user.press("r", "y")
+        assert [
+            word for word in ("█", "ceiling", "strided access", "measured") if word not in user.page
+        ] == []
+        assert user.app.clipboard.startswith("opscope bench 'a = ")
+        await user.press("F")
+        assert "GB/s" not in user.page
+        assert "Press `r`" in user.page
+
+
+async def test_a_finding_opens_with_its_wrong_cells_marked(tmp_path):
+    kernel = tmp_path / "kernel.py"
+    kernel.write_text(
+        "import numpy as np\n\ndef neg_(x):\n    y = np.ascontiguousarray(x)\n    y *= -1\n    return x\n"
+    )
+    async with using("ones(1)") as user:
+        await user.press("K")
+        for answer in (f"{kernel}:neg_", "neg_", "numpy"):
+            user.app.focused.value = answer
+            await user.press("enter")
+        if len(user.desk.findings) > 1:
+            await user.press("enter")
+        assert "lost-write" in user.screen
+        marks = sum(line.count("!") for line in user.page.split("\n") if line.lstrip()[:1].isdigit())
+        assert marks == len(user.session.document.wrong_cells["self"]) > 0
+        await user.press("c")
+        assert "!" not in user.page
+        await user.press("J", "enter")
+        assert "! wrong" in user.page.replace("\N{NO-BREAK SPACE}", " ")
