@@ -21,6 +21,7 @@ COMMANDS = (
     "diff",
     "bench",
     "replay",
+    "check",
     "record",
     "ops",
     "tui",
@@ -75,11 +76,10 @@ def _global_options(
     load_plugins(plugin)
 
 
-def run_command_line(arguments: Sequence[str] | None) -> int:
-    arguments = list(sys.argv[1:] if arguments is None else arguments)
+def run_command_line(arguments: Sequence[str]) -> int:
     _tolerate_any_text()
     try:
-        status = _dispatch(arguments)
+        status = _dispatch(list(arguments))
         sys.stdout.flush()
     except BrokenPipeError:
         _discard_output()
@@ -101,6 +101,8 @@ def run_command_line(arguments: Sequence[str] | None) -> int:
 def _dispatch(arguments: list[str]) -> int:
     # Start-up time counts, so only the command that is called is imported.
     named = arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS
+    if arguments == ["--version"]:
+        named = []
     try:
         build_app(named)(arguments, prog_name="opscope")
     except OpError as error:

@@ -34,8 +34,9 @@ class SpeedBudget(NamedTuple):
 class Kernel(NamedTuple):
     path: Path
     function: str
-    like: str
+    like: str | None
     arrays: str | None
+    reference: str | None = None  # FILE.py:FUNC
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,6 @@ Each is called only after the engine has run or planned the case. `case.program(
 the case as one program. Raise `Skipped` where something that the check needs is not installed.
 """
 
-from engine.core.errors import OpError
 from workbench.scenario.case import Case, Kernel, Problem, SpeedBudget
 
 
@@ -58,4 +57,21 @@ def speed_problems(case: Case, budget: SpeedBudget, device: str) -> list[Problem
 
 def kernel_problems(case: Case, kernel: Kernel, device: str) -> list[Problem]:
     """What the user's kernel gets wrong when it stands in for its op. The user has allowed loading it."""
-    raise OpError("unsupported", "this build cannot run kernels")
+    from importlib.util import find_spec
+
+    from workbench.diagnose.report import Request
+    from workbench.diagnose.rerun import rerun
+
+    if kernel.arrays == "torch" and not find_spec("torch"):
+        raise Skipped("torch is not installed")
+    on_gpu = device == "cuda" and kernel.arrays != "numpy"
+    request = Request(f"{kernel.path}:{kernel.function}", kernel.like, kernel.arrays, kernel.reference)
+    request = request._replace(device=device if on_gpu else "cpu", timeout=case.timeout or request.timeout)
+    return [
+        Problem(
+            ("kernel",),
+            f"{found.cause} in `{found.operand}`" if found.operand else found.cause,
+            (found.evidence,),
+        )
+        for found in rerun(request, case.program(), case.seed)
+    ]

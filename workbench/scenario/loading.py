@@ -163,7 +163,8 @@ class _Loader:
         for label in variants.keys() - combinations.keys():
             hint = suggestion(label, combinations) if params else "; the case has no `params`"
             self._refuse((*key, "variants", label), f"no combination is labelled `{label}`{hint}")
-        for first, second in (("kernel", "like"), ("like", "kernel"), ("arrays", "kernel")):
+        needs = [] if "reference" in table else [("kernel", "like")]
+        for first, second in (*needs, ("like", "kernel"), ("arrays", "kernel"), ("reference", "kernel")):
             if first in table and second not in table:
                 self._refuse((*key, first), f"`{first}` needs `{second}` beside it")
                 return
@@ -206,7 +207,9 @@ class _Loader:
         kernel = None
         if "kernel" in table:
             file, _, function = table["kernel"].rpartition(":")
-            kernel = Kernel(self.document.path.parent / file, function, table["like"], table.get("arrays"))
+            folder = self.document.path.parent
+            reference = str(folder / table["reference"]) if "reference" in table else None
+            kernel = Kernel(folder / file, function, table.get("like"), table.get("arrays"), reference)
         return Case(
             self.document,
             self.title,

@@ -1,0 +1,19 @@
+"""PyTorch's own ops as kernels to check: `add`, `add_` and so on are attributes of this module."""
+
+import torch
+
+
+def __getattr__(name):
+    if name.startswith("__"):
+        raise AttributeError(name)
+    homes = (torch, torch.nn.functional, torch.ops.aten)
+    function = next((getattr(home, name) for home in homes if hasattr(home, name)), None)
+    if name == "linalg_vector_norm":
+        return lambda *args, **kwargs: torch.linalg.vector_norm(*args, **kwargs)
+    if name in ("T", "mT"):
+        return lambda *args: getattr(args[0], name)
+    if hasattr(torch.Tensor, name) and (name.endswith("_") or not hasattr(torch, name)):
+        return lambda *args, **kwargs: getattr(args[0], name)(*args[1:], **kwargs)
+    if function is None:
+        raise AttributeError(name)
+    return lambda *args, **kwargs: function(*args, **kwargs)

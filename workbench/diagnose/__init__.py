@@ -1,0 +1,1 @@
+"""`opscope check`: probing a user's kernel, and naming the cause of each fault."""

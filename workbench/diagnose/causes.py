@@ -1,0 +1,345 @@
+"""Naming the cause of a symptom: by the change that cures it, and by the replay that matches it."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from engine.core import dtypes
+from engine.core.dtypes import DType
+from engine.core.errors import OpError
+from workbench.compare.reference import Array, widened
+from workbench.diagnose import hypotheses
+from workbench.diagnose.memory import Placed, differing
+from workbench.diagnose.probes import Probe
+from workbench.diagnose.rig import Rig
+from workbench.diagnose.subject import Call
+from workbench.diagnose.trials import FATAL, WRONG, Symptom, Trial
+
+LAYOUT_CAUSES = ("input-strides", "output-strides", "lost-write", "storage-offset", "stride-zero")
+
+_PLAIN_CAUSES = {
+    "shape": "wrong-shape", "dtype": "promotion", "strides": "output-strides", "copied": "lost-write",
+    "aliased": "unexplained", "changed": "writes-input", "spilled": "out-of-bounds",
+}  # fmt: skip
+_LONG = 128  # terms, below which a half accumulator is not grossly wrong
+_OUTLIER = 9
+
+
+class Diagnosis(NamedTuple):
+    cause: str
+    operand: str | None
+    evidence: str
+    is_confirmed: bool = False  # a replay matches, besides the cure
+    layout_of: str | None = None  # the operand whose layout brings it on
+
+
+def diagnose(rig: Rig, trial: Trial, probe: Probe | None = None) -> list[Diagnosis]:
+    """One diagnosis for each fault that the trial shows. Its probe allows trying other sizes."""
+    inquiries = {symptom: _Inquiry(rig, trial, symptom, probe) for symptom in trial.symptoms}
+    found = {symptom: inquiry.conclusion() for symptom, inquiry in inquiries.items()}
+    # Stray writes that come with wrong values, and go with the same cure, are one fault.
+    explained = [x for symptom, x in found.items() if symptom.kind in WRONG and x.cause != "unexplained"]
+    misplaced = {x.layout_of for x in explained if x.cause in LAYOUT_CAUSES}
+    is_mistyped = any(x.cause == "promotion" for x in explained)
+    return [
+        diagnosis
+        for symptom, diagnosis in found.items()
+        if not (symptom.kind == "spilled" and diagnosis.layout_of in misplaced - {None})
+        and not (symptom.kind == "spilled" and is_mistyped and inquiries[symptom].cured_by_dtype())
+        and not (symptom.kind in WRONG and trial.kinds & {"dtype", "changed"} and _is_vague(diagnosis))
+    ]
+
+
+def _is_vague(diagnosis: Diagnosis) -> bool:
+    return diagnosis.cause in ("unexplained", "promotion", "narrow-accumulator")
+
+
+class _Inquiry:
+    def __init__(self, rig: Rig, trial: Trial, symptom: Symptom, probe: Probe | None) -> None:
+        self.rig, self.trial, self.symptom, self.probe = rig, trial, symptom, probe
+        self.call, self.kind = trial.call, symptom.kind
+
+    def conclusion(self) -> Diagnosis:
+        lines: tuple[Callable[[], Diagnosis | None], ...] = ()
+        if self.kind in WRONG:
+            lines = (
+                self._far, self._non_finite, self._reads_output, self._layout, self._broadcast, self._types,
+                self._unusual, self._unwritten, self._reads_outside, self._coarse, self._unexplained,
+            )  # fmt: skip
+        elif self.kind in (*FATAL, "spilled", "shape"):
+            lines = (self._far, self._layout)
+        cause = _PLAIN_CAUSES.get(self.kind, self.kind)
+        return next(filter(None, (line() for line in lines)), None) or self._as(cause, self.symptom.operand)
+
+    def _as(self, cause: str, operand: str | None, *more: str | None, **fields: object) -> Diagnosis:
+        evidence = " ".join(filter(None, (self.trial.symptoms[self.symptom], *more)))
+        return Diagnosis(cause, operand, evidence, **fields)  # type: ignore[arg-type]
+
+    def _cures(self, operands: dict[str, Placed]) -> bool:
+        return self._passes(self.call.changing(operands))
+
+    def _passes(self, call: Call) -> bool:
+        trial = self.rig.attempt(call)
+        return trial is not None and not trial.shows(self.symptom)
+
+    def _far(self) -> Diagnosis | None:
+        for name, operand in self.call.operands.items():
+            if not operand.is_far or not (
+                near := self.rig.attempt(self.call.changing({name: operand.drawn_in()}))
+            ):
+                continue
+            if near.shows(self.symptom):
+                others = diagnose(self.rig, near)
+                return others[0]._replace(evidence=self.trial.symptoms[self.symptom]) if others else None
+            last = int(operand.cells(operand.places).max())
+            cure = (
+                f"`{name}` reaches element {last:,} of its storage; the same layout passes at small offsets."
+            )
+            return self._as("index-overflow", name, cure, layout_of=name)
+        return None
+
+    def _non_finite(self) -> Diagnosis | None:
+        operands = self.call.operands.items()
+        for name, operand in ((k, x) for k, x in operands if not np.isfinite(widened(x.values)).all()):
+            if not self._cured_by_taming(name):
+                continue
+            holds = f"`{name}` holds {operand.unusual or 'NaN or inf'}"
+            is_unread = name in self.call.outs or (
+                name in self.call.written and self.rig.subject.op.family == "copy"
+            )
+            if self.call.arguments.get("beta") == 0 and name == "self":
+                return self._as("beta-zero", name, f"{holds}, which beta=0 must ignore; finite values pass.")
+            if is_unread:
+                cause = "beta-zero" if self.call.arguments.get("beta") == 0 else "reads-output"
+                return self._as(cause, name, f"On entry {holds}, which must not matter; finite values pass.")
+            return self._as("special-values", name, f"{holds}; with finite values the call passes.")
+        return None
+
+    def _cured_by_taming(self, name: str) -> bool:
+        operand = self.call.operands[name]
+        tame = np.resize(np.linspace(0.55, 0.95, 11), operand.shape)
+        if not operand.dtype.is_inexact:
+            return self._cures({name: operand.holding(tame * 3)})
+        odd = ~np.isfinite(widened(operand.values))
+        if not odd.any() or odd.all() or self.rig.subject.op.family != "reduction":
+            return self._cures({name: operand.holding(tame)})
+        # A reduction that skips an element misses any outlier there, not only a special one.
+        return all(
+            self._cures({name: operand.holding(np.where(odd, x, tame))}) for x in (_OUTLIER, -_OUTLIER)
+        )
+
+    def _reads_output(self) -> Diagnosis | None:
+        ignores_self = self.rig.subject.op.family == "copy"
+        for name in self.call.written if ignores_self else self.call.outs:
+            before, first = self.call.operands[name], self.trial.results[name]
+            for value in (0, -55):
+                refilled = before.holding(value)
+                other = self.rig.attempt(self.call.changing({name: refilled}))
+                if not other or name not in other.results:
+                    continue
+                second = other.results[name]
+                written = differing(before.values, first) | differing(refilled.values, second)
+                if (differing(first, second) & written).any() and self._is_repeatable():
+                    return self._as("reads-output", name, f"The result depends on what `{name}` held before.")
+        return None
+
+    def _is_repeatable(self) -> bool:
+        again = self.rig.attempt(self.call)
+        return again is not None and not _results_differ(self.trial, again)
+
+    def _layout(self) -> Diagnosis | None:
+        odd = {k: x for k, x in self.call.operands.items() if x.offset or not x.is_contiguous}
+        name = next((k for k, x in odd.items() if self._cures({k: x.packed()})), None)
+        if name is None and len(odd) > 1 and self._cures({k: x.packed() for k, x in odd.items()}):
+            name = self.symptom.operand if self.symptom.operand in odd else next(iter(odd))
+        if name is None:
+            return None
+        operand = odd[name]
+        is_offset = operand.is_contiguous or (operand.offset > 0 and self._cures({name: operand.rebased()}))
+        trait = f"storage offset {operand.offset}" if is_offset else f"strides {operand.strides}"
+        cure = f"`{name}` has shape {operand.shape} and {trait}; a contiguous copy of it passes."
+        if self.kind not in WRONG:
+            return self._as(_PLAIN_CAUSES.get(self.kind, self.kind), name, cure, layout_of=name)
+        cause, replay = self._layout_cause(name, is_offset)
+        return self._as(cause, name, replay, cure, is_confirmed=bool(replay), layout_of=name)
+
+    def _layout_cause(self, name: str, is_offset: bool) -> tuple[str, str | None]:
+        rig, trial = self.rig, self.trial
+        if self.symptom == Symptom("lost", name):
+            return "lost-write", "The result went to a copy."
+        if is_offset:
+            return "storage-offset", hypotheses.ignored_offset(rig, trial, name)
+        if stored := hypotheses.miswritten_strides(rig, trial, name):
+            return "output-strides", stored
+        read = hypotheses.misread_strides(rig, trial, name) if name in self.call.inputs else None
+        if self.call.operands[name].is_expanded:
+            return "stride-zero", read
+        is_output = name in self.call.written and (not read or Symptom("spilled", name) in trial.symptoms)
+        return ("output-strides", None) if is_output else ("input-strides", read)
+
+    def _broadcast(self) -> Diagnosis | None:
+        shape = self.trial.expectation.metas[0].shape
+        for name, operand in self.call.inputs.items():
+            is_addend = name == "self" and "beta" in self.rig.subject.option_names
+            if operand.shape == shape or not (is_addend or self.rig.subject.is_elementwise):
+                continue
+            smaller = {
+                k: x for k, x in self.call.inputs.items() if x.shape != shape and (k == name or not is_addend)
+            }
+            is_rank_typed = not operand.shape and len({x.dtype for x in self.call.inputs.values()}) > 1
+            if is_rank_typed and hypotheses.early_cast(self.rig, self.trial):
+                return None
+            if self._cures({k: x.packed(shape) for k, x in smaller.items()}):
+                cure = f"`{name}` broadcasts from {operand.shape} to {shape}; a full-sized copy of it passes."
+                return self._as("stride-zero", name, cure, layout_of=name)
+        return None
+
+    def cured_by_dtype(self) -> DType | None:
+        """A dtype in which the same values pass."""
+        typed = {k: x for k, x in self.call.operands.items() if not self._has_fixed_dtype(k, x)}
+        for dtype in (dtypes.float32, dtypes.float64):
+            if all(x.dtype is dtype for k, x in typed.items() if k not in self.call.outs):
+                return (
+                    None if dtype is dtypes.float32 and len({x.dtype for x in typed.values()}) == 1 else dtype
+                )
+            if self._cures({name: operand.cast(dtype) for name, operand in typed.items()}):
+                return dtype
+        return None
+
+    def _has_fixed_dtype(self, name: str, operand: Placed) -> bool:
+        """A mask, or indices."""
+        is_index = name in self.call.outs and (
+            name == "indices" or self.rig.subject.op.name.startswith("arg")
+        )
+        return is_index or (operand.dtype is dtypes.bool_ and len(self.call.operands) > 1)
+
+    def _types(self) -> Diagnosis | None:
+        rig, trial = self.rig, self.trial
+        given = list(dict.fromkeys(x.dtype for x in self.call.inputs.values()))
+        if self.kind != "values" and len(given) < 2:
+            return None
+        if rig.subject.accumulates and (wrapped := hypotheses.wrapped_integers(trial)):
+            return self._as(
+                "narrow-accumulator", None, f"The total wraps as {wrapped} would.", is_confirmed=True
+            )
+        if cast := hypotheses.early_cast(rig, trial):
+            return self._as("promotion", *cast, is_confirmed=True)
+        if self.kind != "values" or not given:
+            return None
+        dtype = self.cured_by_dtype()
+        cure = dtype and f"The same values pass in {dtype}."
+        is_long = trial.expectation.length >= _LONG
+        is_large = any(operand.unusual.startswith("large") for operand in self.call.inputs.values())
+        accumulates = rig.subject.accumulates or (not rig.subject.is_ours and trial.expectation.length > 1)
+        is_strained = given[0].itemsize <= 2 and (is_long or is_large or self._is_slight())
+        if accumulates and is_strained and (dtype or (is_long and not self._takes_float32())):
+            terms = f"Each result takes {trial.expectation.length:,} {given[0]} terms."
+            return self._as("narrow-accumulator", None, terms, cure, is_confirmed=is_long)
+        if dtype is None or (accumulates and hypotheses.coarser_precision(trial) and len(given) == 1):
+            return None
+        if len(given) > 1 or not given[0].is_inexact or "spilled" in trial.kinds or self._overflows_half():
+            return self._as("promotion", None, f"The inputs are {' and '.join(map(str, given))}.", cure)
+        return None
+
+    def _is_slight(self) -> bool:
+        """Whether the errors are a few roundings, and no wrong formula."""
+        pairs = zip(self.trial.results.values(), self.trial.expectation.expected or (), strict=False)
+        return all(np.allclose(widened(actual), widened(expected), 0.1, 0.1) for actual, expected in pairs)
+
+    def _takes_float32(self) -> bool:
+        wide = {name: operand.cast(dtypes.float32) for name, operand in self.call.operands.items()}
+        trial = self.rig.attempt(self.call.changing(wide))
+        return trial is not None and trial.has_returned
+
+    def _overflows_half(self) -> bool:
+        numbers = (x for x in self.call.arguments.values() if isinstance(x, float))
+        return any(abs(number) > dtypes.float16.bounds[1] for number in numbers)
+
+    def _unusual(self) -> Diagnosis | None:
+        unusual = {name: x for name, x in self.call.inputs.items() if x.unusual}
+        for name, operand in unusual.items():
+            if self._cured_by_taming(name):
+                cause = "special-values" if operand.dtype.is_inexact else "promotion"
+                return self._as(cause, name, f"`{name}` holds {operand.unusual}; ordinary values pass.")
+        return None
+
+    def _unwritten(self) -> Diagnosis | None:
+        name = self.symptom.operand
+        if self.kind == "untouched" or (self.kind == "values" and self._left_as_allocated()):
+            return self._as("unwritten-output", name)
+        if self.kind != "lost":
+            return None
+        if self._returned_the_result():
+            return self._as("lost-write", name, "The result is in another array, which the kernel returned.")
+        if self._writes_whole_blocks():
+            return self._as("unwritten-output", name, "At other sizes it is, so this size is skipped.")
+        return self._as("lost-write", name)
+
+    def _returned_the_result(self) -> bool:
+        return any(result.get("is_view") is False for result in self.trial.returned)
+
+    def _writes_whole_blocks(self) -> bool:
+        assert self.symptom.operand
+        for block in (32, 256) if self.probe and self.probe.letters else ():
+            assert self.probe
+            try:
+                trial = self.rig.run(self.rig.build(self.probe.aligned(block, lengthwise=block > 32)))
+            except OpError:
+                continue
+            if trial.has_returned and self.symptom not in trial.symptoms:
+                return True
+        return False
+
+    def _left_as_allocated(self) -> bool:
+        """Whether a fresh result's tail still holds the zeros, or the copy of an input, that it began as."""
+        if self.call.written or not self.trial.wrong:
+            return False
+        name, wrong = next(iter(self.trial.wrong.items()))
+        actual = self.trial.results[name]
+        blanks = [
+            np.zeros_like(actual),
+            *(x.values for x in self.call.inputs.values() if x.shape == wrong.shape),
+        ]
+        for blank in blanks:
+            left = actual == blank
+            if not (wrong & ~left).any() and not left.all() and _is_in_tail(wrong, left):
+                return True
+        return False
+
+    def _reads_outside(self) -> Diagnosis | None:
+        for name, operand in self.call.inputs.items():
+            other = self.rig.attempt(self.call.changing({name: operand.surrounded_by(-55)}))
+            if other and _results_differ(self.trial, other) and self._is_repeatable():
+                return self._as("out-of-bounds", name, f"The result depends on memory outside `{name}`.")
+        return None
+
+    def _coarse(self) -> Diagnosis | None:
+        if precision := hypotheses.coarser_precision(self.trial):
+            cause = "narrow-accumulator" if self.rig.subject.accumulates else "promotion"
+            return self._as(cause, None, f"The errors are those of arithmetic in {precision}.")
+        return None
+
+    def _unexplained(self) -> Diagnosis:
+        hint = hypotheses.ignored_option(self.rig, self.trial) or hypotheses.dropped_terms(
+            self.rig, self.trial
+        )
+        if not hint and not self._is_repeatable():
+            hint = "The same call gives other results when it is repeated."
+        if not hint and (dtype := self.cured_by_dtype()):
+            hint = f"The same values pass in {dtype}."
+        return self._as("unexplained", None, hint, is_confirmed=bool(hint))
+
+
+def _results_differ(first: Trial, second: Trial) -> bool:
+    if first.results.keys() != second.results.keys():
+        return False
+    return any(differing(x, second.results[name]).any() for name, x in first.results.items())
+
+
+def _is_in_tail(wrong: Array, left: Array) -> bool:
+    """Whether all is `left` from the first wrong element on: in memory order, or along some dim."""
+    if left.ravel()[wrong.argmax() :].all():
+        return True
+    lines = [(np.moveaxis(wrong, dim, 0), np.moveaxis(left, dim, 0)) for dim in range(wrong.ndim)]
+    return any(rest[bad.reshape(len(bad), -1).any(axis=1).argmax() :].all() for bad, rest in lines)

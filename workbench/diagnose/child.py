@@ -1,0 +1,303 @@
+"""The process that runs a user's kernel. It is started by its path, and imports nothing of opscope, so
+the name `engine` is free for a module of the user's.
+
+It imports the array library once, and forks a worker for the user's code. A crash then costs no new import.
+"""
+
+import contextlib
+import ctypes
+import dis
+import faulthandler
+import functools
+import importlib
+import importlib.util
+import inspect
+import mmap
+import os
+import resource
+import select
+import signal
+import socket
+import struct
+import sys
+import time
+import traceback
+import warnings
+from collections.abc import Callable, Iterator
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+POISON_BYTE = 0x7B  # fills fresh memory; a huge, finite number in every dtype
+STATUS = struct.Struct("q")
+Message = dict[str, Any]
+
+_M_PERTURB = -6
+_MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0
+_MOST_RESULT_ELEMENTS = 2**26
+_FAR_ALLOWANCE_BYTES = 2**30
+
+
+class _Allocation(np.ndarray):
+    """A storage. A kernel that follows `.base` ends here, as it would at an array that owns its memory."""
+
+    base = None
+
+
+class Block:
+    """One storage, in a mapping with room on both sides for a kernel's strays."""
+
+    def __init__(self, spec: Message, device: str) -> None:
+        self.spec, self.dtype = spec, spec["dtype"]
+        self.mapping = mmap.mmap(-1, spec["room"] * 2 + spec["nbytes"], mmap.MAP_PRIVATE | _MAP_NORESERVE)
+        self.bytes = np.frombuffer(self.mapping, np.uint8)
+        self.address = self.bytes.ctypes.data + spec["room"]
+        for window, data in zip(self._windows(), spec["windows"], strict=True):
+            window[:] = data
+        self.device, self.moved = device, None
+
+    def _windows(self) -> list[Any]:
+        spans = zip(self.spec["starts"], self.spec["windows"], strict=True)
+        return [self.bytes[self.spec["room"] + start :][: len(data)] for start, data in spans]
+
+    def array(self, shape: Any, strides: Any, offset: int) -> Any:
+        dtype = _numpy_dtype(self.dtype)
+        size = dtype.itemsize
+        root = _Allocation(max(self.spec["nbytes"] // size, 1), dtype, self.mapping, self.spec["room"])
+        return np.ndarray(shape, dtype, root, offset * size, [stride * size for stride in strides])
+
+    def tensor(self, shape: Any, strides: Any, offset: int) -> Any:
+        import torch
+
+        flat = torch.from_numpy(self._storage(self.spec["nbytes"]))
+        if self.device != "cpu":
+            if self.moved is None:
+                tail = self.spec["starts"][-1] + len(self.spec["windows"][-1])
+                self.moved = torch.from_numpy(self._storage(tail)).to(self.device, copy=True)
+                self.address = self.moved.data_ptr()
+            flat = self.moved
+        blank = torch.empty(0, dtype=getattr(torch, self.dtype), device=flat.device)
+        return blank.set_(flat.untyped_storage(), offset, shape, strides)
+
+    def _storage(self, nbytes: int) -> Any:
+        return self.bytes[self.spec["room"] :][: max(nbytes, 1)]
+
+    def holds(self, address: int) -> bool:
+        return 0 <= address - self.address < self.spec["nbytes"]
+
+    def contents(self) -> Any:
+        if self.moved is not None:
+            self._storage(len(self.moved))[:] = self.moved.cpu().numpy()
+        return np.concatenate(self._windows())
+
+
+def _numpy_dtype(name: str) -> Any:
+    return np.dtype(importlib.import_module("ml_dtypes").bfloat16 if name == "bfloat16" else name)
+
+
+@functools.cache
+def _module(file: str) -> Any:
+    """Import a file as Python would from its folder, or from above its package."""
+    path = Path(file)
+    root, parts = path.parent, [path.stem]
+    while (root / "__init__.py").exists() and root.name.isidentifier():
+        root, parts = root.parent, [root.name, *parts]
+    sys.path[:0] = dict.fromkeys([str(path.parent), str(root), os.getcwd()])
+    name = ".".join(parts) if path.stem.isidentifier() else "kernel"
+    if getattr(sys.modules.get(name), "__file__", None) == file:
+        return sys.modules[name]
+    if name in sys.modules or name in sys.stdlib_module_names:
+        name = f"{name}_{len(sys.modules)}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _function(file: str, name: str) -> Any:
+    return functools.reduce(getattr, name.split("."), _module(file))
+
+
+def describe(file: str, name: str) -> Message:
+    """Load a function, and tell its parameters and the libraries that it seems to use."""
+    try:
+        module = _module(file)
+    except BaseException as error:
+        return {"error": _described(error, file)}
+    try:
+        function = _function(file, name)
+    except AttributeError:
+        function = None
+    if not callable(function):
+        return {"functions": [key for key, value in vars(module).items() if callable(value)]}
+    _poison_fresh_memory()
+    parameters = None
+    with contextlib.suppress(TypeError, ValueError):
+        listed = inspect.signature(function).parameters.values()
+        parameters = [(each.name, int(each.kind), each.default is each.empty) for each in listed]
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    named = [vars(module).get(word) for word in code.co_names] if code else [function]
+    return {"parameters": parameters, "uses": _libraries(named), "imports": _libraries(vars(module).values())}
+
+
+def _libraries(values: Any) -> set[str]:
+    homes = (x.__name__ if inspect.ismodule(x) else getattr(x, "__module__", None) for x in values)
+    return {str(home).partition(".")[0] for home in homes}
+
+
+@functools.cache
+def _poison_fresh_memory() -> None:
+    """What a kernel allocates and never writes must not hold an earlier, correct result by luck."""
+    with contextlib.suppress(AttributeError, OSError):
+        ctypes.CDLL(None).mallopt(_M_PERTURB, POISON_BYTE ^ 0xFF)
+    if "numba" not in sys.modules:  # it knows these functions by identity
+        for name in ("empty", "empty_like"):  # NumPy reuses small blocks without asking malloc
+            setattr(np, name, _poisoning(getattr(np, name)))
+
+
+def _poisoning(allocate: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(allocate)
+    def poisoned(*args: Any, **kwargs: Any) -> Any:
+        array = allocate(*args, **kwargs)
+        if type(array) is np.ndarray and not array.dtype.hasobject and array.nbytes < 2**28:
+            ctypes.memset(array.ctypes.data, POISON_BYTE, array.nbytes)
+        return array
+
+    return poisoned
+
+
+def call(file: str, name: str, job: Message) -> Message:
+    """Call a function on fresh storage. Tell what it returned, and what it left in memory."""
+    is_torch = job["arrays"] == "torch"
+    try:
+        blocks = [Block(spec, job["device"]) for spec in job["blocks"]]
+        view = Block.tensor if is_torch else Block.array
+        operands = {key: view(blocks[block], *layout) for key, (block, *layout) in job["operands"].items()}
+    except Exception as error:
+        return {"unbuilt": _described(error, file)["text"]}
+    args, kwargs = (_filled(job[key], operands, is_torch) for key in ("args", "kwargs"))
+    function, reply = _function(file, name), {}
+    started = time.perf_counter()
+    try:
+        with _limited_memory() if job["is_far"] else contextlib.nullcontext():
+            returned = function(*args, **kwargs)
+        several = returned if isinstance(returned, tuple | list) else [returned]
+        reply["results"] = [_result(value, blocks) for value in several]
+        reply["shapes"] = {key: tuple(operand.shape) for key, operand in operands.items()}
+    except BaseException as error:
+        reply["error"] = _described(error, file)
+    return reply | {"seconds": time.perf_counter() - started, "memory": [b.contents() for b in blocks]}
+
+
+def _filled(value: Any, operands: Message, is_torch: bool) -> Any:
+    """Operands and constants of the library travel as {"operand": name} and {"constant": name}."""
+    if isinstance(value, tuple | list):
+        return type(value)(_filled(item, operands, is_torch) for item in value)
+    if not isinstance(value, dict):
+        return value
+    if value.keys() == {"operand"}:
+        return operands[value["operand"]]
+    if value.keys() == {"constant"}:
+        name = value["constant"]
+        return getattr(sys.modules["torch"], name) if is_torch else _numpy_dtype(name)
+    return {key: _filled(item, operands, is_torch) for key, item in value.items()}
+
+
+@contextlib.contextmanager
+def _limited_memory() -> Iterator[None]:
+    """A kernel that copies a whole far-flung storage must fail, and not fill the machine."""
+    before = resource.getrlimit(resource.RLIMIT_AS)
+    with contextlib.suppress(OSError, ValueError):
+        used = int(Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE
+        resource.setrlimit(resource.RLIMIT_AS, (used + _FAR_ALLOWANCE_BYTES, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, before)
+
+
+def _result(value: Any, blocks: list[Block]) -> Message:
+    torch = sys.modules.get("torch")
+    if torch and isinstance(value, torch.Tensor):
+        dtype, address, strides = str(value.dtype).removeprefix("torch."), value.data_ptr(), value.stride()
+        data = None
+        if value.numel() <= _MOST_RESULT_ELEMENTS:
+            dense = torch.empty(value.shape, dtype=value.dtype).copy_(value.detach())
+            data = dense.view(-1).view(torch.uint8).numpy()
+    elif isinstance(value, bool | int | float | complex) or hasattr(value, "__array__"):
+        is_number, is_array = not hasattr(value, "__array__"), isinstance(value, np.ndarray)
+        value = np.asarray(value)
+        if is_number or value.dtype.kind in "OSUMm":
+            return {"number": value.item()} if is_number else {"other": f"an array of {value.dtype}"}
+        dtype, address = value.dtype.name, value.ctypes.data if is_array else None
+        strides = tuple(stride // value.itemsize for stride in value.strides)
+        data = np.frombuffer(value.tobytes(), np.uint8) if value.size <= _MOST_RESULT_ELEMENTS else None
+    else:
+        return {"other": "None" if value is None else f"a {type(value).__name__}"}
+    is_view = None if address is None else any(block.holds(address) for block in blocks)
+    return {"dtype": dtype, "shape": tuple(value.shape), "strides": strides, "data": data, "is_view": is_view}
+
+
+def _described(error: BaseException, file: str) -> Message:
+    frames = list(traceback.walk_tb(error.__traceback__))
+    theirs = [(frame.f_code.co_filename, line) for frame, line in frames if _is_theirs(frame, file)]
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    is_raise = last and dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+    words = " ".join(str(error).split())
+    return {
+        "types": [base.__name__ for base in type(error).__mro__],
+        "text": type(error).__name__ + (f": {words[:300]}" if words else ""),
+        "place": f"{Path(theirs[-1][0]).name}:{theirs[-1][1]}" if theirs else "",
+        "is_deliberate": bool(is_raise and _is_theirs(frames[-1][0], file)),
+    }
+
+
+def _is_theirs(frame: Any, file: str) -> bool:
+    path = frame.f_code.co_filename
+    is_installed = path.startswith((sys.prefix, sys.base_prefix, "<")) or "site-packages" in path
+    return path == file or not (is_installed or path == __file__)
+
+
+def _work(connection: Connection) -> None:
+    faulthandler.enable()
+    warnings.simplefilter("ignore")
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    while True:
+        action, *arguments = connection.recv()
+        connection.send({"describe": describe, "call": call}[action](*arguments))
+
+
+def serve(control: socket.socket, preload: list[str]) -> None:
+    """For each connection that arrives, fork a worker, and tell its id and then its exit status."""
+    for name in preload:
+        with contextlib.suppress(Exception):
+            importlib.import_module(name)
+    sys.argv[1:] = []
+    while descriptors := socket.recv_fds(control, 1, 1)[1]:
+        if not (worker := os.fork()):
+            try:
+                control.close()
+                os.set_inheritable(descriptors[0], False)
+                _work(Connection(descriptors[0]))
+            except Exception:
+                traceback.print_exc()
+            finally:
+                os._exit(1)
+        os.close(descriptors[0])
+        control.sendall(STATUS.pack(worker))
+        while not (ended := os.waitpid(worker, os.WNOHANG))[0]:
+            if select.select([control], [], [], 0.02)[0]:  # only the parent's end makes it readable
+                return
+        control.sendall(STATUS.pack(os.waitstatus_to_exitcode(ended[1])))
+
+
+if __name__ == "__main__":
+    try:
+        serve(socket.socket(fileno=int(sys.argv[1])), sys.argv[2:])
+    finally:
+        os.killpg(os.getpid(), signal.SIGKILL)  # this process leads a session of its own

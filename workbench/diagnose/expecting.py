@@ -1,0 +1,187 @@
+"""What a call should give, and how far an honest kernel may be from it."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from engine.core import dtypes
+from engine.core.arrays import tensor_over
+from engine.core.dtypes import DType
+from engine.core.errors import OpError
+from engine.core.meta import TensorMeta
+from engine.core.modes import switched
+from engine.dispatch.binding import bind
+from engine.dispatch.calls import tensors_in
+from workbench.compare.reference import Array, Evaluation, evaluate, rounded, widened
+from workbench.compare.tolerance import allowed_error, epsilon, mismatches, reduction_length
+from workbench.diagnose.subject import Call, Subject, map_slots, slots_in
+
+# A user's kernel may take any sound route to its result, so these are wider than the engine's own bounds.
+# That of float64 still tells it from float32.
+_RELATIVE = {dtypes.float16: 2e-3, dtypes.bfloat16: 1.6e-2, dtypes.float32: 1e-5, dtypes.float64: 1e-9}
+_INPUT_ULP = 2  # how far the inputs are moved, to see how much an early rounding could matter
+_EXACT_ONLY_WITH_CARE = ("remainder", "fmod", "round")
+
+
+@dataclass(eq=False)
+class Expectation:
+    subject: Subject
+    call: Call
+    metas: tuple[TensorMeta, ...]
+    expected: tuple[Array, ...] | None  # None for an op whose values are random or undefined
+    exact: Callable[[dict[str, Array]], tuple[Array, ...]]  # unrounded, with other values for some inputs
+    evaluation: Evaluation | None = None  # unless the reference is the user's
+
+    @property
+    def length(self) -> int:
+        """How many terms go into one element."""
+        if self.evaluation:
+            return reduction_length(self.evaluation)
+        largest = max((x.values.size for x in self.call.inputs.values()), default=1)
+        return max(1, largest // max(1, self.metas[0].numel))
+
+    def wrong(self, position: int, actual: Array, precision: DType | None = None) -> Array:
+        """A mask of the wrong elements of a result, for a kernel that computes in `precision`."""
+        if self.expected is None:
+            return np.zeros(np.shape(actual), bool)
+        expected, dtype = self.expected[position], self.metas[position].dtype
+        with np.errstate(all="ignore"):
+            if dtype.is_inexact or actual.dtype.kind in "iu":
+                actual = rounded(actual, dtype)
+            if (actual == expected).all():
+                return np.zeros(expected.shape, bool)
+            allowed = self._rounding(position, precision)
+            wrong = mismatches(actual, expected, allowed)
+            if wrong.any():
+                slack = self._slack(position, precision)
+                wrong &= mismatches(actual, expected, allowed + slack) if dtype.is_inexact else slack == 0
+                wrong &= ~self._open(position, widened(actual))
+        return np.asarray(wrong)
+
+    def allowed(self, position: int) -> Array:
+        """The error that each element of a result may have."""
+        return self._rounding(position, None) + self._slack(position, None)
+
+    @cached_property
+    def _floats(self) -> dict[str, DType]:
+        return {name: x.dtype for name, x in self.call.inputs.items() if x.dtype.is_inexact}
+
+    @property
+    def _is_exact(self) -> bool:
+        op = self.subject.op
+        is_roundabout = op.name in _EXACT_ONLY_WITH_CARE and (op.name != "round" or self._has_options)
+        is_complex_step = any(x.is_complex for x in self._floats.values()) and op.pointwise
+        return bool(self.evaluation and not (op.tolerance_ulp or is_roundabout or is_complex_step))
+
+    @property
+    def _has_options(self) -> bool:
+        return len(self.call.arguments) > len(self.call.operands)
+
+    def precision(self, position: int) -> DType:
+        """The coarser of the result's dtype and the finest input's."""
+        dtype = self.metas[position].dtype
+        finest = min(self._floats.values(), key=epsilon, default=None)
+        if finest is None and self.subject.form == "out":
+            finest = dtypes.float32  # what integers promote to
+        return max(dtype, finest or dtype, key=epsilon).real
+
+    def _rounding(self, position: int, precision: DType | None) -> Array:
+        assert self.expected is not None
+        if not self.metas[position].dtype.is_inexact or (self._is_exact and not precision):
+            return 0
+        precision = precision or self.precision(position)
+        size = np.nan_to_num(np.abs(widened(self.expected[position])), posinf=0)
+        # A small result may be the difference of terms near 1, as in 1 + erf(x); a softmax is just small.
+        floor = min(1, size.max(initial=0)) if self.subject.op.family == "reduction" else 1
+        drift = self.length * epsilon(precision.opmath) / 8  # of a plain running sum
+        return (_RELATIVE[precision] + drift) * (size + floor)
+
+    def _slack(self, position: int, precision: DType | None) -> Array:
+        """How much the result can move when a step on the way rounds."""
+        slack = np.zeros(self.metas[position].shape)
+        is_mixed = len(set(self._floats.values())) > 1
+        if self._is_exact and not is_mixed and not precision:
+            return slack
+        if self.evaluation:
+            slack = slack + allowed_error(self.evaluation, strict=False)[position]
+        centre = widened(self.exact({})[position]) * 1.0
+        for name, dtype in self._floats.items():
+            values = widened(self.call.operands[name].values)
+            step = _INPUT_ULP * epsilon(precision or dtype)
+            moved = (self.exact({name: values + step * way})[position] for way in _ways(values))
+            changes = [np.nan_to_num(np.abs(widened(result) - centre), posinf=0) for result in moved]
+            slack = slack + np.max(changes, axis=0)
+        return slack
+
+    def _open(self, position: int, actual: Array) -> Array:
+        """The elements on which sound kernels differ."""
+        assert self.expected is not None
+        expected, dtype = widened(self.expected[position]), self.metas[position].dtype
+        inputs = {name: widened(x.values) for name, x in self.call.inputs.items()}
+        if not dtype.is_inexact:
+            return self._overflowing(position, inputs) if dtype.is_integer else np.False_
+        exact = np.abs(widened(self.exact({})[position]))
+        at_the_brink = (dtype.bounds[1] / 4 < exact) & (exact < dtype.bounds[1] * 1.01) & np.isinf(actual)
+        if not any(np.isinf(x).any() for x in inputs.values()) or any(
+            np.isnan(x).any() for x in inputs.values()
+        ):
+            return at_the_brink
+        # Whether infinities meet, as in inf - inf or 0 * inf, depends on the order of the steps.
+        is_stepwise = self.subject.op.rounds_midway and self.subject.op.family != "reduction"
+        return at_the_brink | np.isnan(expected) | (is_stepwise & np.isinf(expected) & np.isnan(actual))
+
+    def _overflowing(self, position: int, inputs: dict[str, Array]) -> Array:
+        """Integers that wrap, or that float64 could not hold."""
+        try:
+            real = self.exact({name: x.astype(float) for name, x in inputs.items() if x.dtype.kind in "iu"})
+        except (TypeError, OpError):  # an op on bits
+            return np.False_
+        low, high = self.metas[position].dtype.bounds
+        return ~((max(low, -(2**53)) <= real[position]) & (real[position] <= min(high, 2**53)))
+
+
+def _ways(values: Array) -> Iterator[Array]:
+    finite = np.where(np.isfinite(values), values, 0)
+    yield from (finite, -finite, np.abs(finite))
+    yield finite * np.random.default_rng(0).choice((-1, 1), values.shape)
+
+
+def _bound(subject: Subject, call: Call) -> tuple[dict[str, Any], Any]:
+    tensors = {name: tensor_over(operand.values) for name, operand in call.operands.items()}
+    given = {name: map_slots(value, tensors.get) for name, value in call.arguments.items()}
+    out = given.pop("out", None)
+    bound = bind(subject.op, (), given)[1]
+    return bound, tensors[call.written[0]] if subject.form == "in-place" else out
+
+
+def planned(subject: Subject, call: Call) -> tuple[TensorMeta, ...]:
+    """The results' metadata. Raises OpError for a call that the op refuses."""
+    bound, out = _bound(subject, call)
+    with switched(plan_only=True), warnings.catch_warnings(action="ignore"):
+        result = subject.op.run(**bound) if out is None else subject.op.run(**bound, out=out)
+    return tuple(tensor.meta for tensor in tensors_in([result]))
+
+
+def op_expectation(subject: Subject, call: Call) -> Expectation:
+    """By the op's own reference. Raises OpError for a call that the op refuses."""
+    if subject.op.reference is None:
+        return Expectation(subject, call, planned(subject, call), None, lambda _: ())
+    with warnings.catch_warnings(action="ignore"):
+        evaluation = evaluate(subject.op, *_bound(subject, call))
+
+    def exact(changes: dict[str, Array]) -> tuple[Array, ...]:
+        def values(name: str) -> Array:
+            return changes[name] if name in changes else widened(call.operands[name].values)
+
+        changed = {
+            "input" if name == "self" else name: map_slots(value, values)
+            for name, value in call.arguments.items()
+            if changes.keys() & set(slots_in(value))
+        }
+        return evaluation.exact(**changed)
+
+    return Expectation(subject, call, evaluation.metas, evaluation.expected(), exact, evaluation)

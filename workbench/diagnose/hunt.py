@@ -1,0 +1,202 @@
+"""Running the probes of a check, and keeping the failures that are not mere repeats of their parents'."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from engine.core import dtypes
+from engine.core.dtypes import DType
+from engine.core.errors import OpError
+from workbench.diagnose.causes import Diagnosis, diagnose
+from workbench.diagnose.layouts import CONTIGUOUS
+from workbench.diagnose.probes import Probe, sample_probes
+from workbench.diagnose.refusals import is_out_of_memory, is_refusal
+from workbench.diagnose.rig import Rig, Uncallable
+from workbench.diagnose.subject import Call
+from workbench.diagnose.survey import FACTORS, Survey
+from workbench.diagnose.trials import WRONG, Symptom, Trial
+
+_MOST_TIMEOUTS = 4
+_SLOWEST_PROBE_SECONDS = 0.5
+_TIMED_FROM = 1000  # elements; in a smaller call, fixed costs hide the kernel's pace
+
+
+class Failure(NamedTuple):
+    probe: Probe
+    trial: Trial
+    diagnosis: Diagnosis
+
+
+class Hunt:
+    def __init__(self, rig: Rig, claimed: Sequence[DType], progress: Callable[[str], None]) -> None:
+        self.rig, self.claimed, self.progress = rig, claimed, progress
+        self.failures: list[Failure] = []
+        self.refusals: dict[str, list[str]] = {}  # the inputs, by the message
+        self.accepted: set[DType] = set()
+        self.skipped: Counter[str] = Counter()
+        self.probes = 0
+        self.deadline = time.monotonic() + rig.request.budget
+        self._seen: dict[Probe, set[Symptom] | None] = {}  # None for a probe that the kernel did not answer
+        self._deadly: set[str] = set()  # the labels of probes that ended the process
+        self._paces: dict[bool, float] = {}  # seconds for an element, by whether all operands are contiguous
+        self._first_refusal: Failure | None = None
+        self._misfit: OpError | None = None
+        self._survey = Survey(rig.subject, claimed, rig.arrays)
+
+    def run(self) -> None:
+        carriers = next(filter(None, map(self._carriers, self.claimed)), None)
+        if carriers:
+            self.deadline = max(self.deadline, time.monotonic() + self.rig.request.budget / 2)
+            for probe in self._survey.variations(carriers):
+                self._try(probe)
+        elif self._first_refusal and not self.failures:  # a kernel that takes nothing is not a clean one
+            self.failures.append(self._first_refusal)
+        elif not self.failures:
+            why = self._misfit or "no call is valid with these dtypes and layouts"
+            raise OpError("syntax", f"cannot check `{self.rig.kernel.name}` as {self.rig.subject}: {why}")
+
+    def _carriers(self, dtype: DType) -> list[Probe]:
+        """For each sample, a call on which to vary: one with right values if there is one."""
+        samples = list(sample_probes(self.rig.subject, dtype))
+        carriers = []
+        for probe in self._survey.starting_points(samples):
+            if dtype is not self.claimed[0]:
+                probe = probe.labelled("dtype", dtype.name) if probe.group == "plain" else probe
+            answered = list(self._answered(probe, with_alternatives=not carriers or probe.group != "number"))
+            carriers += [x for x in answered if self._is_right(x)] or answered[:1]
+        return carriers
+
+    def _answered(self, probe: Probe, with_alternatives: bool) -> Iterator[Probe]:
+        for candidate in (probe, *(self._survey.alternatives(probe) if with_alternatives else ())):
+            if candidate is not probe:
+                candidate = candidate.varying(None, probe.group, probe.label)
+            self._try(candidate, is_quiet=candidate is not probe)
+            if self._seen.get(candidate) is not None:
+                yield candidate
+                if self._is_right(candidate):
+                    return
+
+    def _is_right(self, probe: Probe) -> bool:
+        return not any(symptom.kind in (*WRONG, "shape") for symptom in self._seen[probe] or ())
+
+    def _try(self, probe: Probe, is_quiet: bool = False) -> None:
+        if probe in self._seen:
+            return
+        self._seen[probe] = None
+        inherited = self._seen.get(probe.parent) if probe.parent else set()
+        if inherited is None or not self._is_claimed(probe):
+            return
+        if reason := self._reason_to_skip(probe):
+            self.skipped[reason] += 1
+            return
+        self.progress(f"probe {self.probes + 1}: {probe.label}")
+        if not (trial := self._trial(probe)):
+            return
+        self.probes += 1
+        if trial.has_returned:
+            self._seen[probe] = set(trial.symptoms) | inherited
+            self._note_success(probe, trial)
+        elif self._is_excused(probe, trial, is_quiet):
+            return
+        if is_quiet and self.failures:
+            return
+        is_wrong_already = any(symptom.kind in (*WRONG, "shape") for symptom in inherited)
+        for symptom in list(trial.symptoms):
+            if symptom in inherited or (is_wrong_already and symptom.kind in WRONG):
+                del trial.symptoms[symptom]
+        self.failures += [Failure(probe, trial, found) for found in diagnose(self.rig, trial, probe)]
+
+    def _is_claimed(self, probe: Probe) -> bool:
+        request = self.rig.request
+        names = {operand.layout.name for operand in probe.operands.values()}
+        if "huge" in names and request.device != "cpu":  # device memory is not virtual
+            return False
+        shapes = [probe.shape_of(name) for name in probe.inputs]
+        traits = {
+            "broadcast": probe.group == "broadcast",
+            "0-dim": () in shapes,
+            "empty": any(0 in x for x in shapes),
+        }
+        names |= {name for name, holds in traits.items() if holds}
+        return not request.layouts or names <= {CONTIGUOUS.name, *request.layouts}
+
+    def _reason_to_skip(self, probe: Probe) -> str | None:
+        if self.rig.timeouts >= _MOST_TIMEOUTS:
+            return "the kernel kept hanging"
+        if probe.label in self._deadly:
+            return "a like one ended the process"
+        if self.probes and time.monotonic() > self.deadline:
+            return "the time was up; raise --budget"
+        pace = self._paces.get(_is_contiguous(probe), self._paces.get(True, 0))
+        return "the kernel is too slow for their size" if pace * probe.work > _SLOWEST_PROBE_SECONDS else None
+
+    def _trial(self, probe: Probe) -> Trial | None:
+        try:
+            call = self.rig.build(probe)
+            return self.rig.run(call) if self._is_fair(call) else None
+        except Uncallable as error:
+            self._misfit = self._misfit or error
+            self._refuse(probe, str(error))
+        except OpError as error:
+            if error.kind == "syntax" or (error.kind == "device" and not self.probes):
+                raise
+            if self.rig.reference and "reference" in str(error):
+                self._misfit = self._misfit or error
+        return None
+
+    def _is_fair(self, call: Call) -> bool:
+        """Whether a kernel can be expected to give the op's answer."""
+        if any(call.operands[name].is_expanded for name in call.written):
+            return False  # which of the results lands in a shared cell is undefined
+        if any(x.unusual and not x.dtype.is_inexact for k, x in call.operands.items() if k in call.outs):
+            return False  # they hold no NaN
+        inputs = call.inputs.values()
+        if all(x.dtype.is_inexact for x in inputs):
+            return True
+        result = self.rig.expect(call).metas[0].dtype
+        if not result.is_inexact and any(type(call.arguments.get(name)) is float for name in FACTORS):
+            return False  # some of PyTorch's ops truncate such a factor, and others refuse it
+        if result.is_inexact and any(x.unusual == "large integers" for x in inputs):
+            return False
+        # Few kernels mean to do arithmetic on bools, or float maths on bytes, where NumPy uses float16.
+        is_small = all(x.dtype.itemsize <= 2 and not x.dtype.is_inexact for x in inputs)
+        is_on_bools = (
+            all(x.dtype is dtypes.bool_ for x in inputs) and self.rig.subject.op.family != "reduction"
+        )
+        is_rare = (result.is_inexact and is_small) or (is_on_bools and self.rig.subject.op.tolerance_ulp > 0)
+        return bool(self.rig.request.dtypes) or not is_rare
+
+    def _note_success(self, probe: Probe, trial: Trial) -> None:
+        if probe.dtype:
+            self.accepted.add(probe.dtype)
+        if probe.work >= _TIMED_FROM:
+            key, pace = _is_contiguous(probe), trial.seconds / probe.work
+            self._paces[key] = min(pace, self._paces.get(key, pace))
+
+    def _is_excused(self, probe: Probe, trial: Trial, is_quiet: bool) -> bool:
+        """Whether a call that did not return is no fault."""
+        error = trial.error
+        if probe.group == "huge" and (is_out_of_memory(error) if error else "timeout" in trial.kinds):
+            self._deadly.add(probe.label)
+            self.skipped["the kernel goes through the whole of a huge storage"] += 1
+            return True
+        if not error:
+            self._deadly.add(probe.label)
+            return False
+        if not (trial.wrote_nothing and is_refusal(error, probe.group)):
+            return False
+        if not self._first_refusal:
+            evidence = f"{trial.symptoms[Symptom('raises')]} It takes no call at all."
+            self._first_refusal = Failure(probe, trial, Diagnosis("raises", None, evidence))
+        if not is_quiet:
+            self._refuse(probe, error["text"])
+        return True
+
+    def _refuse(self, probe: Probe, message: str) -> None:
+        if not any(probe.label in labels for labels in self.refusals.values()):
+            self.refusals.setdefault(message, []).append(probe.label)
+
+
+def _is_contiguous(probe: Probe) -> bool:
+    return all(operand.layout == CONTIGUOUS for operand in probe.operands.values())

@@ -1,0 +1,133 @@
+"""Replays of the reference as a faulty kernel would compute it. Each tells what it found, if it fits."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from engine.core import dtypes
+from engine.core.dtypes import DType
+from engine.core.errors import OpError
+from engine.core.strides import Strides, contiguous_strides
+from workbench.compare.reference import rounded, widened
+from workbench.compare.tolerance import epsilon
+from workbench.diagnose.memory import GUARD, Placed
+from workbench.diagnose.rig import Rig
+from workbench.diagnose.subject import Call
+from workbench.diagnose.trials import Trial
+
+_COARSE_FIRST = (dtypes.bfloat16, dtypes.float16, dtypes.float32)
+
+
+def explains(rig: Rig, trial: Trial, call: Call) -> bool:
+    """Whether the kernel's results are the reference's for another call."""
+    try:
+        return bool(trial.wrong) and trial.fits(rig.expect(call))
+    except OpError:
+        return False
+
+
+def _misread(rig: Rig, trial: Trial, name: str, seen: Placed | None) -> bool:
+    return seen is not None and explains(rig, trial, trial.call.changing({name: seen.packed()}))
+
+
+def _assumed_strides(operand: Placed) -> Iterator[tuple[Strides, str]]:
+    dense, strides = contiguous_strides(operand.shape), operand.strides
+    guesses = {dense: "as if it were contiguous"}
+    if len(strides) > 1:
+        guesses.setdefault((*strides[:-1], 1), "with an inner stride of 1")
+        guesses.setdefault(tuple(step * strides[-1] for step in dense), "with no padding between its rows")
+        guesses.setdefault((*strides[:-2], strides[-1], strides[-2]), "with its last two strides swapped")
+    return ((guess, words) for guess, words in guesses.items() if guess != strides)
+
+
+def misread_strides(rig: Rig, trial: Trial, name: str) -> str | None:
+    operand = trial.call.operands[name]
+    for strides, words in _assumed_strides(operand):
+        if _misread(rig, trial, name, operand.seen_as(strides)):
+            return f"That is what reading `{name}` {words} gives."
+    return None
+
+
+def miswritten_strides(rig: Rig, trial: Trial, name: str) -> str | None:
+    if name not in trial.results:
+        return None
+    before = trial.call.operands[name]
+    for strides, words in _assumed_strides(before):
+        if landed := trial.after[name].seen_as(strides):
+            moved = replace(trial, results=trial.results | {name: landed.values})
+            if moved.fits(trial.expectation) or _misread(rig, moved, name, before.seen_as(strides)):
+                return f"The values are stored in `{name}` {words}."
+    return None
+
+
+def ignored_offset(rig: Rig, trial: Trial, name: str) -> str | None:
+    operand = trial.call.operands[name]
+    if _misread(rig, trial, name, operand.seen_as(operand.steps, GUARD)):
+        return f"That is what reading `{name}` from the start of its storage gives."
+    return None
+
+
+def early_cast(rig: Rig, trial: Trial) -> tuple[str | None, str] | None:
+    """The operand, if it is one alone, that the kernel seems to convert before it computes."""
+    inputs = trial.call.inputs
+    # Any overflow gives inf, so that alone does not point to a dtype that no input has.
+    is_telling = any(np.isfinite(widened(trial.results[k])[mask]).any() for k, mask in trial.wrong.items())
+    others = (*reversed(_COARSE_FIRST), dtypes.int64) if is_telling else ()
+    for target in dict.fromkeys([*(x.dtype for x in inputs.values()), *others]):
+        cast = {name: _through(x, target) for name, x in inputs.items()}
+        lossy = {
+            k: x for k, x in cast.items() if not np.array_equal(x.values, inputs[k].values, equal_nan=True)
+        }
+        for name, operand in lossy.items():
+            if explains(rig, trial, trial.call.changing({name: operand})):
+                return name, f"That is what casting `{name}` to {target} first gives."
+        if len(lossy) > 1 and explains(rig, trial, trial.call.changing(lossy)):
+            return None, f"That is what casting the inputs to {target} first gives."
+    return None
+
+
+def _through(operand: Placed, dtype: DType) -> Placed:
+    return operand.packed().holding(rounded(operand.values, dtype))
+
+
+def coarser_precision(trial: Trial) -> DType | None:
+    """The finest dtype whose rounding would account for the errors."""
+    expectation = trial.expectation
+    if not trial.wrong or not expectation.metas[0].dtype.is_inexact:
+        return None
+    coarser = (x for x in reversed(_COARSE_FIRST) if epsilon(x) > epsilon(expectation.precision(0)))
+    short = (x for x in coarser if expectation.length * epsilon(x) < 1)
+    return next((x for x in short if trial.fits(expectation, x)), None)
+
+
+def wrapped_integers(trial: Trial) -> DType | None:
+    expected = trial.expectation.expected
+    if not trial.wrong or not expected or expected[0].dtype.kind not in "iu":
+        return None
+    actual = next(iter(trial.results.values()))
+    narrower = (dtypes.int32, dtypes.int16, dtypes.int8, dtypes.uint8)
+    return next((x for x in narrower if (rounded(expected[0], x) == actual).all()), None)
+
+
+def ignored_option(rig: Rig, trial: Trial) -> str | None:
+    call = trial.call
+    for name in call.arguments.keys() - call.operands.keys() - {"out"}:
+        rest = {key: value for key, value in call.arguments.items() if key != name}
+        if rig.subject.has_default(name) and explains(rig, trial, replace(call, arguments=rest)):
+            return f"That is what the op gives without `{name}`."
+    return None
+
+
+def dropped_terms(rig: Rig, trial: Trial) -> str | None:
+    """A sum that leaves out the last elements along a dim."""
+    if not rig.subject.accumulates or not trial.call.inputs:
+        return None
+    name, operand = list(trial.call.inputs.items())[-1]
+    for dim, size in enumerate(operand.shape):
+        for count in sorted({1, *(size % 2**power for power in range(1, 13))} - {0}):
+            cleared = operand.packed().holding(operand.values)
+            np.moveaxis(cleared.values, dim, 0)[size - count :] = 0
+            if size and explains(rig, trial, trial.call.changing({name: cleared})):
+                return f"That is what leaving out the last {count} of `{name}` along dim {dim} gives."
+    return None

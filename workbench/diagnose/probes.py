@@ -1,0 +1,170 @@
+"""A probe: a call described by sizes, dtypes, layouts and values, which can be varied and shrunk."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from engine.core.device import CPU
+from engine.core.dtypes import DType
+from engine.core.errors import OpError
+from engine.core.meta import tensor_meta
+from engine.core.storage import Storage
+from engine.core.strides import Shape
+from engine.core.tensor import Tensor
+from engine.dispatch.binding import bind
+from engine.dispatch.op import Like, Sample
+from workbench.compare.reference import rounded
+from workbench.compare.samples import letters_of, map_likes
+from workbench.diagnose.layouts import CONTIGUOUS, Arrangement, Layout
+from workbench.diagnose.memory import GUARD, SENTINEL, Placed, place
+from workbench.diagnose.subject import Call, Slot, Subject, slots_in
+from workbench.diagnose.values import Values
+
+# Unequal, so that a mixed-up dim shows.
+_SIZES = {"m": 3, "n": 5, "k": 4, "b": 2, "c": 6}
+_BLOCK = 32  # a multiple of the usual vector widths
+
+
+class Operand(NamedTuple):
+    dims: tuple[str, ...] | None  # letters and numbers; None for an `out`, which has the result's shape
+    dtype: DType | None  # None for an `out` of the result's dtype
+    values: Values
+    layout: Layout = CONTIGUOUS
+    follows: bool = True  # whether its dtype is the one under test
+
+
+@dataclass(frozen=True, eq=False)
+class Probe:
+    arguments: dict[str, Any]
+    operands: dict[str, Operand]
+    sizes: dict[str, int]
+    group: str = "plain"  # what kind of thing sets it apart from its parent
+    label: str = "a plain call"
+    parent: "Probe | None" = field(default=None, repr=False)
+
+    @property
+    def inputs(self) -> dict[str, Operand]:
+        return {name: operand for name, operand in self.operands.items() if operand.dims is not None}
+
+    @property
+    def options(self) -> list[str]:
+        """The arguments that hold no tensor."""
+        return [name for name, value in self.arguments.items() if not any(slots_in(value))]
+
+    @property
+    def letters(self) -> list[str]:
+        words = (word for operand in self.operands.values() for word in operand.dims or ())
+        return list(dict.fromkeys(word for word in words if not word.isdigit()))
+
+    @property
+    def work(self) -> int:
+        return max(1, prod(self.sizes[letter] for letter in self.letters))
+
+    @property
+    def dtype(self) -> DType | None:
+        return next((operand.dtype for operand in self.inputs.values() if operand.follows), None)
+
+    def shape_of(self, name: str) -> Shape:
+        return tuple(int(w) if w.isdigit() else self.sizes[w] for w in self.operands[name].dims or ())
+
+    def labelled(self, group: str, label: str) -> "Probe":
+        return replace(self, group=group, label=label)
+
+    def varying(self, parent: "Probe | None", group: str, label: str) -> "Probe":
+        return replace(self, parent=parent, group=group, label=label)
+
+    def changing(self, name: str, **fields: Any) -> "Probe":
+        return replace(self, operands=self.operands | {name: self.operands[name]._replace(**fields)})
+
+    def resized(self, **sizes: int) -> "Probe":
+        return replace(self, sizes=self.sizes | sizes)
+
+    def with_options(self, **options: Any) -> "Probe":
+        outs = {name: value for name, value in self.arguments.items() if name == "out"}
+        rest = {name: value for name, value in self.arguments.items() if name != "out"}
+        return replace(self, arguments=rest | options | outs)
+
+    def without(self, option: str) -> "Probe":
+        return replace(self, arguments={name: x for name, x in self.arguments.items() if name != option})
+
+    def in_dtype(self, dtype: DType) -> "Probe":
+        inputs = {name: x._replace(dtype=dtype) for name, x in self.inputs.items() if x.follows}
+        probe = replace(self, operands=self.operands | inputs)
+        return probe.with_options(input_dtype=dtype) if "input_dtype" in self.arguments else probe
+
+    def respelled(self, spelling: dict[str, tuple[str, ...]]) -> "Probe":
+        """With other dims, or none, in place of some."""
+        inputs = {
+            name: x._replace(dims=tuple(new for word in x.dims or () for new in spelling.get(word, (word,))))
+            for name, x in self.inputs.items()
+        }
+        return replace(self, operands=self.operands | inputs)
+
+    def aligned(self, block: int = _BLOCK, lengthwise: bool = False) -> "Probe":
+        """With no empty dim, and no tail after the last block: of every dim, or of the last two."""
+        probe = self.respelled({"0": (str(_BLOCK),)})
+        letters = probe.letters[-2:] if lengthwise else probe.letters
+        return probe.resized(**{x: max(1, -(-probe.sizes[x] // block)) * block for x in letters})
+
+
+def sample_probes(subject: Subject, dtype: DType) -> Iterator[Probe]:
+    """The op's sample calls that suit the form."""
+    for sample in subject.op.samples:
+        probe = _probe_of(subject, sample, dtype).in_dtype(dtype)
+        if subject.form != "in-place" or isinstance(next(iter(probe.arguments.values())), Slot):
+            yield probe
+
+
+def _probe_of(subject: Subject, sample: Sample, dtype: DType) -> Probe:
+    blank = Tensor(Storage(CPU, 0, 0, None), tensor_meta((), (), dtype, CPU))
+    schema, _ = bind(subject.op, *map_likes(sample, lambda _: blank))
+    names = [argument.name for argument in schema.arguments]
+    given = dict(zip(names, sample.args, strict=False)) | sample.kwargs
+    operands: dict[str, Operand] = {}
+
+    def slot(name: str, value: Any) -> Any:
+        if isinstance(value, Like):
+            values = Values(value.low, value.high, len(operands))
+            dims = tuple(value.dims.split())
+            operands[name] = Operand(dims, value.dtype or dtype, values, follows=value.dtype is None)
+            return Slot(name)
+        is_list = type(value) in (tuple, list)
+        return tuple(slot(f"{name}{k}", item) for k, item in enumerate(value)) if is_list else value
+
+    arguments = {name: slot(name, given[name]) for name in names if name in given}
+    if subject.form == "out":
+        outs = [result.name or "out" for result in schema.returns]
+        operands |= dict.fromkeys(outs, Operand(None, None, Values(SENTINEL, SENTINEL)))
+        arguments["out"] = tuple(map(Slot, outs)) if len(outs) > 1 else Slot(outs[0])
+    return Probe(arguments, operands, _SIZES | {x: 3 for x in letters_of(sample) if x not in _SIZES})
+
+
+def arrangement(operand: Operand, shape: Shape) -> Arrangement:
+    if (arranged := operand.layout.arrange(shape)) is None or (0 in shape and operand.layout != CONTIGUOUS):
+        raise OpError("shape", f"a tensor of shape {shape} cannot be {operand.layout.description}")
+    return arranged
+
+
+def placed(operand: Operand, shape: Shape, dtype: DType) -> Placed:
+    """The operand in memory. Gaps and guard bands hold more values of the same kind."""
+    arranged, values = arrangement(operand, shape), operand.values
+    result = place(dtype, shape, arranged.strides, arranged.offset, prod(arranged.base))
+    if result.is_far:
+        result.values[...] = values.cells(dtype, 0, prod(shape)).reshape(shape)
+    elif values.is_constant:
+        result.memory[GUARD:-GUARD] = values.cells(dtype, 0, 1)
+    else:
+        result.memory[:] = values.cells(dtype, -GUARD, len(result.memory))
+    if values.mark and 0 not in shape:
+        result.values[values.marked_index(shape)] = rounded(np.asarray(values.mark[0]), dtype)
+    return replace(result, unusual=values.unusual)
+
+
+def inputs_of(probe: Probe, subject: Subject) -> Call:
+    """The call without its `out`. Raises OpError if a layout does not suit a shape."""
+    operands = {name: placed(x, probe.shape_of(name), x.dtype) for name, x in probe.inputs.items() if x.dtype}
+    arguments = probe.without("out").arguments
+    return Call(arguments, operands, subject.written(arguments))

@@ -1,0 +1,114 @@
+"""A probe as text: a program in opscope's language, and a script that needs no opscope."""
+
+from collections.abc import Iterator
+from keyword import iskeyword
+from math import isfinite, prod
+from typing import Any
+
+import numpy as np
+
+from engine.core import dtypes
+from engine.core.dtypes import DType
+from engine.core.strides import MemoryFormat, Shape
+from engine.dispatch.op import Form
+from workbench.compare.reference import Array, widened
+from workbench.diagnose.memory import GUARD, Placed
+from workbench.diagnose.probes import Probe, arrangement
+from workbench.diagnose.subject import Call, Slot, Subject
+from workbench.diagnose.values import Values, formula, imaginary
+
+_MOST_LITERALS = 24
+
+
+def program_text(subject: Subject, probe: Probe, call: Call) -> str:
+    """It makes the very values that the kernel was given."""
+    lines = [line for name in call.operands for line in _definition(name, probe, call.operands[name])]
+    return "\n".join([*lines, _call_text(subject, call)])
+
+
+def _definition(name: str, probe: Probe, operand: Placed) -> Iterator[str]:
+    values, dtype = probe.operands[name].values, operand.dtype
+    arranged = arrangement(probe.operands[name], operand.shape)
+    if operand.is_far:
+        yield f"{name} = torch.empty({operand.size}{_dtype_option(dtype)}){arranged.view}"
+        yield f"{name}.copy_({_tensor(values, operand.shape, dtype, operand.values)})"
+    else:
+        storage = operand.memory[GUARD:-GUARD].reshape(arranged.base)
+        yield f"{name} = {_tensor(values, arranged.base, dtype, storage)}{arranged.view}"
+    if values.mark and (operand.values.size if operand.is_far else operand.size) > _MOST_LITERALS:
+        yield f"{name}[{', '.join(map(str, values.marked_index(operand.shape)))}] = {literal(values.mark[0])}"
+
+
+def _tensor(values: Values, shape: Shape, dtype: DType, cells: Array) -> str:
+    if 0 in shape:
+        return f"torch.empty({shape}{_dtype_option(dtype)})"
+    if values.is_constant:
+        return f"torch.full({shape}, {literal(listed(cells.flat[0]))}{_dtype_option(dtype)})"
+    if cells.size <= _MOST_LITERALS:
+        return f"torch.tensor({literal(listed(cells))}{_dtype_option(dtype)})"
+    view = f".view{shape}" if len(shape) > 1 else ""
+    return f"{formula_text(values, dtype, prod(shape), 'torch')}.to(torch.{dtype}){view}"
+
+
+def formula_text(values: Values, dtype: DType, count: int, library: str) -> str:
+    real = formula(values.low, values.high, values.salt, dtype)
+    text = real.text(count, library)
+    return f"({text} + 1j * {imaginary(real).text(count, library)})" if dtype.is_complex else text
+
+
+def _dtype_option(dtype: DType) -> str:
+    return "" if dtype is dtypes.float32 else f", dtype=torch.{dtype}"
+
+
+def listed(cells: Array) -> Any:
+    """Nested Python numbers, each with the fewest digits that give it back."""
+    cells = np.asarray(cells)
+    if cells.ndim:
+        return [listed(item) for item in cells]
+    number = widened(cells).item()
+    if isinstance(number, float | complex):
+        parts = (number.real, number.imag) if isinstance(number, complex) else (number,)
+        for digits in range(1, 18):
+            short = type(number)(*(float(f"{part:.{digits}g}") for part in parts))
+            with np.errstate(all="ignore"):
+                if np.asarray(short).astype(cells.dtype) == cells:
+                    return short
+    return number
+
+
+def literal(value: Any, library: str = "torch") -> str:
+    if isinstance(value, Slot):
+        return value.name
+    if isinstance(value, list):
+        return f"[{', '.join(literal(item, library) for item in value)}]"
+    if isinstance(value, tuple):
+        return f"({', '.join(literal(item, library) for item in value)}{',' * (len(value) == 1)})"
+    if isinstance(value, DType | MemoryFormat):
+        return f"{library}.{value}"
+    if isinstance(value, float) and not isfinite(value):
+        return f"{'-' * (value < 0)}{library}.{abs(value)}"
+    return "..." if value is Ellipsis else repr(value)
+
+
+def arguments_text(args: list[Any], kwargs: dict[str, Any], library: str = "torch") -> str:
+    words = [literal(value, library) for value in args]
+    for name, value in kwargs.items():
+        text = literal(value, library)
+        words.append(f"**{{{name!r}: {text}}}" if iskeyword(name) else f"{name}={text}")
+    return ", ".join(words)
+
+
+def _call_text(subject: Subject, call: Call) -> str:
+    op, kwargs = subject.op, dict(call.arguments)
+    if not subject.is_ours:
+        return f"{literal(tuple(map(Slot, call.operands)))}  # the operands of {op.name}"
+    args = []
+    for name in subject.positions(kwargs):
+        is_by_position = subject.may_be_tensor(name) or iskeyword(name) or isinstance(kwargs.get(name), tuple)
+        if name not in kwargs or not is_by_position:
+            break
+        args.append(kwargs.pop(name))
+    if subject.form != "in-place" and Form.FUNCTION in op.forms:
+        return f"torch.{op.name}({arguments_text(args, kwargs)})"
+    name = f"{args[0].name}.{op.name}{'_' * (subject.form == 'in-place')}"
+    return name if Form.PROPERTY in op.forms else f"{name}({arguments_text(args[1:], kwargs)})"

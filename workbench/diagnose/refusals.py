@@ -1,0 +1,38 @@
+"""Telling a kernel that declines an input from one that trips over it."""
+
+import re
+
+from workbench.diagnose.child import Message
+
+# How checks on arguments word their complaints, in Python, ATen, numba and ctypes.
+_DECLINING = re.compile(
+    r"support|implemented|must (be|have|match)|expect(ed|s)\b|requires?\b|\bneeds?\b|\bonly\b(?! integer)"
+    r"|no matching definition|not allowed",
+    re.IGNORECASE,
+)
+_ABOUT_INPUTS = re.compile(
+    r"contig|stride|layout|offset|dtype|float|half|\bint|shape|size|dim|rank|empty|broadcast|align|multiple",
+    re.IGNORECASE,
+)
+_CHECKS = {"AssertionError", "ValueError", "TypeError"}
+_ACCIDENTS = {"ZeroDivisionError", "NameError", "RecursionError", "SystemExit", "KeyboardInterrupt"}
+
+
+def is_refusal(error: Message, group: str) -> bool:
+    """`group` says what was new in the probe. The caller has made sure that nothing was written."""
+    types, words = set(error["types"]), error["text"].partition(": ")[2]
+    if types & _ACCIDENTS:
+        return False
+    if types & {"NotImplementedError", "AssertionError"} or _DECLINING.search(words):
+        return True
+    if error["is_deliberate"]:
+        return bool(types & _CHECKS or ("RuntimeError" in types and _ABOUT_INPUTS.search(words)))
+    if group in ("dtype", "mixed", "number"):  # code for some types fails on others in any number of ways
+        return True
+    if group in ("option", "broadcast", "rank", "degenerate"):
+        return bool(types & _CHECKS)
+    return False
+
+
+def is_out_of_memory(error: Message) -> bool:
+    return "MemoryError" in error["types"] or "allocate" in error["text"]

@@ -1,0 +1,96 @@
+"""What a check is asked, and what it finds."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+DEFAULT_TIMEOUT_SECONDS = 8.0
+DEFAULT_BUDGET_SECONDS = 18.0
+
+ADVICE = {
+    "input-strides": "Index the input by its strides, or make it contiguous first.",
+    "output-strides": "Store by the output's strides, or compute into a dense buffer and copy that back.",
+    "lost-write": "Copy the result back: contiguous(), reshape(), ravel() and casts may all return a copy.",
+    "stride-zero": "Broadcast the operand, and step through it by its strides, which may be 0.",
+    "storage-offset": "Start at the operand's first element, which need not be the start of its storage.",
+    "out-of-bounds": "Mask the last block, and keep every load and store to the operand's own elements.",
+    "writes-input": "Compute in a temporary. contiguous() and casts may return the input itself.",
+    "reads-output": "Assign to the output, or clear it first. It may hold anything on entry, NaN included.",
+    "unwritten-output": "Cover every element: check the tail after the last full block, and early returns.",
+    "beta-zero": "Branch on beta == 0 and skip the load, since 0 * NaN is NaN.",
+    "promotion": "Compute in the promoted dtype of all operands, and cast once, at the end.",
+    "narrow-accumulator": "Accumulate halves in float32 and integers in int64, and round once, at the end.",
+    "index-overflow": "Compute offsets in 64 bits, widening before the multiplication by the stride.",
+    "wrong-shape": "Derive the result's shape from broadcasting, `dim` and `keepdim`, as the op does.",
+    "special-values": "Check comparisons, which are false for NaN, and steps that overflow on the way.",
+    "raises": "Handle this input, or refuse it with NotImplementedError before writing anything.",
+    "crash": "Run the repro under a debugger or a sanitiser.",
+    "timeout": "Check the loop's exit condition. If the kernel was only compiling, raise --timeout.",
+    "unexplained": "Compare the kernel with the op on this program.",
+}
+
+
+class Request(NamedTuple):
+    kernel: str  # FILE.py:FUNC
+    like: str | None = None  # add, add_ or add.out
+    arrays: str | None = None  # torch or numpy; None to tell from the kernel
+    reference: str | None = None  # FILE.py:FUNC, in place of the op's own
+    dtypes: tuple[str, ...] = ()  # none for the usual ones
+    layouts: tuple[str, ...] = ()  # none for all
+    device: str = "cpu"  # of torch tensors
+    timeout: float = DEFAULT_TIMEOUT_SECONDS  # for one call
+    budget: float = DEFAULT_BUDGET_SECONDS  # for all probes
+
+
+@dataclass(frozen=True)
+class Finding:
+    cause: str
+    operand: str | None  # as the schema names it
+    evidence: str
+    program: str  # the smallest failing call; each operand is a variable
+    cells: dict[str, tuple[int, ...]] = field(default_factory=dict)  # wrong storage cells, by variable
+    also: tuple[str, ...] = ()  # other operands with the same fault
+    probes: int = 1  # how many failed for this cause
+    repro: str = ""  # a script that needs only the kernel and its array library
+
+    @property
+    def advice(self) -> str:
+        return ADVICE[self.cause]
+
+    @property
+    def title(self) -> str:
+        return f"{self.cause} in {self.operand}" if self.operand else self.cause
+
+    def to_json(self) -> dict[str, Any]:
+        keys = ("cause", "operand", "evidence", "program", "advice", "also", "cells", "probes", "repro")
+        return {key: getattr(self, key) for key in keys}
+
+
+class Unsupported(NamedTuple):
+    """Inputs that the kernel refused cleanly, with one message."""
+
+    inputs: tuple[str, ...]
+    message: str
+
+
+@dataclass(frozen=True)
+class CheckReport:
+    request: Request  # with `arrays` filled in
+    findings: list[Finding]  # the most telling first
+    unsupported: list[Unsupported]
+    dtypes: tuple[str, ...]  # that the kernel accepted
+    probes: int
+    skipped: dict[str, int]  # how many probes were not run, by the reason
+    calls: int  # of the kernel, with those that found causes and shrank programs
+    seconds: float
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "format": 1,
+            **{
+                key: getattr(self.request, key) for key in ("kernel", "like", "reference", "arrays", "device")
+            },
+            "findings": [finding.to_json() for finding in self.findings],
+            "unsupported": [entry._asdict() for entry in self.unsupported],
+            **{key: getattr(self, key) for key in ("dtypes", "probes", "skipped", "calls")},
+            "seconds": round(self.seconds, 3),
+        }

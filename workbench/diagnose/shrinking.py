@@ -1,0 +1,47 @@
+"""The smallest probe that still shows a fault."""
+
+from collections.abc import Callable, Iterator
+
+from workbench.diagnose.layouts import CONTIGUOUS
+from workbench.diagnose.probes import Probe
+from workbench.diagnose.subject import Subject
+
+_TRIED_IN_TURN = 5  # faults need not grow with size, so the smallest sizes are all tried
+
+
+def shrink(probe: Probe, subject: Subject, still_fails: Callable[[Probe], bool]) -> Probe:
+    for _ in range(2):  # one dim's least size may depend on the others
+        before = probe
+        while simpler := next(filter(still_fails, _simpler(probe, subject)), None):
+            probe = simpler
+        for letter in sorted(probe.letters, key=probe.sizes.__getitem__):
+            probe = _least_size(probe, letter, still_fails)
+        if probe is before:
+            break
+    return probe
+
+
+def _simpler(probe: Probe, subject: Subject) -> Iterator[Probe]:
+    for name in probe.options:
+        if subject.has_default(name):
+            yield probe.without(name)
+    for name, operand in probe.operands.items():
+        if operand.layout != CONTIGUOUS:
+            yield probe.changing(name, layout=CONTIGUOUS)
+    for letter in probe.letters if len(probe.letters) > 1 else ():
+        yield probe.respelled({letter: ()})
+
+
+def _least_size(probe: Probe, letter: str, still_fails: Callable[[Probe], bool]) -> Probe:
+    failing = probe.sizes[letter]
+    for size in range(1, min(failing, _TRIED_IN_TURN + 1)):
+        if still_fails(smaller := probe.resized(**{letter: size})):
+            return smaller
+    passing = _TRIED_IN_TURN
+    while failing - passing > 1:
+        size = (passing + failing) // 2
+        if still_fails(smaller := probe.resized(**{letter: size})):
+            probe, failing = smaller, size
+        else:
+            passing = size
+    return probe

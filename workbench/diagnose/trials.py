@@ -1,0 +1,250 @@
+"""One call of the kernel, and what was wrong with it."""
+
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from engine.core import dtypes
+from engine.core.dtypes import DType
+from engine.core.meta import TensorMeta
+from engine.core.strides import MemoryFormat, has_format
+from workbench.compare.reference import Array
+from workbench.diagnose.child import POISON_BYTE, Message
+from workbench.diagnose.expecting import Expectation
+from workbench.diagnose.memory import SENTINEL, Placed, differing
+from workbench.diagnose.subject import Call
+
+Kind = Literal[
+    "crash", "timeout", "raises",  # it did not return
+    "shape", "dtype", "strides", "copied", "aliased",  # what it returned is not as promised
+    "changed", "spilled",  # it wrote to an input, or beside an operand
+    "lost", "values", "untouched",  # no cell written; some written wrongly; some left out
+]  # fmt: skip
+FATAL = ("crash", "timeout", "raises")
+WRONG = ("untouched", "values", "lost")  # the mildest first
+
+_VIEWS_THAT_MAY_COPY = ("reshape", "reshape_as", "flatten")
+
+
+class Symptom(NamedTuple):
+    kind: Kind
+    operand: str | None = None
+
+
+@dataclass(eq=False)
+class Trial:
+    call: Call
+    expectation: Expectation
+    symptoms: dict[Symptom, str] = field(default_factory=dict)  # with a sentence on each
+    error: Message | None = None
+    seconds: float = 0
+    after: dict[str, Placed] = field(default_factory=dict)
+    returned: list[Message] = field(default_factory=list)
+    results: dict[str, Array] = field(default_factory=dict)  # by the written operand, or "result"
+    wrong: dict[str, Array] = field(default_factory=dict)  # masks over `results`
+    strays: dict[str, Array] = field(default_factory=dict)  # places in memory that should not have changed
+
+    @property
+    def kinds(self) -> set[str]:
+        return {symptom.kind for symptom in self.symptoms}
+
+    @property
+    def has_returned(self) -> bool:
+        return not self.kinds.intersection(FATAL)
+
+    @property
+    def wrote_nothing(self) -> bool:
+        return not any(differing(self.call.operands[k].memory, x.memory).any() for k, x in self.after.items())
+
+    def shows(self, symptom: Symptom) -> bool:
+        """Whether it has this symptom, or one that would hide it."""
+        if symptom in self.symptoms or not self.has_returned:
+            return True
+        worse = ("shape", *WRONG[WRONG.index(symptom.kind) :]) if symptom.kind in WRONG else ()
+        return bool(self.kinds.intersection(worse))
+
+    def fits(self, expectation: Expectation, precision: DType | None = None) -> bool:
+        """Whether the results are those of another expectation."""
+        shapes = [result.shape for result in self.results.values()]
+        return shapes == [meta.shape for meta in expectation.metas] and not any(
+            expectation.wrong(position, result, precision).any()
+            for position, result in enumerate(self.results.values())
+        )
+
+
+def array_of(result: Message) -> Array:
+    if "number" in result:
+        return np.asarray(result["number"])
+    dtype = dtypes.BY_NAME[result["dtype"]].numpy if result["dtype"] == "bfloat16" else result["dtype"]
+    return np.frombuffer(result["data"], dtype).reshape(result["shape"])
+
+
+def memory_after(call: Call, reply: Message) -> dict[str, Placed]:
+    blocks = list(dict.fromkeys(id(operand.memory) for operand in call.operands.values()))
+    return {
+        name: replace(x, memory=reply["memory"][blocks.index(id(x.memory))].view(x.dtype.numpy))
+        for name, x in call.operands.items()
+    }
+
+
+def judge(expectation: Expectation, reply: Message, arrays: str) -> Trial:
+    call = expectation.call
+    trial = Trial(call, expectation, {}, reply.get("error"), reply["seconds"], memory_after(call, reply))
+    if error := trial.error:
+        place = f" at {error['place']}" if error["place"] else ""
+        trial.symptoms[Symptom("raises")] = f"The kernel raised {error['text'].rstrip('.')}{place}."
+        return trial
+    trial.returned = reply["results"]
+    _judge_roles(trial)
+    if call.written:
+        _take_written(trial, reply["shapes"])
+    else:
+        _take_returned(trial, arrays)
+    _judge_values(trial)
+    return trial
+
+
+def _judge_roles(trial: Trial) -> None:
+    call = trial.call
+    for name, before in call.operands.items():
+        changed = differing(before.memory, trial.after[name].memory)
+        for written in call.written:
+            if call.operands[written].memory is before.memory and changed.any():
+                changed[call.operands[written].places] = False
+        if not changed.any():
+            continue
+        trial.strays[name] = np.flatnonzero(changed)
+        if own := int(changed[before.places].sum()):
+            sentence = f"`{name}` is an input, but the kernel changed {_share(own, before.values.size)}."
+            trial.symptoms[Symptom("changed", name)] = sentence
+        else:
+            trial.symptoms[Symptom("spilled", name)] = _spill(name, before, trial.strays[name])
+
+
+def _spill(name: str, operand: Placed, places: Array) -> str:
+    own = operand.places
+    first, last = (own.min(), own.max()) if own.size else (operand.origin, operand.origin - 1)
+    counts = {
+        "before the start": (places < first).sum(),
+        "in the gaps": ((first <= places) & (places <= last)).sum(),
+        "past the end": (places > last).sum(),
+    }
+    where = " and ".join(f"{n} cell{'s' * int(n > 1)} {side}" for side, n in counts.items() if n)
+    return f"The kernel wrote {where} of `{name}`."
+
+
+def _take_written(trial: Trial, shapes: dict[str, tuple[int, ...]]) -> None:
+    for name, meta in zip(trial.call.written, trial.expectation.metas, strict=True):
+        if shapes[name] != meta.shape:
+            trial.symptoms[Symptom("shape", name)] = (
+                f"`{name}` was resized from {meta.shape} to {shapes[name]}."
+            )
+            return
+    trial.results = {name: trial.after[name].values for name in trial.call.written}
+
+
+def _take_returned(trial: Trial, arrays: str) -> None:
+    metas, returned = trial.expectation.metas, trial.returned
+    if len(returned) != len(metas):
+        trial.symptoms[Symptom("shape")] = f"The kernel returned {len(returned)} results, not {len(metas)}."
+        return
+    for result, meta in zip(returned, metas, strict=True):
+        if "other" in result or result.get("shape", ()) != meta.shape:
+            what = result.get("other") or f"shape {result.get('shape', ())}"
+            trial.symptoms[Symptom("shape")] = f"The kernel returned {what}, where the shape is {meta.shape}."
+            return
+    for position, (result, meta) in enumerate(zip(returned, metas, strict=True)):
+        if "number" not in result:
+            _judge_promises(trial, result, meta, arrays)
+        trial.results[f"result{position or ''}"] = array_of(result)
+
+
+def _judge_promises(trial: Trial, result: Message, meta: TensorMeta, arrays: str) -> None:
+    call, subject = trial.call, trial.expectation.subject
+    if result["dtype"] != meta.dtype.name and not (arrays == "numpy" and _is_numpys_way(call, result, meta)):
+        given = " and ".join(dict.fromkeys(x.dtype.name for x in call.inputs.values())) or "these arguments"
+        sentence = f"For {given} the result is {result['dtype']}, where it should be {meta.dtype}."
+        trial.symptoms[Symptom("dtype")] = sentence
+    if not trial.expectation.evaluation or not meta.numel:
+        return
+    name, first = subject.op.name, next(iter(call.operands), None)
+    asked = call.arguments.get("memory_format", MemoryFormat.CONTIGUOUS if name == "contiguous" else None)
+    if asked not in (None, MemoryFormat.PRESERVE) and not has_format(meta.shape, result["strides"], asked):
+        trial.symptoms[Symptom("strides")] = (
+            f"The result has strides {result['strides']}, which is not {asked}."
+        )
+    if subject.op.family == "view" and name not in _VIEWS_THAT_MAY_COPY and result["is_view"] is False:
+        sentence = f"The result is a copy, not a view, so a write to it would never reach `{first}`."
+        trial.symptoms[Symptom("copied", first)] = sentence
+    if name == "clone" and result["is_view"]:
+        trial.symptoms[Symptom("aliased", first)] = f"The result is no copy: it shares memory with `{first}`."
+
+
+def _is_numpys_way(call: Call, result: Message, meta: TensorMeta) -> bool:
+    """Whether NumPy's own promotion gives this dtype where PyTorch's gives a narrower one."""
+    given = [operand.dtype for operand in call.inputs.values()]
+    if dtypes.bfloat16 in (*given, meta.dtype) or "dtype" in call.arguments:
+        return False
+    common = np.result_type(*(dtype.numpy for dtype in given or [dtypes.int64]))
+    natural = {common.name} if np.can_cast(meta.dtype.numpy, common) and meta.dtype.kind else set()
+    if not all(dtype.is_inexact for dtype in given or [dtypes.int64]) and meta.dtype.is_inexact:
+        natural |= {"float64", np.promote_types(common, np.float16).name}
+    if common.kind in "bu" and meta.dtype is dtypes.int64:
+        natural.add("uint64")
+    return result["dtype"] in natural
+
+
+def _judge_values(trial: Trial) -> None:
+    expectation = trial.expectation
+    for position, (name, actual) in enumerate(trial.results.items()):
+        wrong = expectation.wrong(position, actual, _stored_precision(actual, expectation.metas[position]))
+        if not wrong.any():
+            continue
+        trial.wrong[name] = wrong
+        before = trial.call.operands.get(name)
+        left = wrong & (~differing(before.values, actual) if before else _is_poison(actual))
+        operand = name if before else None
+        if before and not differing(before.memory, trial.after[name].memory).any():
+            trial.symptoms[Symptom("lost", name)] = f"`{name}` was never written."
+        elif (left == wrong).all():
+            what = f"`{name}`" if before else "the result"
+            sentence = f"In {what}, {_share(wrong.sum(), wrong.size)} stayed unwritten, from {_first(wrong)}."
+            trial.symptoms[Symptom("untouched", operand)] = sentence
+        else:
+            is_marked = not before or (before.values == SENTINEL).all()
+            trial.symptoms[Symptom("values", operand)] = _mismatch(
+                trial, position, wrong & ~(left & is_marked)
+            )
+
+
+def _stored_precision(actual: Array, meta: TensorMeta) -> DType | None:
+    """A result in too narrow a dtype is a fault of its own, and not a second one of values."""
+    dtype = dtypes.BY_NAME.get(actual.dtype.name)
+    is_narrower = dtype and dtype.is_floating_point and dtype.itemsize < meta.dtype.itemsize
+    return dtype if is_narrower and meta.dtype.is_inexact else None
+
+
+def _is_poison(actual: Array) -> Array:
+    poison = np.full(actual.itemsize, POISON_BYTE, np.uint8).view(actual.dtype)
+    return ~differing(actual, poison.reshape(())) & (actual.itemsize > 1)
+
+
+def _mismatch(trial: Trial, position: int, shown: Array) -> str:
+    assert trial.expectation.expected
+    name = list(trial.results)[position]
+    wrong, index = trial.wrong[name], tuple(_first(shown))
+    actual, expected = trial.results[name][index], trial.expectation.expected[position][index]
+    what = f"`{name}`" if name in trial.call.operands else "the result"
+    if not index:
+        return f"The value of {what} is {actual!s}, not {expected!s}."
+    share = _share(wrong.sum(), wrong.size)
+    return f"In {what}, {share} came out wrong: {list(index)} is {actual!s}, not {expected!s}."
+
+
+def _first(mask: Array) -> list[int]:
+    return [int(k) for k in np.unravel_index(mask.argmax(), mask.shape)]
+
+
+def _share(count: int, total: int) -> str:
+    return "the only element" if total == 1 else f"{count:,} of {total:,} elements"

@@ -1,0 +1,60 @@
+"""The findings of a check."""
+
+from rich.text import Text
+
+from workbench.diagnose.report import CheckReport, Finding
+from workbench.render.lines import folded, hanging, indented, paragraphs, prose, wrapped
+
+
+def check_lines(report: CheckReport, width: int) -> list[Text]:
+    findings = [finding_lines(finding, width) for finding in report.findings]
+    return paragraphs(_title(report, width), *findings, _unsupported(report, width), _summary(report, width))
+
+
+def finding_lines(finding: Finding, width: int) -> list[Text]:
+    title = Text.assemble(("✗ ", "bold red"), (finding.cause, "bold red"))
+    if finding.operand:
+        title.append_text(prose(f" in {', '.join(f'`{name}`' for name in (finding.operand, *finding.also))}"))
+    title.append(f"  {_counted(finding.probes, 'probe')} failed", "dim")
+    program = [
+        part for line in finding.program.splitlines() for part in folded(Text(line, "cyan"), width - 4)
+    ]
+    body = [
+        *wrapped(prose(finding.evidence), width - 2),
+        Text("Smallest case:", "dim"),
+        *indented(program),
+        *hanging(Text("Fix: ", "green"), prose(finding.advice), width - 2),
+    ]
+    return [*wrapped(title, width), *indented(body)]
+
+
+def _title(report: CheckReport, width: int) -> list[Text]:
+    request = report.request
+    against = f"against {request.reference}" if request.reference else f"as {request.like}"
+    arrays = "NumPy arrays" if request.arrays == "numpy" else f"torch tensors on {request.device}"
+    return wrapped(Text.assemble((request.kernel, "bold"), f" {against}, with {arrays}"), width)
+
+
+def _unsupported(report: CheckReport, width: int) -> list[Text]:
+    lines = [Text("Not supported", "bold yellow")] if report.unsupported else []
+    for inputs, message in report.unsupported:
+        lines += indented(wrapped(prose(", ".join(inputs)), width - 2))
+        lines += indented(wrapped(Text(message, "dim"), width - 4), 4)
+    return lines
+
+
+def _summary(report: CheckReport, width: int) -> list[Text]:
+    count = len(report.findings)
+    verdict = (_counted(count, "finding"), "bold red") if count else ("✓ No findings", "bold green")
+    dtypes = f" in {', '.join(report.dtypes)}" if report.dtypes else ""
+    lines = wrapped(
+        Text.assemble(verdict, f" from {_counted(report.probes, 'probe')}{dtypes} ({report.seconds:.1f} s)"),
+        width,
+    )
+    for reason, skipped in report.skipped.items():
+        lines += wrapped(Text(f"{_counted(skipped, 'probe')} not run: {reason}", "yellow"), width)
+    return lines
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

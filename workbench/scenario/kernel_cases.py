@@ -1,0 +1,29 @@
+"""The findings of a check, saved as cases that rerun the kernel."""
+
+import os
+from pathlib import Path
+
+from workbench.diagnose.report import CheckReport
+from workbench.scenario.appending import append_case
+from workbench.scenario.loading import load_scenario
+
+
+def save_findings(report: CheckReport, path: Path) -> int:
+    """Append a case for each finding that the file lacks. Returns how many were added."""
+    request = report.request
+    settings = {"like": request.like, "arrays": request.arrays}
+    for key, function in (("kernel", request.kernel), ("reference", request.reference)):
+        file, _, name = (function or "").rpartition(":")
+        settings[key] = function and f"{Path(os.path.relpath(file, path.parent)).as_posix()}:{name}"
+    keys = ("kernel", "like", "reference", "arrays")
+    given = {key: value for key in keys if (value := settings[key])}
+    added = 0
+    for finding in report.findings:
+        cases = load_scenario(path).cases if path.exists() and path.stat().st_size else []
+        title = f"{request.kernel.rpartition(':')[2]}: {finding.title}"
+        namesakes = [case for case in cases if case.name.startswith(title)]
+        if not any(case.run == finding.program for case in namesakes):
+            name = f"{title} ({len(namesakes) + 1})" if namesakes else title
+            append_case(path, name, finding.program, description=finding.evidence, **given)
+            added += 1
+    return added
