@@ -6,6 +6,7 @@ from typing import Any
 
 from engine.core import dtypes
 from engine.core.dtypes import DType
+from engine.core.errors import OpError
 from engine.core.lazy import np
 from engine.core.tensor import Tensor
 from engine.dispatch.op import Form, Like, Sample
@@ -175,4 +176,69 @@ _gradient_kernel(
     dtypes.FLOATS,
     (Sample(Like(), Like()), Sample(Like("n"), Like(), approximate="tanh")),
     APPROXIMATE,
+)
+
+_HARDTANH = Pointwise(
+    "hardtanh_backward",
+    lambda grad, x, min_val, max_val: where((x <= min_val) | (x >= max_val), 0, grad),
+    ("grad_output", "input"),
+    BINARY,
+    dtypes.FLOATS,
+)
+record(
+    _HARDTANH,
+    "binary",
+    "The gradient of hardtanh: grad_output, and 0 where input is on or beyond a bound.",
+    ["hardtanh_backward(Tensor grad_output, Tensor self, Scalar min_val, Scalar max_val) -> Tensor"],
+    run=lambda grad_output, input, **bounds: _HARDTANH(grad_output, input, **bounds),
+    reference=lambda grad_output, input, min_val, max_val: np.where(
+        (input <= min_val) | (input >= max_val), 0, grad_output
+    ),
+    derivatives={
+        "grad_output": lambda grad, input, min_val, max_val: ops.hardtanh_backward(
+            grad, input, min_val, max_val
+        ),
+        "input": no_slope,
+    },
+    samples=(Sample(Like(), Like(), -1, 1), Sample(Like("n"), Like(), 0.0, 1.5)),
+    forms=Form.FUNCTION,
+)
+
+_LEAKY_RELU = Pointwise(
+    "leaky_relu_backward",
+    lambda x, grad, negative_slope: where(x > 0, grad, grad * negative_slope),
+    ("input", "grad_output"),
+    BINARY,
+    dtypes.FLOATS,
+)
+
+
+def _leaky_relu_backward(
+    grad_output: Tensor, input: Tensor, negative_slope: float, self_is_result: bool
+) -> Tensor:
+    if self_is_result and negative_slope.real < 0:
+        raise OpError("argument", "with a negative slope, leaky_relu's result does not tell its input's sign")
+    return _LEAKY_RELU(input, grad_output, negative_slope=negative_slope)
+
+
+record(
+    _LEAKY_RELU,
+    "binary",
+    "The gradient of leaky_relu, from its input or its result.",
+    [
+        "leaky_relu_backward(Tensor grad_output, Tensor self, Scalar negative_slope, bool self_is_result) -> Tensor"
+    ],
+    run=_leaky_relu_backward,
+    reference=lambda grad_output, input, negative_slope, **_: (
+        grad_output * np.where(input > 0, 1, negative_slope)
+    ),
+    derivatives={
+        "grad_output": lambda grad, input, negative_slope: ops.leaky_relu_backward(
+            grad, input, negative_slope, False
+        ),
+        "input": no_slope,
+    },
+    samples=(Sample(Like(), Like(), 0.25, False), Sample(Like("n"), Like(), 0.01, True)),
+    tolerance_ulp=1,
+    forms=Form.FUNCTION,
 )

@@ -240,3 +240,26 @@ _define_backward(
         "output": lambda grad, grad_output, output, dim: -grad * output.exp() * grad_output.sum(dim, True),
     },
 )
+
+
+def _safe_softmax(input: Tensor, dim: int, dtype: DType | None) -> Tensor:
+    return ops.where(input.eq(-inf).all(dim, True), 0, input.softmax(dim, dtype))
+
+
+define(
+    Op(
+        "_safe_softmax",
+        "reduction",
+        "softmax, but 0 in place of NaN along a line that is all -inf, as a masked row of attention is.",
+        ("_safe_softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor",),
+        _safe_softmax,
+        lambda input, dim, dtype: np.where(
+            np.all(input == -inf, axes(input, dim), keepdims=True), 0, _softmax_reference(input, dim, dtype)
+        ),
+        Form.FUNCTION,
+        dtypes.FLOATS,
+        (Sample(Like(), 0), Sample(Like("m 3 n"), -1)),
+        composite=True,
+        tolerance_ulp=16,
+    )
+)

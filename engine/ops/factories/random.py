@@ -218,3 +218,20 @@ def normal_(input: Tensor, mean: float, std: float, out: Tensor) -> Tensor:
     if not std >= 0:
         raise OpError("argument", f"normal_() needs std to be 0 or more, not {std}")
     return _normal(out, mean, std)
+
+
+@declare(
+    "factory",
+    "bernoulli_(Tensor(a!) self, float p=0.5) -> Tensor(a!)",
+    forms=Form.INPLACE,
+    dtypes=(dtypes.bool_, *dtypes.INTEGERS, *dtypes.FLOATS),
+    samples=(Sample(Like()), Sample(Like("n"), 0.9)),
+    derivatives={"input": no_gradient},
+)
+def bernoulli(input: Tensor, p: float, out: Tensor) -> Tensor:
+    """Overwrite the tensor with random values: 1 with probability `p`, and otherwise 0."""
+    if out.dtype.is_complex:
+        raise OpError("dtype", f"bernoulli_ is not defined for {out.dtype} tensors")
+    if not 0 <= p <= 1:
+        raise OpError("argument", f"bernoulli_() needs a probability from 0 to 1, not {p}")
+    return copy_into(out, _uniform(allocate(tensor_meta(out.shape, None, dtypes.float64, out.device))) < p)

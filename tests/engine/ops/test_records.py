@@ -41,6 +41,17 @@ DIFFERENCES = {
     "its addmv of an empty matrix gives the shape of a broadcast input": lambda case: (
         case.op.name == "addmv" and any(0 in operand.shape for operand in op_cases.operands_of(case)[0])
     ),
+    "its hardtanh_backward gives 0 for NaN in a vector, and the gradient in the tail": lambda case: (
+        case.op.name == "hardtanh_backward"
+        and np.isnan((input := op_cases.operands_of(case)[0][1]).window(input.before)).any()
+    ),
+    "its layer norm gradient sums in half, and ignores the strides of mean and rstd": lambda case: (
+        case.op.name == "native_layer_norm_backward"
+        and (case.dtype.is_half or not set(SCENES[case.scene].inputs) <= {"contiguous", "transposed"})
+    ),
+    "its mse_loss_backward rounds each step to half, and so underflows and overflows": lambda case: (
+        case.op.name == "mse_loss_backward" and case.dtype.is_half
+    ),
     "it multiplies halves up in half": lambda case: case.op.name == "prod" and case.dtype.is_half,
     "its softmax gradients ignore the strides of `out`": lambda case: (
         case.op.name.endswith("softmax_backward_data") and case.form is Form.OUT
@@ -183,7 +194,7 @@ def check_against_torch(torch, run):
         assert run.error or lacks_out, f"PyTorch refuses this: {error}"
         return
     assert not run.error, f"PyTorch accepts this: {run.error}"
-    theirs = [theirs] if isinstance(theirs, torch.Tensor) else theirs
+    theirs = [theirs] if isinstance(theirs, torch.Tensor) else [x for x in theirs if x is not None]
     for ours, other in zip(run.results, theirs, strict=True):
         assert (ours.shape, f"torch.{ours.dtype}") == (tuple(other.shape), str(other.dtype))
         if case.form is not Form.OUT:  # PyTorch's linear lays a well-shaped `out=` out afresh

@@ -1,0 +1,125 @@
+"""Copies that keep a part of a tensor, tile it, or set it among zeros."""
+
+from typing import Any
+
+from engine.core.errors import OpError
+from engine.core.lazy import np
+from engine.core.strides import Shape
+from engine.core.tensor import Tensor
+from engine.dispatch.op import Form, Like, Sample
+from engine.dispatch.pointwise import Pointwise
+from engine.dispatch.results import claim_result
+from engine.iterator.config import Config
+from engine.ops.declare import declare
+from engine.ops.elementwise import ops
+from engine.ops.views.dims import refuse_names
+from engine.scalar.value import where
+
+_TRIANGLE = Pointwise(
+    "triangle",
+    lambda x, first, second: where(first <= second, x, 0),
+    ("input", "first", "second"),
+    Config(check_all_same_dtype=False),
+    masks=("first", "second"),
+    converts=False,
+)
+_MATRICES = (Sample(Like()), Sample(Like("2 m n"), 1), Sample(Like(), diagonal=-2))
+
+
+def _triangle(name: str, input: Tensor, diagonal: int, out: Tensor | None) -> Tensor:
+    if input.ndim < 2:
+        raise OpError("shape", f"{name}() needs at least 2 dims, not the shape {input.shape}")
+    refuse_names(input, name)
+    height, width = input.shape[-2:]
+    shift = max(-height, min(diagonal, width))
+    rows = ops.arange(shift, shift + height, device=input.device).unsqueeze(1)
+    columns = ops.arange(width, device=input.device)
+    ordered = (columns, rows) if name == "tril" else (rows, columns)
+    return _TRIANGLE(input, *ordered, out=claim_result(input.meta, input.dtype, out))
+
+
+@declare(
+    "copy",
+    "tril(Tensor self, int diagonal=0) -> Tensor",
+    forms=Form.ALL,
+    reference=lambda input, diagonal: np.tril(input, diagonal),
+    samples=_MATRICES,
+    derivatives={"input": lambda grad, diagonal: grad.tril(diagonal)},
+)
+def tril(input: Tensor, diagonal: int, out: Tensor | None = None) -> Tensor:
+    """Each matrix with zeros above a diagonal. A positive `diagonal` lies above the main one."""
+    return _triangle("tril", input, diagonal, out)
+
+
+@declare(
+    "copy",
+    "triu(Tensor self, int diagonal=0) -> Tensor",
+    forms=Form.ALL,
+    reference=lambda input, diagonal: np.triu(input, diagonal),
+    samples=_MATRICES,
+    derivatives={"input": lambda grad, diagonal: grad.triu(diagonal)},
+)
+def triu(input: Tensor, diagonal: int, out: Tensor | None = None) -> Tensor:
+    """Each matrix with zeros below a diagonal. A positive `diagonal` lies above the main one."""
+    return _triangle("triu", input, diagonal, out)
+
+
+@declare(
+    "copy",
+    "repeat(Tensor self, SymInt[] repeats) -> Tensor",
+    forms=Form.METHOD,
+    reference=lambda input, repeats: np.tile(input, repeats),
+    samples=(Sample(Like(), (2, 3)), Sample(Like("n"), (2, 1, 2)), Sample(Like(), (0, 1))),
+    composite=True,
+)
+def repeat(input: Tensor, repeats: Shape) -> Tensor:
+    """The tensor tiled along each dim. Further counts add dims in front."""
+    refuse_names(input, "repeat")
+    if len(repeats) < input.ndim or min(repeats, default=0) < 0:
+        raise OpError(
+            "shape", f"repeat() needs a count of 0 or more for each dim of {input.shape}: {repeats}"
+        )
+    pairs = list(zip(repeats, (1,) * (len(repeats) - input.ndim) + input.shape, strict=True))
+    result = input.new_empty([count * size for count, size in pairs])
+    tiles = result.view([size for pair in pairs for size in pair])
+    tiles.copy_(input.view([length for _, size in pairs for length in (1, size)]))
+    return result
+
+
+def _among_zeros(grad_output: Any, input_sizes: Shape, dim: int, index: Any) -> Any:
+    result = np.zeros(input_sizes, grad_output.dtype)
+    result[(*[np.s_[:]] * (dim % result.ndim), index)] = grad_output
+    return result
+
+
+@declare(
+    "copy",
+    "select_backward(Tensor grad_output, SymInt[] input_sizes, int dim, SymInt index) -> Tensor",
+    forms=Form.FUNCTION,
+    reference=_among_zeros,
+    samples=(Sample(Like("4 5"), (4, 3, 5), 1, -1), Sample(Like(""), (3,), 0, 1)),
+    composite=True,
+)
+def select_backward(grad_output: Tensor, input_sizes: Shape, dim: int, index: int) -> Tensor:
+    """The gradient of select: zeros, with grad_output at that index."""
+    result = grad_output.new_zeros(input_sizes)
+    result.select(dim, index).copy_(grad_output)
+    return result
+
+
+@declare(
+    "copy",
+    "slice_backward(Tensor grad_output, SymInt[] input_sizes, int dim, SymInt start, SymInt end, SymInt step)"
+    " -> Tensor",
+    forms=Form.FUNCTION,
+    reference=lambda start, end, step, **rest: _among_zeros(index=np.s_[start:end:step], **rest),
+    samples=(Sample(Like("4 3"), (4, 7), 1, 1, -1, 2), Sample(Like("2 5"), (3, 5), 0, 1, 2**63 - 1, 1)),
+    composite=True,
+)
+def slice_backward(
+    grad_output: Tensor, input_sizes: Shape, dim: int, start: int, end: int, step: int
+) -> Tensor:
+    """The gradient of slice: zeros, with grad_output in that slice."""
+    result = grad_output.new_zeros(input_sizes)
+    result.slice(dim, start, end, step).copy_(grad_output)
+    return result
