@@ -66,7 +66,9 @@ def best_layout(first: Plan, final: Plan, is_cured: Callable[[Plan], bool]) -> R
         target = meta.replace(shape=shape, strides=packed_strides(shape, order), names=None)
         if (plan := _replanned(first, label, target)) and is_cured(plan):
             # A copy that only repeats a broadcast operand is the last resort.
-            cost = (shape != meta.shape, len(plan.shape), target.extent_bytes)
+            # Of equals, a channels_last operand stays, since someone chose that layout.
+            is_chosen = not meta.is_contiguous and any(map(meta.has_format, CHANNEL_ORDERS))
+            cost = (shape != meta.shape, len(plan.shape), target.extent_bytes, is_chosen)
             method = layout_method(meta, shape, order)
             advice = f"`{with_method(label, method)}` makes {_loops_in_words(plan)}"
             tried.append((cost, Remedy("layout", advice, label, method, target)))

@@ -1,4 +1,4 @@
-"""Captured calls as cases. Each is planned on the engine, so the file says beforehand what will not replay."""
+"""Captured calls as cases. Each is planned on the engine, so we know beforehand what will not replay."""
 
 from collections import Counter
 from collections.abc import Iterable

@@ -41,7 +41,7 @@ class _AfterImport:
 
 def main() -> None:
     _, _, pipe, values_folder, *sys.argv = sys.argv
-    path = os.path.abspath(sys.argv[0])
+    path = os.path.join(os.getcwd(), sys.argv[0])
     # The script may have a `workbench` of its own. Ours lives on through the watcher.
     for name in [name for name in sys.modules if name.partition(".")[0] == "workbench"]:
         del sys.modules[name]

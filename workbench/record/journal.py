@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -67,8 +68,9 @@ def span_of(operands: Iterable[Operand]) -> range:
     return range(min(start for start, _ in bounds), max(end for _, end in bounds)) if bounds else range(0)
 
 
-def first_line(call: Captured) -> bytes:
-    return json.dumps(_tagged(vars(call))).encode() + b"\n"
+def first_line(number: int, call: Captured) -> bytes:
+    """It starts afresh, in case an interrupt that the script survived cut the last line short."""
+    return b"\n" + json.dumps([number, _tagged(vars(call))]).encode() + b"\n"
 
 
 def repeat_line(number: int, varies: bool) -> bytes:
@@ -76,18 +78,17 @@ def repeat_line(number: int, varies: bool) -> bytes:
 
 
 def read_calls(lines: Iterable[bytes]) -> list[Captured]:
-    calls: list[Captured] = []
+    calls: dict[int, Captured] = {}
     for line in lines:
-        if not line.endswith(b"\n"):
-            break  # the process died as it wrote
-        if line.startswith(b"{"):
-            fields = _untagged(json.loads(line))
-            calls.append(Captured(**fields | {"site": Site(*fields["site"])}))
-        else:
-            call = calls[int(line.rstrip(b"~\n"))]
-            call.count += 1
-            call.varies |= b"~" in line
-    return calls
+        with suppress(ValueError):  # a line that is blank, or was cut short
+            if line.startswith(b"["):
+                number, fields = _untagged(json.loads(line))
+                calls[number] = Captured(**fields | {"site": Site(*fields["site"])})
+            else:
+                call = calls[int(line.rstrip(b"~\n"))]
+                call.count += 1
+                call.varies |= b"~" in line
+    return list(calls.values())
 
 
 def _tagged(value: Any) -> Any:

@@ -35,9 +35,11 @@ class Ending(NamedTuple):
         return f"exited with status {self.status}" if self.status else "finished"
 
 
+@contextmanager
 def run_script(
     script: str, arguments: Sequence[str], values_folder: Path | None, prints_to_stderr: bool
-) -> tuple[list[Captured], Ending]:
+) -> Iterator[tuple[list[Captured], Ending]]:
+    """The block begins when the script has ended. A second Ctrl-C does not cut it short."""
     shares_terminal = _is_in_foreground()
     ours, theirs = os.pipe()
     package_root = Path(__file__).parents[2]
@@ -55,7 +57,7 @@ def run_script(
             os.close(theirs)
         with child, _passing_signals(child, shares_terminal) as received:
             calls = read_calls(journal)
-            return calls, Ending(child.wait(), received[0] if received else None)
+            yield calls, Ending(child.wait(), received[0] if received else None)
 
 
 def _is_in_foreground() -> bool:
@@ -73,6 +75,8 @@ def _passing_signals(child: "subprocess.Popen[bytes]", shares_terminal: bool) ->
     def pass_on(number: int, _: object) -> None:
         received.append(number)
         if len(received) >= _SIGNALS_BEFORE_KILL:
+            if child.returncode is not None:
+                raise KeyboardInterrupt
             child.kill()
         elif number != signal.SIGINT or not shares_terminal:
             child.send_signal(number)

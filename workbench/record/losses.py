@@ -14,6 +14,7 @@ from workbench.explain.findings import (
     strided_operands,
 )
 from workbench.explain.remedies import Remedy
+from workbench.explain.tensors import tensors_of
 
 _RESTART_BYTES = 2 * CACHE_LINE_BYTES  # starting an inner loop takes about as long as moving these
 
@@ -26,6 +27,9 @@ class Loss(NamedTuple):
 def loss_of(call: OpCall | None) -> Loss:
     if not call or not call.main_step or not (plan := call.main_step.plan) or plan.numel < WORTH_TUNING:
         return Loss()
+    own = {label for name, info in tensors_of(call).items() for label in (name, info.label)}
+    if any(operand.label not in own for operand in plan.inputs if not operand.is_number):
+        return Loss()  # a loop over the engine's own temporaries says nothing of PyTorch's kernel
     findings = tuple(finding for finding in findings_of(call) if finding.operand)
     codes = {finding.code for finding in findings}
     lost = sum(

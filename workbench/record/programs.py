@@ -7,6 +7,7 @@ from typing import Any
 from engine.core.errors import OpError
 from engine.dispatch.op import Form
 from engine.dispatch.registry import FUNCTIONS, METHODS, SPELLINGS
+from engine.ops.losses import REDUCTIONS
 from workbench.record.journal import Captured, Operand
 from workbench.record.operands import dtype_of, operand_lines, variables_of
 
@@ -46,6 +47,8 @@ def in_public_terms(call: Captured) -> Captured:
     kwargs = {key: value for key, value in call.kwargs.items() if value is not None}
     if args.pop("half_to_float", False):
         kwargs["dtype"] = "torch.float32"
+    if name == "mse_loss" and "reduction" in args:
+        kwargs["reduction"] = repr(REDUCTIONS[args.pop("reduction")])
     if call.foreach and "scalars" in args and name.startswith("addc"):
         kwargs["value"] = args.pop("scalars")
     return replace(call, op=name, args=args, kwargs=kwargs)

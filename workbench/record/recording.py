@@ -26,15 +26,17 @@ def record_script(
     """Run the script and write its scenario. If there is no case, a file that is there is left alone."""
     folder = values_folder_of(output) if with_values and output.name else None
     _check(Path(script), output, folder)
-    with TemporaryDirectory(prefix="opscope-record-") as scratch:
-        calls, ending = run_script(script, arguments, Path(scratch) if folder else None, prints_to_stderr)
+    with (
+        TemporaryDirectory(prefix="opscope-record-") as scratch,
+        run_script(script, arguments, Path(scratch) if folder else None, prints_to_stderr) as (calls, ending),
+    ):
         cases, left_out = sort_calls(calls, folder.name if folder else "")
         kept = attach_values(cases, Path(scratch), folder) if folder else set()
-    recording = Recording([script, *arguments], output if cases else None, ending, cases, left_out)
-    if cases:
-        files.write_text(output, scenario_text(recording))
-        if folder:
-            remove_stale_values(folder, kept)
+        recording = Recording([script, *arguments], output if cases else None, ending, cases, left_out)
+        if cases:
+            files.write_text(output, scenario_text(recording))
+            if folder:
+                remove_stale_values(folder, kept)
     return recording
 
 

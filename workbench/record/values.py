@@ -11,11 +11,10 @@ from engine.dispatch.op import Op
 from engine.dispatch.registry import SPELLINGS
 from workbench import files
 from workbench.compare.reference import evaluate
-from workbench.compare.tolerance import allowed_error
+from workbench.compare.tolerance import TOLERANCES, allowed_error
 from workbench.language import Call, parse, run_program
 from workbench.record.cases import RecordedCase
 from workbench.record.operands import dtype_of
-from workbench.scenario.values import TOLERANCES
 
 _OUR_FILE = re.compile(r"[0-9a-f]{16}\.npy")
 

@@ -10,6 +10,7 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from functools import cache
 from importlib import import_module
+from itertools import count
 from types import FrameType
 from typing import Any
 
@@ -132,14 +133,33 @@ def _item(arguments: dict[str, Any], k: int) -> dict[str, Any]:
     return {name: value[k] if isinstance(value, list | tuple) else value for name, value in arguments.items()}
 
 
+def _watch_new_threads(mode: Any) -> None:
+    """A mode holds for one thread."""
+    start = threading.Thread.start
+
+    def start_watched(thread: Any) -> None:
+        run = thread.run
+
+        def run_watched() -> None:
+            del thread.run
+            with mode:
+                run()
+
+        thread.run = run_watched
+        start(thread)
+
+    threading.Thread.start = start_watched  # type: ignore[method-assign, assignment]
+
+
 class Watcher:
     def __init__(self, pipe: int, script: str, values_folder: str) -> None:
         os.set_inheritable(pipe, False)
         self._pipe: int | None = pipe
         self._script, self._values_folder = script, values_folder
         self._seen: dict[Any, tuple[int, Any]] = {}  # a call's likeness: its number and its exact arguments
-        self._forward_lines: OrderedDict[int, tuple[str, int]] = OrderedDict()
-        self._lock = threading.Lock()  # autograd has a thread for each GPU
+        self._forward_lines: OrderedDict[tuple[int, int], tuple[str, int]] = OrderedDict()
+        self._numbers = count()
+        self._lock = threading.Lock()
         os.register_at_fork(after_in_child=self._leave)
 
     def _leave(self) -> None:
@@ -166,6 +186,8 @@ class Watcher:
 
         self._mode = Mode()
         self._mode.__enter__()
+        self._first_thread = threading.get_ident()
+        _watch_new_threads(self._mode)
 
     def _dispatch(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._pipe is None or func.namespace in ("profiler", "prim", "higher_order"):
@@ -221,13 +243,15 @@ class Watcher:
         exact = call.args, call.kwargs
         with self._lock:
             if known := self._seen.get(likeness):
-                line = repeat_line(known[0], known[1] != exact)
+                self._write(repeat_line(known[0], known[1] != exact))
             else:
-                line = first_line(call)
-                self._seen[likeness] = len(self._seen), exact
-            # Unbuffered, so that a crash loses nothing.
-            while line and self._pipe is not None:
-                line = line[os.write(self._pipe, line) :]
+                self._write(first_line(number := next(self._numbers), call))
+                self._seen[likeness] = number, exact
+
+    def _write(self, line: bytes) -> None:
+        """Unbuffered, so that a crash loses nothing."""
+        while line and self._pipe is not None:
+            line = line[os.write(self._pipe, line) :]
 
     def _save(self, tensor: Any) -> str:
         """Write a .npy file that is named after its contents. What NumPy has no dtype for is widened."""
@@ -257,11 +281,13 @@ class Watcher:
                 elif file.startswith(self._optimisers):
                     phase = "optimiser"
             frame = frame.f_back
+        # Each thread numbers its nodes apart. Autograd's own threads, one for each GPU, make none.
+        thread = threading.get_ident() if instruction else self._first_thread
         if node := self._torch._C._current_autograd_node():
-            forward = self._forward_lines.get(node._sequence_nr(), line)
+            forward = self._forward_lines.get((thread, node._sequence_nr()), line)
             return Site(*forward, "backward", node.name().removeprefix("torch::autograd::")), instruction
         # Autograd makes an op's node just before the op arrives here.
-        self._forward_lines.setdefault(self._torch._C._autograd._get_sequence_nr() - 1, line)
+        self._forward_lines.setdefault((thread, self._torch._C._autograd._get_sequence_nr() - 1), line)
         if len(self._forward_lines) > _REMEMBERED_NODES:
             self._forward_lines.popitem(last=False)
         return Site(*line, phase), instruction
