@@ -226,7 +226,8 @@ record(
     "binary",
     "The gradient of leaky_relu, from its input or its result.",
     [
-        "leaky_relu_backward(Tensor grad_output, Tensor self, Scalar negative_slope, bool self_is_result) -> Tensor"
+        "leaky_relu_backward(Tensor grad_output, Tensor self, Scalar negative_slope, bool self_is_result)"
+        " -> Tensor"
     ],
     run=_leaky_relu_backward,
     reference=lambda grad_output, input, negative_slope, **_: (
