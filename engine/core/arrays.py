@@ -1,6 +1,7 @@
 """NumPy arrays over a tensor's memory, and tensors over an array's."""
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 from engine.core.device import CPU
@@ -31,6 +32,8 @@ def array_at(
     writable: bool,
 ) -> "np.ndarray[Any, Any]":
     """An array over host memory. A read-only one cannot be made writable again."""
+    if prod(filter(None, shape)) * dtype.itemsize >= 1 << 63:
+        raise OpError("limit", f"a tensor of shape {tuple(shape)} is too large for a NumPy array")
     if 0 in shape:
         empty = np.empty(shape, dtype.numpy)
         empty.flags.writeable = writable

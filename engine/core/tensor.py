@@ -1,5 +1,6 @@
 """The tensor: a strided view of a storage. The op registry attaches its methods and operators."""
 
+from operator import index
 from typing import TYPE_CHECKING, Any, overload
 
 from engine.core.device import CUDA, Device
@@ -74,6 +75,8 @@ class Tensor:
         return self.meta.dtype.is_complex
 
     def is_contiguous(self, memory_format: MemoryFormat = MemoryFormat.CONTIGUOUS) -> bool:
+        if not isinstance(memory_format, MemoryFormat):
+            raise OpError("argument", f"expected a memory format, not {type(memory_format).__name__}")
         return self.meta.has_format(memory_format)
 
     @overload
@@ -93,6 +96,8 @@ class Tensor:
     def _all_or_one(self, values: tuple[int, ...], dim: int | str | None) -> tuple[int, ...] | int:
         if dim is None:
             return values
+        if isinstance(dim, bool) or not (isinstance(dim, str) or hasattr(dim, "__index__")):
+            raise OpError("argument", f"a dim is an int or a name, not {type(dim).__name__}")
         if not values:
             raise OpError("shape", f"a 0-dim tensor has no dim {dim!r}")
         return values[dim_index(self, dim)]
@@ -119,7 +124,7 @@ class Tensor:
 
 def dim_index(tensor: Tensor, dim: int | str) -> int:
     """The position of a dim that is given by name, or by a number that may be negative."""
-    return dim_of_name(dim, tensor.names) if isinstance(dim, str) else wrap_dim(dim, tensor.ndim)
+    return dim_of_name(dim, tensor.names) if isinstance(dim, str) else wrap_dim(index(dim), tensor.ndim)
 
 
 def allocate(meta: TensorMeta) -> Tensor:

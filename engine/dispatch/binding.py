@@ -10,7 +10,12 @@ from engine.dispatch.conversion import MISMATCH, Converter, converter, default_v
 from engine.dispatch.op import Op
 from engine.dispatch.schema import Schema, Type, parse_schema
 
-_KEYWORD_ALIASES = {"self": "input", "axis": "dim", "keepdims": "keepdim"}
+_KEYWORD_ALIASES = {
+    "self": "input",
+    "axis": "dim",
+    "keepdims": "keepdim",
+    "split_size_or_sections": "split_size",
+}
 
 
 class _Parameter(NamedTuple):

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from engine.backends import backend_of, settings
-from engine.backends.jobs import Job, Launch
+from engine.backends.jobs import Job, Launch, ProductJob
 from engine.core import dtypes
 from engine.core.device import Device
 from engine.core.dtypes import DType, Number
-from engine.core.errors import OverlapWarning, ResizeWarning
+from engine.core.errors import OpError, OverlapWarning, ResizeWarning
 from engine.core.memory import memory_of
 from engine.core.meta import TensorMeta
 from engine.core.modes import forbid_shortcut, modes
@@ -17,9 +17,19 @@ from engine.dispatch.trace import label_of, note, warn
 from engine.scalar.expression import launch_scalar
 from engine.scalar.value import Value, make_complex
 
+# Beyond what any machine's memory holds, so only expanded tensors reach these. They would run for days.
+MAX_LOOP_ELEMENTS = 10**12
+MAX_MULTIPLY_ADDS = 10**15
+
 
 @lru_cache(maxsize=4096)
 def prepared_launch(job: Job, device: Device) -> Launch:
+    if isinstance(job, ProductJob):
+        steps, most, unit = job.batch * job.m * job.n * job.k, MAX_MULTIPLY_ADDS, "multiply-adds"
+    else:
+        steps, most, unit = job.nest.numel, MAX_LOOP_ELEMENTS, "elements"
+    if steps > most:
+        raise OpError("limit", f"this call works through {steps:,} {unit}; the most is {most:,}")
     return backend_of(device).prepare(job, device)
 
 

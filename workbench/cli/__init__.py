@@ -1,16 +1,33 @@
 """The command line. A command parses its arguments, calls one function, and renders the report."""
 
+import gc
+import sys
 from collections.abc import Sequence
 
-_INTERRUPTED = 130  # as a shell reports SIGINT
+from workbench.cli import process
+
+_RUN_KERNELS_HERE = ("run", "diff", "bench")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command line and return its exit status."""
+    """Run a command line and return its exit status. With no arguments given, the process is ours."""
     try:
-        # Imported here, so that Ctrl-C during start-up is as quiet as at any other time.
+        if arguments is None:
+            return _run_as_process(sys.argv[1:])
         from workbench.cli.app import run_command_line
 
         return run_command_line(arguments)
     except KeyboardInterrupt:
-        return _INTERRUPTED
+        return process.INTERRUPTED
+
+
+def _run_as_process(arguments: list[str]) -> int:
+    # Imported here, so that Ctrl-C during start-up is as quiet as at any other time.
+    with process.importing():
+        from workbench.cli.app import run_command_line
+    if arguments and arguments[0] in _RUN_KERNELS_HERE:
+        process.interrupt_kernels()
+    try:
+        return run_command_line(arguments)
+    finally:
+        gc.freeze()  # spares the interpreter a last collection of everything

@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from engine.core.errors import OpError
+from workbench.cli import streams
 from workbench.cli.output import ExitCode, exit_code, show_error
 from workbench.plugins import load_plugins
 
@@ -77,15 +78,15 @@ def _global_options(
 
 
 def run_command_line(arguments: Sequence[str]) -> int:
-    _tolerate_any_text()
+    streams.make_tolerant()
     try:
         status = _dispatch(list(arguments))
         sys.stdout.flush()
     except BrokenPipeError:
-        _discard_output()
+        streams.discard_unwritten(sys.stdout)
         return ExitCode.BROKEN_PIPE
     except OSError as error:
-        _discard_output()
+        streams.discard_unwritten(sys.stdout)
         return _fail(OpError("limit", f"{error.filename or 'cannot write the output'}: {error.strerror}"))
     except MemoryError:
         return _fail(OpError("limit", "out of memory"))
@@ -115,20 +116,8 @@ def _dispatch(arguments: list[str]) -> int:
 
 
 def _fail(error: OpError) -> int:
-    show_error(error)
-    return exit_code(error)
-
-
-def _tolerate_any_text() -> None:
-    """A character that the terminal's encoding lacks is no reason to fail."""
-    for stream in (sys.stdout, sys.stderr):
-        if reconfigure := getattr(stream, "reconfigure", None):
-            reconfigure(errors="replace")
-
-
-def _discard_output() -> None:
-    """Keep Python from trying the failed write again as it exits."""
     try:
-        sys.stdout.flush()
+        show_error(error)
     except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        streams.discard_unwritten(sys.stderr)
+    return exit_code(error)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from rich.console import Console, RenderableType
 
 _PIPE_WIDTH = 120
+_LEAST_WIDTH = 20  # some terminals claim to have no columns at all
 
 
 class ExitCode(IntEnum):
@@ -43,7 +44,10 @@ def console(*, stderr: bool = False) -> "Console":
 
     stream = sys.stderr if stderr else sys.stdout
     width = None if stream.isatty() or "COLUMNS" in os.environ else _PIPE_WIDTH
-    return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
+    made = Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
+    if made.width < _LEAST_WIDTH:
+        made.width = _LEAST_WIDTH
+    return made
 
 
 def show(renderable: "RenderableType") -> None:

@@ -31,4 +31,6 @@ def map_array(path: Path) -> "np.ndarray[Any, Any]":
 def load_array(path: Path) -> "np.ndarray[Any, Any]":
     """A private copy of the array in a `.npy` file, in the file's dim order and native byte order."""
     array = map_array(path)
+    if array.dtype == bool:  # a file may hold any byte, and kernels count on 0 or 1
+        return np.array(array.view(np.uint8), dtype=bool, order="K")
     return np.array(array, dtype=array.dtype.newbyteorder("="), order="K")

@@ -7,13 +7,14 @@ from typing import Any
 
 from engine.core.device import Device
 from engine.core.dtypes import DType
-from engine.core.errors import OpError, suggestion
+from engine.core.errors import OpError
 from engine.core.modes import modes
 from engine.dispatch.registry import METHODS, PROPERTIES
-from workbench.language import arrays, limits, names, plain_values
+from engine.ops.interop.scalars import listed_items
+from workbench.language import advice, arrays, limits, names, plain_values
 from workbench.language.backend import Backend, Call, CallKind, Hook
 from workbench.language.grammar import OPERATORS
-from workbench.language.names import Builtin, Function, Namespace, Record
+from workbench.language.names import Builtin, Function, Method, Namespace, Record
 from workbench.language.parser import Program
 from workbench.language.source import ProgramError, Span
 
@@ -98,7 +99,7 @@ class Evaluator:
     def unpacked(self, value: Any, node: ast.AST) -> list[Any]:
         """The items of a list or tuple, or the rows of a tensor."""
         if self.backend.is_tensor(value) and (shape := self._query("property", "shape", value, node)):
-            self.budget.spend(shape[0] * 100)  # a view costs far more than a list item
+            self.budget.spend(shape[0] * limits.ITEMS_PER_TENSOR)
             return [self.operate("getitem", [value, row], node) for row in range(shape[0])]
         if not isinstance(value, tuple | list):
             raise OpError("syntax", f"{self.kind_of(value)} has no items to unpack")
@@ -129,17 +130,19 @@ class Evaluator:
                 return names.member(owner, name)
             except OpError as error:
                 raise self._at_name(node, error) from None
-        fields = self._fields(owner)
+        fields = self._fields(owner, name)
         if name not in fields:
             raise self.unknown_attribute(owner, node, fields)
         return fields[name]
 
-    def _fields(self, owner: Any) -> dict[str, Any]:
+    def _fields(self, owner: Any, wanted: str) -> dict[str, Any]:
         match owner:
             case Record():
                 return owner.fields
-            case Function():
-                return names.overloads(owner)
+            case Function() | Method():
+                return names.overloads(owner, wanted)
+            case Builtin("Tensor"):
+                return {name: Method(name) for name in METHODS}
             case DType():
                 return {name: vars(owner)[name] for name in _DTYPE_FIELDS}
             case Device():
@@ -149,7 +152,7 @@ class Evaluator:
         return {}
 
     def unknown_attribute(self, owner: Any, node: ast.Attribute, known: Iterable[str]) -> ProgramError:
-        message = f"{self.kind_of(owner)} has no `{node.attr}`{suggestion(node.attr, known)}"
+        message = f"{self.kind_of(owner)} has no `{node.attr}`{advice.hint(node.attr, known)}"
         return self._at_name(node, OpError("unsupported", message))
 
     def _at_name(self, node: ast.Attribute, error: OpError) -> ProgramError:
@@ -161,7 +164,7 @@ class Evaluator:
         if self.backend.is_tensor(value):
             return "a tensor"
         is_named = value is None or isinstance(
-            value, Namespace | Function | Builtin | Record | DType | Device
+            value, Namespace | Function | Method | Builtin | Record | DType | Device
         )
         return f"`{value!r}`" if is_named else f"this {type(value).__name__}"
 
@@ -170,20 +173,40 @@ class Evaluator:
             owner = self.evaluate(node.func.value)
             if self.backend.is_tensor(owner) and node.func.attr in METHODS:
                 args, kwargs = self._arguments(node)
-                return self.call_backend("method", node.func.attr, [owner, *args], kwargs, node)
+                return self._call_method(node.func.attr, [owner, *args], kwargs, node)
             callee = self.attribute(owner, node.func)
         else:
             callee = self.evaluate(node.func)
-        if not isinstance(callee, Function | Builtin):
+        if not isinstance(callee, Function | Method | Builtin):
             raise self.placed(OpError("syntax", f"{self.kind_of(callee)} cannot be called"), node.func)
         args, kwargs = self._arguments(node)
         if isinstance(callee, Builtin):
             return self._call_builtin(callee.name, args, kwargs, node)
+        if isinstance(callee, Method):
+            return self._call_method(callee.name, args, kwargs, node)
         if isinstance(node.func, ast.Name) and callee.name in plain_values.SHARED_WITH_TORCH:
             flat = [item for arg in args for item in (arg if isinstance(arg, tuple | list) else [arg])]
             if flat and not kwargs and all(isinstance(item, int | float | complex) for item in flat):
                 return plain_values.apply(plain_values.SHARED_WITH_TORCH[callee.name], *args)
         return self.call_backend("function", callee.name, args, kwargs, node)
+
+    def _call_method(self, name: str, args: list[Any], kwargs: dict[str, Any], node: ast.Call) -> Any:
+        if not args or not self.backend.is_tensor(args[0]):
+            raise OpError("argument", f"{name}() takes a tensor first")
+        if name == "type" and len(args) == 2 and isinstance(args[1], Builtin | DType):
+            # `x.type(torch.LongTensor)` and `x.type(torch.long)` are `to`, which every backend knows.
+            name, args = "to", [args[0], names.LEGACY_CONSTRUCTORS.get(repr(args[1]), args[1])]
+        if name == "tolist":
+            self.budget.spend(listed_items(self._query("property", "shape", args[0], node)))
+        return self.call_backend("method", name, args, kwargs, node)
+
+    def _leaf(self, name: str, args: list[Any], kwargs: dict[str, Any], node: ast.Call) -> Any:
+        """`nn.Parameter(x)` and `Variable(x)`, which differ only in their default."""
+        if not args or not self.backend.is_tensor(args[0]) or len(args) + len(kwargs) > 2:
+            raise OpError("argument", f"{name}() takes a tensor, and may take requires_grad")
+        flag = args[1:] or ([] if kwargs else [name == "Parameter"])
+        leaf = self._query("method", "detach", args[0], node)
+        return self.call_backend("method", "requires_grad_", [leaf, *flag], kwargs, node)
 
     def _arguments(self, node: ast.Call) -> tuple[list[Any], dict[str, Any]]:
         args, kwargs = [_as_argument(value) for value in self._items(node.args)], {}
@@ -196,6 +219,10 @@ class Evaluator:
     def _call_builtin(self, name: str, args: list[Any], kwargs: dict[str, Any], node: ast.Call) -> Any:
         if name == "load":
             return self._load(args, kwargs, node)
+        if name in ("Parameter", "Variable"):
+            return self._leaf(name, args, kwargs, node)
+        if name == "is_tensor":
+            return plain_values.apply(self.backend.is_tensor, *args, **kwargs)
         if name in names.LEGACY_CONSTRUCTORS:
             factory = "tensor" if args and isinstance(args[0], list | tuple) else "empty"
             options = kwargs | {"dtype": names.LEGACY_CONSTRUCTORS[name]}
@@ -234,6 +261,8 @@ class Evaluator:
             raise
         except Exception as error:
             raise ProgramError(*self.backend.describe_error(error), span) from error
+        if isinstance(result, tuple):
+            self.budget.spend_on(result)
         # A tensor that was written in place keeps the name that it had.
         if self._labeller and not any(result is given for given in (*args, *kwargs.values())):
             self.labelled(result, _short_text(span, name))

@@ -1,6 +1,7 @@
 """Which of Python's syntax belongs to the language, and what to say about the rest."""
 
 import ast
+import re
 
 from engine.core.errors import OpError
 from workbench.language import limits
@@ -20,6 +21,7 @@ _PLAIN = {
     ast.Call, ast.Subscript, ast.Slice, ast.Tuple, ast.List, ast.Starred, ast.BinOp,
 }  # fmt: skip
 
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _LOOPS = "loops are not part of the language; write the calls out, or parametrise a scenario"
 _COMPREHENSIONS = "comprehensions are not part of the language; write the items out, or use arange()"
 _FUNCTIONS = "a program cannot define functions or classes; register an op with --plugin"
@@ -47,6 +49,8 @@ def check_node(node: ast.AST) -> None:
         case ast.Constant(value=value):
             if isinstance(value, bytes):
                 raise OpError("syntax", "bytes are not part of the language")
+            if isinstance(value, str) and _SURROGATE.search(value):
+                raise OpError("syntax", "this string holds half of a surrogate pair, which is not text")
             if isinstance(value, int):
                 limits.check_integer_bits(value.bit_length())
         case ast.Attribute(attr=name):
@@ -71,4 +75,4 @@ def check_node(node: ast.AST) -> None:
 
 def _check_module(name: str) -> None:
     if name.partition(".")[0] not in MODULES:
-        raise OpError("syntax", f"a program cannot import `{name}`; it knows only torch and math")
+        raise OpError("syntax", f"a program cannot import `{name}`; it knows only torch, math and numpy")

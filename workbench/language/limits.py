@@ -1,11 +1,13 @@
 """Bounds on what a program may ask of Python itself. The engine bounds tensors."""
 
 from engine.core.errors import OpError
+from engine.core.tensor import Tensor
 
 MAX_PROGRAM_CHARACTERS = 1_000_000
 MAX_NESTING = 200
 MAX_INTEGER_BITS = 4096
 MAX_ITEMS = 5_000_000
+ITEMS_PER_TENSOR = 20  # a tensor in a list costs far more to make and to report than a number
 
 
 def nesting_error() -> OpError:
@@ -39,5 +41,9 @@ class ItemBudget:
         elif isinstance(value, list | tuple):
             self.spend(len(value) * max(copies, 1))
             for item in value:
-                if isinstance(item, list | tuple):
+                if isinstance(item, list | tuple | str):
                     self.spend_on(item, copies, depth + 1)
+                elif isinstance(item, Tensor):
+                    self.spend(ITEMS_PER_TENSOR * copies)
+                elif isinstance(item, int) and item.bit_length() > 64:
+                    self.spend(item.bit_length() // 8 * copies)

@@ -9,6 +9,7 @@ from engine.core import dtypes
 from engine.core.errors import OpError, suggestion
 from engine.core.strides import MemoryFormat
 from engine.dispatch.registry import FUNCTIONS, METHODS
+from workbench.language import advice
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,16 @@ class Namespace:
 @dataclass(frozen=True)
 class Function:
     """A function of the op registry."""
+
+    name: str
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Method:
+    """A method of the op registry that is called as a function, as in `torch.numel(x)`."""
 
     name: str
 
@@ -69,7 +80,19 @@ LEGACY_CONSTRUCTORS = {
     "HalfTensor": dtypes.float16, "LongTensor": dtypes.int64, "IntTensor": dtypes.int32,
     "ByteTensor": dtypes.uint8, "BoolTensor": dtypes.bool_,
 }  # fmt: skip
+# Results are read only once they are ready, always repeat, and are printed in one way.
+WITHOUT_EFFECT = ("synchronize", "empty_cache", "use_deterministic_algorithms", "set_printoptions")
+_METHODS_IN_TORCH = (
+    "numel", "is_floating_point", "is_complex", "detach",
+    "relu_", "sigmoid_", "tanh_", "clamp_", "abs_", "neg_", "exp_", "fill_", "zero_",
+)  # fmt: skip
+# The words that ATen makes its overloads' names of, as in `sum.dim_IntList` and `pow.Tensor_Scalar`.
+_OVERLOAD_WORDS = {
+    "default", "Tensor", "Scalar", "self", "other", "out", "dim", "dims", "IntList", "int", "ints", "using",
+    "dtype", "mode", "start", "step", "correction", "ScalarOpt",
+}  # fmt: skip
 _TORCH = Namespace("torch")
+_ATEN = Namespace("torch.ops.aten")
 _FUNCTIONAL = Namespace("torch.nn.functional")
 MODULES = {"torch": _TORCH, "engine": _TORCH, "math": Namespace("math"), "numpy": Namespace("numpy")}
 
@@ -80,25 +103,42 @@ _MEMBERS: dict[str, dict[str, Any]] = {
         **_NUMBERS,
         **{
             name: Namespace(f"torch.{name}")
-            for name in ("nn", "special", "linalg", "autograd", "ops", "cuda")
+            for name in ("nn", "special", "linalg", "autograd", "ops", "cuda", "random")
         },
         **_builtins("device", "Size", "finfo", "iinfo", "load", *LEGACY_CONSTRUCTORS),
         **_builtins("no_grad", "enable_grad", "inference_mode", "set_grad_enabled"),
+        **_builtins("is_tensor", "get_default_dtype", "use_deterministic_algorithms", "set_printoptions"),
+        **{name: Method(name) for name in _METHODS_IN_TORCH},
+        "strided": "strided",
         "newaxis": None,
         "__version__": "opscope",
     },
-    "torch.nn": {"functional": _FUNCTIONAL},
-    "torch.ops": {"aten": _TORCH},
-    "torch.cuda": {**_builtins("synchronize"), "manual_seed": Function("manual_seed")},
+    "torch.nn": {"functional": _FUNCTIONAL, **_builtins("Parameter")},
+    "torch.autograd": _builtins("Variable"),
+    "torch.ops": {"aten": _ATEN},
+    "torch.random": {"manual_seed": Function("manual_seed")},
+    "torch.cuda": {
+        **_builtins("synchronize", "empty_cache"),
+        **dict.fromkeys(("manual_seed", "manual_seed_all"), Function("manual_seed")),
+    },
     "math": {**_NUMBERS, **_builtins(*MATH_FUNCTIONS, prefix="math.")},
     "numpy": {**_NUMBERS, "newaxis": None},
 }
-_WITH_FUNCTIONS = {"torch", "torch.nn.functional", "torch.special", "torch.linalg", "torch.autograd"}
+_WITH_FUNCTIONS = {
+    "torch",
+    "torch.nn.functional",
+    "torch.special",
+    "torch.linalg",
+    "torch.autograd",
+    "torch.ops.aten",
+}
 _GLOBALS = {
     **_MEMBERS["torch"],
     **MODULES,
     **_builtins("print", "float", "int", "bool", "complex", "len", "range", "list", "tuple", "slice"),
     "F": _FUNCTIONAL,
+    "nn": Namespace("torch.nn"),
+    "aten": _ATEN,
     "np": MODULES["numpy"],
     "Ellipsis": ...,
 }
@@ -115,7 +155,7 @@ def global_value(name: str, variables: dict[str, Any]) -> Any:
         return Function(name)
     if name in _op_namespaces():
         return Namespace(f"torch.ops.{name}")
-    hint = _as_method(name) or suggestion(name, variables) or suggestion(name, [*_GLOBALS, *FUNCTIONS])
+    hint = _as_method(name) or suggestion(name, variables) or advice.hint(name, [*_GLOBALS, *FUNCTIONS])
     raise OpError("syntax", f"`{name}` is not defined{hint}")
 
 
@@ -125,19 +165,22 @@ def member(namespace: Namespace, name: str) -> Any:
         return _MEMBERS[path][name]
     if path in _WITH_FUNCTIONS and name in FUNCTIONS:
         return Function(name)
+    if namespace == _ATEN and name in METHODS:
+        return Method(name)
     if path == "torch.ops" and name in _op_namespaces():
         return Namespace(f"torch.ops.{name}")
     if (qualified := f"{path.removeprefix('torch.ops.')}::{name}") in FUNCTIONS:
         return Function(qualified)
-    hint = _as_method(name) or suggestion(name, _member_names(path))
-    raise OpError("unsupported", f"`{path}.{name}` is not in the op set{hint or '; `opscope ops` lists it'}")
+    hint = _as_method(name) or advice.hint(name, _member_names(path)) or "; see `opscope ops` for what is"
+    raise OpError("unsupported", f"`{path}.{name}` is not in the op set{hint}")
 
 
-def overloads(function: Function) -> dict[str, Function]:
+def overloads(function: Function | Method, wanted: str) -> dict[str, Function | Method]:
     """`torch.ops.aten.add.Tensor` is `add`, which picks its own overload. A registered op's are apart."""
     prefix = f"{function.name}."
     registered = {name.removeprefix(prefix): Function(name) for name in FUNCTIONS if name.startswith(prefix)}
-    return dict.fromkeys(("default", "Tensor", "Scalar"), function) | registered
+    is_atens = _OVERLOAD_WORDS.issuperset(wanted.split("_"))
+    return {wanted if is_atens else "default": function, **registered}
 
 
 def module(dotted_name: str) -> Any:

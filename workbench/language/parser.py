@@ -16,6 +16,7 @@ from workbench.language.source import ProgramError, Source, Span, lookalike
 
 _UNREADABLE = re.compile("[\0\ud800-\udfff]")
 _FILE_NAME = re.compile(r"[^\s()=;]*\.(py|txt|toml|ops)|(\.{0,2}|~)/[^()=;\n]*")
+_COMMAND_LINE = re.compile(r"\s*([!%]+\w|\$ |(pip|python3?|conda) )")
 # These carry no place of their own, and are judged with their parents.
 _MARKERS = (ast.expr_context, ast.operator, ast.unaryop, ast.cmpop)
 
@@ -110,6 +111,8 @@ def _syntax_error(error: SyntaxError, source: Source, code: list[str]) -> Progra
         return ProgramError("limit", str(limits.nesting_error()), span)
     if "Exceeds the limit" in error.msg:
         return ProgramError("limit", f"this integer has more than {limits.MAX_INTEGER_BITS} bits", span)
+    if error.msg == "invalid syntax" and _COMMAND_LINE.match(code[line - 1]):
+        return ProgramError("syntax", "this line is for a shell or a notebook; leave it out", span)
     return ProgramError("syntax", lookalike(text[column - 1 : column]) or error.msg, span)
 
 

@@ -4,6 +4,7 @@ import re
 
 _PROMPT = re.compile(r"\s*(>>>( |$|(?=\w))|In ?\[\d*\]: ?)")
 _CONTINUATION = re.compile(r"\s*\.\.\.:?( |$)")
+_TIMING = re.compile(r"^\s*%%?time(it)?( +|$)")  # IPython's; what follows is code
 _FENCE = re.compile(r"\s*```\w*\s*$")
 # Web pages and chat programs put these in place of spaces.
 _SPACES = str.maketrans(dict.fromkeys("\u00a0\u2002\u2003\u2007\u2009\u202f", " "))
@@ -12,8 +13,12 @@ _SPACES = str.maketrans(dict.fromkeys("\u00a0\u2002\u2003\u2007\u2009\u202f", " 
 def code_lines(lines: list[str]) -> list[str]:
     """Each line without its prompt. Code fences and a session's output become blank."""
     lines = ["" if _FENCE.match(line) else line.translate(_SPACES) for line in lines]
-    if not any(map(_PROMPT.match, lines)):
-        return lines
+    if any(map(_PROMPT.match, lines)):
+        lines = _prompted(lines)
+    return [_TIMING.sub("", line) for line in lines]
+
+
+def _prompted(lines: list[str]) -> list[str]:
     code, prompt = [], None
     for line in lines:
         prompt = _PROMPT.match(line) or (_CONTINUATION.match(line) if prompt else None)

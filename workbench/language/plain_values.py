@@ -11,10 +11,18 @@ from engine.core.dtypes import DType, bfloat16, float16, float32, float64
 from engine.core.errors import OpError
 from workbench.language import limits
 from workbench.language.limits import ItemBudget
-from workbench.language.names import MATH_FUNCTIONS, GradMode, Record
+from workbench.language.names import MATH_FUNCTIONS, WITHOUT_EFFECT, GradMode, Record
+
+
+def _round(number: float, digits: int | None = None) -> float:
+    # Python would raise 10 to any power. No number that a program can hold has this many digits.
+    return round(number, digits and max(digits, -limits.MAX_INTEGER_BITS))
+
 
 # Python's own, where the argument holds no tensor: `max(2, 3)`, `sum(shape)`.
-SHARED_WITH_TORCH: dict[str, Callable[..., Any]] = {"abs": abs, "min": min, "max": max, "sum": sum}
+SHARED_WITH_TORCH: dict[str, Callable[..., Any]] = {
+    "abs": abs, "min": min, "max": max, "sum": sum, "round": _round, "any": any, "all": all,
+}  # fmt: skip
 
 # The gap above 1, and the smallest normal number.
 _FLOAT_FORMATS = {
@@ -103,7 +111,8 @@ _BUILTINS: dict[str, Callable[..., Any]] = {
     "Size": tuple,
     "finfo": partial(_number_info, "finfo"),
     "iinfo": partial(_number_info, "iinfo"),
-    "synchronize": lambda device=None: None,  # results are read only once they are ready
+    "get_default_dtype": lambda: float32,
+    **dict.fromkeys(WITHOUT_EFFECT, lambda *args, **kwargs: None),
     "no_grad": lambda: GradMode(False),
     "enable_grad": lambda: GradMode(True),
     "inference_mode": lambda mode=True: GradMode(not mode),

@@ -1,19 +1,23 @@
 """Text that a user wrote, places in it, and errors that point at them."""
 
+import re
 from bisect import bisect_right
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
+from unicodedata import category, name
 
 from engine.core.errors import ErrorKind, OpError
 
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _LOOKALIKES = {
     **dict.fromkeys("‘’", "a curly quote; type a straight one (')"),
     **dict.fromkeys("“”", 'a curly quote; type a straight one (")'),
     **dict.fromkeys("−–—", "a dash; type a minus sign (-)"),
     "…": "an ellipsis character; type three dots (...)",
+    "`": "Markdown's; leave out the quotes or the fence around the code",
     "×": "a multiplication sign; type a star (*)",
 }
 
@@ -76,6 +80,13 @@ class ProgramError(OpError):
         return ProgramError, (self.kind, str(self), self.span)
 
 
+def printable(text: str) -> str:
+    """Users' text, with nothing left in it that a terminal would obey."""
+    return _CONTROL.sub("\ufffd", text)
+
+
 def lookalike(character: str) -> str | None:
     """What to say of a character that word processors put in place of the one that was typed."""
+    if character and not character.isascii() and category(character) in ("Zs", "Cf"):
+        return f"this is an invisible {name(character, 'character').lower()}; delete it, or type a space"
     return f"{character} is {_LOOKALIKES[character]}" if character in _LOOKALIKES else None

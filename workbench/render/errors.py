@@ -1,19 +1,10 @@
 """Errors as a compiler shows them: a headline, the place, and the line with the cause underlined."""
 
-import re
-
 from rich.cells import cell_len
 from rich.text import Text
 
 from engine.core.errors import OpError
-from workbench.language.source import ProgramError, Span
-
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    """Users' text, with nothing left in it that a terminal would obey."""
-    return _CONTROL.sub("\ufffd", text)
+from workbench.language.source import ProgramError, Span, printable
 
 
 def render_error(error: OpError, width: int = 100) -> Text:

@@ -1,23 +1,25 @@
 """The result of a program: each tensor's layout, then its values."""
 
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from rich.text import Text
 
-from engine.core.arrays import read_array
-from engine.core.lazy import np
 from engine.core.strides import CHANNEL_ORDERS
-from engine.core.tensor import Tensor
+from engine.core.tensor import Tensor, view_of
+from engine.ops.interop.printing import values_text
 from workbench.language import Run
 from workbench.render.errors import printable
 
-_WHOLE = 1000  # a tensor of up to this many elements is shown in full
-_EDGE = 3
-_MOST_SHOWN = 4096
+_MOST_PARTS = 200  # two for each tensor
 
 
 def render_result(run: Run, width: int = 100) -> Text:
-    return Text("\n").join(_parts(run.value, "", width))
+    parts = list(islice(_parts(run.value, "", width), _MOST_PARTS + 1))
+    if len(parts) > _MOST_PARTS:
+        parts[-1] = Text(f"… and more, of {len(run.tensors):,} tensors in all", "dim")
+    return Text("\n").join(parts)
 
 
 def render_warnings(run: Run) -> list[Text]:
@@ -30,14 +32,17 @@ def render_warnings(run: Run) -> list[Text]:
     ]
 
 
-def _parts(value: Any, label: str, width: int) -> list[Text]:
+def _parts(value: Any, label: str, width: int) -> Iterator[Text]:
     prefix = (f"{label}: " if label else "", "cyan")
     if isinstance(value, Tensor):
-        return [Text.assemble(prefix, layout_line(value)), Text(format_values(value, width))]
-    if not _holds_tensor(value):
-        return [Text.assemble(prefix, printable(value if isinstance(value, str) else repr(value)))]
-    labels = getattr(value, "_fields", None) or [f"{label}[{k}]" for k in range(len(value))]
-    return [part for name, item in zip(labels, value, strict=True) for part in _parts(item, name, width)]
+        yield Text.assemble(prefix, layout_line(value))
+        yield Text(format_values(value, width))
+    elif _holds_tensor(value):
+        labels = getattr(value, "_fields", None) or (f"{label}[{k}]" for k in range(len(value)))
+        for name, item in zip(labels, value, strict=True):
+            yield from _parts(item, name, width)
+    else:
+        yield Text.assemble(prefix, printable(value if isinstance(value, str) else repr(value)))
 
 
 def _holds_tensor(value: Any) -> bool:
@@ -69,27 +74,6 @@ def format_values(tensor: Tensor, width: int = 100) -> str:
     """Nested lists, with the middle of a large tensor left out."""
     if not tensor.storage.has_data:
         return "(no data)"
-    if not tensor.numel():
-        return "[]"
-    array, is_large = read_array(tensor), tensor.numel() > _WHOLE
-    if is_large:
-        array = _corners(array)
-    if array.size > _MOST_SHOWN or array.ndim > 16:
-        return f"(too many dims to show; the first element is {array[(0,) * array.ndim]})"
-    return np.array2string(
-        array.astype("float32") if tensor.dtype.is_half else array,
-        max_line_width=max(width, 20),
-        precision=8 if tensor.dtype.real.itemsize == 8 else 4,
-        separator=", ",
-        threshold=0 if is_large else _WHOLE,
-        edgeitems=_EDGE,
-    )
-
-
-def _corners(array: "np.ndarray[Any, Any]") -> "np.ndarray[Any, Any]":
-    """The ends of each dim and one item between them, which NumPy prints as `...`."""
-    kept = [
-        [*range(_EDGE + 1), *range(size - _EDGE, size)] if size > 2 * _EDGE else range(size)
-        for size in array.shape
-    ]
-    return array[np.ix_(*kept)] if np.prod([len(part) for part in kept]) <= _MOST_SHOWN else array
+    precision = 8 if tensor.dtype.real.itemsize == 8 else 4
+    text = values_text(tensor, max_line_width=max(width, 20), precision=precision)
+    return text or f"(too many dims to show; the first element is {view_of(tensor, (), ()).item()})"

@@ -12,6 +12,7 @@ import pytest
 
 from engine.core.errors import OpError
 from workbench import files
+from workbench.language.source import printable
 from workbench.scenario import Case, MalformedScenarios, Options, load_scenario, replay_case
 from workbench.scenario.loading import is_scenario_file
 from workbench.scenario.reports import Replay, rerun_flags
@@ -44,7 +45,7 @@ class ScenarioFile(pytest.File):
         except MalformedScenarios as malformed:
             raise self.CollectError(str(malformed)) from None
         for case in cases:
-            yield CaseItem.from_parent(self, name=case.name, case=case)
+            yield CaseItem.from_parent(self, name=printable(case.name), case=case)
 
 
 class CaseItem(pytest.Item):
@@ -58,9 +59,9 @@ class CaseItem(pytest.Item):
         options = options._replace(enforce_speed=chosen.opscope_enforce_speed)
         outcome = replay_case(self.case, options)
         if outcome.status == "skipped":
-            pytest.skip(outcome.verdict.reason)
+            pytest.skip(printable(outcome.verdict.reason))
         if outcome.status == "xfailed":
-            pytest.xfail(outcome.verdict.reason)
+            pytest.xfail(printable(outcome.verdict.reason))
         if outcome.is_bad:
             pytest.fail(Replay([outcome], rerun_flags(options)).failure_text(outcome), pytrace=False)
 

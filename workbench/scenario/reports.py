@@ -10,6 +10,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from workbench.language import Span
+from workbench.language.source import printable
 from workbench.plugins import loaded_plugins
 from workbench.report import Json, Status
 from workbench.scenario.case import Options, Outcome
@@ -47,7 +48,7 @@ class Replay:
         for problem in outcome.problems:
             lines += [f"{outcome.span(problem).location}: {problem.headline}"]
             lines += [f"  {line}" for line in problem.detail]
-        return "\n".join([*lines, f"rerun: {self.rerun_command(outcome)}"])
+        return printable("\n".join([*lines, f"rerun: {self.rerun_command(outcome)}"]))
 
     def to_json(self) -> Json:
         return {
@@ -126,7 +127,7 @@ def rerun_flags(options: Options) -> list[str]:
 
 def annotation(message: str, span: Span | None, title: str) -> str:
     def escaped(text: str) -> str:
-        return text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
+        return printable(text).replace("%", "%25").replace("\n", "%0A")
 
     place = {"file": span.source.origin, "line": span.line, "col": span.column} if span else {}
     properties = {name: escaped(str(value)) for name, value in {**place, "title": title}.items()}
@@ -161,5 +162,5 @@ def _xml_text(text: str) -> str:
 
 
 def _markdown_text(text: str) -> str:
-    text = _MARKDOWN_PUNCTUATION.sub(r"\\\g<0>", " ".join(text.split()))
+    text = _MARKDOWN_PUNCTUATION.sub(r"\\\g<0>", printable(" ".join(text.split())))
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")

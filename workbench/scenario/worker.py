@@ -30,7 +30,8 @@ class Worker:
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-c", _START, json.dumps(sys.path), str(theirs.fileno())],
             stdin=subprocess.PIPE,
-            stdout=2,  # whatever a plugin or a kernel prints is not our data
+            stdout=sys.__stderr__ or subprocess.DEVNULL,  # what a plugin prints is not our data
+            stderr=None if sys.__stderr__ else subprocess.DEVNULL,
             pass_fds=[theirs.fileno()],
             start_new_session=True,  # Ctrl-C is for the parent, which then ends its workers
         )

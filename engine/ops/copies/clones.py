@@ -150,6 +150,13 @@ def _cuda(tensor: Tensor, /, device: Device | str | int | None = None, **keyword
     return tensor.to(f"cuda:{device}" if isinstance(device, int) else device or CUDA, **keywords)
 
 
+def _type(tensor: Tensor, /, dtype: DType | None = None, non_blocking: bool = False) -> Tensor:
+    """Short for to(dtype)."""
+    if not isinstance(dtype, DType):
+        raise OpError("unsupported", "tensor types have no names here; read .dtype, or give type() a dtype")
+    return tensor.to(dtype, non_blocking)
+
+
 _SHORTHANDS: dict[str, DType | Device] = {
     **dtypes.ALIASES,
     "bfloat16": dtypes.bfloat16,
@@ -161,3 +168,4 @@ _SHORTHANDS: dict[str, DType | Device] = {
 for _name, _target in _SHORTHANDS.items():
     _add_shorthand(_name, _target)
 add_method("cuda", _cuda)
+add_method("type", _type)

@@ -1,5 +1,7 @@
 """Tensors as Python numbers, lists and truth values. All of these only read."""
 
+from itertools import accumulate
+from operator import mul
 from typing import Any
 
 from engine.core import dtypes
@@ -7,6 +9,7 @@ from engine.core.arrays import read_array
 from engine.core.dtypes import Number
 from engine.core.errors import OpError
 from engine.core.numbers import as_number
+from engine.core.strides import Shape
 from engine.core.tensor import Tensor
 from engine.dispatch.binding import describe_type
 from engine.dispatch.registry import FUNCTIONS, add_method
@@ -22,13 +25,15 @@ def item(tensor: Tensor) -> Any:
     return read_array(tensor).item()
 
 
+def listed_items(shape: Shape) -> int:
+    """How many items `tolist` makes, counting the inner lists."""
+    return sum(accumulate(shape, mul))
+
+
 def tolist(tensor: Tensor) -> Any:
     """The elements as nested lists of Python numbers; one number for a 0-dim tensor."""
-    count = 1
-    for size in tensor.shape:
-        count *= size
-        if count > MAX_LISTED_ELEMENTS:
-            raise OpError("limit", f"a tensor of shape {tensor.shape} is too large to list; use numpy()")
+    if listed_items(tensor.shape) > MAX_LISTED_ELEMENTS:
+        raise OpError("limit", f"a tensor of shape {tensor.shape} is too large to list; use numpy()")
     return read_array(tensor).tolist()
 
 

@@ -1,6 +1,8 @@
 import os
+import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -67,7 +69,23 @@ def test_run_shows_layout_values_and_warnings():
 def test_a_vast_result_is_shown_by_its_corners():
     done = opscope("run", "tensor([0, 1, 2, 3, 4, 5, 6, 7], dtype=bfloat16).expand(10**12, 8)")
     assert done.out.splitlines()[-1] == " [0., 1., 2., ..., 5., 6., 7.]]"
-    assert opscope("run", "ones(1).expand([2] * 50)").status == 0
+    assert "the first element is 1.0" in opscope("run", "ones(1).expand([2] * 62)").out
+    assert opscope("run", "ones(1).expand(2**62)").out.endswith("[1., 1., 1., ..., 1., 1., 1.]\n")
+    assert opscope("run", "[ones(1)] * 5000").out.endswith("of 5,000 tensors in all\n")
+
+
+def test_ctrl_c_ends_a_long_kernel(tmp_path):
+    plugin = tmp_path / "ready.py"
+    plugin.write_text("import engine, os\nengine.ones(1).expand(10**6).sum()\nos.write(2, b'.')")
+    command = [*COMMAND, "run", "--plugin", plugin, "ones(1).expand(10**12).sum()"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
+        try:
+            process.stderr.read(1)
+            time.sleep(0.5)
+            process.send_signal(signal.SIGINT)
+            assert (process.wait(20), process.stderr.read()) == (130, b"")
+        finally:
+            process.kill()
 
 
 def test_json_spells_special_values():
@@ -106,9 +124,9 @@ def test_a_plugin_adds_ops_and_its_failure_is_placed(tmp_path, monkeypatch):
 
 def test_standard_input_may_be_utf_16_and_the_output_ascii():
     environment = os.environ | {"PYTHONIOENCODING": "ascii"}
-    program = "'größe'\r\n".encode("utf-16")
+    program = "'größe 2×3'\r\n".encode("utf-16")
     done = subprocess.run([*COMMAND, "run", "-"], input=program, capture_output=True, env=environment)
-    assert (done.returncode, done.stdout) == (0, b"gr??e\n")
+    assert (done.returncode, done.stdout) == (0, b"gr??e 2x3\n")
 
 
 @pytest.mark.parametrize("arguments", [["run", "1"], ["ops", "--json"]])
@@ -130,6 +148,16 @@ def test_a_full_disk_is_an_error_without_a_traceback():
         2,
         "error[limit]: cannot write the output: No space left on device\n",
     )
+
+
+@pytest.mark.parametrize(("line", "status"), [("run 1 >&-", 0), ("run 'ones(' 2</dev/null", 2)])
+def test_a_stream_that_cannot_be_written_leaves_the_status_alone(line, status):
+    assert subprocess.run(["sh", "-c", f'"$@" {line}', "sh", *COMMAND]).returncode == status
+
+
+def test_a_terminal_of_no_width_still_gets_the_result(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "0")
+    assert opscope("run", "12345").out == "12345\n"
 
 
 def test_the_shell_completes_op_names():

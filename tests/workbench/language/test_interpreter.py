@@ -43,6 +43,16 @@ def value_of(text, **options):
             (False, True),
         ),
         ("sum = 3; sum + 1", 4),
+        ("round(2.567, 2), round(5, -10**12), all([1, 0]), any([1, 0])", (2.57, 0, False, True)),
+        ("x = ones(2, 3); torch.numel(x), x.nelement(), x.nbytes, is_tensor(x)", (6, 6, 24, True)),
+        ("x = ones(1); x.type(LongTensor).dtype, x.type(torch.half).dtype", (engine.int64, engine.float16)),
+        ("torch.Tensor.add(torch.relu_(-ones(1)), 2)", [2]),
+        ("aten.sum.dim_IntList(torch.ops.aten.view.default(ones(6), [2, 3]), [1])", [3, 3]),
+        ("torch.split(arange(3), split_size_or_sections=2)[1]", [2]),
+        ("w = nn.Parameter(ones(1) * 2); (w * w).backward(); w.grad", [4]),
+        ("from torch.autograd import Variable; Variable(ones(1)).requires_grad", False),
+        ("torch.nn.Parameter(ones(1), requires_grad=False).requires_grad", False),
+        ("set_printoptions(precision=3); torch.cuda.manual_seed_all(1); zeros(1, layout=torch.strided)", [0]),
     ],
 )
 def test_programs_mean_what_they_do_in_python(text, expected):
@@ -74,6 +84,15 @@ def test_programs_mean_what_they_do_in_python(text, expected):
         ("a = 1" + "; a = [a]" * 300, "limit", "[a]", "nested"),
         ("a = 3" + "; a = a * a" * 60, "limit", "a * a", "bits"),
         ("ones(10 ** 13)", "limit", "ones(10 ** 13)", "allocate"),
+        ("['a' * 10000] * 10000", "limit", "['a' * 10000] * 10000", "items"),
+        ("[2**4000] * 10**6", "limit", "[2**4000] * 10**6", "items"),
+        ("[ones(1)] * 10**6", "limit", "[ones(1)] * 10**6", "items"),
+        ("x = ones(1).expand(10**6, *[1] * 60); x.tolist()", "limit", "x.tolist()", "items"),
+        ("x = ones(1).expand(10**15); x.sum()", "limit", "x.sum()", "elements"),
+        ("x = ones(1).expand(10**15); x.fill_(2)", "limit", "x.fill_(2)", "elements"),
+        ("x = ones(1).expand(1000, 10**12); x @ x.t()", "limit", "x @ x.t()", "multiply-adds"),
+        ("torch.autograd.grad", "unsupported", "grad", "call backward()"),
+        ("torch.numel(3)", "argument", "torch.numel(3)", "takes a tensor"),
         ("ones([1] * 65)", "limit", "ones([1] * 65)", "dims"),
     ],
     ids=lambda value: value[:30],
@@ -109,6 +128,11 @@ def test_load_keeps_values_and_order_relative_to_the_program(tmp_path):
         loaded = run_program(program).value
         assert (loaded.tolist(), loaded.stride()) == ([[1, 2, 3], [4, 5, 6]], (1, 2))
     assert run_program(program, "cuda", plan_only=True).value.stride() == (1, 2)
+
+
+def test_load_makes_any_nonzero_byte_true(tmp_path):
+    np.save(tmp_path / "mask.npy", np.frombuffer(b"\2\0", bool))
+    assert run_program(parse("load('mask.npy').view(uint8)", folder=tmp_path)).value.tolist() == [1, 0]
 
 
 class Trap:

@@ -79,6 +79,8 @@ def test_every_error_of_a_file_is_reported_at_its_place(scenario):
     [
         ("[[case]]\nrun = “1”", "s.toml:2:7: not valid TOML: “ is a curly quote"),
         ('[[case]]\nrun = "1"\nexpect.names = [None]', "s.toml:3:17: not valid TOML: TOML has no null"),
+        ('[[case]]\nrun =\u00a0"1"', "s.toml:2:6: not valid TOML: this is an invisible no-break space"),
+        ('```toml\n[[case]]\nrun = "1"\n```', "leave out the quotes or the fence"),
         ('[case]\nrun = "1"', "double brackets"),
         ('[[case]]\nrun = "1"\nsetup = "2"', "at the top of the file"),
         ('[[case]]\nname = "a"\nrun = "1"\n' * 2, "s.toml:5:1: an earlier case is named `a`"),

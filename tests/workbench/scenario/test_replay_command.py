@@ -78,6 +78,7 @@ def test_every_report_keeps_names_as_text(scenario):
         ("later", ["skipped"]),
     ]
     assert r"### failed: \[/\] &lt;&amp;&gt; 'a\|b'" in Path("m.md").read_text()
+    assert "\x1b" not in done.out + Path("m.md").read_text()
 
 
 def test_the_rerun_command_runs_that_case_alone(scenario):

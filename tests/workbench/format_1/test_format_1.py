@@ -1,0 +1,36 @@
+"""Files from the first release, which every later one must open. Never edit them to make a test pass."""
+
+import json
+from pathlib import Path
+
+from tests.support.command_line import opscope
+from workbench.compare.baselines import load_baseline
+
+HERE = Path(__file__).parent
+WORDING = ("message", "detail", "reason")  # which may improve
+
+
+def assert_still_says(new, old, path="report"):
+    """A report may gain keys, but neither lose nor change one."""
+    if isinstance(old, dict):
+        assert new.keys() >= old.keys(), path
+        for key in old.keys() - WORDING:
+            assert_still_says(new[key], old[key], f"{path}.{key}")
+    elif isinstance(old, list):
+        for k, (now, then) in enumerate(zip(new, old, strict=True)):
+            assert_still_says(now, then, f"{path}[{k}]")
+    else:
+        assert new == old, path
+
+
+def test_a_scenario_gives_the_report_that_it_gave(monkeypatch):
+    monkeypatch.chdir(HERE)
+    done = opscope("replay", "every-key.toml", "--json")
+    assert done.status == 0
+    assert_still_says(done.json, json.loads(Path("report.json").read_text()))
+
+
+def test_a_baseline_opens():
+    (row,) = json.loads((HERE / "baseline.json").read_text())["rows"]
+    saved = load_baseline(HERE / "baseline.json").timings[row["program"]]
+    assert list(saved.timing.samples) == row["contenders"][0]["samples"]

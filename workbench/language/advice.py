@@ -1,0 +1,31 @@
+"""What to write in place of well-known parts of PyTorch and NumPy that programs lack."""
+
+from collections.abc import Iterable
+
+from engine.core.errors import suggestion
+
+_INSTEAD = {
+    ("array", "asarray", "from_numpy"): 'write tensor([...]), or load("x.npy")',
+    ("numpy",): "leave it out, or use tolist()",
+    ("data_ptr", "storage", "untyped_storage"): "`opscope explain` shows which tensors share memory",
+    ("grad",): "call backward(), and read .grad",
+    ("retain_grad",): "only leaves keep a gradient, so detach() it and call requires_grad_()",
+    ("set_default_dtype", "set_default_tensor_type"): "pass dtype= to each factory",
+    ("set_default_device", "is_available"): "leave devices out, and pass --device",
+    ("Generator",): "use manual_seed(), and leave out generator=",
+    ("testing",): "use allclose(), or put expectations in a scenario file",
+    ("einsum", "tensordot"): "write it with matmul() and permute()",
+    ("hstack", "vstack", "dstack"): "use cat() or stack()",
+    ("tile",): "use repeat()",
+    ("ravel",): "use contiguous().view(-1)",
+    ("isclose",): "use allclose()",
+    ("new",): "use new_empty() or new_tensor()",
+    ("compile", "jit"): "programs run eagerly",
+    ("format", "type", "isinstance"): "print the value itself",
+}
+_BY_NAME = {name: f"; {advice}" for names, advice in _INSTEAD.items() for name in names}
+
+
+def hint(name: str, known: Iterable[str]) -> str:
+    """The end of a message about a missing name: what to write instead, or else the nearest known name."""
+    return _BY_NAME.get(name) or suggestion(name, known)
