@@ -101,7 +101,8 @@ class Field:
 
     @property
     def traffic(self) -> Traffic:
-        moved, touched = 0, {}
+        moved = 0
+        touched: dict[tuple[int, int], int] = {}
         for call, result in self.subject.recorded:
             given = operands_of(call)
             written = [call.args[0]] if call.name == "setitem" else list(tensors_within(result))

@@ -166,8 +166,10 @@ def _softmax(input: Array, dim: int, dtype: Any = None, *, out: Array = None) ->
     return np.divide(powers, powers.sum(axis, keepdims=True), out=out)
 
 
-def _accumulated(input: Array, *factors: Array, beta: Any = 1, alpha: Any = 1, out: Array = None) -> Array:
-    result = np.matmul(*factors, out=None if out is input else out)
+def _accumulated(
+    input: Array, left: Array, right: Array, *, beta: Any = 1, alpha: Any = 1, out: Array = None
+) -> Array:
+    result = np.matmul(left, right, out=None if out is input else out)
     if alpha != 1:
         result *= alpha
     return np.add(result, _scaled(input, beta) if beta else 0, out=result if out is None else out)

@@ -110,8 +110,8 @@ def compare_values(
         ulps = error / ulp(expected, dtype) if dtype.is_inexact else error
     buckets = np.searchsorted([*ULP_BOUNDS, np.finfo(np.float64).max], ulps.reshape(-1))
     histogram = tuple(np.bincount(buckets, minlength=len(ULP_BOUNDS) + 2).tolist())
-    largest = (float(np.max(x, initial=0)) for x in (error, relative, ulps))
-    found = ValueDiff(label, actual.shape, dtype, int(wrong.sum()), *largest, histogram)  # type: ignore[call-arg]
+    max_abs, max_rel, max_ulp = (float(np.max(x, initial=0)) for x in (error, relative, ulps))
+    found = ValueDiff(label, actual.shape, dtype, int(wrong.sum()), max_abs, max_rel, max_ulp, histogram)
     if not found.mismatched:
         return found
 

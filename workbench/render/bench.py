@@ -104,7 +104,9 @@ def _verdict(row: Row, entry: Entry, width: int) -> list[Text]:
     speedup = entry.speedup
     assert speedup
     names = ("the program", "the other") if entry.name == OTHER_PROGRAM else (row.entries[0].name, entry.name)
-    interval = f"({speedup.confidence:.0%} interval {_figure(speedup.low)} to {_figure(speedup.high)})"
+    interval = (
+        f"({int(100 * speedup.confidence)}% interval {_figure(speedup.low)} to {_figure(speedup.high)})"
+    )
     text = Text.assemble(
         f"{names[0]} has {_times(speedup.ratio)} the speed of {names[1]} ", (interval, "dim")
     )
