@@ -9,11 +9,11 @@ def __getattr__(name):
     homes = (torch, torch.nn.functional, torch.ops.aten)
     function = next((getattr(home, name) for home in homes if hasattr(home, name)), None)
     if name == "linalg_vector_norm":
-        return lambda *args, **kwargs: torch.linalg.vector_norm(*args, **kwargs)
+        return torch.linalg.vector_norm
     if name in ("T", "mT"):
         return lambda *args: getattr(args[0], name)
     if hasattr(torch.Tensor, name) and (name.endswith("_") or not hasattr(torch, name)):
         return lambda *args, **kwargs: getattr(args[0], name)(*args[1:], **kwargs)
     if function is None:
         raise AttributeError(name)
-    return lambda *args, **kwargs: function(*args, **kwargs)
+    return function

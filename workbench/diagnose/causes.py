@@ -64,8 +64,9 @@ class _Inquiry:
         lines: tuple[Callable[[], Diagnosis | None], ...] = ()
         if self.kind in WRONG:
             lines = (
-                self._far, self._non_finite, self._reads_output, self._layout, self._broadcast, self._types,
-                self._unusual, self._unwritten, self._reads_outside, self._coarse, self._unexplained,
+                self._far, self._non_finite, self._needs_cleared_output, self._layout, self._broadcast,
+                self._types, self._unusual, self._reads_output, self._unwritten, self._reads_outside,
+                self._coarse, self._unexplained,
             )  # fmt: skip
         elif self.kind in (*FATAL, "spilled", "shape"):
             lines = (self._far, self._layout)
@@ -128,6 +129,10 @@ class _Inquiry:
         return all(
             self._cures({name: operand.holding(np.where(odd, x, tame))}) for x in (_OUTLIER, -_OUTLIER)
         )
+
+    def _needs_cleared_output(self) -> Diagnosis | None:
+        cleared = {name: self.call.operands[name].holding(0) for name in self.call.outs}
+        return self._reads_output() if cleared and self._cures(cleared) else None
 
     def _reads_output(self) -> Diagnosis | None:
         ignores_self = self.rig.subject.op.family == "copy"

@@ -11,7 +11,8 @@ from engine.core import dtypes
 from engine.core.dtypes import DType
 from engine.core.errors import OpError, suggestion
 from workbench.diagnose import layouts
-from workbench.diagnose.causes import LAYOUT_CAUSES, diagnose
+from workbench.diagnose.causes import diagnose
+from workbench.diagnose.grouping import grouped
 from workbench.diagnose.hunt import Failure, Hunt
 from workbench.diagnose.probes import Probe, sample_probes
 from workbench.diagnose.process import KernelProcess
@@ -20,12 +21,9 @@ from workbench.diagnose.report import CheckReport, Finding, Request, Unsupported
 from workbench.diagnose.repro import repro_script
 from workbench.diagnose.rig import Rig, start_process
 from workbench.diagnose.shrinking import shrink
-from workbench.diagnose.survey import GROUPS
 from workbench.diagnose.trials import Trial
 
 _USUAL_DTYPES = ("float32", "float16", "bfloat16", "float64", "int64", "int32", "int8", "uint8", "bool")
-_VAGUE = ("raises", "unexplained")
-_STRIDES = ("input-strides", "output-strides")
 _SHRINKING_SECONDS = 5.0
 _MOST_CELLS = 4096
 
@@ -49,7 +47,7 @@ def check_kernel(
         _choose_arrays(rig, asked)
         hunt = Hunt(rig, _claimed_dtypes(rig, asked), tell)
         hunt.run()
-        groups = _grouped(hunt.failures)
+        groups = grouped(hunt.failures)
         findings = [_finding(rig, group, _SHRINKING_SECONDS / len(groups), tell) for group in groups]
     return CheckReport(
         request._replace(arrays=rig.arrays),
@@ -107,56 +105,6 @@ def _attempt(rig: Rig, probe: Probe) -> Trial | None:
         return rig.attempt(rig.build(probe))
     except OpError:
         return None
-
-
-def _grouped(failures: list[Failure]) -> list[list[Failure]]:
-    """The failures of each cause, the most telling first, without those that echo another cause."""
-    by_cause: dict[str, list[Failure]] = {}
-    for failure in sorted(failures, key=_rank):
-        if not _is_echo(failure, failures):
-            by_cause.setdefault(failure.diagnosis.cause, []).append(failure)
-    return list(by_cause.values())
-
-
-def _rank(failure: Failure) -> tuple[bool, int, bool]:
-    group = GROUPS.index(failure.probe.group)
-    return failure.diagnosis.cause in _VAGUE, group, not failure.diagnosis.is_confirmed
-
-
-def _is_echo(failure: Failure, failures: list[Failure]) -> bool:
-    others = (x for x in failures if x.diagnosis.cause != failure.diagnosis.cause)
-    return any(_echoes(failure, other, failures) for other in others)
-
-
-def _echoes(failure: Failure, source: Failure, failures: list[Failure]) -> bool:
-    own, other = failure.diagnosis, source.diagnosis
-    if own.layout_of and own.layout_of == other.layout_of and other.cause in LAYOUT_CAUSES:
-        if own.cause not in (*LAYOUT_CAUSES, "index-overflow"):  # what the misplaced accesses went on to do
-            return (other.cause == "storage-offset") == _is_offset(failure)
-        if {own.cause, other.cause} == set(_STRIDES):  # of an in-place operand; some shapes fit both
-            ours, theirs = (_confirmed(x.cause, failures) for x in (own, other))
-            return theirs > ours or (theirs == ours and other.cause == "output-strides")
-        return own.cause == "stride-zero" and other.cause in _STRIDES
-    if own.cause in ("lost-write", "unwritten-output") and not own.layout_of:
-        # Adding nothing to an output, or anything to NaN, leaves it as it was.
-        is_idle = failure.probe.group in ("degenerate", "poison", "special")
-        return (
-            is_idle
-            and other.cause in ("reads-output", "lost-write", "unwritten-output")
-            and (other.cause == "reads-output" or _rank(source) < _rank(failure))
-        )
-    if own.cause == "crash" and failure.probe.group == "degenerate":  # an empty tensor's address is null
-        return other.cause == "out-of-bounds"
-    is_alike = source.probe.group == failure.probe.group and other.cause not in _VAGUE
-    return own.cause == "unexplained" and not own.is_confirmed and is_alike
-
-
-def _is_offset(failure: Failure) -> bool:
-    return any(operand.offset for operand in failure.trial.call.operands.values())
-
-
-def _confirmed(cause: str, failures: list[Failure]) -> int:
-    return sum(x.diagnosis.cause == cause and x.diagnosis.is_confirmed for x in failures)
 
 
 def _finding(rig: Rig, group: list[Failure], seconds: float, tell: Callable[[str], None]) -> Finding:

@@ -131,7 +131,8 @@ class Expectation:
         ):
             return at_the_brink
         # Whether infinities meet, as in inf - inf or 0 * inf, depends on the order of the steps.
-        is_stepwise = self.subject.op.rounds_midway and self.subject.op.family != "reduction"
+        is_running_mean = self.subject.accumulates and position > 0  # a statistic returned beside the result
+        is_stepwise = is_running_mean or (self.subject.op.rounds_midway and not self.subject.accumulates)
         return at_the_brink | np.isnan(expected) | (is_stepwise & np.isinf(expected) & np.isnan(actual))
 
     def _overflowing(self, position: int, inputs: dict[str, Array]) -> Array:

@@ -154,7 +154,7 @@ class Hunt:
         inputs = call.inputs.values()
         if all(x.dtype.is_inexact for x in inputs):
             return True
-        result = self.rig.expect(call).metas[0].dtype
+        result = self.rig.metas(call)[0].dtype
         if not result.is_inexact and any(type(call.arguments.get(name)) is float for name in FACTORS):
             return False  # some of PyTorch's ops truncate such a factor, and others refuse it
         if result.is_inexact and any(x.unusual == "large integers" for x in inputs):

@@ -97,8 +97,7 @@ def coarser_precision(trial: Trial) -> DType | None:
     if not trial.wrong or not expectation.metas[0].dtype.is_inexact:
         return None
     coarser = (x for x in reversed(_COARSE_FIRST) if epsilon(x) > epsilon(expectation.precision(0)))
-    short = (x for x in coarser if expectation.length * epsilon(x) < 1)
-    return next((x for x in short if trial.fits(expectation, x)), None)
+    return next((x for x in coarser if trial.fits(expectation, x)), None)
 
 
 def wrapped_integers(trial: Trial) -> DType | None:

@@ -13,17 +13,17 @@ from engine.core import dtypes
 from engine.core.device import CPU
 from engine.core.dtypes import DType
 from engine.core.errors import OpError
-from engine.core.meta import tensor_meta
+from engine.core.meta import TensorMeta, tensor_meta
 from engine.core.strides import MemoryFormat
 from workbench import files
 from workbench.compare.reference import Array, rounded, widened
 from workbench.diagnose.child import Message
 from workbench.diagnose.expecting import Expectation, op_expectation, planned
-from workbench.diagnose.memory import GUARD
+from workbench.diagnose.memory import GUARD, Placed
 from workbench.diagnose.probes import Probe, inputs_of, placed
 from workbench.diagnose.process import Ended, Function, KernelProcess
 from workbench.diagnose.report import Request
-from workbench.diagnose.subject import Call, Slot, Subject
+from workbench.diagnose.subject import Call, Parameters, Slot, Subject
 from workbench.diagnose.trials import Symptom, Trial, array_of, judge, memory_after
 
 
@@ -82,6 +82,10 @@ class Rig:
         operands = {name: placed(x, meta.shape, x.dtype or meta.dtype) for (name, x), meta in pairs}
         return Call(probe.arguments, call.operands | operands, tuple(outs))
 
+    def metas(self, call: Call) -> tuple[TensorMeta, ...]:
+        """Of the results."""
+        return self._reference_metas(call) if self.reference else planned(self.subject, call)
+
     def expect(self, call: Call) -> Expectation:
         """Raises OpError for a call that the reference refuses."""
         if not self.reference:
@@ -137,7 +141,7 @@ class Rig:
         self.slowest = max(self.slowest, reply["seconds"])
         return judge(expectation, reply, self.arrays)
 
-    def _reference_metas(self, call: Call) -> tuple[Any, ...]:
+    def _reference_metas(self, call: Call) -> tuple[TensorMeta, ...]:
         if call.written:
             self._referred(call)
             return tuple(
@@ -178,7 +182,7 @@ class Rig:
             raise OpError("shape", "the reference's result does not have the shape of the output")
         return results
 
-    def _job(self, call: Call, parameters: Any, whose: str = "kernel") -> Message:
+    def _job(self, call: Call, parameters: Parameters, whose: str = "kernel") -> Message:
         try:
             args, kwargs = self.subject.handed(call.arguments, parameters)
         except TypeError as error:
@@ -226,12 +230,12 @@ def _wide(dtype: DType) -> DType:
     return dtypes.from_numpy_dtype(widened(np.empty(0, dtype.numpy)).dtype)
 
 
-def _blocks(call: Call) -> list[Any]:
+def _blocks(call: Call) -> list[Placed]:
     """One operand for each storage."""
     return list({id(operand.memory): operand for operand in call.operands.values()}.values())
 
 
-def _block(operand: Any) -> Message:
+def _block(operand: Placed) -> Message:
     size = operand.dtype.itemsize
     # An offset that wraps to a negative number must still land in memory that nothing else uses.
     room = 2**31 * size if operand.is_far else 16 * operand.memory.nbytes
