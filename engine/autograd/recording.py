@@ -143,7 +143,7 @@ def _save_argument(node: _OpNode, need: str, arguments: dict[str, Any], out: Out
     name, _, attribute = need.rpartition("_")
     if need in arguments:
         value = arguments[need]
-        if out is not None and value is out:
+        if isinstance(value, Tensor) and value is out:
             value = value.clone()
         elif need.startswith("dim") and "input" in arguments:  # saved tensors lose their names
             value = _each(value, str, lambda dim: dim_index(arguments["input"], dim))

@@ -15,7 +15,7 @@ def as_number(value: object) -> Number | None:
         if isinstance(value, kind):
             if kind is int and not -(1 << 63) <= int(value) < 1 << 63:  # type: ignore[call-overload]
                 raise OpError("argument", "an integer argument does not fit in int64")
-            return kind(value)  # type: ignore[call-arg, return-value]
+            return kind(value)
     return None
 
 

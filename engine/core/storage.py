@@ -48,7 +48,10 @@ class Storage:
 
     def read_address(self) -> int:
         if self.owner is None:
-            raise OpError("unsupported", "this tensor is metadata only, so it has no values to read")
+            raise OpError(
+                "unsupported",
+                "this tensor is metadata only, so it has no values to read; to plan, leave this call out",
+            )
         return self.address
 
     def write_address(self) -> int:

@@ -214,6 +214,8 @@ class Evaluator:
             if keyword.arg in kwargs:
                 raise self.placed(OpError("syntax", f"`{keyword.arg}` is given twice"), keyword)
             kwargs[str(keyword.arg)] = _as_argument(self.evaluate(keyword.value))
+        if isinstance(layout := kwargs.get("layout"), str) and layout == "strided":
+            del kwargs["layout"]  # the default, which each backend spells in its own way
         return args, kwargs
 
     def _call_builtin(self, name: str, args: list[Any], kwargs: dict[str, Any], node: ast.Call) -> Any:

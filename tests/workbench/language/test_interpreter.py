@@ -116,6 +116,11 @@ def test_nothing_outside_the_op_set_is_reachable(text):
     assert run_program(parse(text)).error.kind in ("syntax", "unsupported")
 
 
+def test_the_default_layout_reaches_no_backend():
+    ((call, _),) = Interpreter(EngineBackend()).record(parse("empty(1, layout=torch.strided)"))
+    assert call.kwargs == {}
+
+
 def test_runs_repeat_and_follow_the_seed():
     assert value_of("randn(3)") == value_of("randn(3)") != value_of("randn(3)", seed=1)
     assert value_of("manual_seed(1); randn(3)") == value_of("randn(3)", seed=1)
