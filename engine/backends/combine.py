@@ -3,9 +3,9 @@
 from functools import cache
 from math import inf
 
+from engine.backends.jobs import Combine
 from engine.core import dtypes
 from engine.core.dtypes import DType
-from engine.backends.jobs import Combine
 from engine.scalar import maths
 from engine.scalar.expression import Expression, argument, flatten
 from engine.scalar.value import Value, constant, where

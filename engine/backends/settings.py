@@ -5,13 +5,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 from engine.core.errors import OpError
+from engine.core.host import usable_cores
 
 MAX_THREADS = 1024
 
 # Holders of prepared launches add the function that forgets them.
 on_change: list[Callable[[], object]] = []
 
-_threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_threads = min(usable_cores(), MAX_THREADS)
 
 
 def get_num_threads() -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from typing import Any, NamedTuple
 
 from engine.backends import backend_of, settings
 from engine.backends.jobs import Job, Launch, ProductJob
@@ -20,6 +21,15 @@ from engine.scalar.value import Value, make_complex
 # Beyond what any machine's memory holds, so only expanded tensors reach these. They would run for days.
 MAX_LOOP_ELEMENTS = 10**12
 MAX_MULTIPLY_ADDS = 10**15
+
+
+class Launched(NamedTuple):
+    """A launch with one output, as engine.dispatch.shortcuts sees it."""
+
+    launch: Launch
+    out: Tensor
+    inputs: Sequence[Tensor]
+    scalars: tuple[int | float, ...]
 
 
 @lru_cache(maxsize=4096)
@@ -54,6 +64,13 @@ def launch(
         prepared_launch(job, outputs[0].device)(*written, *read, *scalars)
 
 
+def run_launch(kernel: Launch, out: Tensor, inputs: Sequence[Tensor], scalars: tuple[Any, ...] = ()) -> None:
+    """Launch a kernel with one output, in a way that a shortcut may repeat."""
+    kernel(write_address(out), *map(read_address, inputs), *scalars)
+    if modes.launches is not None:
+        modes.launches.append(Launched(kernel, out, inputs, scalars))
+
+
 def begin_write(tensor: Tensor) -> None:
     """End copy-on-write sharing, and say so in the trace."""
     if tensor.storage.is_shared:
@@ -64,6 +81,8 @@ def begin_write(tensor: Tensor) -> None:
 
 def resize_output(out: Tensor, meta: TensorMeta) -> None:
     """Give an `out=` tensor its final layout and names, with PyTorch's warning if it held elements."""
+    if out.meta is not meta:
+        forbid_shortcut()
     if out.meta.shape == meta.shape:
         out.meta = meta
         return

@@ -15,8 +15,8 @@ from engine.core.modes import modes
 from engine.core.overlap import overlaps_itself
 from engine.core.tensor import Tensor, dim_index
 from engine.dispatch import launch
-from engine.dispatch.planning import loop_nest, operand_of, plan_or_raise
-from engine.dispatch.results import Result, is_same_view, placement, plan_result, remembered, run_launch
+from engine.dispatch.planning import loop_nest, operand_of, plan_or_raise, remembered
+from engine.dispatch.results import Result, is_same_view, placement, plan_result
 from engine.dispatch.trace import Step, record
 from engine.iterator.build import Planning
 from engine.iterator.config import Config
@@ -51,7 +51,7 @@ class Lines:
             record(prepared.step)
         if launch.computes(out):
             prepared.launch = prepared.launch or launch.prepared_launch(prepared.step.job, out.device)
-            run_launch(prepared.launch, out, inputs)
+            launch.run_launch(prepared.launch, out, inputs)
         return out
 
     def _prepare(self, input: Tensor, dim: int | str, dtype: DType, out: Tensor | None) -> _Prepared:

@@ -1,8 +1,9 @@
 """Between real tensors and the planner: operands in, loop nests out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
-from engine.backends import jobs
+from engine.backends import jobs, settings
 from engine.core.device import CPU
 from engine.core.dtypes import NUMBER_DTYPES, Number, int64
 from engine.core.meta import tensor_meta
@@ -16,6 +17,23 @@ from engine.iterator.dimensions import broadcast_stride_bytes
 from engine.iterator.plan import Operand, Plan, Role
 
 Input = Tensor | Number
+
+_CACHED_CALLS = 8192
+_prepared: dict[tuple[object, ...], Any] = {}
+settings.on_change.append(_prepared.clear)
+
+T = TypeVar("T")
+
+
+def remembered(key: tuple[object, ...], prepare: Callable[..., T], *arguments: Any) -> T:
+    """`prepare(*arguments)`, shared by the calls with this key. A trace wants each call's own labels."""
+    if modes.observer:
+        return prepare(*arguments)
+    if (prepared := _prepared.get(key)) is None:
+        if len(_prepared) >= _CACHED_CALLS:
+            _prepared.clear()
+        prepared = _prepared[key] = prepare(*arguments)
+    return prepared
 
 
 def operand_of(value: Input | None, role: Role, label: str) -> Operand:

@@ -1,31 +1,35 @@
 """Pointwise kernels: a scalar body, run over operands that the iterator plans."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from engine.backends import settings
 from engine.backends.jobs import Launch, LoopNest, PointwiseJob
 from engine.core import dtypes
 from engine.core.arrays import read_array
 from engine.core.dtypes import NUMBER_DTYPES, DType, Number
-from engine.core.errors import OpError, OverlapWarning
-from engine.core.meta import TensorMeta
-from engine.core.modes import modes
+from engine.core.errors import OpError
+from engine.core.modes import forbid_shortcut, modes
 from engine.core.numbers import check_fits
 from engine.core.overlap import byte_distance, overlaps_itself, views_overlap
-from engine.core.tensor import Tensor, allocate, read_address, write_address
+from engine.core.tensor import Tensor
 from engine.dispatch import launch
 from engine.dispatch.launch import LaunchScalars
-from engine.dispatch.planning import Input, loop_nest, operand_of, plan_or_raise, real_stride_bytes
-from engine.dispatch.trace import Step, record, warn
+from engine.dispatch.planning import (
+    Input,
+    loop_nest,
+    operand_of,
+    plan_or_raise,
+    real_stride_bytes,
+    remembered,
+)
+from engine.dispatch.results import Result, placement
+from engine.dispatch.trace import Step, record
 from engine.iterator.config import Config
 from engine.iterator.plan import Operand, Plan, Stage
 from engine.scalar.expression import Expression, argument, flatten
 from engine.scalar.value import Value
-
-_CACHED_PLANS = 8192
 
 
 @dataclass(slots=True)
@@ -34,33 +38,11 @@ class Prepared:
 
     stages: tuple[Stage, ...]
     plan: Plan
-    out_meta: TensorMeta
+    result: Result
     compute_dtype: DType
     job: PointwiseJob
     by_value: tuple[bool, ...]  # for each input: it is a number, or a CPU scalar beside device tensors
-    overlapping: tuple[int, ...]  # the inputs that must be read first
-    writes_collide: bool
     launch: Launch | None = None
-
-    def is_plain(self, out: Tensor | None) -> bool:
-        """Whether a call needs nothing but its launch."""
-        folded = any(
-            value and not op.is_number for value, op in zip(self.by_value, self.plan.inputs, strict=True)
-        )
-        return not (folded or self.overlapping or self.writes_collide) and (
-            out is None or out.meta is self.out_meta
-        )
-
-
-class Launched(NamedTuple):
-    launch: Launch
-    out: Tensor
-    inputs: Sequence[Input]
-    scalars: tuple[int | float, ...]
-
-
-_prepared: dict[tuple[object, ...], Prepared] = {}
-settings.on_change.append(_prepared.clear)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,42 +66,24 @@ class Pointwise:
     guard: Callable[..., None] | None = None  # (plan, *inputs): rules on values; runs on every call
 
     def __call__(self, *inputs: Input, out: Tensor | None = None, **options: Any) -> Tensor:
-        prepared = self._lookup(inputs, out, options)
+        kinds = tuple([(name, NUMBER_DTYPES.get(type(value), value)) for name, value in options.items()])
+        metas = [x.meta if isinstance(x, Tensor) else type(x) for x in inputs]
+        key = (self, kinds, out is None or placement([out], inputs), *metas)
+        prepared = remembered(key, self._prepare, inputs, out, kinds)
         numbers = {label: value for label, value in options.items() if type(value) in NUMBER_DTYPES}
         for label, number in numbers.items():
             check_fits(number, prepared.compute_dtype, label)
         if self.guard:
+            forbid_shortcut()
             self.guard(prepared.plan, *inputs)
-        repeatable = modes.launches is not None and not self.guard and prepared.is_plain(out)
-        if out is None:
-            out = allocate(prepared.out_meta)
-        else:
-            inputs = _make_way(prepared, inputs, out)
+        sources = list(inputs)
+        out = prepared.result.claim(out, sources)
         if modes.observer:
             job = prepared.job if out.meta.numel else None
             record(Step(self.name, stages=prepared.stages, job=job, device=out.device))
         if launch.computes(out):
-            launched = _launch(prepared, inputs, out, numbers.values())
-            if modes.launches is not None:
-                modes.launches.append(launched if repeatable else None)
+            _launch(prepared, sources, out, numbers.values())
         return out
-
-    def _lookup(self, inputs: Sequence[Input], out: Tensor | None, options: Mapping[str, Any]) -> Prepared:
-        kinds = tuple((name, NUMBER_DTYPES.get(type(value), value)) for name, value in options.items())
-        if modes.observer:  # a trace wants this call's own labels
-            return self._prepare(inputs, out, kinds)
-        key: tuple[object, ...] = (
-            self,
-            kinds,
-            *[x.meta if isinstance(x, Tensor) else type(x) for x in inputs],
-        )
-        if out is not None:
-            key += (out.meta, *[aliasing(out, x) for x in inputs])
-        if (prepared := _prepared.get(key)) is None:
-            if len(_prepared) >= _CACHED_PLANS:
-                _prepared.clear()
-            prepared = _prepared[key] = self._prepare(inputs, out, kinds)
-        return prepared
 
     def _prepare(
         self, inputs: Sequence[Input], out: Tensor | None, options: tuple[tuple[str, Any], ...]
@@ -153,7 +117,8 @@ class Pointwise:
         )
         job = PointwiseJob(LoopNest(nest.shape, nest.outputs, tuple(aliased)), body, scalars)
         compute_dtype = common.opmath if self.converts else common
-        return Prepared(planning.stages, plan, out_meta, compute_dtype, job, by_value, overlapping, collides)
+        result = Result(plan.outputs[0].label, out_meta, overlapping, collides)
+        return Prepared(planning.stages, plan, result, compute_dtype, job, by_value)
 
 
 class _Source(NamedTuple):
@@ -200,32 +165,23 @@ def _trace_body(
     return flatten(kernel.name, [result.to(out_dtype)]), scalars.dtypes
 
 
-def _launch(prepared: Prepared, inputs: Sequence[Input], out: Tensor, options: Iterable[Number]) -> Launched:
-    addresses, by_value = [write_address(out)], []
+def _launch(prepared: Prepared, inputs: Sequence[Input], out: Tensor, options: Iterable[Number]) -> None:
+    walked, by_value = [], []
     for source, is_scalar in zip(inputs, prepared.by_value, strict=True):
         if not isinstance(source, Tensor):
             by_value.append(source)
         elif is_scalar:
+            forbid_shortcut()
             by_value.append(read_array(source).item())
         else:
-            addresses.append(read_address(source))
-    scalars = tuple(LaunchScalars.values([*by_value, *options]))
+            walked.append(source)
     prepared.launch = prepared.launch or launch.prepared_launch(prepared.job, out.device)
-    prepared.launch(*addresses, *scalars)
-    return Launched(prepared.launch, out, inputs, scalars)
-
-
-def aliasing(out: Tensor, source: Input) -> object:
-    """How an input lies relative to the output, as part of a cache key."""
-    if source is out or not isinstance(source, Tensor):
-        return source is out
-    distance = byte_distance(out, source)
-    return distance is not None and (distance, source.storage is out.storage)
+    launch.run_launch(prepared.launch, out, walked, tuple(LaunchScalars.values([*by_value, *options])))
 
 
 def _find_overlaps(
     plan: Plan, inputs: Sequence[Input], out: Tensor | None, writes_collide: bool
-) -> tuple[tuple[int, ...], tuple[int, ...]]:
+) -> tuple[tuple[int, ...], tuple[tuple[int, str], ...]]:
     """The inputs that are the output element for element, and those that overlap it in any other way."""
     output, same, overlapping = plan.outputs[0], [], []
     for position, (source, operand) in enumerate(zip(inputs, plan.inputs, strict=True)):
@@ -237,23 +193,5 @@ def _find_overlaps(
         if distance == 0 and in_step and source.dtype is out.dtype and not writes_collide:
             same.append(position)
         elif views_overlap(output.meta, source.meta, distance):
-            overlapping.append(position)
+            overlapping.append((position, operand.label))
     return tuple(same), tuple(overlapping)
-
-
-def _make_way(prepared: Prepared, inputs: tuple[Input, ...], out: Tensor) -> tuple[Input, ...]:
-    """Make `out` ready to be written, and return the inputs that are then safe to read."""
-    launch.begin_write(out)
-    output = prepared.plan.outputs[0]
-    if prepared.writes_collide:
-        warn(f"several elements of {output} share an address, so the result is undefined", OverlapWarning)
-    if prepared.overlapping:
-        inputs = tuple(
-            launch.read_first(source, prepared.plan.inputs[k].label, output.label)
-            if k in prepared.overlapping and isinstance(source, Tensor)
-            else source
-            for k, source in enumerate(inputs)
-        )
-    if out.meta is not prepared.out_meta:
-        launch.resize_output(out, prepared.out_meta)
-    return inputs

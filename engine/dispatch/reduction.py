@@ -19,8 +19,8 @@ from engine.core.strides import contiguous_strides, wrap_dim
 from engine.core.tensor import Tensor, read_address, write_address
 from engine.dispatch import launch
 from engine.dispatch.lines import cast_first, plan_lines
-from engine.dispatch.planning import loop_nest, operand_of, plan_or_raise
-from engine.dispatch.results import Result, placement, plan_result, remembered, run_launch
+from engine.dispatch.planning import loop_nest, operand_of, plan_or_raise, remembered
+from engine.dispatch.results import Result, placement, plan_result
 from engine.dispatch.trace import Step, record
 from engine.iterator import config
 from engine.iterator.coalescing import Loop, coalesce
@@ -99,7 +99,7 @@ class Reduction:
             prepared.launch = prepared.launch or launch.prepared_launch(prepared.step.job, values.device)
             read, scalars = inputs if prepared.reads_inputs else (), (*prepared.trailing, option)
             if indices is None:
-                run_launch(prepared.launch, values, read, scalars)
+                launch.run_launch(prepared.launch, values, read, scalars)
             else:
                 forbid_shortcut()
                 prepared.launch(

@@ -1,45 +1,34 @@
-"""The results of ops that lay out their own: reductions, scans and products.
+"""Where a call's results go, and making an `out=` tensor ready to be written.
 
-As in ATen's structured kernels, a new or resized result is contiguous, and an `out=` must have its dtype.
+Reductions, scans and products lay out their own results. As in ATen's structured kernels, a new or resized
+one is contiguous, and an `out=` must have its dtype.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-from engine.backends import settings
-from engine.backends.jobs import Launch
 from engine.core.dtypes import DType
 from engine.core.errors import OpError, OverlapWarning
 from engine.core.meta import TensorMeta
-from engine.core.modes import modes
-from engine.core.names import names_for_output
 from engine.core.overlap import byte_distance, overlaps_itself, views_overlap
-from engine.core.tensor import Tensor, allocate, read_address, write_address
+from engine.core.tensor import Tensor, allocate
 from engine.dispatch import launch
-from engine.dispatch.pointwise import Launched
+from engine.dispatch.planning import remembered
 from engine.dispatch.trace import label_of, warn
-
-_CACHED_CALLS = 8192
-_prepared: dict[tuple[object, ...], Any] = {}
-settings.on_change.append(_prepared.clear)
-
-T = TypeVar("T")
+from engine.iterator.outputs import fitted_output
 
 
-def remembered(key: tuple[object, ...], prepare: Callable[..., T], *arguments: Any) -> T:
-    """`prepare(*arguments)`, shared by the calls with this key. A trace wants each call's own labels."""
-    if modes.observer:
-        return prepare(*arguments)
-    if (prepared := _prepared.get(key)) is None:
-        if len(_prepared) >= _CACHED_CALLS:
-            _prepared.clear()
-        prepared = _prepared[key] = prepare(*arguments)
-    return prepared
+def aliasing(out: Tensor, source: object) -> object:
+    """For a cache key: how an input lies relative to the output."""
+    if source is out or not isinstance(source, Tensor):
+        return source is out
+    distance = byte_distance(out, source)
+    return distance is not None and (distance, source.storage is out.storage)
 
 
-def placement(outs: Sequence[Tensor], inputs: Sequence[Tensor]) -> tuple[object, ...]:
+def placement(outs: Sequence[Tensor], inputs: Sequence[object]) -> tuple[object, ...]:
     """For a cache key: the layout of each `out=` tensor, and where the inputs lie relative to it."""
-    return tuple([(out.meta, *[x is out or (byte_distance(out, x),) for x in inputs]) for out in outs])
+    return tuple([(out.meta, *[aliasing(out, x) for x in inputs]) for out in outs])
 
 
 def check_same_device(tensors: Mapping[str, Tensor]) -> None:
@@ -66,7 +55,7 @@ class Result(NamedTuple):
     overlapping: tuple[tuple[int, str], ...] = ()  # the position and label of each input to read first
     writes_collide: bool = False
 
-    def claim(self, out: Tensor | None, inputs: list[Tensor]) -> Tensor:
+    def claim(self, out: Tensor | None, inputs: list[Any]) -> Tensor:
         """The tensor to write. Entries of `inputs` that it would overwrite are replaced by copies."""
         if out is None:
             return allocate(self.meta)
@@ -79,13 +68,6 @@ class Result(NamedTuple):
         if out.meta is not self.meta:
             launch.resize_output(out, self.meta)
         return out
-
-
-def run_launch(kernel: Launch, out: Tensor, inputs: Sequence[Tensor], scalars: tuple[Any, ...] = ()) -> None:
-    """Launch a kernel with one output, in sight of engine.dispatch.shortcuts."""
-    kernel(write_address(out), *map(read_address, inputs), *scalars)
-    if modes.launches is not None:
-        modes.launches.append(Launched(kernel, out, inputs, scalars))
 
 
 def plan_result(
@@ -121,10 +103,4 @@ def _fitted(wanted: TensorMeta, out: TensorMeta, label: str) -> TensorMeta:
         raise OpError(
             "device", f"the result is on {wanted.device} but {label} is on {out.device}; move it with to()"
         )
-    if out.shape == wanted.shape:
-        return out.replace(names=names_for_output(out.names, wanted.names, label))
-    if out.names:
-        raise OpError(
-            "names", f"{label} has names, so it cannot be resized from {out.shape} to {wanted.shape}"
-        )
-    return wanted
+    return fitted_output(out, wanted, label)

@@ -19,7 +19,8 @@ from engine.core.modes import modes, switched
 from engine.core.storage import Storage
 from engine.core.strides import MemoryFormat
 from engine.core.tensor import Tensor
-from engine.dispatch.pointwise import Launched, aliasing
+from engine.dispatch.launch import Launched
+from engine.dispatch.results import aliasing
 
 _MOST_SHORTCUTS = 4096
 
@@ -118,7 +119,7 @@ def _shortcut(launches: Sequence[Launched], given: list[Tensor], out: Tensor | N
     """None unless every launch read only arguments and what earlier ones wrote, and wrote only its own."""
     result, scratch = launches[-1].out, []
     known = {id(x) for x in (*given, out)}
-    operands = [[step.out, *(x for x in step.inputs if type(x) is Tensor)] for step in launches]
+    operands = [[step.out, *step.inputs] for step in launches]
     for written, *read in operands:
         if not known.issuperset(map(id, read)):
             return None

@@ -13,7 +13,7 @@ from engine.dispatch.calls import run_bound
 from engine.dispatch.op import Like, Op, Sample
 from engine.dispatch.reduction import Dims, Reduction, Types, reduced_dims
 from engine.dispatch.registry import FUNCTIONS, OPS, define
-from engine.ops._reducing import FORMS, OVER_DIMS, OVER_ONE_DIM, along, axes, over, spread
+from engine.ops.reducing import FORMS, OVER_DIMS, OVER_ONE_DIM, along, axes, over, spread
 
 Side = Literal["max", "min"]
 _WORDS = {"max": "largest", "min": "smallest"}

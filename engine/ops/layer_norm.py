@@ -10,8 +10,8 @@ from engine.core.lazy import np
 from engine.core.strides import Shape
 from engine.core.tensor import Tensor
 from engine.dispatch.op import Form, Like, Sample
-from engine.ops._reducing import POSITIVE
 from engine.ops.declare import declare
+from engine.ops.reducing import POSITIVE
 
 _FIELDS: dict[str, Any] = {
     "forms": Form.FUNCTION,

@@ -9,9 +9,9 @@ from engine.core.tensor import Tensor
 from engine.dispatch.op import Form, Like, Sample
 from engine.dispatch.pointwise import Pointwise
 from engine.iterator.config import BINARY
-from engine.ops._reducing import POSITIVE
 from engine.ops.declare import declare
 from engine.ops.elementwise import is_readable, ops, result_type, row_major
+from engine.ops.reducing import POSITIVE
 
 REDUCTIONS = ("none", "mean", "sum")
 _NONE, _MEAN, _SUM = range(3)

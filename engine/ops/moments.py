@@ -15,8 +15,8 @@ from engine.dispatch.op import Form, Like, Op, Sample
 from engine.dispatch.reduction import Dims, Reduction, Types, reduced_dims
 from engine.dispatch.registry import define
 from engine.dispatch.trace import warn
-from engine.ops._reducing import FORMS, POSITIVE, axes, converted, count_of, divided, over, spread, widest
 from engine.ops.elementwise import INEXACT
+from engine.ops.reducing import FORMS, POSITIVE, axes, converted, count_of, divided, over, spread, widest
 from engine.scalar import maths
 from engine.scalar.value import Value, make_complex, where
 

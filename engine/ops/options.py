@@ -8,11 +8,12 @@ from engine.core.dtypes import DType
 from engine.core.errors import OpError
 from engine.core.meta import TensorMeta, tensor_meta
 from engine.core.modes import modes
-from engine.core.names import checked_names, names_for_output
+from engine.core.names import checked_names
 from engine.core.strides import MemoryFormat, Shape, Strides, format_strides
 from engine.core.tensor import Tensor, allocate, resize
 from engine.dispatch import launch
 from engine.iterator.ordering import preserved_strides
+from engine.iterator.outputs import fitted_output
 
 # The keywords of `TensorOptions.given`, for schemas.
 OPTIONS = "ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None"
@@ -77,10 +78,7 @@ class TensorOptions(NamedTuple):
         meta, out = self.meta(shape), self.out
         if out is None:
             return allocate(meta)
-        if out.shape == shape:
-            meta = out.meta.replace(names=names_for_output(out.meta.names, meta.names))
-        elif out.meta.names:
-            raise OpError("names", f"`out` has names, so it cannot be resized from {out.shape} to {shape}")
+        meta = fitted_output(out.meta, meta)
         launch.begin_write(out)
         resize(out, meta)
         return out

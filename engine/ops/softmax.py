@@ -16,8 +16,8 @@ from engine.dispatch.reduction import Dims, Reduction, Types
 from engine.dispatch.registry import define
 from engine.dispatch.results import check_same_device, claim_result
 from engine.iterator.config import Config
-from engine.ops._reducing import FORMS, OVER_DIMS, POSITIVE, axes, converted, over, spread
 from engine.ops.elementwise import conj, ops
+from engine.ops.reducing import FORMS, OVER_DIMS, POSITIVE, axes, converted, over, spread
 from engine.scalar import maths
 from engine.scalar.value import Value, make_complex, where
 

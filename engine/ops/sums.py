@@ -14,7 +14,7 @@ from engine.dispatch.lines import Lines
 from engine.dispatch.op import Form, Like, Op, Sample
 from engine.dispatch.reduction import Dims, Reduction, Types, reduced_dims
 from engine.dispatch.registry import define
-from engine.ops._reducing import (
+from engine.ops.reducing import (
     FORMS,
     OVER_DIMS,
     OVER_ONE_DIM,

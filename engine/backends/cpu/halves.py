@@ -1,26 +1,16 @@
-"""LLVM code for conversions between float32 and the bits of the half types. All of it vectorises."""
+"""LLVM code for conversions between float32 and the bits of a float16. All of it vectorises."""
 
 from typing import Any
 
 from llvmlite import ir
 
+from engine.backends.bfloat16 import F32, I16, I32, shift_to_nearest_even
 from engine.backends.cpu.machine import processor
-
-I16, I32, F32 = ir.IntType(16), ir.IntType(32), ir.FloatType()
 
 _REBIAS = (127 - 15) << 23  # between the exponent fields of float32 and float16
 _FLOAT16_SMALLEST_NORMAL = 113 << 23
 _FLOAT16_OVERFLOW = 143 << 23
 _FLOAT32_INFINITY = 0x7F800000
-
-
-def from_bfloat16(b: Any, bits: Any) -> Any:
-    return b.bitcast(b.shl(b.zext(bits, I32), I32(16)), F32)
-
-
-def to_bfloat16(b: Any, x: Any) -> Any:
-    rounded = _shift_to_nearest_even(b, b.bitcast(x, I32), 16)
-    return b.trunc(b.select(b.fcmp_unordered("uno", x, x), I32(0x7FC0), rounded), I16)
 
 
 def from_float16(b: Any, bits: Any) -> Any:
@@ -45,13 +35,8 @@ def to_float16(b: Any, x: Any) -> Any:
     result = I32(0x7E00)
     for limit, value in (
         (_FLOAT32_INFINITY + 1, I32(0x7C00)),
-        (_FLOAT16_OVERFLOW, _shift_to_nearest_even(b, b.sub(size, I32(_REBIAS)), 13)),
+        (_FLOAT16_OVERFLOW, shift_to_nearest_even(b, b.sub(size, I32(_REBIAS)), 13)),
         (_FLOAT16_SMALLEST_NORMAL, subnormal),
     ):
         result = b.select(b.icmp_signed("<", size, I32(limit)), value, result)
     return b.trunc(b.or_(result, b.and_(b.lshr(bits, I32(16)), I32(0x8000))), I16)
-
-
-def _shift_to_nearest_even(b: Any, bits: Any, count: int) -> Any:
-    odd = b.and_(b.lshr(bits, I32(count)), I32(1))
-    return b.lshr(b.add(bits, b.add(odd, I32((1 << count - 1) - 1))), I32(count))

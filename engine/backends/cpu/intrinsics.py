@@ -12,6 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.core.datamodel import models, register_default
 
+from engine.backends.bfloat16 import from_bfloat16, to_bfloat16
 from engine.backends.cpu import halves
 from engine.backends.cpu.machine import processor
 from engine.scalar.expression import MATHS
@@ -103,8 +104,8 @@ for _name in ("boolean", "float32", "float64", *(f"{u}int{n}" for u in ("", "u")
     intrinsic(getattr(types, _name), _name)(_convert)
 
 for _result, _builds in (
-    (types.float32, (halves.from_float16, halves.from_bfloat16)),
-    (types.uint16, (halves.to_float16, halves.to_bfloat16)),
+    (types.float32, (halves.from_float16, from_bfloat16)),
+    (types.uint16, (halves.to_float16, to_bfloat16)),
 ):
     for _build in _builds:
         intrinsic(_result, _build.__name__)(lambda site, x, build=_build: build(site.builder, x))

@@ -18,8 +18,8 @@ from engine.backends import cache as disk
 
 UserFunctions = Mapping[str, Callable[..., Any]]
 
-# The files of this package that decide what machine code a source becomes.
-_TOOLCHAIN = ("compiler.py", "intrinsics.py", "halves.py", "machine.py")
+# The files that decide what machine code a source becomes.
+_TOOLCHAIN = ("compiler.py", "intrinsics.py", "halves.py", "machine.py", "../bfloat16.py")
 
 _addresses: dict[str, int] = {}
 _user_functions: list[UserFunctions] = []  # sources name them by id(), which must not be reused
@@ -70,6 +70,9 @@ def _toolchain_digest() -> bytes:
     digest = sha256(repr((sys.version_info[:2], llvmlite.__version__, machine.processor())).encode())
     numba = find_spec("numba")  # importing it to ask its version would cost more than the cache saves
     assert numba and numba.origin
-    for path in (Path(numba.origin).with_name("_version.py"), *map(Path(__file__).with_name, _TOOLCHAIN)):
+    for path in (
+        Path(numba.origin).with_name("_version.py"),
+        *map(Path(__file__).parent.joinpath, _TOOLCHAIN),
+    ):
         digest.update(path.read_bytes())
     return digest.digest()

@@ -1,7 +1,6 @@
 """A user's Python scalar function inside a kernel. All of numba is open to it."""
 
 import ctypes
-import re
 from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
@@ -13,6 +12,7 @@ from numba.core.registry import cpu_target
 
 from engine.backends.cpu.intrinsics import I64, Global, Site
 from engine.backends.jobs import Launch
+from engine.backends.numba_errors import cause_of
 from engine.core.errors import OpError
 
 Function = Callable[..., Any]
@@ -76,19 +76,6 @@ def _compiled(function: Function, args: tuple[Any, ...]) -> Any:
     if not isinstance(result, types.Integer | types.Float | types.Boolean):
         raise OpError("unsupported", f"{call} must return one real number, not {result}")
     return compiled
-
-
-def cause_of(error: Exception) -> str:
-    """The lines of numba's long message that say what is wrong, and where."""
-    lines = [line.strip() for line in _without_colours(str(error)).splitlines()]
-    lines = [line for line in lines if line and not line.startswith("Failed in ")]
-    what = " ".join(lines[: 2 if lines and lines[0].endswith(":") else 1]) or type(error).__name__
-    where = next((line for line in lines if line.startswith("File ") and "numba" not in line), "")
-    return f"{what} ({where.removeprefix('File ').rstrip(':')})" if where else what
-
-
-def _without_colours(text: str) -> str:
-    return re.sub("\x1b\\[[0-9;]*m", "", text)
 
 
 def _callee(site: Site, compiled: Any) -> Any:

@@ -10,7 +10,7 @@ from numba import cuda
 from numba.cuda import cgutils, types
 from numba.cuda.extending import intrinsic
 
-from engine.backends.cpu import halves
+from engine.backends.bfloat16 import from_bfloat16, to_bfloat16
 from engine.backends.cuda.kernels import access, emit
 from engine.backends.cuda.program import Kernel
 from engine.backends.cuda.user_code import plain_functions
@@ -145,8 +145,8 @@ def _common_names() -> dict[str, Any]:
         "truncate_to_int64": _truncation(types.int64),
         "from_float16": _fixed(f32(u16), _instruction(F32, "cvt.f32.f16 $0, $1;", "=f,h")),
         "to_float16": _fixed(u16(f32), _instruction(I16, "cvt.rn.f16.f32 $0, $1;", "=h,f")),
-        "from_bfloat16": _fixed(f32(u16), halves.from_bfloat16),
-        "to_bfloat16": _fixed(u16(f32), halves.to_bfloat16),
+        "from_bfloat16": _fixed(f32(u16), from_bfloat16),
+        "to_bfloat16": _fixed(u16(f32), to_bfloat16),
     }
 
 

@@ -148,6 +148,6 @@ def _compiling_for(capability: Capability) -> Iterator[None]:
 def _toolchain_digest() -> bytes:
     digest = sha256(repr((sys.version_info[:2], versions(), MAX_THREADS)).encode())
     here = Path(__file__)
-    for path in (here, here.with_name("intrinsics.py"), here.parent.parent / "cpu" / "halves.py"):
+    for path in (here, here.with_name("intrinsics.py"), here.parent.parent / "bfloat16.py"):
         digest.update(path.read_bytes())
     return digest.digest()

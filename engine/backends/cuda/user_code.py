@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from engine.backends.cuda.program import Kernel
+from engine.backends.numba_errors import cause_of
 from engine.core.errors import OpError
 
 
@@ -31,8 +32,6 @@ def blamed_for_errors(kernel: Kernel) -> Iterator[None]:
     except Exception as error:  # numba raises many kinds
         if not kernel.user_functions or isinstance(error, OpError):
             raise
-        from engine.backends.cpu.user_code import cause_of
-
         names = ", ".join(
             f"`{getattr(function, '__name__', name)}`" for name, function in kernel.user_functions
         )

@@ -11,7 +11,7 @@ from engine.core.errors import OpError
 from engine.core.lazy import np
 from engine.core.meta import TensorMeta, tensor_meta
 from engine.core.modes import modes, plan_only
-from engine.core.names import Names, dim_of_name, names_for_output, unify_names
+from engine.core.names import Names, dim_of_name, unify_names
 from engine.core.overlap import tensors_overlap
 from engine.core.promotion import can_cast, promote_types
 from engine.core.strides import MemoryFormat, format_strides, suggested_format, wrap_dim
@@ -23,6 +23,7 @@ from engine.dispatch.tensor_iterator import TensorIterator
 from engine.dispatch.trace import Step, label_of, record, tracing
 from engine.iterator import config
 from engine.iterator.operands import refuse_repeated_writes
+from engine.iterator.outputs import fitted_output
 from engine.iterator.plan import listed
 from engine.ops.copies.writes import copy_body
 from engine.ops.declare import declare
@@ -89,10 +90,7 @@ def _result(meta: TensorMeta, tensors: Sequence[Tensor], out: Tensor | None) -> 
         )
     if out.device is not meta.device:
         raise OpError("device", f"`out` is on {out.device}, but the inputs are on {meta.device}")
-    if out.shape != meta.shape and out.meta.names:
-        raise OpError("names", f"`out` has names, so it cannot be resized from {out.shape} to {meta.shape}")
-    names = names_for_output(out.meta.names, meta.names)
-    meta = (out.meta if out.shape == meta.shape else meta).replace(dtype=out.dtype, names=names)
+    meta = fitted_output(out.meta, meta)
     refuse_repeated_writes(meta, "`out`")
     written = Tensor(out.storage, meta, out.offset)
     sources = [_apart(source, f"tensors[{k}]", written) for k, source in enumerate(tensors)]

@@ -15,6 +15,7 @@ from engine.core.names import unify_names
 from engine.core.numbers import check_fits
 from engine.core.tensor import Tensor, allocate, view_of
 from engine.dispatch import launch
+from engine.dispatch.planning import remembered
 from engine.dispatch.pointwise import Pointwise
 from engine.dispatch.results import (
     Result,
@@ -22,8 +23,6 @@ from engine.dispatch.results import (
     is_same_view,
     placement,
     plan_result,
-    remembered,
-    run_launch,
 )
 from engine.dispatch.trace import Step, label_of, note, record
 from engine.iterator.config import UNARY
@@ -94,7 +93,7 @@ class Product:
             record(Step(self.name, _describe(job, alpha, beta), job=job, device=out.device, is_main=True))
         if launch.computes(out):
             prepared.launch = prepared.launch or launch.prepared_launch(job, out.device)
-            run_launch(prepared.launch, out, inputs[:2], (alpha, beta))
+            launch.run_launch(prepared.launch, out, inputs[:2], (alpha, beta))
 
     def _prepare(self, inputs: list[Tensor], out: Tensor | None, reads_addend: bool) -> _Prepared:
         labelled = dict(zip(self.labels, inputs, strict=False))
