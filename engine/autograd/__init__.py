@@ -71,6 +71,24 @@ def _set_grad(tensor: Tensor, grad: Tensor | None) -> None:
     tensor._history.grad = grad
 
 
+def _set_data(tensor: Tensor, data: Tensor) -> None:
+    """Give a leaf other values, unseen by autograd. `leaf.data -= step` ends with this."""
+    if not isinstance(data, Tensor):
+        raise OpError("argument", f"data must be a Tensor, not {type(data).__name__}")
+    if (data.storage, data.meta, data.offset) == (tensor.storage, tensor.meta, tensor.offset):
+        return
+    if _grad_fn(tensor) or (data.shape, data.dtype, data.device) != (
+        tensor.shape,
+        tensor.dtype,
+        tensor.device,
+    ):
+        raise OpError(
+            "unsupported", "only a leaf can be given other data, of its own shape, dtype and device"
+        )
+    data.storage.tracked |= tensor.storage.tracked
+    tensor.storage, tensor.meta, tensor.offset, tensor._base = data.storage, data.meta, data.offset, None
+
+
 def _set_requires_grad(tensor: Tensor, value: bool) -> None:
     _requires_grad_(tensor, value)
 
@@ -83,4 +101,4 @@ registry.add_property("requires_grad", requires_grad, _set_requires_grad)
 registry.add_property("grad", _grad, _set_grad)
 registry.add_property("grad_fn", _grad_fn)
 registry.add_property("is_leaf", lambda tensor: _grad_fn(tensor) is None)
-registry.add_property("data", _detach)
+registry.add_property("data", _detach, _set_data)

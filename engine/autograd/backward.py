@@ -12,8 +12,15 @@ from engine.dispatch.registry import FUNCTIONS
 from engine.dispatch.trace import label_of
 
 
-def backward(tensor: Tensor, gradient: Tensor | None = None, retain_graph: bool | None = False) -> None:
+def backward(
+    tensor: Tensor,
+    gradient: Tensor | None = None,
+    retain_graph: bool | None = False,
+    create_graph: bool = False,
+) -> None:
     """Add the gradient of `tensor` to `.grad` of every leaf that it was computed from."""
+    if create_graph:
+        raise OpError("unsupported", "there are no second derivatives, so leave out create_graph")
     edge = edge_of(tensor)
     if edge is None:
         raise OpError("autograd", f"`{label_of(tensor, 'the tensor')}` does not require grad")

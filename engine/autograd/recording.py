@@ -52,8 +52,9 @@ class _OpNode(Node):
             self.saved = None
 
     def backward(self, grads: Gradients) -> Gradients:
-        if self.op.family == "user" and not self.op.derivatives:
-            raise OpError("autograd", f"{self.name} was registered without a derivative")
+        for slot in self.slots if _is_differentiable(self.op) else ():
+            if slot.edge and slot.argument not in self.op.derivatives:
+                raise OpError("autograd", f"{self.name} is without a derivative for `{slot.argument}`")
         if self.saved is None:
             raise OpError(
                 "autograd",
@@ -66,6 +67,8 @@ class _OpNode(Node):
         for name in self.wanted:
             derivative = self.op.derivatives[name]
             computed[name] = derivative(**(_parameters(derivative) | _only(known, _parameters(derivative))))
+        if not self.op.differentiable:  # what it overwrote had no effect
+            computed["input"] = known["grad"].new_zeros(known["grad"].shape)
         return [_pick(computed.get(slot.argument), slot) for slot in self.slots]
 
     def _unpack(self, saved: _Saved) -> Tensor:
@@ -81,23 +84,28 @@ class _OpNode(Node):
         return saved.tensor
 
 
-def differentiate(op: Op, arguments: dict[str, Any], out: Out, run: Callable[[], Any]) -> Any:
+def differentiate(op: Op, arguments: dict[str, Any], out: Out, in_place: bool, run: Callable[[], Any]) -> Any:
     """Run a call, and record it if any gradient must flow through it."""
     if not modes.grad_enabled:
         return _without_history(run(), arguments)
-    in_place = isinstance(out, Tensor) and out is arguments.get("input")
-    if not any(requires_grad(tensor) for tensor in tensors_in([*arguments.values(), out])) and not in_place:
+    inputs_require_grad = any(map(requires_grad, tensors_in(arguments.values())))
+    if in_place:
+        _check_writable(arguments["input"], inputs_require_grad)
+    elif out is not None:
+        outs = list(tensors_in([out]))
+        takes_gradient = _is_differentiable(op) and any(tensor.dtype.is_inexact for tensor in outs)
+        if any(map(requires_grad, outs)) or (inputs_require_grad and (op.derivatives or takes_gradient)):
+            raise OpError(
+                "autograd", f"{op.name} with out= is not differentiable, but an argument requires grad"
+            )
+    elif not inputs_require_grad:
         return run()
-    if isinstance(out, Tensor) and in_place:
-        _check_writable(out)
-    elif out is not None and (op.derivatives or op.composite or any(map(requires_grad, tensors_in([out])))):
-        raise OpError("autograd", f"{op.name} with out= is not differentiable, but an argument requires grad")
     if op.composite:
         return run()
     node = _OpNode(op, list(_slots(op, arguments, in_place)))
     with switched(grad_enabled=False):
         for need in node.needs - {"result"}:
-            _save_argument(node, need, arguments, out)
+            _save_argument(node, need, arguments, in_place)
         result = run()
     if any(node.edges):
         _attach_results(node, result, arguments, in_place)
@@ -112,12 +120,17 @@ def _without_history(result: Any, arguments: dict[str, Any]) -> Any:
     return result
 
 
-def _check_writable(tensor: Tensor) -> None:
+def _is_differentiable(op: Op) -> bool:
+    return op.differentiable and op.family != "factory"
+
+
+def _check_writable(tensor: Tensor, inputs_require_grad: bool) -> None:
     base = tensor if tensor._base is None else tensor._base
-    if not requires_grad(base):
+    made_without_grad = tensor is not base and tensor._history and not requires_grad(tensor)
+    if not (requires_grad(base) or (made_without_grad and inputs_require_grad)):
         return
     label = f"`{label_of(tensor, 'input')}`"
-    if node_of(base) is None:
+    if requires_grad(base) and node_of(base) is None:
         what = "a leaf" if base is tensor else "a view of a leaf"
         raise OpError(
             "autograd", f"{label} is {what} that requires grad, so it can be written only under no_grad()"
@@ -128,7 +141,7 @@ def _check_writable(tensor: Tensor) -> None:
 
 def _slots(op: Op, arguments: dict[str, Any], in_place: bool) -> Iterator[_Slot]:
     """`input` comes first for a write in place: its old history ends here, with or without a derivative."""
-    names = list(op.derivatives) or (list(arguments) if op.family == "user" else [])
+    names = list(arguments if _is_differentiable(op) else op.derivatives)
     for name in dict.fromkeys(["input"] * in_place + names):
         value = arguments.get(name)
         if isinstance(value, Tensor):
@@ -139,11 +152,11 @@ def _slots(op: Op, arguments: dict[str, Any], in_place: bool) -> Iterator[_Slot]
             )
 
 
-def _save_argument(node: _OpNode, need: str, arguments: dict[str, Any], out: Out) -> None:
+def _save_argument(node: _OpNode, need: str, arguments: dict[str, Any], in_place: bool) -> None:
     name, _, attribute = need.rpartition("_")
     if need in arguments:
         value = arguments[need]
-        if isinstance(value, Tensor) and value is out:
+        if in_place and need == "input":
             value = value.clone()
         elif need.startswith("dim") and "input" in arguments:  # saved tensors lose their names
             value = _each(value, str, lambda dim: dim_index(arguments["input"], dim))

@@ -12,20 +12,20 @@ from engine.dispatch.schema import Schema
 from engine.dispatch.trace import OpCall, Trace, label_of, note
 
 Out = Tensor | tuple[Tensor, ...] | None
-Differentiate = Callable[[Op, dict[str, Any], Out, Callable[[], Any]], Any]
+Differentiate = Callable[[Op, dict[str, Any], Out, bool, Callable[[], Any]], Any]
 
 
 class Hooks:
-    # Set by engine.autograd. It gets (op, arguments, out, run) for each call that touches tracked
+    # Set by engine.autograd. It gets (op, arguments, out, in_place, run) for each call that touches tracked
     # storage, but for the functional calls of composite ops, and must return what `run()` returns.
-    differentiate: Differentiate = staticmethod(lambda op, arguments, out, run: run())
+    differentiate: Differentiate = staticmethod(lambda op, arguments, out, in_place, run: run())
 
 
 def tensors_in(values: Iterable[object]) -> Iterator[Tensor]:
     for value in values:
         if isinstance(value, Tensor):
             yield value
-        elif isinstance(value, tuple | list):
+        elif isinstance(value, (tuple, list)):
             yield from (item for item in value if isinstance(item, Tensor))
 
 
@@ -52,7 +52,7 @@ def call(op: Op, form: Form, args: tuple[object, ...], kwargs: dict[str, Any]) -
 def _bind_and_run(
     op: Op, form: Form, args: tuple[object, ...], kwargs: dict[str, Any], entry: OpCall | None
 ) -> Any:
-    out = kwargs.pop("out", None) if form is Form.FUNCTION and Form.OUT in op.forms else None
+    out = kwargs.pop("out") if "out" in kwargs and form is Form.FUNCTION and Form.OUT in op.forms else None
     requires_grad = op.family == "factory" and kwargs.pop("requires_grad", False)
     schema, arguments = bind(op, args, kwargs, as_method=form is not Form.FUNCTION)
     if out is not None:
@@ -61,7 +61,8 @@ def _bind_and_run(
         shown = arguments if out is None else {**arguments, "out": out}
         modes.observer.tell_apart(tensors_in(shown.values()))
         entry.arguments = {name: modes.observer.describe(value, name) for name, value in shown.items()}
-    result = run_bound(op, arguments, args[0] if form is Form.INPLACE else out)  # type: ignore[arg-type]
+    in_place = form is Form.INPLACE
+    result = run_bound(op, arguments, args[0] if in_place else out, in_place)  # type: ignore[arg-type]
     return result.requires_grad_(requires_grad) if requires_grad is not False else result
 
 
@@ -75,7 +76,7 @@ def _checked_out(op: Op, schema: Schema, out: object) -> Out:
     raise OpError("argument", f"{op.name}() needs `out` to be {wanted}, not {describe_type(out)}")
 
 
-def run_bound(op: Op, arguments: dict[str, Any], out: Out) -> Any:
+def run_bound(op: Op, arguments: dict[str, Any], out: Out, in_place: bool = False) -> Any:
     """Run a call whose arguments are bound. For the in-place form, `out` is the op's own input."""
 
     def run() -> Any:
@@ -92,8 +93,8 @@ def run_bound(op: Op, arguments: dict[str, Any], out: Out) -> Any:
             )
         return result
 
-    written = [(tensor, tensor.storage.version) for tensor in tensors_in([out])]
+    written = [] if out is None else [(tensor, tensor.storage.version) for tensor in tensors_in([out])]
     tracked = any(tensor.storage.tracked for tensor in tensors_in([*arguments.values(), out]))
     if tracked and not (op.composite and out is None):
-        return Hooks.differentiate(op, arguments, out, run)
+        return Hooks.differentiate(op, arguments, out, in_place, run)
     return run()

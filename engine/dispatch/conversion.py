@@ -10,6 +10,7 @@ from engine.core import dtypes
 from engine.core.arrays import read_array
 from engine.core.device import Device, as_device
 from engine.core.errors import SchemaError
+from engine.core.meta import MAX_RANK
 from engine.core.numbers import as_number
 from engine.core.strides import MemoryFormat
 from engine.core.tensor import Tensor
@@ -18,7 +19,12 @@ from engine.dispatch.schema import Type
 MISMATCH: Any = object()
 Converter = Callable[[Any], Any]  # gives MISMATCH for a value of another type
 
-_NAMED_DEFAULTS = {"Mean": 1, **dtypes.BY_NAME, **{format_.value: format_ for format_ in MemoryFormat}}
+_NAMED_DEFAULTS = {
+    "Mean": 1,
+    **{text: float(text) for text in ("inf", "-inf", "nan")},
+    **dtypes.BY_NAME,
+    **{format_.value: format_ for format_ in MemoryFormat},
+}
 
 
 def _instance_of(*kinds: type) -> Converter:
@@ -26,8 +32,10 @@ def _instance_of(*kinds: type) -> Converter:
 
 
 def _number_of(*kinds: type, result: Converter = lambda number: number) -> Converter:
-    def convert(value: object) -> object:
-        if isinstance(value, Tensor) and not value.ndim and not value.storage.tracked:
+    def convert(value: Any) -> object:
+        if type(value) is int and int in kinds and abs(value) < 1 << 62:  # the usual case, kept quick
+            return result(value)
+        if isinstance(value, Tensor) and not value.ndim and not value.requires_grad:
             # As in PyTorch, a 0-dim tensor can stand for a number.
             value = read_array(value).item()
         number = as_number(value)
@@ -73,7 +81,10 @@ def converter(type_: Type) -> Converter:
     if type_.name == "optional":
         return lambda value: None if value is None else elements[0](value)
     if type_.name == "list":
-        return lambda value: _convert_list(value, elements[0], type_.size)
+        # Only a short, flat list may be given as one item, or a schema could ask for any amount of memory.
+        is_flat = "[" not in str(type_.elements[0])
+        size = type_.size if is_flat and (type_.size or 0) <= MAX_RANK else None
+        return lambda value: _convert_list(value, elements[0], size)
     if type_.name == "tuple":
         return lambda value: _convert_tuple(value, elements)
     if type_.name == "Dict":

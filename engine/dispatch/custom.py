@@ -10,6 +10,7 @@ from engine.core.errors import OpError, SchemaError
 from engine.core.lazy import np
 from engine.dispatch import registry
 from engine.dispatch.binding import Signature
+from engine.dispatch.custom_derivatives import checked_derivatives, with_own_results
 from engine.dispatch.op import Form, Like, Op, Sample
 from engine.dispatch.pointwise import Pointwise
 from engine.dispatch.returns import check_returned, scalar_collection_problem
@@ -43,21 +44,24 @@ def register(
     signature = Signature(_allowed(_schema_of(schema, kernel), legacy))
     parsed = signature.schema
     name = f"{parsed.name}.{parsed.overload}" if parsed.overload else parsed.name
-    if name in registry.SPELLINGS:
+    if _is_taken(name):
         raise SchemaError(f"an op named {name} is already registered")
-    if unknown := set(derivatives or ()) - set(signature.names):
-        raise SchemaError(f"{name} has a derivative for `{unknown.pop()}`, which is not an argument")
+    reserved = ["extra"] * parsed.is_vararg + ["out"] * pointwise
+    for argument in signature.names:
+        if argument in reserved or signature.names.count(argument) > 1:
+            raise SchemaError(f"{name} cannot have an argument named `{argument}`, as that name is in use")
+    run = _checked_kernel(signature, kernel)
     short_names = dict.fromkeys([parsed.name, parsed.name.rpartition("::")[2]])
     op = Op(
         name,
         "user",
         (getattr(kernel, "__doc__", None) or "A registered op.").strip().partition("\n")[0],
         (str(parsed),),
-        _checked_kernel(signature, kernel),
+        with_own_results(name, run) if derivatives else run,
         reference and _by_position(signature, reference),
         Form.FUNCTION,
         samples=_samples(parsed),
-        derivatives=derivatives or {},
+        derivatives=checked_derivatives(signature, derivatives or {}),
         composite=not (derivatives or pointwise),
         tolerance_ulp=4,
         aliases=tuple(short for short in short_names if short != name and not _is_taken(short)),

@@ -70,6 +70,7 @@ class Op:
     dtypes: tuple[DType, ...] = dtypes.ALL  # the input dtypes that it accepts
     samples: tuple[Sample, ...] = ()
     derivatives: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    differentiable: bool = True  # if so, backward refuses an argument that has no derivative
     composite: bool = False  # `run` only calls other ops, and gradients flow through those
     tolerance_ulp: float = 0  # how far a floating-point result may be from the rounded reference
     rounds_midway: bool = False  # so its error follows the size of its terms, which may cancel

@@ -44,8 +44,9 @@ def _conforms(type_: Type, value: object) -> bool:
     if type_.name in ("list", "tuple"):
         if not isinstance(value, list | tuple):
             return False
-        elements = type_.elements * (type_.size or len(value)) if type_.name == "list" else type_.elements
-        return len(elements) == len(value) and all(map(_conforms, elements, value))
+        if type_.name == "list":
+            return type_.size in (None, len(value)) and all(_conforms(type_.elements[0], x) for x in value)
+        return len(type_.elements) == len(value) and all(map(_conforms, type_.elements, value))
     if isinstance(value, Tensor):
         return type_.name in ("Tensor", "Any")
     return converter(type_)(value) is not MISMATCH

@@ -5,6 +5,7 @@ from copy import copy
 from functools import cached_property
 from itertools import product
 from typing import Any, NamedTuple
+from weakref import ref
 
 from engine.core.arrays import array_at, tensor_over
 from engine.core.device import Device
@@ -29,6 +30,12 @@ class _Bound(NamedTuple):
     tensor: Tensor
     offset_bytes: int = 0
     copy_back_to: Tensor | None = None  # the caller's output, if `tensor` is its cast temporary
+
+
+class _Loan:
+    """Keeps memory alive for the arrays of one `for_each`, and lives exactly as long as they do."""
+
+    owner: object
 
 
 class TensorIterator:
@@ -186,25 +193,32 @@ class TensorIterator:
             raise OpError("device", f"for_each runs Python on the host, but an operand is on {device}")
         if not self.numel:
             return
-        shape = self.shape[::-1] or (1,)
-        arrays = [
-            array_at(
-                address,
-                tensor.storage.owner,
-                tensor.dtype,
-                shape,
-                self.strides(k)[::-1] or (0,),
-                writable=k < self.noutputs,
-            )
-            for k, (address, (tensor, _, _)) in enumerate(zip(self.addresses(), self._bound, strict=True))
-        ]
+        loans = [_Loan() for _ in self._bound]
+        lent = [ref(loan) for loan in loans]
+        try:
+            self._call_on_rows(loop, loans)
+        finally:
+            loans.clear()
+            for (tensor, _, _), loan in zip(self._bound[: self.noutputs], lent, strict=False):
+                tensor.storage.exposed |= loan() is not None  # the loop kept an array, and may write later
+        for temporary, _, target in self._bound:
+            if target is not None:
+                COPY(temporary, out=target)
+
+    def _call_on_rows(self, loop: Callable[..., object], loans: Sequence[_Loan]) -> None:
+        shape, arrays = self.shape[::-1] or (1,), []
+        for k, (address, loan) in enumerate(zip(self.addresses(), loans, strict=True)):
+            storage, dtype, strides = self.tensor(k).storage, self.dtype(k), self.strides(k)[::-1] or (0,)
+            if address + extent(shape, strides) - 1 + dtype.itemsize > storage.address + storage.nbytes:
+                raise OpError(
+                    "shape", f"operand {k} has been given other data, which is too small for the plan"
+                )
+            loan.owner = storage.owner
+            arrays.append(array_at(address, loan, dtype, shape, strides, writable=k < self.noutputs))
         for index in range(self.noutputs):
             self.output(index).storage.version += 1
         for position in product(*map(range, shape[:-1])):
             loop(*(array[position] for array in arrays))
-        for temporary, _, target in self._bound:
-            if target is not None:
-                COPY(temporary, out=target)
 
     def addresses(self) -> list[int]:
         """Each operand's first element. This is write access to outputs, and read access to inputs."""

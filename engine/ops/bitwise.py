@@ -19,6 +19,7 @@ for _word, _operator in (("and", operator.and_), ("or", operator.or_), ("xor", o
         comparing,
         lambda a, b, combine=_operator: combine(a.to(dtypes.bool_), b.to(dtypes.bool_)),
         lambda a, b, word=_word: getattr(np, f"logical_{word}")(a, b),
+        differentiable=False,
     )
     binary(
         f"bitwise_{_word}",
@@ -37,6 +38,7 @@ unary(
     lambda inputs, out: PREDICATE._replace(static_dtype=None) if isinstance(out, Tensor) else PREDICATE,
     lambda x: x == 0,
     lambda x: np.logical_not(x),
+    differentiable=False,
 )
 unary(
     "bitwise_not",

@@ -38,6 +38,7 @@ for _name, _symbol, _numpy_name, _aliases in (
         dtypes=dtypes.ALL if _name in ("eq", "ne") else dtypes.REALS,
         aliases=_aliases,
         operator=_name,
+        differentiable=False,
     )
 
 

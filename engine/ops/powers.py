@@ -59,11 +59,17 @@ unary(
 
 
 def _integer_power(base: Value, exponent: Value) -> Value:
-    """Square and multiply, once for each bit of the exponent."""
+    """Square and multiply for the low third of the exponent's bits; the rest has a closed form."""
+    steps = max(-(-8 * base.dtype.itemsize // 3) - 2, 3)
     result, square = base.like(1), base
-    for bit in range(8 * base.dtype.itemsize - base.dtype.is_signed):
+    for bit in range(steps):
         result = where((exponent >> bit) & 1 != 0, result * square, result)
         square = square * square
+    # An even base has wrapped to 0 by now. An odd one is 1 + t, where t ** 3 wraps to 0, so the
+    # binomial series of (1 + t) ** rest ends after three terms.
+    rest, t = exponent >> steps, square - 1
+    series = 1 + rest * t + ((rest * (rest - 1)) >> 1) * t * t
+    result = result * where((square == 0) & (rest != 0), 0, series)
     # A negative power is a fraction, which truncates to 0, unless the base is 1 or -1.
     return where((exponent < 0) & (abs(base) != 1), 0, result)
 

@@ -9,6 +9,7 @@ from engine.core.dtypes import DType, Number
 from engine.core.errors import OpError
 from engine.core.lazy import np
 from engine.core.numbers import check_fits
+from engine.core.strides import contiguous_strides
 from engine.core.tensor import Tensor
 from engine.dispatch.op import Form, Like, Sample
 from engine.dispatch.planning import Input
@@ -118,7 +119,7 @@ _FILL_TENSOR = replace(_FILL_NUMBER, inputs=("input", "mask", "value"), guard=_c
 
 
 def _masked_fill(input: Tensor, mask: Tensor, value: Input, out: Tensor | None = None) -> Tensor:
-    if out is None and not (input.meta.is_contiguous and mask.meta.is_contiguous):
+    if out is None and any(x.meta.strides != contiguous_strides(x.shape) for x in (input, mask)):
         # Shapes that do not broadcast are left for the iterator to refuse.
         rank = max(input.ndim, mask.ndim)
         padded = ((1,) * (rank - tensor.ndim) + tensor.shape for tensor in (input, mask))

@@ -74,3 +74,17 @@ def test_the_last_cache_is_the_largest_and_has_a_default(tmp_path):
     sizes = {f"sys/devices/system/cpu/cpu0/cache/index{k}/size": f"{k}00K\n" for k in (1, 3, 2)}
     assert host.last_cache_bytes(fake_root(tmp_path / "linux", sizes)) == 300 << 10
     assert host.last_cache_bytes(tmp_path / "other") == 32 * MIB
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "cores"),
+    [
+        ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "250000 100000"}, 3),
+        ("3:cpu,cpuacct:/", {"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 1),
+        ("3:cpu,cpuacct:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
+    ],
+)
+def test_a_cpu_quota_limits_the_cores(tmp_path, monkeypatch, membership, files, cores):
+    monkeypatch.setattr(host.os, "sched_getaffinity", lambda _: range(64), raising=False)
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    assert host.usable_cores(fake_root(tmp_path, files | {"proc/self/cgroup": membership})) == cores

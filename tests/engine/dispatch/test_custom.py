@@ -91,3 +91,17 @@ def test_a_scalar_function_becomes_a_pointwise_kernel():
     assert find_op("shrink").reference(x=x.numpy(), bound=0.5).tolist() == result.tolist()
     with pytest.raises(OpError, match="without a derivative"):
         shrink(engine.ones(1, requires_grad=True)).backward()
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        "manual_seed(Tensor x) -> Tensor",
+        "t::f(Tensor self, Tensor input) -> Tensor",
+        "t::f(int[999999999] x=1) -> Tensor",
+        "t::f(int[60][60][60][60][60][60] x=1) -> Tensor",
+    ],
+)
+def test_taken_names_and_vast_defaults_are_refused(schema):
+    with pytest.raises(engine.SchemaError):
+        engine.register(schema, lambda *args: None)

@@ -110,3 +110,10 @@ def test_a_huge_iterator_splits_for_32_bit_indexing():
     assert [(piece.view_offsets, piece.shape) for piece in pieces] == [
         ((k * 2**29,), (2**29,)) for k in range(4)
     ]
+
+
+@pytest.mark.parametrize("keeps", [False, True])
+def test_an_array_that_a_loop_keeps_cannot_write_a_later_lazy_clone(keeps):
+    out, kept = engine.zeros(4), []
+    engine.TensorIterator.nullary_op(out).for_each(kept.append if keeps else len)
+    assert (out._lazy_clone().data_ptr() != out.data_ptr()) == keeps
