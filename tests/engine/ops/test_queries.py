@@ -13,7 +13,7 @@ def operands(library):
 
 
 def test_promotion_queries_answer_as_pytorch_does():
-    torch = pytest.importorskip("torch")
+    torch = pytest.importorskip("torch", reason="PyTorch is the oracle")
 
     def answers(library):
         dtypes = [getattr(library, dtype.name) for dtype in ALL]
