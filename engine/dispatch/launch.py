@@ -32,13 +32,18 @@ class Launched(NamedTuple):
     scalars: tuple[int | float, ...]
 
 
+def steps_of(job: Job) -> int:
+    """The multiply-adds of a product, or the elements of any other job."""
+    return job.batch * job.m * job.n * job.k if isinstance(job, ProductJob) else job.nest.numel
+
+
 @lru_cache(maxsize=4096)
 def prepared_launch(job: Job, device: Device) -> Launch:
     if isinstance(job, ProductJob):
-        steps, most, unit = job.batch * job.m * job.n * job.k, MAX_MULTIPLY_ADDS, "multiply-adds"
+        most, unit = MAX_MULTIPLY_ADDS, "multiply-adds"
     else:
-        steps, most, unit = job.nest.numel, MAX_LOOP_ELEMENTS, "elements"
-    if steps > most:
+        most, unit = MAX_LOOP_ELEMENTS, "elements"
+    if (steps := steps_of(job)) > most:
         raise OpError("limit", f"this call works through {steps:,} {unit}; the most is {most:,}")
     return backend_of(device).prepare(job, device)
 

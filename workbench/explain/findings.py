@@ -1,10 +1,12 @@
-"""What a plan says about speed, without timing: each finding has evidence, an operand and a remedy."""
+"""What a plan says about PyTorch's speed, without timing, and where the engine's own schedule differs."""
 
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from engine.backends import backend_of
-from engine.core.device import CPU
+from engine.backends.jobs import PointwiseJob, ReductionJob
+from engine.core.device import CPU, META
+from engine.core.dtypes import DType
 from engine.dispatch.trace import OpCall, Step
 from engine.iterator.coalescing import loops_of, objector
 from engine.iterator.plan import Operand, Plan
@@ -15,9 +17,13 @@ Code = Literal[
 ]
 
 CACHE_LINE_BYTES = 64
-SHORT_LOOP = 16  # elements: ATen's vectorised loop takes two 32-byte vectors of float32 at a time
-GRAIN_SIZE = 32768  # elements: ATen runs anything smaller on one thread
+VECTOR_LOOP_BYTES = 64  # ATen's vectorised loop takes two AVX2 vectors at a time
+LONG_RUN = 256  # elements: beside a dense inner loop of this length, starting it costs little
+GRAIN_SIZE = 32768  # elements: most of ATen's kernels run anything smaller on one thread
+BLOCKED_COPY = 60 * 60  # elements: from here, ATen has a routine of its own to copy a transposed matrix
 WORTH_TUNING = 256  # elements: below this, the cost of the call hides that of any layout
+
+_CONVERSIONS = ("clone", "contiguous", "to", "_to_copy", "type_as")
 
 
 class Finding(NamedTuple):
@@ -25,14 +31,21 @@ class Finding(NamedTuple):
     evidence: str  # one sentence; operand labels are in backticks
     operand: str | None  # the label of the operand at fault
     remedy: Remedy | None  # None if no change to one operand cures it
+    engine: str | None = None  # how the engine's own kernel escapes the cost, if it does
+    is_minor: bool = False
 
     @property
     def title(self) -> str:
         return self.code.replace("-", " ")
 
     def to_json(self) -> dict[str, Any]:
-        remedy = self.remedy and self.remedy.to_json()
-        return {"code": self.code, "evidence": self.evidence, "operand": self.operand, "remedy": remedy}
+        return {
+            "code": self.code,
+            "evidence": self.evidence,
+            "operand": self.operand,
+            "remedy": self.remedy and self.remedy.to_json(),
+            "engine": self.engine,
+        }
 
 
 def findings_of(call: OpCall) -> list[Finding]:
@@ -40,8 +53,13 @@ def findings_of(call: OpCall) -> list[Finding]:
     step = call.main_step
     if call.error or not step or not (plan := step.plan) or not plan.numel:
         return []
+    converts = call.op.name in _CONVERSIONS or call.op.family == "view"  # a reshape that had to copy
+    if (converts or call.spelling == "copy_") and _is_blocked_copy(plan):
+        return [_blocked_copy(step, plan)]
     rules = (_strided_access, _short_inner_loop, _cast_temporaries, _missed_fast_path)
     found = [finding for rule in rules for finding in rule(step, plan)] if plan.numel >= WORTH_TUNING else []
+    if converts:  # a remedy would be this very copy, made one line earlier
+        found = [finding._replace(remedy=None) for finding in found if finding.code != "missed-fast-path"]
     return [*found, *_too_small_to_thread(step, plan)]
 
 
@@ -65,8 +83,56 @@ def strided_operands(plan: Plan) -> list[tuple[Operand, int, int]]:
     return [(op, stride, itemsize) for op, stride, itemsize in steps.values() if stride > itemsize]
 
 
+def _vector_loop_length(plan: Plan) -> int:
+    return VECTOR_LOOP_BYTES // max(op.dtype.itemsize for op in plan.inputs or plan.outputs if op.dtype)
+
+
 def _is_short(plan: Plan) -> bool:
-    return len(plan.shape) > 1 and plan.shape[inner_dim(plan)] < SHORT_LOOP
+    return len(plan.shape) > 1 and plan.shape[inner_dim(plan)] < _vector_loop_length(plan)
+
+
+def _engine_kernel(step: Step) -> str:
+    if not step.job or step.device in (None, META):
+        return ""
+    return backend_of(step.device).schedule(step.job, step.device).kernel
+
+
+def _engine_on_strides(step: Step) -> str | None:
+    is_tiled = _engine_kernel(step) == "tiled transpose"
+    return "works in tiles that use whole cache lines, so it loses less" if is_tiled else None
+
+
+def _engine_on_short_loops(step: Step, plan: Plan) -> str | None:
+    kernel = _engine_kernel(step)
+    if kernel in ("short rows", "interleaved reduction"):
+        return "joins the runs end to end, so it loses less"
+    strides = plan.outputs[0].stride_bytes
+    if kernel == "outer reduction" and strides and strides[inner_dim(plan)] == 0:
+        return "runs its vectors across the outputs instead, so it loses less"
+    return None
+
+
+def _engine_on_casts(step: Step, dtype: DType) -> str | None:
+    walked = step.job.nest.operands if isinstance(step.job, PointwiseJob | ReductionJob) else ()
+    return "converts in registers, with no copy" if any(op.dtype is dtype for op in walked) else None
+
+
+def _is_blocked_copy(plan: Plan) -> bool:
+    """ATen's `copy_transpose_valid`."""
+    if plan.device is not CPU or plan.numel < BLOCKED_COPY or len(plan.operands) != 2:
+        return False
+    target, source = (operand.meta for operand in plan.operands)
+    if not (target and source and target.is_contiguous and target.dtype is source.dtype):
+        return False
+    return len(plan.shape) == 2 and source.shape == target.shape and source.strides == (1, source.shape[0])
+
+
+def _blocked_copy(step: Step, plan: Plan) -> Finding:
+    source = plan.inputs[0]
+    evidence = (
+        f"{source} is a transposed matrix, so ATen leaves this plan and copies it in blocks, on one thread"
+    )
+    return Finding("strided-access", evidence, source.label, None, _engine_on_strides(step))
 
 
 def _strided_access(step: Step, plan: Plan) -> Iterator[Finding]:
@@ -81,16 +147,17 @@ def _strided_access(step: Step, plan: Plan) -> Iterator[Finding]:
             f"{operand} moves {stride:,} bytes a step in the inner loop, "
             f"so a pass uses {used} of the {CACHE_LINE_BYTES} bytes in a cache line"
         )
-        yield Finding(
-            "strided-access", evidence, operand.label, best_layout(step.stages[0].plan, plan, is_cured)
-        )
+        remedy = best_layout(step.stages[0].plan, plan, is_cured)
+        yield Finding("strided-access", evidence, operand.label, remedy, _engine_on_strides(step))
 
 
 def _short_inner_loop(step: Step, plan: Plan) -> Iterator[Finding]:
     if not _is_short(plan) or plan.device is not CPU:
         return
     size = plan.shape[inner_dim(plan)]
-    evidence = f"{plan.numel // size:,} runs of {size} elements, where vectors need {SHORT_LOOP}"
+    evidence = (
+        f"{plan.numel // size:,} runs of {size} elements, where two vectors hold {_vector_loop_length(plan)}"
+    )
     position = objector(*loops_of(plan)[:2])
     culprit = plan.inputs[0] if plan.config.is_reduction or position is None else plan.operands[position]
     if not plan.config.is_reduction:
@@ -98,7 +165,7 @@ def _short_inner_loop(step: Step, plan: Plan) -> Iterator[Finding]:
     remedy = best_layout(
         step.stages[0].plan, plan, lambda after: not (_is_short(after) or strided_operands(after))
     )
-    yield Finding("short-inner-loop", evidence, culprit.label, remedy)
+    yield Finding("short-inner-loop", evidence, culprit.label, remedy, _engine_on_short_loops(step, plan))
 
 
 def _cast_temporaries(step: Step, plan: Plan) -> Iterator[Finding]:
@@ -109,9 +176,11 @@ def _cast_temporaries(step: Step, plan: Plan) -> Iterator[Finding]:
                 f"{operand} is {operand.meta.dtype}, so ATen {verb} it through a {temporary.dtype} copy of "
                 f"{temporary.extent_bytes:,} bytes on every call"
             )
-            yield Finding(
-                "cast-temporary", evidence, operand.label, cast_beforehand(operand.label, temporary)
+            remedy, escape = (
+                cast_beforehand(operand.label, temporary),
+                _engine_on_casts(step, operand.meta.dtype),
             )
+            yield Finding("cast-temporary", evidence, operand.label, remedy, escape)
 
 
 def _missed_fast_path(step: Step, plan: Plan) -> Iterator[Finding]:
@@ -126,6 +195,10 @@ def _missed_fast_path(step: Step, plan: Plan) -> Iterator[Finding]:
         f"the shapes agree, but the strides {culprit.iterated.strides} of {culprit} "
         f"leave {len(plan.shape)} loops in place of one"
     )
+    if plan.device is CPU and plan.shape[0] >= LONG_RUN and not strided_operands(plan):
+        evidence += f", which costs little with dense runs of {plan.shape[0]:,}"
+        yield Finding("missed-fast-path", evidence, culprit.label, None, is_minor=True)
+        return
     remedy = best_layout(step.stages[0].plan, plan, lambda after: len(after.shape) == 1)
     yield Finding("missed-fast-path", evidence, culprit.label, remedy)
 
@@ -134,6 +207,6 @@ def _too_small_to_thread(step: Step, plan: Plan) -> Iterator[Finding]:
     if step.device is not CPU or not step.job or plan.numel >= GRAIN_SIZE:
         return
     if backend_of(CPU).schedule(step.job, CPU).workers == 1:
-        evidence = f"{plan.numel:,} element{'s' * (plan.numel != 1)}; ATen starts threads at {GRAIN_SIZE:,}"
+        evidence = f"{plan.numel:,} element{'s' * (plan.numel != 1)}; most ATen kernels start threads at {GRAIN_SIZE:,}"
         advice = f"batch {-(-GRAIN_SIZE // plan.numel):,} or more such calls into one"
-        yield Finding("too-small-to-thread", evidence, None, Remedy("batch", advice))
+        yield Finding("too-small-to-thread", evidence, None, Remedy("batch", advice), is_minor=True)

@@ -9,6 +9,7 @@ from engine.backends import backend_of
 from engine.backends.jobs import PointwiseJob, Schedule
 from engine.core.device import META, Device
 from engine.core.errors import OpError, suggestion
+from engine.dispatch.launch import steps_of
 from engine.dispatch.trace import OpCall, Step
 from engine.iterator.plan import Operand, Plan, Stage
 from workbench.explain.findings import Finding, findings_of
@@ -18,6 +19,9 @@ from workbench.language import Program, Run, run_program
 from workbench.report import CaseReport, call_plan_json
 
 Outcome = Literal["changed", "unchanged", "skipped", "refused", "event"]
+
+_LIGHT_BYTES = 256 * 2**20
+_LIGHT_STEPS = 2**31  # elements or multiply-adds
 
 
 class Stop(NamedTuple):
@@ -91,7 +95,7 @@ class CallReport:
         """Everything that happened, in order. There is at least one stop, and a refusal is the last."""
         stops = [stop for step in self.call.steps for stop in _stops_of(step)]
         if (error := self.call.error) and not (stops and stops[-1].outcome == "refused"):
-            stops.append(Stop(f"{self.call.op.name}'s own checks", "refused", str(error)))
+            stops.append(Stop(f"checks in {self.call.op.name}", "refused", str(error)))
         return tuple(stops) or (Stop(self.call.spelling, "event", self.idle_reason),)
 
     @property
@@ -133,6 +137,17 @@ class Explanation:
         """The memory that a run would allocate in all."""
         results = (info for report in self.calls for info in report.call.results)
         return sum({info.storage_id: info.storage_bytes for info in results}.values())
+
+    @cached_property
+    def most_steps(self) -> int:
+        """The work of the longest kernel. A product or an expanded tensor has much, in little memory."""
+        jobs = (step.job for report in self.calls for step in report.call.steps)
+        return max((steps_of(job) for job in jobs if job), default=0)
+
+    @property
+    def is_heavy(self) -> bool:
+        """Whether to run it only on request."""
+        return self.storage_bytes > _LIGHT_BYTES or self.most_steps > _LIGHT_STEPS
 
     def choose(self, choice: int | str) -> "Explanation":
         """Select a call by its number (negative from the end), or the last call of an op by its name."""

@@ -24,9 +24,7 @@ class Values(NamedTuple):
 
 @dataclass
 class CallValues:
-    tensors: list[Values] = field(
-        default_factory=list
-    )  # the inputs as they were before the call, then results
+    tensors: list[Values] = field(default_factory=list)  # the inputs before the call, then its results
     error: OpError | None = None
 
 

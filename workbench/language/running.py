@@ -50,7 +50,15 @@ class Run:
 
 def main_call(calls: list[OpCall]) -> OpCall | None:
     """The call that a program is about: the refused one, or else the last that is more than a view."""
-    return next(filter(_is_telling, reversed(calls)), calls[-1] if calls else None)
+    telling = filter(_is_telling, reversed(calls))
+    last, before = next(telling, calls[-1] if calls else None), next(telling, None)
+    return before if last and before and _stores_back(last, before) else last
+
+
+def _stores_back(call: OpCall, before: OpCall) -> bool:
+    """`x[i] += y` ends by copying `x[i]` onto itself, which does nothing."""
+    is_idle_copy = call.spelling == "copy_" and not (call.main_step or call.error)
+    return is_idle_copy and before.spelling.endswith("_") and call.position == before.position
 
 
 def _is_telling(call: OpCall) -> bool:

@@ -30,7 +30,7 @@ def loss_of(call: OpCall | None) -> Loss:
     own = {label for name, info in tensors_of(call).items() for label in (name, info.label)}
     if any(operand.label not in own for operand in plan.inputs if not operand.is_number):
         return Loss()  # a loop over the engine's own temporaries says nothing of PyTorch's kernel
-    findings = tuple(finding for finding in findings_of(call) if finding.operand)
+    findings = tuple(finding._replace(engine=None) for finding in findings_of(call) if finding.operand)
     codes = {finding.code for finding in findings}
     lost = sum(
         plan.numel * (min(stride, CACHE_LINE_BYTES) - itemsize)

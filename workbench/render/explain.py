@@ -188,7 +188,8 @@ def outcome_lines(report: CallReport, width: int) -> list[Text]:
         cause = f"{error.kind} error in {stop.name}" if stop.plan else f"{error.kind} error: {error}"
         blocks.append(hanging(Text.assemble(("Rejected", "bold red"), "  "), prose(cause), width))
     if report.findings:
-        blocks.append([Text("Findings", "bold"), *indented(finding_lines(report.findings, width - 2))])
+        title = heading("Findings", "from the plan; `bench` measures them", width)
+        blocks.append([*title, *indented(finding_lines(report.findings, width - 2))])
     return paragraphs(*blocks)
 
 

@@ -12,9 +12,11 @@ def finding_lines(findings: Sequence[Finding], width: int) -> list[Text]:
     """A remedy that cures several findings is given once, after the last of them."""
     lines = []
     for position, finding in enumerate(findings):
-        lead = Text("▲ ", "yellow") if finding.operand else Text("△ ", "dim")
-        title = Text(finding.title, "bold yellow" if finding.operand else "")
+        lead = Text("△ ", "dim") if finding.is_minor else Text("▲ ", "yellow")
+        title = Text(finding.title, "" if finding.is_minor else "bold yellow")
         lines += hanging(lead, Text.assemble(title, ": ", prose(finding.evidence)), width)
+        if finding.engine:
+            lines += hanging("  ", Text(f"That is PyTorch. The engine {finding.engine}.", "dim"), width)
         later = [other.remedy for other in findings[position + 1 :]]
         if finding.remedy and finding.remedy not in later:
             lines += hanging(Text("  → ", "green"), prose(finding.remedy.advice), width)

@@ -62,11 +62,11 @@ GROUPS: dict[str, tuple[Action, ...]] = {
         Action("device", "g", "Plan on cpu, cuda or cuda-sim", flows.next_device),
         Action("remedy", "F", "Apply a finding's remedy", flows.apply_remedy),
         Action("pin", "P", "Pin this plan to compare with", flows.pin),
-        Action("unpin", "x", "Forget the pinned plan", flows.unpin, ComparePage),
+        Action("unpin", "x", "Forget the pinned plan", flows.unpin),
     ),
     "Program": (
         Action("edit", "e", "Edit the program", flows.edit),
-        Action("escape", "escape", "Leave the editor, or cancel work", flows.escape),
+        Action("escape", "escape", "Leave the editor; cancel work", flows.escape),
         Action("undo", "u", "Back to the last program", flows.undo),
         Action("redo", "U", "Forward again", flows.redo),
         Action("history", "h", "Pick from the history", flows.recall),
@@ -193,7 +193,7 @@ def help_lines(width: int, height: int) -> list[Text]:
         margin = 2 + max(len(action.key_label) for action in group)
         keys = [(Text(action.key_label.ljust(margin), _KEY_STYLE), Text(action.title)) for action in group]
         blocks.append(
-            [Text(name, "bold underline"), *(line for pair in keys for line in hanging(*pair, room - 1))]
+            [Text(name, "bold underline"), *(line for pair in keys for line in hanging(*pair, room - 2))]
         )
     columns: list[list[Text]] = [[] for _ in range(count)]
     for block in blocks:

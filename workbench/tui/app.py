@@ -158,7 +158,7 @@ class Workbench(App[None]):
         desk.start_due_work()
         report, page = session.call, desk.page
         place = report.call.position if report and not session.is_stale else None
-        self.editor.show(session.document.title, session.device, session.error, place)
+        self.editor.show(session.title, session.device, session.error, place)
         calls = Described(session.explanation.calls if session.explanation else (), call_item)
         choosers["calls"].show(calls, report.number - 1 if report else None, caption="calls")
         stops = report.stops if report else ()
@@ -181,12 +181,8 @@ class Workbench(App[None]):
         hints = footer_hints(desk.page, editing=editing, width=self._width)
         if (job := desk.worker.running) and not editing:
             frame = _SPINNER[int(monotonic() * 4) % len(_SPINNER)]
-            hints = [
-                (
-                    ACTIONS["escape"],
-                    Text.assemble((frame, "yellow"), f" {job.status}  ", ("esc cancels", "dim")),
-                )
-            ]
+            words = Text.assemble((frame, "yellow"), f" {desk.worker.status}  ", ("esc cancels", "dim"))
+            hints = [(ACTIONS["escape"], words)]
         self._hints = [action for action, _ in hints]
         self.choosers["keys"].show([text for _, text in hints], None)
         if job or desk.memory.is_playing:

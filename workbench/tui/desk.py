@@ -41,13 +41,8 @@ class Desk:
     def __init__(
         self, host: Host, session: Session, library: Library, history: History, worker: Worker
     ) -> None:
-        self.host, self.session, self.library, self.history, self.worker = (
-            host,
-            session,
-            library,
-            history,
-            worker,
-        )
+        self.host, self.session, self.library = host, session, library
+        self.history, self.worker = history, worker
         self.plan = PlanPage(session)
         self.memory = MemoryPage(session)
         self.kernel = KernelPage(session)

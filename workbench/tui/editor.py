@@ -23,6 +23,7 @@ _WORD_BEFORE_CURSOR = re.compile(r"(?:(\w*|[)\]])(\.))?([^\W\d]\w*)$")
 _TOKEN_STYLES = {"comment": "dim italic", "string": "green", "number": "yellow"}
 _KEYWORDS = {"import", "from", "as", "with", "del", "True", "False", "None"}
 _CONSTANTS = {*dtypes.BY_NAME, *(memory_format.value for memory_format in MemoryFormat)}
+_PLACEHOLDER = "Type a program, such as randn(4, 3).t() + 1"
 _MODULES = {"torch", "F", "engine"}
 
 
@@ -48,7 +49,7 @@ class Editor(TextArea):
     _mark: tuple[Span | None, str] = (None, "")
 
     def __init__(self, text: str) -> None:
-        super().__init__(text, id="editor", highlight_cursor_line=False, placeholder="randn(4, 3).t() + 1")
+        super().__init__(text, id="editor", highlight_cursor_line=False, placeholder=_PLACEHOLDER)
         self.cursor_blink = False
 
     def show(self, title: str, device: str, error: OpError | None, call: Span | None) -> None:

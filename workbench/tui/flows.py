@@ -20,6 +20,8 @@ def edit(desk: Desk) -> None:
 
 def escape(desk: Desk) -> None:
     if not desk.host.focus_editor(False):
+        if job := desk.worker.running:
+            desk.host.say(f"Cancelled: {job.status}")
         desk.worker.cancel()
         desk.memory.is_playing = False
 

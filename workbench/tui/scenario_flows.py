@@ -13,7 +13,6 @@ from workbench.render.replay import diff_lines
 from workbench.scenario import Options, Outcome, replay
 from workbench.tui.desk import Desk
 from workbench.tui.library import Row, Shelf
-from workbench.tui.pages.page import UNASKED_BYTES
 from workbench.tui.worker import Job, Progress
 
 
@@ -74,7 +73,7 @@ def save_case(desk: Desk) -> None:
 
     explanation, report = desk.session.current()
     settings: dict[str, str | bool] = {} if explanation.device == "cpu" else {"device": explanation.device}
-    if explanation.storage_bytes > UNASKED_BYTES or explanation.device == "cuda":
+    if explanation.is_heavy or explanation.device == "cuda":
         settings["plan_only"] = True
 
     def save(answers: list[str]) -> None:

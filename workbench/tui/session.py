@@ -34,6 +34,7 @@ class Session:
 
     def __init__(self, document: Document, device: str = "cpu") -> None:
         self.document = document
+        self._opened = document
         self.home_device = device  # for documents that name none
         self.device = document.device or device
         self.explanation: Explanation | None = None
@@ -48,13 +49,21 @@ class Session:
         self.replan()
 
     def open(self, document: Document) -> None:
-        self.document, self.device = document, document.device or self.home_device
+        self.document = self._opened = document
+        self.device = document.device or self.home_device
         self.explanation = self._call_key = self._operand = self._stop_key = None
         self.replan()
 
     def edit(self, text: str) -> None:
-        self.document = self.document._replace(text=text, note="", wrong_cells={})
+        """The note and the marks describe the text that was opened, and return with it."""
+        edited = self._opened._replace(text=text, note="", wrong_cells={})
+        self.document = self._opened if text == self._opened.text else edited
         self.replan()
+
+    @property
+    def title(self) -> str:
+        title = self.document.title
+        return f"edited · {title}" if title and self.document is not self._opened else title
 
     def set_device(self, device: str) -> None:
         self.device = self.home_device = device

@@ -56,10 +56,18 @@ class Worker:
         self._post = post
         self._queue: SimpleQueue[Job | None] = SimpleQueue()
         self._thread: threading.Thread | None = None
+        self._at_work: Job | None = None
 
     @property
     def running(self) -> Job | None:
         return self.latest if self.latest and self.latest.state == "running" else None
+
+    @property
+    def status(self) -> str:
+        """What the running job is doing. A kernel cannot be stopped halfway, so one may be in its way."""
+        if (other := self._at_work) and other.state in ("cancelled", "replaced"):
+            return f"waiting for earlier work to stop ({other.status})"
+        return self.latest.status if self.latest else ""
 
     def start(self, job: Job) -> None:
         self.cancel("replaced")
@@ -80,9 +88,11 @@ class Worker:
 
     def _serve(self) -> None:
         while job := self._queue.get():
+            self._at_work = job
             try:
                 _run(job)
             finally:
+                self._at_work = None
                 job.finished.set()
                 self._post(JobEnded(job))
 

@@ -48,6 +48,44 @@ def test_evidence_gives_the_figures():
     assert "uses 16 of the 64 bytes" in finding.evidence
 
 
+@pytest.mark.parametrize(
+    ("program", "words"),
+    [
+        ("ones(512, 512) + ones(512, 512).t()", "tiles"),
+        ("ones(65536, 3) + ones(3)", "end to end"),
+        ("ones(65536, 3).sum(0)", "end to end"),
+        ("ones(65536, 3).sum(1)", "across the outputs"),
+        ("ones(2**18, dtype=int32) + ones(2**18)", "in registers"),
+    ],
+)
+def test_a_finding_says_when_the_engine_escapes_it(program, words):
+    assert words in report_of(program).findings[0].engine
+
+
+def test_the_engine_does_not_escape_gaps():
+    assert report_of("ones(2**18)[::4].neg()").findings[0].engine is None
+
+
+def test_a_short_loop_is_measured_in_bytes():
+    assert found("a = ones(65536, 8, dtype=float64); a + a[0]") == []
+    assert found("a = ones(65536, 32, dtype=int8); b = a[0]; a + b") == [("short-inner-loop", "b")]
+
+
+def test_long_dense_runs_are_not_worth_a_copy():
+    (finding,) = report_of("ones(512, 600)[:, :512].neg()").findings
+    assert finding.is_minor
+    assert finding.remedy is None
+
+
+@pytest.mark.parametrize("copy", ["contiguous()", "reshape(-1)", "clone(memory_format=contiguous_format)"])
+def test_a_copy_is_not_told_to_copy_first(copy):
+    (blocked,) = report_of(f"ones(512, 512).t().{copy}").findings
+    (strided,) = report_of(f"ones(8, 128, 128).mT.{copy}").findings
+    assert "in blocks" in blocked.evidence
+    assert "moves 512 bytes" in strided.evidence
+    assert blocked.remedy is strided.remedy is None
+
+
 def test_a_copy_that_changes_layout_is_preferred_to_one_that_expands():
     (finding,) = report_of(EXAMPLE).findings
     assert (finding.operand, finding.remedy.operand, finding.remedy.method) == (

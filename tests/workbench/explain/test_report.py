@@ -25,7 +25,7 @@ def test_stops_are_the_stages_and_then_the_schedule():
 
 def test_a_refusal_is_the_last_stop():
     assert stops("a = ones(3, 3); a += a.t()")[-1] == ("compute_mem_overlaps", "refused")
-    assert stops("ones(2, 3) @ ones(2, 3)") == [("matmul's own checks", "refused")]
+    assert stops("ones(2, 3) @ ones(2, 3)") == [("checks in matmul", "refused")]
 
 
 def test_skipped_steps_and_events_are_stops():
@@ -120,3 +120,14 @@ def test_values_of_a_backward_call():
 def test_values_of_a_rejected_call_are_its_inputs():
     tensors, error = values("tensor([1.0, 2.0]) + tensor([1.0, 2.0, 3.0])", 3)
     assert (len(tensors), error.kind) == (2, "shape")
+
+
+def test_an_update_of_a_slice_is_about_the_update_and_not_the_store_after_it():
+    assert report_of("x = ones(4, 4); x[:, 1:] += 1").call.spelling == "add_"
+    assert report_of("x = ones(4, 4); x.add_(1); x[1] = x[1]").call.spelling == "copy_"
+
+
+def test_much_work_in_little_memory_is_heavy():
+    assert explained("ones(1).expand(2**19, 2**19).sum()").is_heavy
+    assert explained("x = ones(4096, 4096, dtype=int8); x @ x").is_heavy
+    assert not explained("x = ones(1024, 1024); x @ x").is_heavy

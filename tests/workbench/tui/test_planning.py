@@ -223,3 +223,13 @@ def test_the_manual_lists_every_key():
     manual = (Path(__file__).parents[3] / "docs" / "tui.md").read_text(encoding="utf-8")
     keyed = [action for action in ACTIONS.values() if not action.id.startswith("tab-")]
     assert [a.id for a in keyed if f"| `{a.key_label}` | {a.title} |" not in manual] == []
+
+
+async def test_an_edited_case_says_so_and_its_hint_returns_with_its_text():
+    async with using() as user:
+        await user.press(".", "t")
+        assert "edited · tour 2/" in user.screen
+        assert "»" not in user.page
+        await user.press("u")
+        assert "edited" not in user.screen
+        assert "»" in user.page

@@ -98,6 +98,25 @@ async def test_work_shows_progress_and_can_be_cancelled(monkeypatch):
         assert "-2" in user.page
 
 
+async def test_new_work_says_that_it_waits_for_a_kernel_that_cannot_be_stopped(monkeypatch):
+    gate = Gate(monkeypatch)
+    async with using("-arange(3)") as user:
+        await user.pilot.press("4")
+        await gate.wait()
+        await user.pilot.press("escape", "r")
+        await user.until(lambda: "waiting for earlier work to stop (holding)" in user.screen)
+        gate.opened.set()
+        await user.settle()
+        assert "-2" in user.page
+
+
+async def test_a_long_kernel_over_little_memory_runs_only_on_request():
+    async with using("ones(1).expand(2**19, 2**19).sum()") as user:
+        await user.pilot.press("4")
+        assert user.desk.worker.latest is None
+        assert "274,877,906,944 steps" in user.page
+
+
 async def test_a_stale_result_is_dropped(monkeypatch):
     gate = Gate(monkeypatch)
     async with using("arange(3) * 1") as user:

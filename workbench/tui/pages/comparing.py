@@ -50,8 +50,10 @@ class BenchPage(ComparingPage):
     command_name = "bench"
 
     def reason_to_wait(self) -> str:
-        rivals = f"against {', '.join(self.against)}" if self.against else "against the copy ceiling"
-        return f"{super().reason_to_wait() or ''} Times the program {rivals}; `a` chooses a rival."
+        rivals = ", ".join(self.against) or "a plain copy of as many bytes"
+        return (
+            f"{super().reason_to_wait() or ''} This times the program against {rivals}; `a` chooses a rival."
+        )
 
     def work(self) -> Work:
         explanation, against = self.session.current()[0], self.against

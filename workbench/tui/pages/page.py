@@ -12,8 +12,6 @@ from workbench.tui.worker import Job, Progress
 
 Work = Callable[[Progress], Any]
 
-UNASKED_BYTES = 256 * 2**20  # a program that allocates more is run only on request
-
 
 class Page:
     title: ClassVar[str]
@@ -65,9 +63,10 @@ class WorkedPage(Page):
     def reason_to_wait(self) -> str | None:
         """Why the work does not start by itself, if it does not."""
         explanation = self.session.explanation
-        if self.touches_data and explanation and explanation.storage_bytes > UNASKED_BYTES:
-            return f"This program allocates {byte_size(explanation.storage_bytes)}."
-        return None
+        if not (self.touches_data and explanation and explanation.is_heavy):
+            return None
+        size, steps = byte_size(explanation.storage_bytes), explanation.most_steps
+        return f"This program allocates {size}, and its longest kernel takes {steps:,} steps."
 
     @property
     def _key(self) -> Hashable:

@@ -29,6 +29,8 @@ class PlanPage(Page):
         lines = stop_page(report, stop, width, height, in_bytes=session.in_bytes, selected=selected)
         if stop.outcome == "refused":  # a rejected call opens here
             lines = paragraphs(hint, lines)
+            if not report.call.warnings:
+                return lines  # the conclusion would only repeat the refusal
         ending = views.conclusion_lines(report, width)
         if ending and len(lines) + len(ending) + 2 <= height:
             rule = Text("In the end ".ljust(width, "─"), "dim")
