@@ -156,5 +156,4 @@ def always_raising(x):
 
 def returning_instead(a, b, *, out):
     """mul.out: lost-write in out"""
-    out = a * b
-    return out
+    return a * b

@@ -90,8 +90,8 @@ class _Inquiry:
                 near := self.rig.attempt(self.call.changing({name: operand.drawn_in()}))
             ):
                 continue
-            if near.shows(self.symptom):
-                others = diagnose(self.rig, near)
+            others = diagnose(self.rig, near)
+            if near.shows(self.symptom) or any(other.layout_of == name for other in others):
                 return others[0]._replace(evidence=self.trial.symptoms[self.symptom]) if others else None
             last = int(operand.cells(operand.places).max())
             cure = (
@@ -233,7 +233,7 @@ class _Inquiry:
         if self.kind != "values" or not given:
             return None
         dtype = self.cured_by_dtype()
-        cure = dtype and f"The same values pass in {dtype}."
+        cure = f"The same values pass in {dtype}." if dtype else None
         is_long = trial.expectation.length >= _LONG
         is_large = any(operand.unusual.startswith("large") for operand in self.call.inputs.values())
         accumulates = rig.subject.accumulates or (not rig.subject.is_ours and trial.expectation.length > 1)

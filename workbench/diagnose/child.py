@@ -56,7 +56,8 @@ class Block:
         self.address = self.bytes.ctypes.data + spec["room"]
         for window, data in zip(self._windows(), spec["windows"], strict=True):
             window[:] = data
-        self.device, self.moved = device, None
+        self.device = device
+        self.moved: Any = None  # the storage, if it is on another device
 
     def _windows(self) -> list[Any]:
         spans = zip(self.spec["starts"], self.spec["windows"], strict=True)
@@ -179,8 +180,9 @@ def call(file: str, name: str, job: Message) -> Message:
     except Exception as error:
         return {"unbuilt": _described(error, file)["text"]}
     args, kwargs = (_filled(job[key], operands, is_torch) for key in ("args", "kwargs"))
-    function, reply = _function(file, name), {}
-    started = time.perf_counter()
+    function = _function(file, name)
+    reply: Message = {}
+    started, cpu_started = time.perf_counter(), time.process_time()
     try:
         with _limited_memory() if job["is_far"] else contextlib.nullcontext():
             returned = function(*args, **kwargs)
@@ -189,7 +191,9 @@ def call(file: str, name: str, job: Message) -> Message:
         reply["shapes"] = {key: tuple(operand.shape) for key, operand in operands.items()}
     except BaseException as error:
         reply["error"] = _described(error, file)
-    return reply | {"seconds": time.perf_counter() - started, "memory": [b.contents() for b in blocks]}
+    # A busy machine stretches the first, and threads the second.
+    seconds = min(time.perf_counter() - started, time.process_time() - cpu_started)
+    return reply | {"seconds": seconds, "memory": [b.contents() for b in blocks]}
 
 
 def _filled(value: Any, operands: Message, is_torch: bool) -> Any:
@@ -269,7 +273,7 @@ def _work(connection: Connection) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     while True:
         action, *arguments = connection.recv()
-        connection.send({"describe": describe, "call": call}[action](*arguments))
+        connection.send(describe(*arguments) if action == "describe" else call(*arguments))
 
 
 def serve(control: socket.socket, preload: list[str]) -> None:

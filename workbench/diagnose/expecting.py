@@ -39,10 +39,11 @@ class Expectation:
     @property
     def length(self) -> int:
         """How many terms go into one element."""
-        if self.evaluation:
-            return reduction_length(self.evaluation)
         largest = max((x.values.size for x in self.call.inputs.values()), default=1)
-        return max(1, largest // max(1, self.metas[0].numel))
+        spread = largest // max(1, min(meta.numel for meta in self.metas))
+        if self.evaluation and len(self.metas) == 1:
+            return reduction_length(self.evaluation)
+        return max(1, spread if self.subject.op.family != "view" else 1)
 
     def wrong(self, position: int, actual: Array, precision: DType | None = None) -> Array:
         """A mask of the wrong elements of a result, for a kernel that computes in `precision`."""

@@ -19,7 +19,7 @@ from workbench.diagnose.trials import WRONG, Symptom, Trial
 
 _MOST_TIMEOUTS = 4
 _SLOWEST_PROBE_SECONDS = 0.5
-_TIMED_FROM = 1000  # elements; in a smaller call, fixed costs hide the kernel's pace
+_TIMED_FROM = 500  # elements; in a smaller call, fixed costs hide the kernel's pace
 
 
 class Failure(NamedTuple):
@@ -40,6 +40,7 @@ class Hunt:
         self._seen: dict[Probe, set[Symptom] | None] = {}  # None for a probe that the kernel did not answer
         self._deadly: set[str] = set()  # the labels of probes that ended the process
         self._paces: dict[bool, float] = {}  # seconds for an element, by whether all operands are contiguous
+        self._own_paces: dict[Probe | None, float] = {}
         self._first_refusal: Failure | None = None
         self._misfit: OpError | None = None
         self._survey = Survey(rig.subject, claimed, rig.arrays)
@@ -59,7 +60,7 @@ class Hunt:
     def _carriers(self, dtype: DType) -> list[Probe]:
         """For each sample, a call on which to vary: one with right values if there is one."""
         samples = list(sample_probes(self.rig.subject, dtype))
-        carriers = []
+        carriers: list[Probe] = []
         for probe in self._survey.starting_points(samples):
             if dtype is not self.claimed[0]:
                 probe = probe.labelled("dtype", dtype.name) if probe.group == "plain" else probe
@@ -129,6 +130,7 @@ class Hunt:
         if self.probes and time.monotonic() > self.deadline:
             return "the time was up; raise --budget"
         pace = self._paces.get(_is_contiguous(probe), self._paces.get(True, 0))
+        pace = max(pace, self._own_paces.get(probe.parent, 0))  # it may loop along one dim only
         return "the kernel is too slow for their size" if pace * probe.work > _SLOWEST_PROBE_SECONDS else None
 
     def _trial(self, probe: Probe) -> Trial | None:
@@ -172,6 +174,7 @@ class Hunt:
             self.accepted.add(probe.dtype)
         if probe.work >= _TIMED_FROM:
             key, pace = _is_contiguous(probe), trial.seconds / probe.work
+            self._own_paces[probe] = pace
             self._paces[key] = min(pace, self._paces.get(key, pace))
 
     def _is_excused(self, probe: Probe, trial: Trial, is_quiet: bool) -> bool:

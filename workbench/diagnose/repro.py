@@ -51,7 +51,7 @@ def copy(array):
 }
 _CHECK = """\
 def check(what, actual, expected, error=0):
-    actual, expected = complex(actual), complex(expected)
+    actual = actual.item() if hasattr(actual, "item") else actual
     is_near = actual == expected or abs(actual - expected) <= error
     assert is_near or (actual != actual and expected != expected), f"{what} is {actual}, not {expected}"
 """

@@ -19,7 +19,7 @@ from workbench import files
 from workbench.compare.reference import Array, rounded, widened
 from workbench.diagnose.child import Message
 from workbench.diagnose.expecting import Expectation, op_expectation, planned
-from workbench.diagnose.memory import GUARD, Placed
+from workbench.diagnose.memory import Placed
 from workbench.diagnose.probes import Probe, inputs_of, placed
 from workbench.diagnose.process import Ended, Function, KernelProcess
 from workbench.diagnose.report import Request
@@ -110,13 +110,15 @@ class Rig:
         expectation = self.expect(call)
         job = self._job(call, self.parameters)
         trial = self._trial(expectation, job)
-        if trial.error and "out of bounds for storage" in trial.error["text"]:
-            # Torch has stopped an overrun. With the guard band inside the storage, its effects show.
-            for block, operand in zip(job["blocks"], _blocks(call), strict=True):
-                block["nbytes"] += GUARD * operand.dtype.itemsize
-            roomy = self._trial(expectation, job)
-            return roomy if roomy.symptoms and roomy.has_returned else trial
+        if trial.error and self._is_about_storage(trial.error["text"]) and not job["is_far"]:
+            # Torch has stopped an overrun, or needs memory of its own. A copy has the guard band inside.
+            copied = self._trial(expectation, job | {"device": "cpu:0"})
+            is_harmless_overrun = "out of bounds" in trial.error["text"] and not copied.symptoms
+            return copied if copied.has_returned and not is_harmless_overrun else trial
         return trial
+
+    def _is_about_storage(self, message: str) -> bool:
+        return (self.arrays, self.request.device) == ("torch", "cpu") and "storage" in message.lower()
 
     def attempt(self, call: Call) -> Trial | None:
         try:

@@ -83,15 +83,20 @@ class Survey:
             yield from self._special(probe, is_thorough=probe in major)
         for probe in major[:3]:
             yield from self._layouts(probe, layouts.FAR, "huge")
-        for dtype in self.claimed:
+        yield from self._large(major[0], is_thorough=True)
+        yield from self._dtypes(carriers, major, [dtype for dtype in self.claimed if dtype.is_half])
+        for probe in major:
+            yield from self._other_ranks(probe, is_thorough=probe in major[:3])
+            yield from self._mixed(probe)
+            yield from self._broadcast(probe)
+        yield from self._dtypes(carriers, major, [dtype for dtype in self.claimed if not dtype.is_half])
+        for probe in major[1:3]:
+            yield from self._large(probe, is_thorough=False)
+
+    def _dtypes(self, carriers: list[Probe], major: list[Probe], chosen: list[DType]) -> Iterator[Probe]:
+        for dtype in chosen:
             for probe in carriers:
                 yield from self._in_dtype(probe, dtype, is_thorough=probe in major)
-        for probe in major:
-            yield from self._mixed(probe)
-            yield from self._other_ranks(probe, is_thorough=probe in major[:3])
-            yield from self._broadcast(probe)
-        for probe in major[:3]:
-            yield from self._large(probe, is_thorough=probe is major[0])
 
     def _major(self, carriers: list[Probe]) -> list[Probe]:
         """Those that get every variation. Pointwise calls differ little, so few of them do."""
@@ -182,9 +187,10 @@ class Survey:
             if operand.values.low <= 0 < operand.values.high and self.subject.accumulates:
                 positive = positive.changing(name, values=operand.values._replace(low=0.5))
         for letter in probe.letters if probe.dtype.itemsize <= 4 else ():
+            parent = probe
             for size in _LONG:
                 narrow = positive.resized(**dict.fromkeys(probe.letters, 2) | {letter: size})
-                yield narrow.varying(probe, "long", f"a dim of size {size:,}")
+                yield (parent := narrow.varying(parent, "long", f"a dim of size {size:,}"))
         if probe.dtype is dtypes.float16 and self.subject.accumulates and len(probe.inputs) == 1:
             ((name, operand),) = probe.inputs.items()
             if self.subject.op.name in ("sum", "mean", "cumsum", "norm", "linalg_vector_norm", "std"):

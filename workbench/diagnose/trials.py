@@ -146,6 +146,8 @@ def _take_written(trial: Trial, shapes: dict[str, tuple[int, ...]]) -> None:
 
 def _take_returned(trial: Trial, arrays: str) -> None:
     metas, returned = trial.expectation.metas, trial.returned
+    if len(returned) > len(metas):  # some ops give None for a result that is not asked for
+        returned = [result for result in returned if result.get("other") != "None"]
     if len(returned) != len(metas):
         trial.symptoms[Symptom("shape")] = f"The kernel returned {len(returned)} results, not {len(metas)}."
         return
@@ -209,7 +211,8 @@ def _judge_values(trial: Trial) -> None:
             trial.symptoms[Symptom("lost", name)] = f"`{name}` was never written."
         elif (left == wrong).all():
             what = f"`{name}`" if before else "the result"
-            sentence = f"In {what}, {_share(wrong.sum(), wrong.size)} stayed unwritten, from {_first(wrong)}."
+            where = f", from {_first(wrong)}" if wrong.size > 1 else ""
+            sentence = f"In {what}, {_share(wrong.sum(), wrong.size)} stayed unwritten{where}."
             trial.symptoms[Symptom("untouched", operand)] = sentence
         else:
             is_marked = not before or (before.values == SENTINEL).all()

@@ -10,6 +10,13 @@ from workbench.diagnose.report import Request
 QUICK = ("--dtypes", "float32", "--layouts", "transposed,huge")
 LOSING = "import numpy as np\ndef neg_(x):\n    print('chatter')\n    np.ascontiguousarray(x)[...] *= -1\n"
 FIXED = "import numpy as np\ndef neg_(x):\n    x *= -1\n"
+EXITING = """
+import os, numpy
+def k(x):
+    if x.size == 48:
+        os._exit(7)
+    return -x.ravel("K").reshape(x.shape)
+"""
 SWIGLU = """
 import numpy as np
 def plain(gate, up):
@@ -64,8 +71,7 @@ def test_the_kernels_folder_may_have_its_own_engine(folder):
 
 
 def test_a_kernel_that_exits_is_a_finding_and_the_run_goes_on(folder):
-    source = "import os, numpy\ndef k(x):\n    x.size == 48 and os._exit(7)\n    return -x.ravel('K').reshape(x.shape)"
-    (folder / "k.py").write_text(source)
+    (folder / "k.py").write_text(EXITING)
     findings = opscope("check", "k.py:k", "--like", "neg", *QUICK, "--json").json["findings"]
     assert [finding["cause"] for finding in findings] == ["input-strides", "crash"]
     assert "exit status 7" in findings[1]["evidence"]
