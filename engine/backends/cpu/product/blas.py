@@ -7,6 +7,7 @@ from typing import Any
 
 from engine.backends import settings
 from engine.backends.cpu import kernels, threads
+from engine.backends.cpu.product.forking import delaying_fork
 from engine.backends.cpu.product.plan import BlasPlan
 from engine.backends.cpu.product.slabs import slabs_of
 from engine.backends.jobs import Launch
@@ -57,7 +58,7 @@ def _integers(plan: BlasPlan) -> dict[str, int]:
 def launcher(plan: BlasPlan) -> Launch:
     job, routine, slabs = plan.job, _routine(plan.routine), slabs_of(plan)
     # Changing the thread count drops every launch, so this is done again by then.
-    _set_threads(settings.get_num_threads())
+    delaying_fork(_set_threads)(settings.get_num_threads())
     out, a, b = (each.blas_strides for each in (plan.out, plan.a, plan.b))
     moves = (out[1], a[1], 0) if slabs.of_rows else (out[2], 0, b[2])
     steps = [
@@ -67,7 +68,7 @@ def launcher(plan: BlasPlan) -> Launch:
     kernel = kernels.load(source(plan))
     multiply = threads.launcher(kernel, words, "iiiffff", job.batch * slabs.per_matrix, slabs.chunks)
     if slabs.blas_threads in (None, settings.get_num_threads()):
-        return multiply
+        return delaying_fork(multiply)
 
     def without_blas_threads(*arguments: float) -> None:
         _set_threads(1)
@@ -76,7 +77,7 @@ def launcher(plan: BlasPlan) -> Launch:
         finally:
             _set_threads(settings.get_num_threads())
 
-    return without_blas_threads
+    return delaying_fork(without_blas_threads)
 
 
 @cache

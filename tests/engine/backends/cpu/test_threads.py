@@ -88,3 +88,27 @@ def test_a_launch_refuses_wrong_arguments_before_it_runs():
             launch(*arguments)
     with pytest.raises(OpError, match="at most 256 operands"):
         threads.launcher(0, [], "i" * 257, 1)
+
+
+def test_a_fork_waits_for_blas_calls_in_other_threads():
+    program = """
+        import faulthandler, signal, threading
+        import engine
+        faulthandler.dump_traceback_later(60, exit=True)
+        engine.set_num_threads(2)
+        a, statuses = engine.ones(50, 4000), []
+        def multiply():
+            while len(statuses) < 4:
+                a @ a.t()
+        a @ a.t()
+        busy = threading.Thread(target=multiply)
+        busy.start()
+        for _ in range(4):
+            if (child := os.fork()) == 0:
+                signal.alarm(20)
+                os._exit(int((a @ a.t()).numpy()[0, 0] != 4000))
+            statuses.append(os.waitpid(child, 0)[1])
+        busy.join()
+        print(statuses)
+    """
+    assert output_of(start_python(program)) == "[0, 0, 0, 0]"
