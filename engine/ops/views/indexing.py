@@ -87,7 +87,13 @@ def _setitem(tensor: Tensor, index: Any, value: Any) -> None:
         value = target.new_full((), value)
     # As in NumPy, the value may have extra leading dims of size 1.
     extra = value.ndim - target.ndim
-    target.copy_(value.squeeze(tuple(range(extra))) if extra > 0 else value)
+    value = value.squeeze(tuple(range(extra))) if extra > 0 else value
+    if value.storage is not target.storage or value.shape == target.shape:
+        target.copy_(value)
+    elif value.ndim:
+        target.copy_(value.expand(target.shape))  # so ATen's overlap check lets `x[:] = x[0]` through
+    else:
+        target.fill_(value)
 
 
 def _iterate(tensor: Tensor) -> Iterator[Tensor]:

@@ -101,3 +101,12 @@ def test_out_is_resized_with_a_warning_unless_it_was_empty():
         assert engine.neg(grid().t(), out=engine.empty(0)).stride() == (1, 3)
     with pytest.warns(ResizeWarning):
         assert engine.neg(grid(), out=engine.empty(2)).tolist() == (-grid()).tolist()
+
+
+def test_assigning_a_part_of_a_tensor_to_the_whole_is_not_refused():
+    x = engine.arange(6.0).reshape(2, 3)
+    with pytest.warns(engine.OverlapWarning):
+        x[:] = x[1]
+    assert x.tolist() == [[3, 4, 5]] * 2
+    x[:] = x[0, 1]
+    assert x.tolist() == [[4, 4, 4]] * 2
