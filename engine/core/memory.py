@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 from engine.core.device import CPU, CUDA_SIM, Device
 from engine.core.errors import OpError
 from engine.core.host import memory_limit
+from engine.core.words import byte_size
 
 _ALIGNMENT = 64
 _HUGE_PAGE = 2 << 20
@@ -68,7 +69,7 @@ class HostMemory:
                 mapping = self._take(-(-nbytes // _HUGE_PAGE) * _HUGE_PAGE)
                 return mapping.address, _Lease(mapping, self._keep)
         except (MemoryError, OSError):
-            raise OpError("limit", f"cannot allocate {_size_text(nbytes)}: out of memory") from None
+            raise OpError("limit", f"cannot allocate {byte_size(nbytes)}: out of memory") from None
         return (id(block) + _BYTES_HEADER + _ALIGNMENT) & -_ALIGNMENT, block
 
     def copy(self, target: int, source: int, nbytes: int) -> None:
@@ -86,7 +87,7 @@ class HostMemory:
                     return mapping
         if nbytes > (limit := memory_limit()):
             raise OpError(
-                "limit", f"cannot allocate {_size_text(nbytes)}: this machine has {_size_text(limit)}"
+                "limit", f"cannot allocate {byte_size(nbytes)}: this machine has {byte_size(limit)}"
             )
         self._spare_limit = min(_MOST_SPARE, limit // 16)
         if nbytes > self._spare_limit:
@@ -106,10 +107,6 @@ def _map(nbytes: int) -> _Mapping:
         pages.madvise(mmap.MADV_HUGEPAGE)
     start = ctypes.addressof(ctypes.c_char.from_buffer(pages))
     return _Mapping(-(-start // _HUGE_PAGE) * _HUGE_PAGE, nbytes, pages)
-
-
-def _size_text(nbytes: int) -> str:
-    return f"{nbytes / 2**30:,.1f} GiB" if nbytes >= 1 << 30 else f"{nbytes / 2**20:,.1f} MiB"
 
 
 _HOST = HostMemory()

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NoReturn
 
 from engine.core.errors import OpError
+from engine.core.words import counted
 from workbench.cli.output import ExitCode, console, finish, print_json, show_error
 from workbench.report import error_json
 from workbench.scenario import Case, MalformedScenarios, Options, Outcome, replay
@@ -71,7 +72,7 @@ class ReplayView:
         for update in updates:
             for line in diff_lines(update.diff()):
                 self._console.print(line, soft_wrap=True)
-            count = f"{len(update.cases):,} case{'s' * (len(update.cases) > 1)}"
+            count = counted(len(update.cases), "case")
             self._console.print(
                 printable(f"updated {count} in {update.path}\n"), style="bold", soft_wrap=True
             )

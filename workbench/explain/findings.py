@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from engine.backends import backend_of
-from engine.backends.jobs import PointwiseJob, ReductionJob
-from engine.core.device import CPU, META
-from engine.core.dtypes import DType
+from engine.core.device import CPU
+from engine.core.words import counted
 from engine.dispatch.trace import OpCall, Step
 from engine.iterator.coalescing import loops_of, objector
 from engine.iterator.plan import Operand, Plan
+from workbench.explain import escapes
 from workbench.explain.remedies import Remedy, best_layout, cast_beforehand
 
 Code = Literal[
@@ -91,32 +91,6 @@ def _is_short(plan: Plan) -> bool:
     return len(plan.shape) > 1 and plan.shape[inner_dim(plan)] < _vector_loop_length(plan)
 
 
-def _engine_kernel(step: Step) -> str:
-    if not step.job or step.device in (None, META):
-        return ""
-    return backend_of(step.device).schedule(step.job, step.device).kernel
-
-
-def _engine_on_strides(step: Step) -> str | None:
-    is_tiled = _engine_kernel(step) == "tiled transpose"
-    return "works in tiles that use whole cache lines, so it loses less" if is_tiled else None
-
-
-def _engine_on_short_loops(step: Step, plan: Plan) -> str | None:
-    kernel = _engine_kernel(step)
-    if kernel in ("short rows", "interleaved reduction"):
-        return "joins the runs end to end, so it loses less"
-    strides = plan.outputs[0].stride_bytes
-    if kernel == "outer reduction" and strides and strides[inner_dim(plan)] == 0:
-        return "runs its vectors across the outputs instead, so it loses less"
-    return None
-
-
-def _engine_on_casts(step: Step, dtype: DType) -> str | None:
-    walked = step.job.nest.operands if isinstance(step.job, PointwiseJob | ReductionJob) else ()
-    return "converts in registers, with no copy" if any(op.dtype is dtype for op in walked) else None
-
-
 def _is_blocked_copy(plan: Plan) -> bool:
     """ATen's `copy_transpose_valid`."""
     if plan.device is not CPU or plan.numel < BLOCKED_COPY or len(plan.operands) != 2:
@@ -132,7 +106,7 @@ def _blocked_copy(step: Step, plan: Plan) -> Finding:
     evidence = (
         f"{source} is a transposed matrix, so ATen leaves this plan and copies it in blocks, on one thread"
     )
-    return Finding("strided-access", evidence, source.label, None, _engine_on_strides(step))
+    return Finding("strided-access", evidence, source.label, None, escapes.from_strides(step))
 
 
 def _strided_access(step: Step, plan: Plan) -> Iterator[Finding]:
@@ -148,7 +122,7 @@ def _strided_access(step: Step, plan: Plan) -> Iterator[Finding]:
             f"so a pass uses {used} of the {CACHE_LINE_BYTES} bytes in a cache line"
         )
         remedy = best_layout(step.stages[0].plan, plan, is_cured)
-        yield Finding("strided-access", evidence, operand.label, remedy, _engine_on_strides(step))
+        yield Finding("strided-access", evidence, operand.label, remedy, escapes.from_strides(step))
 
 
 def _short_inner_loop(step: Step, plan: Plan) -> Iterator[Finding]:
@@ -165,7 +139,9 @@ def _short_inner_loop(step: Step, plan: Plan) -> Iterator[Finding]:
     remedy = best_layout(
         step.stages[0].plan, plan, lambda after: not (_is_short(after) or strided_operands(after))
     )
-    yield Finding("short-inner-loop", evidence, culprit.label, remedy, _engine_on_short_loops(step, plan))
+    written = plan.outputs[0].stride_bytes
+    escape = escapes.from_short_loop(step, is_reduced=bool(written and written[inner_dim(plan)] == 0))
+    yield Finding("short-inner-loop", evidence, culprit.label, remedy, escape)
 
 
 def _cast_temporaries(step: Step, plan: Plan) -> Iterator[Finding]:
@@ -176,10 +152,8 @@ def _cast_temporaries(step: Step, plan: Plan) -> Iterator[Finding]:
                 f"{operand} is {operand.meta.dtype}, so ATen {verb} it through a {temporary.dtype} copy of "
                 f"{temporary.extent_bytes:,} bytes on every call"
             )
-            remedy, escape = (
-                cast_beforehand(operand.label, temporary),
-                _engine_on_casts(step, operand.meta.dtype),
-            )
+            remedy = cast_beforehand(operand.label, temporary)
+            escape = escapes.from_cast(step, operand.meta.dtype)
             yield Finding("cast-temporary", evidence, operand.label, remedy, escape)
 
 
@@ -207,6 +181,6 @@ def _too_small_to_thread(step: Step, plan: Plan) -> Iterator[Finding]:
     if step.device is not CPU or not step.job or plan.numel >= GRAIN_SIZE:
         return
     if backend_of(CPU).schedule(step.job, CPU).workers == 1:
-        evidence = f"{plan.numel:,} element{'s' * (plan.numel != 1)}; most ATen kernels start threads at {GRAIN_SIZE:,}"
+        evidence = f"{counted(plan.numel, 'element')}; most ATen kernels start threads at {GRAIN_SIZE:,}"
         advice = f"batch {-(-GRAIN_SIZE // plan.numel):,} or more such calls into one"
         yield Finding("too-small-to-thread", evidence, None, Remedy("batch", advice), is_minor=True)

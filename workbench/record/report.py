@@ -88,7 +88,3 @@ def place_of(site: Site) -> str:
     if site.phase == "forward":
         return place
     return f"{place} ({site.phase}, {site.node})" if site.node else f"{place} ({site.phase})"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

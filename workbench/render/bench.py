@@ -6,6 +6,7 @@ from itertools import groupby
 
 from rich.text import Text
 
+from engine.core.words import counted
 from workbench.compare.advice import Trial
 from workbench.compare.bench_report import OTHER_PROGRAM, BenchReport, Entry, Row, mean_speedup
 from workbench.compare.speedups import Speedup
@@ -64,7 +65,7 @@ def _escaped(text: str) -> str:
 
 def _machine(report: BenchReport) -> str:
     machine = report.machine
-    threads = f"{machine['threads']} thread{'s' * (machine['threads'] != 1)}"
+    threads = counted(machine["threads"], "thread")
     return f"{machine['device']} on {machine.get('gpu', machine['processor'])}, {threads}"
 
 

@@ -2,6 +2,7 @@
 
 from rich.text import Text
 
+from engine.core.words import counted
 from workbench.diagnose.report import CheckReport, Finding
 from workbench.render.lines import folded, hanging, indented, paragraphs, prose, wrapped
 
@@ -15,7 +16,7 @@ def finding_lines(finding: Finding, width: int) -> list[Text]:
     title = Text.assemble(("✗ ", "bold red"), (finding.cause, "bold red"))
     if finding.operand:
         title.append_text(prose(f" in {', '.join(f'`{name}`' for name in (finding.operand, *finding.also))}"))
-    title.append(f"  {_counted(finding.probes, 'probe')} failed", "dim")
+    title.append(f"  {counted(finding.probes, 'probe')} failed", "dim")
     program = [
         part for line in finding.program.splitlines() for part in folded(Text(line, "cyan"), width - 4)
     ]
@@ -45,16 +46,12 @@ def _unsupported(report: CheckReport, width: int) -> list[Text]:
 
 def _summary(report: CheckReport, width: int) -> list[Text]:
     count = len(report.findings)
-    verdict = (_counted(count, "finding"), "bold red") if count else ("✓ No findings", "bold green")
+    verdict = (counted(count, "finding"), "bold red") if count else ("✓ No findings", "bold green")
     dtypes = f" in {', '.join(report.dtypes)}" if report.dtypes else ""
     lines = wrapped(
-        Text.assemble(verdict, f" from {_counted(report.probes, 'probe')}{dtypes} ({report.seconds:.1f} s)"),
+        Text.assemble(verdict, f" from {counted(report.probes, 'probe')}{dtypes} ({report.seconds:.1f} s)"),
         width,
     )
     for reason, skipped in report.skipped.items():
-        lines += wrapped(Text(f"{_counted(skipped, 'probe')} not run: {reason}", "yellow"), width)
+        lines += wrapped(Text(f"{counted(skipped, 'probe')} not run: {reason}", "yellow"), width)
     return lines
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

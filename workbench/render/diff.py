@@ -6,6 +6,7 @@ from typing import Any
 from rich.text import Text
 
 from engine.core.dtypes import DType
+from engine.core.words import counted
 from workbench.compare.diff_report import CallDiff, Comparison, DiffReport
 from workbench.compare.values import ULP_BOUNDS, ValueDiff
 from workbench.render.lines import beside, block_width, hanging, indented, paragraphs, prose, table, wrapped
@@ -33,18 +34,14 @@ def _comparison(subject: str, comparison: Comparison, width: int) -> list[Text]:
         mark, title = Text("✓ ", "bold green"), Text(f"{subject} agrees with {comparison.against}", "bold")
     shown = first or comparison.last
     if not shown or shown.span:
-        plans = f" and {_count(comparison.plans, 'plan')}" if comparison.plans else ""
-        title = Text.assemble(title, (f"  {_count(comparison.calls, 'call')}{plans} compared", "dim"))
+        plans = f" and {counted(comparison.plans, 'plan')}" if comparison.plans else ""
+        title = Text.assemble(title, (f"  {counted(comparison.calls, 'call')}{plans} compared", "dim"))
     body = [
         *(_call(shown, subject, comparison.against, width - 2) if shown else []),
         *_later(comparison.divergences[1:], width - 2),
         *_notes(comparison.notes, width - 2),
     ]
     return [*hanging(mark, title, width), *indented(body)]
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _source(diff: CallDiff) -> str:
@@ -162,4 +159,4 @@ def _notes(notes: list[str], width: int) -> list[Text]:
 
 
 def _more(count: int, noun: str) -> list[Text]:
-    return [Text(f"and {_count(count, f'more {noun}')}; --json lists all", "dim")] if count > 0 else []
+    return [Text(f"and {counted(count, f'more {noun}')}; --json lists all", "dim")] if count > 0 else []

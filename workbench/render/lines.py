@@ -75,6 +75,10 @@ def hanging(lead: Text | str, text: Text, width: int) -> list[Text]:
     return [Text.assemble(lead, first), *indented(rest, lead.cell_len)]
 
 
+def failure(text: Text, width: int) -> list[Text]:
+    return hanging(Text("✗ ", "bold red"), text, width)
+
+
 def captioned(caption: Text, text: Text, width: int) -> list[Text]:
     """As `hanging`, but where room is short, further lines start under the caption."""
     if width >= _ROOM_TO_HANG:

@@ -7,6 +7,7 @@ from itertools import cycle
 from rich.text import Text
 
 from engine.core.meta import TensorMeta
+from engine.core.words import byte_size
 from engine.iterator.plan import Operand, Plan
 from workbench.explain.tensors import layout_name
 from workbench.render.lines import table
@@ -151,9 +152,3 @@ def tensor_words(meta: TensorMeta, styles: Sequence[str] = ()) -> Text:
     if meta.ndim:
         text += Text.assemble(", strides ", per_dim(meta.strides, styles), ", ", (layout_name(meta), "bold"))
     return text + Text(f" ({byte_size(meta.extent_bytes)})", "dim")
-
-
-def byte_size(count: int) -> str:
-    units = ("bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
-    power = max(count.bit_length() - 1, 0) // 10
-    return f"{round(count / 1024**power, 1):g} {units[power]}"

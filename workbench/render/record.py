@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
+from engine.core.words import byte_size, counted
 from workbench.record.cases import LeftOut, RecordedCase
-from workbench.record.report import Recording, counted, place_of, source_of
+from workbench.record.report import Recording, place_of, source_of
 from workbench.render.findings import finding_lines
 from workbench.render.lines import clipped, hanging, heading, indented, paragraphs, prose, wrapped
 
@@ -28,12 +29,12 @@ def _costly_lines(recording: Recording, width: int) -> list[Text]:
     lines = heading("Lost to layouts and casts", "in needless memory traffic; modelled, not timed", width)
     for rank, case in enumerate(costly[:_COSTLY_SHOWN], 1):
         title = Text.assemble(
-            (case.name, "bold"), f"  {_size(case.bytes_lost)} in {counted(case.count, 'call')}"
+            (case.name, "bold"), f"  {byte_size(case.bytes_lost)} in {counted(case.count, 'call')}"
         )
         lines += hanging(f"{rank}. ", title, width)
         lines += indented(_site_lines(case, width - 3) + finding_lines(case.loss.findings, width - 3), 3)
     if rest := costly[_COSTLY_SHOWN:]:
-        total = _size(sum(case.bytes_lost for case in rest))
+        total = byte_size(sum(case.bytes_lost for case in rest))
         lines += wrapped(
             prose(f"{total} more in {counted(len(rest), 'case')}; `--json` lists all", "dim"), width
         )
@@ -75,11 +76,3 @@ def _summary_lines(recording: Recording, width: int) -> list[Text]:
         return lines + wrapped(Text("No call could be recorded, so no file was written."), width)
     counts = f"{counted(recording.recorded_calls, 'call')} as {counted(len(recording.cases), 'case')}"
     return lines + wrapped(Text(f"Recorded {counts} in {recording.output}", "bold"), width)
-
-
-def _size(count: float) -> str:
-    for unit in ("bytes", "kB", "MB", "GB"):
-        if count < 999.5:
-            return f"{count:.3g} {unit}"
-        count /= 1000
-    return f"{count:,.1f} TB"

@@ -6,9 +6,9 @@ from typing import Any
 
 from rich.text import Text
 
-from engine.core.strides import CHANNEL_ORDERS
 from engine.core.tensor import Tensor, view_of
 from engine.ops.interop.printing import values_text
+from workbench.explain.tensors import layout_name
 from workbench.language import Run
 from workbench.render.errors import printable
 
@@ -58,16 +58,12 @@ def layout_line(tensor: Tensor) -> Text:
         line.append("  offset ", "dim").append(str(tensor.offset))
     if tensor.has_names():
         line.append("  names ", "dim").append(f"({', '.join(map(str, tensor.names))})")
-    notes = [_layout_name(tensor), tensor.device.type, *(["requires grad"] if tensor.requires_grad else [])]
+    notes = [
+        layout_name(tensor.meta),
+        tensor.device.type,
+        *["requires grad"] * tensor.requires_grad,
+    ]
     return line.append(f"  {', '.join(notes)}", "dim")
-
-
-def _layout_name(tensor: Tensor) -> str:
-    meta = tensor.meta
-    if meta.is_contiguous:
-        return "contiguous"
-    formats = (str(format_) for format_ in CHANNEL_ORDERS if meta.has_format(format_))
-    return next(formats, "permuted" if meta.is_dense else "not dense")
 
 
 def format_values(tensor: Tensor, width: int = 100) -> str:

@@ -8,7 +8,7 @@ from rich.text import Text
 from engine.core.errors import OpError
 from workbench.explain.values import CallValues, Values
 from workbench.explain.walk import unravel
-from workbench.render.lines import clipped, hanging, paragraphs, prose
+from workbench.render.lines import clipped, failure, paragraphs, prose
 from workbench.render.operands import per_dim
 
 
@@ -63,7 +63,7 @@ def slice_lines(values: CallValues, window: Window, width: int, height: int) -> 
     size = 2 + max([len(str(window.column + width)), *widths])
     margin = len(str(window.row + rows))
     blocks = [[clipped(patch.title, width), *_grid(patch, margin, size, width)] for patch in patches]
-    error = hanging(Text("✗ ", "bold red"), prose(str(values.error)), width) if values.error else []
+    error = failure(prose(str(values.error)), width) if values.error else []
     return paragraphs(error, *blocks)
 
 

@@ -4,6 +4,7 @@ from engine.backends import settings
 from engine.backends.cpu import sharing, walk
 from engine.backends.cpu.tiling import SMALL, Tiling
 from engine.backends.jobs import LoopNest, Schedule
+from engine.core.words import counted
 
 _STAGED = {
     "strided": "is copied element by element {way} a dense buffer",
@@ -55,7 +56,7 @@ def _variant(tiling: Tiling) -> str:
 def _loop(nest: LoopNest, tiling: Tiling) -> str:
     width = tiling.dims[0].size
     if width == nest.numel:
-        return f"one run of {_count(width, 'element')}"
+        return f"one run of {counted(width, 'element')}"
     rows = f"{nest.numel // width:,} rows of {width:,} elements"
     return f"{rows}, too short for a vector, so they are joined end to end" if tiling.flat else rows
 
@@ -102,7 +103,3 @@ def _name(nest: LoopNest, operand: int) -> str:
     if operand >= outputs:
         return f"input {operand - outputs}"
     return "output" if outputs == 1 else f"output {operand}"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

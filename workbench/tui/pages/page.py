@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 
 from rich.text import Text
 
-from workbench.render.lines import hanging, paragraphs, prose, wrapped
-from workbench.render.operands import byte_size
+from engine.core.words import byte_size
+from workbench.render.lines import failure, hanging, paragraphs, prose, wrapped
 from workbench.tui.session import Session
 from workbench.tui.worker import Job, Progress
 
@@ -26,7 +26,7 @@ class Page:
             words = prose(str(session.error), "red")
             if session.call:
                 words += Text("  Showing the last plan.", "dim")
-            banner = hanging(Text("✗ ", "bold red"), words, width)
+            banner = failure(words, width)
         if session.call is None:
             return banner or note("The program makes no op call. Press `e` to edit it.", width)
         return paragraphs(banner, self.body(width, height - len(banner) - bool(banner)))
@@ -101,7 +101,7 @@ class WorkedPage(Page):
         if job.state == "cancelled":
             return note("Cancelled. Press `r` to run again.", width)
         if job.error:
-            return hanging(Text("✗ ", "bold red"), prose(str(job.error)), width)
+            return failure(prose(str(job.error)), width)
         return self.view(job.result, width, height)
 
 

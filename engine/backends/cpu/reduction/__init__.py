@@ -10,6 +10,7 @@ from engine.backends.cpu.reduction.passes import PARTIALS_BYTES, Pass, passes_of
 from engine.backends.jobs import Launch, ReductionJob, Schedule
 from engine.core import dtypes
 from engine.core.memory import HostMemory
+from engine.core.words import counted
 
 # Blocks for partial results. A launch holds one while it runs, so concurrent launches never share one.
 _spare_blocks: list[tuple[int, object]] = []
@@ -20,14 +21,14 @@ def schedule(job: ReductionJob) -> Schedule:
     layout, chunks = first.layout, _chunks(first)
     kernel, loop = _describe_loop(first)
     workers = sharing.thread_count(chunks)
-    facts = [("work", f"{_count(layout.outputs, 'output')}, each from {_count(layout.length, 'element')}")]
+    facts = [("work", f"{counted(layout.outputs, 'output')}, each from {counted(layout.length, 'element')}")]
     facts.append(("loop", loop))
     if (wide := folding.total_dtype(job.combine, job.accumulator)) is not job.accumulator:
         facts.append(("accuracy", f"running totals are {wide}, so the error does not grow with the length"))
     if layout.parts > 1:
         split = f"{layout.parts} parts of {layout.part_length:,} elements, merged in order by a second pass"
         facts.append(("split", f"{split}; the thread count does not change the result"))
-    facts.append(("threads", f"{workers}, for {_count(layout.tasks, 'task')}"))
+    facts.append(("threads", f"{workers}, for {counted(layout.tasks, 'task')}"))
     return Schedule(kernel, tuple(facts), workers, partial(_worker_of, layout, job.nest.shape, chunks))
 
 
@@ -93,9 +94,5 @@ def _describe_loop(one: Pass) -> tuple[str, str]:
     manner = "vectors" if source.is_packed(steps, one.job.nest.inputs) else "strided loads"
     if not variant.across:
         return "inner reduction", f"{manner} along runs of {layout.reduced[0].size:,} reduced elements"
-    rows = _count(variant.group, "reduced row")
+    rows = counted(variant.group, "reduced row")
     return "outer reduction", f"{manner} across tiles of {layout.width:,} outputs, {rows} at a time"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
