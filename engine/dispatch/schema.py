@@ -163,7 +163,10 @@ class _Parser:
         return tuple(elements)
 
     def suffixes(self, type_: Type, depth: int) -> Type:
-        for _ in range(depth, MAX_NESTING + 1):
+        while True:
+            depth += 1
+            if depth > MAX_NESTING:
+                self.fail(f"types nest more than {MAX_NESTING} deep")
             if self.accept("?"):
                 type_ = Type("optional", (type_,))
             elif brackets := self.match(_LIST):
@@ -171,7 +174,6 @@ class _Parser:
                 type_ = Type("list", (type_,), size, self.match(_ALIAS) or "")
             else:
                 return type_
-        self.fail(f"types nest more than {MAX_NESTING} deep")
 
     def skip_spaces(self) -> None:
         while self.text[self.position : self.position + 1].isspace():

@@ -11,7 +11,7 @@ _INSTEAD = {
     ("grad",): "call backward(), and read .grad",
     ("retain_grad",): "only leaves keep a gradient, so detach() it and call requires_grad_()",
     ("set_default_dtype", "set_default_tensor_type"): "pass dtype= to each factory",
-    ("set_default_device", "is_available"): "leave devices out, and pass --device",
+    ("set_default_device",): "leave devices out, and pass --device",
     ("Generator",): "use manual_seed(), and leave out generator=",
     ("testing",): "use allclose(), or put expectations in a scenario file",
     ("einsum", "tensordot"): "write it with matmul() and permute()",

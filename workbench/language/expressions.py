@@ -76,6 +76,11 @@ class Evaluator:
                 return self.operate(
                     OPERATORS[type(operator)], [self.evaluate(left), self.evaluate(right)], node
                 )
+            case ast.IfExp(test, if_true, if_false):
+                if not isinstance(condition := self.evaluate(test), bool):
+                    problem = f"the condition must be True or False, not {self.kind_of(condition)}"
+                    raise self.placed(OpError("syntax", f"{problem}; for tensors, use where()"), test)
+                return self.evaluate(if_true if condition else if_false)
             case ast.Tuple(elts=items):
                 return tuple(self._items(items))
             case ast.List(elts=items):

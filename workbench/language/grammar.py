@@ -18,20 +18,20 @@ OPERATORS: dict[type[ast.AST], str] = {
 
 _PLAIN = {
     ast.Expr, ast.Assign, ast.AugAssign, ast.Delete, ast.Pass, ast.With, ast.withitem, ast.alias, ast.Name,
-    ast.Call, ast.Subscript, ast.Slice, ast.Tuple, ast.List, ast.Starred, ast.BinOp,
+    ast.Call, ast.Subscript, ast.Slice, ast.Tuple, ast.List, ast.Starred, ast.BinOp, ast.IfExp,
 }  # fmt: skip
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LOOPS = "loops are not part of the language; write the calls out, or parametrise a scenario"
 _COMPREHENSIONS = "comprehensions are not part of the language; write the items out, or use arange()"
 _FUNCTIONS = "a program cannot define functions or classes; register an op with --plugin"
-_BRANCHES = "conditions are not part of the language; keep the branch that matters, or use where()"
+_BRANCHES = "conditional blocks are not part of the language; keep the branch that matters, or use where()"
 _LOGIC = "`and`, `or`, `not` and `in` are not part of the language; use &, | and ~ on tensors"
 _REFUSALS: dict[type[ast.AST], str] = {
     **dict.fromkeys((ast.For, ast.AsyncFor, ast.While), _LOOPS),
     **dict.fromkeys((ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp), _COMPREHENSIONS),
     **dict.fromkeys((ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef), _FUNCTIONS),
-    **dict.fromkeys((ast.If, ast.IfExp, ast.Match), _BRANCHES),
+    **dict.fromkeys((ast.If, ast.Match), _BRANCHES),
     **dict.fromkeys((ast.Dict, ast.Set), "dicts and sets are not part of the language"),
     ast.BoolOp: _LOGIC,
     ast.JoinedStr: "f-strings are not part of the language; print the value itself",

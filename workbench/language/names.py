@@ -118,7 +118,7 @@ _MEMBERS: dict[str, dict[str, Any]] = {
     "torch.ops": {"aten": _ATEN},
     "torch.random": {"manual_seed": Function("manual_seed")},
     "torch.cuda": {
-        **_builtins("synchronize", "empty_cache"),
+        **_builtins("synchronize", "empty_cache", "is_available"),
         **dict.fromkeys(("manual_seed", "manual_seed_all"), Function("manual_seed")),
     },
     "math": {**_NUMBERS, **_builtins(*MATH_FUNCTIONS, prefix="math.")},

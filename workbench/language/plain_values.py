@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from engine.core.device import Device, as_device
+from engine.core.device import CUDA, Device, as_device
 from engine.core.dtypes import DType, bfloat16, float16, float32, float64
 from engine.core.errors import OpError
+from engine.core.modes import modes
 from workbench.language import limits
 from workbench.language.limits import ItemBudget
 from workbench.language.names import MATH_FUNCTIONS, WITHOUT_EFFECT, GradMode, Record
@@ -112,6 +113,7 @@ _BUILTINS: dict[str, Callable[..., Any]] = {
     "finfo": partial(_number_info, "finfo"),
     "iinfo": partial(_number_info, "iinfo"),
     "get_default_dtype": lambda: float32,
+    "is_available": lambda: modes.default_device is CUDA,  # so that --device decides, not the machine
     **dict.fromkeys(WITHOUT_EFFECT, lambda *args, **kwargs: None),
     "no_grad": lambda: GradMode(False),
     "enable_grad": lambda: GradMode(True),

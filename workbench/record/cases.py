@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -80,7 +80,7 @@ def sort_calls(calls: Iterable[Captured], values_folder: str) -> tuple[list[Reco
 
 def _case(name: str, call: Captured, programs: list[str]) -> RecordedCase:
     # Planning needs no values, and their files are not in place yet.
-    blank = Captured(**vars(call) | {"storage_files": ()})
+    blank = replace(call, storage_files=())
     position, run = _first_that_binds(programs_of(blank, "") if call.storage_files else programs)
     expectations = [
         {"shape": list(x.shape), "strides": list(x.strides), "dtype": x.dtype} for x in call.results

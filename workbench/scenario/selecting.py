@@ -56,6 +56,8 @@ def _with_keywords(cases: list[Case], keywords: str) -> list[Case]:
 
 def _satisfies(name: str, expression: str) -> bool:
     def holds(term: str) -> bool:
+        if term.count("(") != term.count(")"):
+            raise OpError("syntax", "-k cannot group with parentheses; write `a and c or b and c`")
         return term[4:].strip() not in name if term.startswith("not ") else term in name
 
     return any(

@@ -202,3 +202,13 @@ def test_a_chain_repeats_the_last_statement_on_fresh_results():
     again = chain(interpreter.record(program.last))
     interpreter.variables["a"].fill_(10)
     assert again().item() == 21
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_the_usual_choice_of_device_follows_the_device_option(device):
+    text = 'd = torch.device("cuda" if torch.cuda.is_available() else "cpu"); ones(1, device=d).device'
+    assert value_of(text, device=device, plan_only=True) == device
+
+
+def test_a_tensor_cannot_choose_a_branch():
+    assert "where()" in str(run_program(parse("1 if ones(1) > 0 else 2")).error)

@@ -103,6 +103,7 @@ def test_update_shows_its_changes_and_then_passes(scenario):
         (("gone.toml",), "cannot read gone.toml"),
         (("empty.toml",), "no [[case]]"),
         (("s.toml", "-k", "nothing"), "matches"),
+        (("s.toml", "-k", "(x or y) and z"), "parentheses"),
         (("s.toml::god",), "did you mean `good`"),
         (("s.toml", "--device", "cdua"), "did you mean `cuda`"),
         (("s.toml", "--junit", "s.toml"), "is a scenario file"),
