@@ -50,22 +50,25 @@ def title_lines(explanation: Explanation, width: int) -> list[Text]:
 
 
 def call_name(report: CallReport) -> str:
-    return report.call.spelling + " (backward)" * report.call.is_backward
+    return report.call.spelling + " (in backward)" * report.call.is_backward
 
 
 def overview_lines(report: CallReport, width: int, *, in_bytes: bool, selected: str | None) -> list[Text]:
-    """The short view for a screen that scrolls: the conclusions come before the stages."""
+    """The short view for a screen that scrolls: warnings come first, and the conclusions before the stages."""
     return paragraphs(
+        _warning_lines(report, width),
         _operand_lines(report, width, in_bytes=in_bytes, selected=selected),
         steps_lines(report, width),
-        conclusion_lines(report, width, drawn=True),
+        loops_lines(report.plan, width, drawn=True) if report.plan else [],
+        result_lines(report, width),
+        _verdict_lines(report, width),
         _plan_lines(report, width),
         _schedules(report, width),
     )
 
 
-def conclusion_lines(report: CallReport, width: int, *, drawn: bool = False) -> list[Text]:
-    loops = loops_lines(report.plan, width, drawn=drawn) if report.plan else []
+def conclusion_lines(report: CallReport, width: int) -> list[Text]:
+    loops = loops_lines(report.plan, width) if report.plan else []
     return paragraphs(loops, result_lines(report, width), outcome_lines(report, width))
 
 
@@ -180,17 +183,22 @@ def schedule_section(step: Step, width: int) -> list[Text]:
 
 
 def outcome_lines(report: CallReport, width: int) -> list[Text]:
-    """Warnings, and then the refusal or the findings."""
-    warning = Text.assemble(("Warning", "bold yellow"), "  ")
-    blocks = [hanging(warning, prose(message), width) for message in report.call.warnings]
+    return paragraphs(_warning_lines(report, width), _verdict_lines(report, width))
+
+
+def _warning_lines(report: CallReport, width: int) -> list[Text]:
+    lead = Text.assemble(("Warning", "bold yellow"), "  ")
+    return paragraphs(*(hanging(lead, prose(message), width) for message in report.call.warnings))
+
+
+def _verdict_lines(report: CallReport, width: int) -> list[Text]:
+    """The refusal, or the findings."""
     if error := report.call.error:
         stop = report.stops[-1]
         cause = f"{error.kind} error in {stop.name}" if stop.plan else f"{error.kind} error: {error}"
-        blocks.append(hanging(Text.assemble(("Rejected", "bold red"), "  "), prose(cause), width))
-    if report.findings:
-        title = heading("Findings", "from the plan; `bench` measures them", width)
-        blocks.append([*title, *indented(finding_lines(report.findings, width - 2))])
-    return paragraphs(*blocks)
+        return hanging(Text.assemble(("Rejected", "bold red"), "  "), prose(cause), width)
+    title = heading("Findings", "from the plan; `bench` measures them", width) if report.findings else []
+    return [*title, *indented(finding_lines(report.findings, width - 2))]
 
 
 def calls_lines(explanation: Explanation, width: int) -> list[Text]:

@@ -11,7 +11,7 @@ from workbench.render.stages import MARKS, marked
 def call_item(report: CallReport) -> Text:
     call = report.call
     name = (call.spelling, "bold red" if call.error else "" if call.main_step else "dim")
-    notes = (" backward" * call.is_backward, "italic magenta"), (" ✗" * bool(call.error), "bold red")
+    notes = (" in backward" * call.is_backward, "italic magenta"), (" ✗" * bool(call.error), "bold red")
     return Text.assemble((f"{report.number} ", "dim"), name, *notes)
 
 

@@ -42,6 +42,7 @@ def start_check(desk: Desk, kernel: str, like: str, arrays: str) -> None:
                 device="cpu",
                 note=f"{finding.evidence} {finding.advice}",
                 wrong_cells={name: frozenset(cells) for name, cells in finding.cells.items()},
+                is_finding=True,
             )
             for finding in report.findings
         ]

@@ -21,6 +21,7 @@ class Document(NamedTuple):
     device: str | None = None
     note: str = ""  # what to look for; it goes once the text is changed
     wrong_cells: Mapping[str, frozenset[int]] = {}  # where a checked kernel erred, by variable or "result"
+    is_finding: bool = False  # the program is one on which a checked kernel fails
 
 
 def as_argument(text: str) -> str:
@@ -56,7 +57,7 @@ class Session:
 
     def edit(self, text: str) -> None:
         """The note and the marks describe the text that was opened, and return with it."""
-        edited = self._opened._replace(text=text, note="", wrong_cells={})
+        edited = self._opened._replace(text=text, note="", wrong_cells={}, is_finding=False)
         self.document = self._opened if text == self._opened.text else edited
         self.replan()
 

@@ -53,7 +53,7 @@ def test_json_of_a_rejection_and_of_a_syntax_error():
 
 def test_call_chooses_the_plan():
     program = "x = ones(4, 3, requires_grad=True); (x * x).sum().backward()"
-    assert "mul (backward)" in explain(program, "--calls")[1]
+    assert "mul (in backward)" in explain(program, "--calls")[1]
     report = json.loads(explain(program, "--call", "mul", "--json")[1])
     assert report["plan"]["operands"][1]["strides"] == [0]
     assert report["calls"][report["call"] - 1]["backward"]

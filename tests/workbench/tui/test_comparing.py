@@ -61,3 +61,5 @@ async def test_a_finding_opens_with_its_wrong_cells_marked(tmp_path):
         assert "!" not in user.page
         await user.press("J", "enter")
         assert "! wrong" in user.page.replace("\N{NO-BREAK SPACE}", " ")
+        await user.press("4")
+        assert "not the kernel that was checked" in user.page

@@ -91,7 +91,7 @@ def test_completion(before, rest):
 
 async def test_calls_include_backward_ones_and_the_choice_survives_an_edit():
     async with using("x = ones(4, 3, requires_grad=True); (x * 3).sum().backward()", (160, 48)) as user:
-        await user.click("mul backward")
+        await user.click("mul in backward")
         assert "expanded" in user.page
         await user.press("e", "home", *"1;", "escape")
         assert (user.session.call.call.spelling, user.session.call.call.is_backward) == ("mul", True)
@@ -233,3 +233,9 @@ async def test_an_edited_case_says_so_and_its_hint_returns_with_its_text():
         await user.press("u")
         assert "edited" not in user.screen
         assert "»" in user.page
+
+
+async def test_a_warning_is_in_view_on_a_small_screen():
+    async with using("x = ones(64, 64); x[:, 1:] += x[:, :-1]", (80, 24)) as user:
+        assert user.page.startswith("Warning")
+        assert user.page.count("Warning") == 1

@@ -50,6 +50,12 @@ class WorkedPage(Page):
     touches_data: ClassVar[bool] = True
     job: Job | None = None
 
+    def lines(self, width: int, height: int) -> Sequence[Text]:
+        if not self.session.document.is_finding:
+            return super().lines(width, height)
+        caveat = hint_lines("This tab shows the engine's own op, and not the kernel that was checked.", width)
+        return [*caveat, *super().lines(width, height - len(caveat))]
+
     def options(self) -> Hashable:
         """What the report depends on, beyond the program and the device."""
 
