@@ -157,3 +157,19 @@ def always_raising(x):
 def returning_instead(a, b, *, out):
     """mul.out: lost-write in out"""
     return a * b
+
+
+def slightly_off_tanh(x):
+    """tanh: unexplained"""
+    return np.tanh(x * 1.0005)
+
+
+def half_products(x, a, b, *, value=1):
+    """addcmul: promotion"""
+    product = (a * b).astype(np.float16) if x.dtype.kind == "f" else a * b
+    return x + value * product.astype(np.result_type(a, b))
+
+
+def sum_without_tail(x, dim=None, keepdim=False):
+    """sum: unexplained"""
+    return running_sum(x[:, : x.shape[1] // 4 * 4] if dim == -1 and x.ndim == 2 else x, dim, keepdim)

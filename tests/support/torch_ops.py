@@ -16,6 +16,8 @@ def __getattr__(name):
         return lambda *args, **kwargs: getattr(args[0], name)(*args[1:], **kwargs)
     if function is None:
         raise AttributeError(name)
+    if name == "_softmax_backward_data":  # its out= has another name
+        return lambda *args, out=None, **kwargs: function(*args, **kwargs, grad_input=out)
     if not hasattr(torch, name) and hasattr(torch.ops.aten, name):  # torch.nn.functional has no out=
         aten = getattr(torch.ops.aten, name)
         return lambda *args, **kwargs: (aten if "out" in kwargs else function)(*args, **kwargs)

@@ -8,7 +8,7 @@ import numpy as np
 from engine.core import dtypes
 from engine.core.dtypes import DType
 from engine.core.errors import OpError
-from workbench.compare.reference import Array, widened
+from workbench.compare.reference import Array, rounded, widened
 from workbench.diagnose import hypotheses
 from workbench.diagnose.memory import Placed, differing
 from workbench.diagnose.probes import Probe
@@ -66,7 +66,7 @@ class _Inquiry:
             lines = (
                 self._far, self._non_finite, self._needs_cleared_output, self._layout, self._broadcast,
                 self._types, self._unusual, self._reads_output, self._unwritten, self._reads_outside,
-                self._coarse, self._unexplained,
+                self._omission, self._coarse, self._unexplained,
             )  # fmt: skip
         elif self.kind in (*FATAL, "spilled", "shape"):
             lines = (self._far, self._layout)
@@ -319,21 +319,31 @@ class _Inquiry:
                 return self._as("out-of-bounds", name, f"The result depends on memory outside `{name}`.")
         return None
 
+    def _omission(self) -> Diagnosis | None:
+        """No cause has a name for these, but they must not pass for rounding."""
+        rig, trial = self.rig, self.trial
+        hint = hypotheses.ignored_option(rig, trial) or hypotheses.dropped_terms(rig, trial)
+        return self._as("unexplained", None, hint, is_confirmed=True) if hint else None
+
     def _coarse(self) -> Diagnosis | None:
-        if precision := hypotheses.coarser_precision(self.trial):
-            cause = "narrow-accumulator" if self.rig.subject.accumulates else "promotion"
-            return self._as(cause, None, f"The errors are those of arithmetic in {precision}.")
-        return None
+        if not (precision := hypotheses.coarser_precision(self.trial)):
+            return None
+        # A formula that is slightly off has small errors too, but no exact cases.
+        is_stored_so = all((rounded(x, precision) == x).all() for x in self.trial.results.values())
+        whole = {name: x.holding(np.ceil(widened(x.values).real)) for name, x in self.call.inputs.items()}
+        is_likely = is_stored_so or precision is dtypes.float32 or self.rig.subject.accumulates
+        if not (is_likely or self._cures(whole)):
+            return None
+        cause = "narrow-accumulator" if self.rig.subject.accumulates else "promotion"
+        return self._as(cause, None, f"The errors are those of arithmetic in {precision}.")
 
     def _unexplained(self) -> Diagnosis:
-        hint = hypotheses.ignored_option(self.rig, self.trial) or hypotheses.dropped_terms(
-            self.rig, self.trial
-        )
-        if not hint and not self._is_repeatable():
+        hint = None
+        if not self._is_repeatable():
             hint = "The same call gives other results when it is repeated."
-        if not hint and (dtype := self.cured_by_dtype()):
+        elif dtype := self.cured_by_dtype():
             hint = f"The same values pass in {dtype}."
-        return self._as("unexplained", None, hint, is_confirmed=bool(hint))
+        return self._as("unexplained", None, hint)
 
 
 def _results_differ(first: Trial, second: Trial) -> bool:

@@ -132,8 +132,9 @@ class Expectation:
         ):
             return at_the_brink
         # Whether infinities meet, as in inf - inf or 0 * inf, depends on the order of the steps.
-        is_running_mean = self.subject.accumulates and position > 0  # a statistic returned beside the result
-        is_stepwise = is_running_mean or (self.subject.op.rounds_midway and not self.subject.accumulates)
+        op = self.subject.op
+        is_compound = op.family == "reduction" and max(len(self.metas), len(inputs)) > 1  # such as layer_norm
+        is_stepwise = is_compound if self.subject.accumulates else op.rounds_midway
         return at_the_brink | np.isnan(expected) | (is_stepwise & np.isinf(expected) & np.isnan(actual))
 
     def _overflowing(self, position: int, inputs: dict[str, Array]) -> Array:

@@ -96,6 +96,8 @@ def coarser_precision(trial: Trial) -> DType | None:
     expectation = trial.expectation
     if not trial.wrong or not expectation.metas[0].dtype.is_inexact:
         return None
+    if expectation.precision(0).is_half:
+        return None
     coarser = (x for x in reversed(_COARSE_FIRST) if epsilon(x) > epsilon(expectation.precision(0)))
     return next((x for x in coarser if trial.fits(expectation, x)), None)
 

@@ -55,7 +55,9 @@ class Trial:
 
     @property
     def wrote_nothing(self) -> bool:
-        return not any(differing(self.call.operands[k].memory, x.memory).any() for k, x in self.after.items())
+        """To its outputs."""
+        before = self.call.operands
+        return not any(differing(before[k].memory, self.after[k].memory).any() for k in self.call.written)
 
     def shows(self, symptom: Symptom) -> bool:
         """Whether it has this symptom, or one that would hide it."""

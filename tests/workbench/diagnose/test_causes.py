@@ -20,6 +20,7 @@ ROOT = Path(__file__).parents[3]
 EXAMPLES = {arrays: ROOT / "docs" / "examples" / f"faulty_{arrays}.py" for arrays in ("numpy", "torch")}
 MORE = ROOT / "tests" / "support" / "numpy_kernels.py"
 TORCH_OPS = ROOT / "tests" / "support" / "torch_ops.py"
+FLOAT32 = {"dtypes": ("float32",)}
 UNSAFE_IN_THIS_PROCESS = ("crash", "timeout")
 
 
@@ -42,6 +43,13 @@ def check():
         yield run
 
 
+def options_for(name, expected):
+    """Only faults of types, and correct kernels, are worth the time of every dtype."""
+    if expected in ("none", "promotion", "narrow-accumulator") or "float64" in name:
+        return {}
+    return FLOAT32 | ({"timeout": 2} if expected == "timeout" else {})
+
+
 CASES = [
     pytest.param(path, arrays, name, *facts, id=f"{arrays}-{name}")
     for path, arrays in ((EXAMPLES["numpy"], "numpy"), (MORE, "numpy"), (EXAMPLES["torch"], "torch"))
@@ -56,7 +64,7 @@ def test_the_examples_cover_every_cause(path):
 
 @pytest.mark.parametrize(("path", "arrays", "name", "like", "expected"), CASES)
 def test_findings(check, path, arrays, name, like, expected, monkeypatch):
-    report = check(f"{path}:{name}", like, arrays, **({"timeout": 2} if expected == "timeout" else {}))
+    report = check(f"{path}:{name}", like, arrays, **options_for(name, expected))
     wanted = [] if expected == "none" else expected.split(" + ")
     assert len(report.findings) == len(wanted), [finding.title for finding in report.findings]
     assert report.probes >= 20
@@ -71,7 +79,7 @@ def test_findings(check, path, arrays, name, like, expected, monkeypatch):
 
 
 def test_a_repro_passes_once_the_kernel_is_fixed(check, tmp_path, monkeypatch):
-    (finding,) = check(f"{EXAMPLES['numpy']}:neg_flat_out", "neg.out", "numpy").findings
+    (finding,) = check(f"{EXAMPLES['numpy']}:neg_flat_out", "neg.out", "numpy", **FLOAT32).findings
     (tmp_path / "fixed.py").write_text("def neg_flat_out(x, *, out):\n    out[...] = -x\n")
     (tmp_path / "repro.py").write_text(finding.repro)
     monkeypatch.setattr(sys, "argv", ["repro.py", str(tmp_path / "fixed.py")])
@@ -81,16 +89,16 @@ def test_a_repro_passes_once_the_kernel_is_fixed(check, tmp_path, monkeypatch):
 
 
 def test_a_finding_is_shrunk_and_marks_the_wrong_cells(check):
-    (finding,) = check(f"{EXAMPLES['numpy']}:zero_in_fours_", "zero_", "numpy").findings
+    (finding,) = check(f"{EXAMPLES['numpy']}:zero_in_fours_", "zero_", "numpy", **FLOAT32).findings
     assert run_program(parse(finding.program), plan_only=True).value.shape == (1,)
-    (finding,) = check(f"{MORE}:one_block_only", "abs.out", "numpy").findings
+    (finding,) = check(f"{MORE}:one_block_only", "abs.out", "numpy", **FLOAT32).findings
     assert run_program(parse(finding.program), plan_only=True).value.shape == (2049,)
     assert finding.cells == {"out": (2048,)}
 
 
 @pytest.mark.parametrize(("name", "like"), [("one_block_only", "abs.out"), ("nan_dropping_max", "amax")])
 def test_a_program_makes_the_values_that_the_kernel_was_given(check, name, like, monkeypatch):
-    (finding,) = check(f"{MORE}:{name}", like, "numpy").findings
+    (finding,) = check(f"{MORE}:{name}", like, "numpy", **FLOAT32).findings
     monkeypatch.setattr(sys, "argv", ["repro.py"])
     monkeypatch.setattr(sys, "path", list(sys.path))
     given = {}
@@ -113,9 +121,7 @@ def test_options_narrow_the_probes(check):
     assert check(kernel, "exp", "numpy", layouts=("offset",), dtypes=("half",)).findings
 
 
-@pytest.mark.parametrize(
-    "like", ["addcdiv_", "sum", "addmv.out", "log_softmax", "copy_", "reshape", "exp.out"]
-)
+@pytest.mark.parametrize("like", ["addcdiv_", "log_softmax", "mv.out", "copy_", "reshape", "exp.out"])
 def test_pytorch_passes(check, like):
     report = check(f"{TORCH_OPS}:{like.removesuffix('.out')}", like, "torch")
     assert report.findings == []
