@@ -147,6 +147,7 @@ def _spot_checks(trial: Trial) -> Iterator[str]:
             with np.errstate(all="ignore"):
                 gap = abs(widened(np.asarray(trial.results[key][index])) * 1.0 - value)
             error = np.fmin(trial.expectation.allowed(position)[index], gap / 2)
+            value = value if error else widened(np.asarray(expected[index])).item()
             number = (
                 f'float("{value}")' if isinstance(value, float) and not np.isfinite(value) else repr(value)
             )

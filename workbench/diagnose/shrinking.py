@@ -29,7 +29,9 @@ def _simpler(probe: Probe, subject: Subject) -> Iterator[Probe]:
         if operand.layout != CONTIGUOUS:
             yield probe.changing(name, layout=CONTIGUOUS)
     for letter in probe.letters if len(probe.letters) > 1 else ():
-        yield probe.respelled({letter: ()})
+        yield (fewer := probe.respelled({letter: ()}))
+        last = fewer.letters[-1]  # a fault that needs many elements may not care how they are divided
+        yield fewer.resized(**{last: probe.sizes[letter] * probe.sizes[last]})
 
 
 def _least_size(probe: Probe, letter: str, still_fails: Callable[[Probe], bool]) -> Probe:
