@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-from engine import autograd, cuda, ops
+from engine import cuda
+from engine import ops as _ops  # noqa: F401 (defines the ops)
 from engine.autograd import enable_grad, is_grad_enabled, no_grad
 from engine.backends.settings import get_num_threads, set_num_threads
 from engine.core import dtypes as _dtypes
@@ -30,7 +31,6 @@ __all__ = [
     "Tensor",
     "TensorIterator",
     "TensorIteratorConfig",
-    "autograd",
     "cuda",
     "default_device",
     "enable_grad",
@@ -39,7 +39,6 @@ __all__ = [
     "get_num_threads",
     "is_grad_enabled",
     "no_grad",
-    "ops",
     "parse_schema",
     "plan_only",
     "register",

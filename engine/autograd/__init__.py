@@ -1,6 +1,7 @@
 """Reverse-mode automatic differentiation. Importing this package attaches it to tensors and calls."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Callable
+from typing import Any
 
 from engine.autograd.backward import backward
 from engine.autograd.graph import History, Node, node_of, requires_grad
@@ -12,13 +13,18 @@ from engine.core.tensor import Tensor
 from engine.dispatch import calls, registry
 
 
-def no_grad() -> AbstractContextManager[None]:
+def no_grad(function: Callable[..., Any] | None = None) -> Any:
     """A block, or a decorated function, in which calls are not recorded."""
-    return switched(grad_enabled=False)
+    return _grad_mode(False, function)
 
 
-def enable_grad() -> AbstractContextManager[None]:
-    return switched(grad_enabled=True)
+def enable_grad(function: Callable[..., Any] | None = None) -> Any:
+    return _grad_mode(True, function)
+
+
+def _grad_mode(enabled: bool, function: Callable[..., Any] | None) -> Any:
+    block = switched(grad_enabled=enabled)
+    return block(function) if function else block
 
 
 def is_grad_enabled() -> bool:

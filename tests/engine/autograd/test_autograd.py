@@ -121,3 +121,10 @@ def test_writes_through_views_match_torch(seed):
     exec("\n".join(lines), ours)
     exec("\n".join(lines), theirs)
     assert ours["grads"] == theirs["grads"], lines
+
+
+@pytest.mark.parametrize("decorator", [engine.no_grad, engine.no_grad()])
+def test_no_grad_decorates_a_function(decorator):
+    double = decorator(lambda x: x * 2)
+    assert [double(leaf(1)).requires_grad for _ in range(2)] == [False, False]
+    assert engine.is_grad_enabled()
