@@ -173,3 +173,16 @@ def half_products(x, a, b, *, value=1):
 def sum_without_tail(x, dim=None, keepdim=False):
     """sum: unexplained"""
     return running_sum(x[:, : x.shape[1] // 4 * 4] if dim == -1 and x.ndim == 2 else x, dim, keepdim)
+
+
+def filling_like_in_order(x):
+    """exp: output-strides"""
+    out = np.empty_like(x)
+    _flat(out)[:] = np.exp(x).ravel()
+    return out
+
+
+def clearing_by_product(c, a, b, *, beta=1, alpha=1, out):
+    """addmm.out: reads-output in out"""
+    out *= 0
+    out += alpha * (a @ b) + (beta * c if beta else 0)

@@ -105,6 +105,8 @@ class _Inquiry:
         for name, operand in ((k, x) for k, x in operands if not np.isfinite(widened(x.values)).all()):
             if not self._cured_by_taming(name):
                 continue
+            if self.symptom == Symptom("lost", name):  # it may well have been written, with the same bits
+                self.trial.symptoms[self.symptom] = f"`{name}` comes out as it went in."
             holds = f"`{name}` holds {operand.unusual or 'NaN or inf'}"
             is_unread = name in self.call.outs or (
                 name in self.call.written and self.rig.subject.op.family == "copy"
@@ -166,6 +168,8 @@ class _Inquiry:
         cure = f"`{name}` has shape {operand.shape} and {trait}; a contiguous copy of it passes."
         if self.kind not in WRONG:
             return self._as(_PLAIN_CAUSES.get(self.kind, self.kind), name, cure, layout_of=name)
+        if stored := hypotheses.misfilled_result(self.trial):
+            return self._as("output-strides", None, stored, cure, is_confirmed=True, layout_of=name)
         cause, replay = self._layout_cause(name, is_offset)
         return self._as(cause, name, replay, cure, is_confirmed=bool(replay), layout_of=name)
 

@@ -49,10 +49,15 @@ def check_kernel(
         hunt.run()
         groups = grouped(hunt.failures)
         findings = [_finding(rig, group, _SHRINKING_SECONDS / len(groups), tell) for group in groups]
+    raised = {x.trial.error["text"] for group in groups for x in group if x.trial.error}
     return CheckReport(
         request._replace(arrays=rig.arrays),
         findings,
-        [Unsupported(tuple(labels), message) for message, labels in hunt.refusals.items()],
+        [
+            Unsupported(tuple(labels), message)
+            for message, labels in hunt.refusals.items()
+            if message not in raised
+        ],
         tuple(dtype.name for dtype in hunt.claimed if dtype in hunt.accepted),
         hunt.probes,
         dict(hunt.skipped),

@@ -45,6 +45,10 @@ def _echoes(failure: Failure, source: Failure, failures: list[Failure]) -> bool:
             and other.cause in ("reads-output", "lost-write", "unwritten-output")
             and (other.cause == "reads-output" or _rank(source) < _rank(failure))
         )
+    if (own.cause, other.cause) == ("beta-zero", "reads-output"):
+        return own.operand == other.operand
+    if (own.cause, other.cause) == ("stride-zero", "writes-input"):  # writes to shared cells pile up
+        return own.operand == other.operand
     if own.cause == "crash" and failure.probe.group == "degenerate":  # an empty tensor's address is null
         return other.cause == "out-of-bounds"
     if {own.cause, other.cause} == {"promotion", "narrow-accumulator"}:  # a sum of one term is only a cast

@@ -61,6 +61,17 @@ def miswritten_strides(rig: Rig, trial: Trial, name: str) -> str | None:
     return None
 
 
+def misfilled_result(trial: Trial) -> str | None:
+    """A fresh result that takes an input's strides, as from empty_like, and is then filled in order."""
+    if trial.call.written or len(trial.results) != 1 or "strides" not in trial.returned[0]:
+        return None
+    ((name, result),), strides = trial.results.items(), trial.returned[0]["strides"]
+    in_memory = result.transpose(np.argsort([-stride for stride in strides], kind="stable"))
+    if replace(trial, results={name: in_memory.reshape(result.shape)}).fits(trial.expectation):
+        return f"The result has strides {strides}, but its values are stored as if it were contiguous."
+    return None
+
+
 def ignored_offset(rig: Rig, trial: Trial, name: str) -> str | None:
     operand = trial.call.operands[name]
     if _misread(rig, trial, name, operand.seen_as(operand.steps, GUARD)):
@@ -73,7 +84,9 @@ def early_cast(rig: Rig, trial: Trial) -> tuple[str | None, str] | None:
     inputs = trial.call.inputs
     # Any overflow gives inf, so that alone does not point to a dtype that no input has.
     is_telling = any(np.isfinite(widened(trial.results[k])[mask]).any() for k, mask in trial.wrong.items())
-    others = (*reversed(_COARSE_FIRST), dtypes.int64) if is_telling else ()
+    others = [*reversed(_COARSE_FIRST)] if is_telling else []
+    if is_telling and sum(mask.sum() for mask in trial.wrong.values()) > 2:  # one truncation may be chance
+        others.append(dtypes.int64)
     for target in dict.fromkeys([*(x.dtype for x in inputs.values()), *others]):
         cast = {name: _through(x, target) for name, x in inputs.items()}
         lossy = {

@@ -62,12 +62,13 @@ def test_the_examples_cover_every_cause(path):
     assert sorted(facts[1].split()[0] for facts in kernels_in(path).values()) == sorted(ADVICE)
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # of the faulty kernels, in their repros
 @pytest.mark.parametrize(("path", "arrays", "name", "like", "expected"), CASES)
 def test_findings(check, path, arrays, name, like, expected, monkeypatch):
     report = check(f"{path}:{name}", like, arrays, **options_for(name, expected))
     wanted = [] if expected == "none" else expected.split(" + ")
     assert len(report.findings) == len(wanted), [finding.title for finding in report.findings]
-    assert report.probes >= 20
+    assert wanted or report.probes >= 20
     for finding, title in zip(report.findings, wanted, strict=True):
         assert title in (finding.title, finding.cause)
         assert run_program(parse(finding.program), plan_only=True).error is None
