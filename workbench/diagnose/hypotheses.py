@@ -85,7 +85,8 @@ def early_cast(rig: Rig, trial: Trial) -> tuple[str | None, str] | None:
     # Any overflow gives inf, so that alone does not point to a dtype that no input has.
     is_telling = any(np.isfinite(widened(trial.results[k])[mask]).any() for k, mask in trial.wrong.items())
     others = [*reversed(_COARSE_FIRST)] if is_telling else []
-    if is_telling and sum(mask.sum() for mask in trial.wrong.values()) > 2:  # one truncation may be chance
+    # Wrong values that are all alike, such as zeros, match a truncation by chance.
+    if is_telling and any(len(np.unique(widened(trial.results[k])[x])) > 1 for k, x in trial.wrong.items()):
         others.append(dtypes.int64)
     for target in dict.fromkeys([*(x.dtype for x in inputs.values()), *others]):
         cast = {name: _through(x, target) for name, x in inputs.items()}
