@@ -54,7 +54,7 @@ def call_name(report: CallReport) -> str:
 
 
 def overview_lines(report: CallReport, width: int, *, in_bytes: bool, selected: str | None) -> list[Text]:
-    """The short view for a screen that scrolls: warnings come first, and the conclusions before the stages."""
+    """The short view for a screen that scrolls: warnings come first, and the stages last."""
     return paragraphs(
         _warning_lines(report, width),
         _operand_lines(report, width, in_bytes=in_bytes, selected=selected),
