@@ -125,9 +125,9 @@ class _Inquiry:
         if not operand.dtype.is_inexact:
             return self._cures({name: operand.holding(tame * 3)})
         odd = ~np.isfinite(widened(operand.values))
-        if not odd.any() or odd.all() or self.rig.subject.op.family != "reduction":
+        if not odd.any() or self.rig.subject.op.family != "reduction":
             return self._cures({name: operand.holding(tame)})
-        # A reduction that skips an element misses any outlier there, not only a special one.
+        # A reduction that skips an element, or starts from 0, misses a finite outlier too.
         return all(
             self._cures({name: operand.holding(np.where(odd, x, tame))}) for x in (_OUTLIER, -_OUTLIER)
         )

@@ -54,4 +54,6 @@ def _summary(report: CheckReport, width: int) -> list[Text]:
     )
     for reason, skipped in report.skipped.items():
         lines += wrapped(Text(f"{counted(skipped, 'probe')} not run: {reason}", "yellow"), width)
+    if not count and report.request.arrays == "numpy" and report.request.like and len(report.dtypes) > 1:
+        lines += wrapped(Text("A wider result from NumPy's own promotion is not a fault.", "dim"), width)
     return lines

@@ -117,3 +117,20 @@ def test_bad_usage(folder, arguments, message):
     done = opscope("check", *arguments.split())
     assert (done.status, done.out) == (2, "")
     assert message in " ".join(done.err.split())
+
+
+def test_a_maximum_that_starts_from_zero_is_not_blamed_on_infinities(folder):
+    (folder / "k.py").write_text(
+        "import numpy as np\ndef k(x, dim=None, keepdim=False):\n"
+        "    return np.max(x, dim, keepdims=keepdim, initial=0)\n"
+    )
+    findings = opscope("check", "k.py:k", "--like", "amax", *QUICK, "--json").json["findings"]
+    assert "only negative values" in findings[0]["evidence"]
+    assert not any("inf" in finding["program"] for finding in findings)
+
+
+def test_a_clean_report_says_that_numpy_may_promote_in_its_own_way(folder):
+    (folder / "k.py").write_text("import numpy as np\ndef k(a, b):\n    return np.maximum(a, b)\n")
+    done = opscope("check", "k.py:k", "--like", "maximum", "--dtypes", "float32,int32", "--layouts", "offset")
+    assert done.status == 0
+    assert "NumPy's own promotion" in done.out
