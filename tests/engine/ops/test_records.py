@@ -52,6 +52,8 @@ DIFFERENCES = {
     "its mse_loss_backward rounds each step to half, and so underflows and overflows": lambda case: (
         case.op.name == "mse_loss_backward" and case.dtype.is_half
     ),
+    "its conj is a view, which keeps gaps": lambda case: case.op.name == "conj" and case.dtype.is_complex,
+    "its gelu never writes a transposed `out`": lambda case: case.op.name == "gelu" and case.form is Form.OUT,
     "it multiplies halves up in half": lambda case: case.op.name == "prod" and case.dtype.is_half,
     "its softmax gradients ignore the strides of `out`": lambda case: (
         case.op.name.endswith("softmax_backward_data") and case.form is Form.OUT
