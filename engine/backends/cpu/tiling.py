@@ -19,7 +19,7 @@ _SMALL_BLOCK = 64  # elements; if two dims hold no more, they make one row toget
 _RUN_BYTES = 16 * 1024  # of buffers that are filled row by row: they stay in the first-level cache
 _BEST_WIDTH, _LEAST_HEIGHT = 512, 64  # of a transposed tile; most operands run along its width
 _VECTOR_ROWS = 32  # a tile of a multiple of this many short rows ends on a whole vector
-_USABLE_CACHE = 2 / 3  # of the last level, which other data and other cores use too
+_CROSSED_CACHE = 2 / 3  # of the last level: tiles get less out of it than one sweep through memory does
 
 
 class Dim(NamedTuple):
@@ -68,7 +68,7 @@ def tile_nest(nest: LoopNest, cost: float) -> Tiling:
     else:
         tile = _row_tile(sizes, staged, share, flat=flat)
     chunks = min(chunks, walk.task_count([dim.size for dim in dims], tile))
-    streams = chosen[0] is None and _overflows_cache(nest, prod(tile) if flat else tile[0])
+    streams = chosen[0] is None and _overflows_cache(nest, prod(tile) if flat else tile[0], bool(crossed))
     return Tiling(tuple(dims), tile, steps, chosen, flat, crossed, streams, chunks)
 
 
@@ -173,7 +173,7 @@ def _halved(tile: tuple[int, int], dim: int) -> tuple[int, int]:
     return (side, tile[1]) if dim == 0 else (tile[0], side)
 
 
-def _overflows_cache(nest: LoopNest, run: int) -> bool:
+def _overflows_cache(nest: LoopNest, run: int, crossed: bool) -> bool:
     """Whether streaming pays, for a dense output that is written `run` elements at a time."""
     if len(nest.outputs) > 1 or any(operand.same_as is not None for operand in nest.inputs):
         return False
@@ -185,4 +185,4 @@ def _overflows_cache(nest: LoopNest, run: int) -> bool:
         for operand in nest.operands
         if not operand.is_index
     ]
-    return sum(sizes) > _USABLE_CACHE * last_cache_bytes()
+    return sum(sizes) > (_CROSSED_CACHE if crossed else 1) * last_cache_bytes()

@@ -19,7 +19,7 @@ ENOUGH_TASKS = 64
 INTERLEAVED_RUN = 1024
 _TASK_ELEMENTS = 8192
 _PART_ELEMENTS = 32768
-_MIN_PART = 128  # reduced elements for each partial result, which keeps the partial results few
+_MIN_PART = 256  # reduced elements for each partial result, which keeps the partial results few
 
 Steps = tuple[int | None, ...]  # for each operand, its stride in elements, or None if left to run time
 
