@@ -1,12 +1,13 @@
 """Timing contenders side by side, in rounds."""
 
 import gc
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from math import ceil, inf
 from statistics import median
 from typing import Any, NamedTuple
 
+from engine.core.collector import collector_paused
 from engine.core.device import Device
 from workbench.compare.conversions import Library
 from workbench.compare.lockstep import Progress
@@ -80,7 +81,7 @@ class Timer(NamedTuple):
         effort = self.effort
         rounds: list[_Round] = []
         clean: list[_Round] = []
-        with _without_collection():
+        with collector_paused():
             paces = [self._pace(contender) for contender in contenders]
             deadline = self.clock.now() + effort.most_seconds
             while len(rounds) < 2 * (
@@ -151,14 +152,3 @@ class Timer(NamedTuple):
     def _is_disturbed(self, one: _Round) -> bool:
         spare = max(len(self.clock.cores) - self.threads, 0)
         return one.foreign is not None and one.foreign > (spare + _BUSY_CORES) * one.wall + _TICK_SECONDS
-
-
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

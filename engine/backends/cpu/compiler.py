@@ -5,10 +5,8 @@ passes, wrappers, reference counts and three rounds of optimisation. This pipeli
 It differs from numba in one rule: an operator on two integers of one type keeps that type, and wraps.
 """
 
-import gc
 import operator
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -25,6 +23,7 @@ from numba.core.typing import templates
 
 from engine.backends.cpu import machine
 from engine.backends.cpu.intrinsics import I32, I64, NAMESPACE, WORDS, Intrinsic, Site
+from engine.core.collector import collector_paused
 
 _SIGNATURE = (WORDS, WORDS, types.int64, types.int64)
 
@@ -235,21 +234,9 @@ def _flags() -> Any:
     return flags
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """numba makes so many short-lived objects that collecting as it goes is slow."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 @global_compiler_lock
 def _optimised(source: str, symbol: str, functions: Mapping[str, Callable[..., Any]]) -> Any:
-    with _collector_paused():
+    with collector_paused():  # numba makes so many short-lived objects that collecting them is slow
         module = _lowered(source, symbol, functions)
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
     tuning.loop_vectorization = tuning.slp_vectorization = True
