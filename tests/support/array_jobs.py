@@ -1,10 +1,8 @@
 """Back-end jobs over NumPy arrays, for tests that go below the ops."""
 
-from contextlib import contextmanager
-
 import numpy as np
 
-from engine.backends import cpu, settings
+from engine.backends import cpu
 from engine.backends.jobs import LoopNest, Operand
 from engine.core import dtypes
 from engine.core.device import CPU
@@ -48,13 +46,3 @@ def widened(array):
     """The values in the widest dtype of their kind."""
     dtype = dtype_of(array)
     return array.astype(complex if dtype.is_complex else float if dtype.is_inexact else np.int64)
-
-
-@contextmanager
-def thread_count(count):
-    before = settings.get_num_threads()
-    settings.set_num_threads(count)
-    try:
-        yield
-    finally:
-        settings.set_num_threads(before)

@@ -3,13 +3,12 @@
 import os
 import subprocess
 import sys
-from contextlib import contextmanager
 from pathlib import Path
 from textwrap import dedent
 
 import numpy as np
 
-from engine.backends import cpu, settings
+from engine.backends import cpu
 from engine.backends.jobs import LoopNest, Operand, PointwiseJob
 from engine.core import dtypes
 from engine.core.device import CPU
@@ -52,16 +51,6 @@ def run(body, outputs, inputs, scalars=()):
 
 def add(a, b):
     return a + b
-
-
-@contextmanager
-def thread_count(count):
-    before = settings.get_num_threads()
-    settings.set_num_threads(count)
-    try:
-        yield
-    finally:
-        settings.set_num_threads(before)
 
 
 def start_python(code, **environment):

@@ -10,7 +10,8 @@ from engine.core import dtypes
 from engine.core.device import CPU
 from engine.scalar import maths
 from engine.scalar.expression import argument, flatten
-from tests.support.pointwise_jobs import add, job_of, run, thread_count
+from tests.support.pointwise_jobs import add, job_of, run
+from tests.support.threads import thread_count
 
 BY_SIZE = ["u1", "i2", "f4", "i8", "c16"]
 

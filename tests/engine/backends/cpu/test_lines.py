@@ -7,7 +7,8 @@ from engine.backends.jobs import LineJob
 from engine.core.device import CPU
 from engine.core.dtypes import complex128, float16, float32, float64, int8, int64
 from engine.scalar.expression import argument, flatten
-from tests.support.array_jobs import dtype_of, launch, nest_of, poisoned, sample, thread_count, widened
+from tests.support.array_jobs import dtype_of, launch, nest_of, poisoned, sample, widened
+from tests.support.threads import thread_count
 
 # A shape, the dim of the lines, and the kernel that they should get.
 LAYOUTS = {

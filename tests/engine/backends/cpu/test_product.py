@@ -9,7 +9,8 @@ from engine.backends.cpu.product import blas
 from engine.backends.jobs import ProductJob
 from engine.core.device import CPU
 from engine.core.dtypes import bfloat16, complex64, complex128, float16, float32, float64, int8, int64
-from tests.support.array_jobs import dtype_of, launch, poisoned, sample, thread_count, widened
+from tests.support.array_jobs import dtype_of, launch, poisoned, sample, widened
+from tests.support.threads import thread_count
 
 TOLERANCES = {
     float32: 1e-5,

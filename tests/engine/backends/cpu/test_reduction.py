@@ -14,7 +14,8 @@ from engine.core.device import CPU
 from engine.core.dtypes import bool_, complex64, float16, float32, float64, int8, int64
 from engine.scalar import maths
 from engine.scalar.expression import argument, flatten, launch_scalar
-from tests.support.array_jobs import dtype_of, launch, nest_of, poisoned, sample, thread_count, widened
+from tests.support.array_jobs import dtype_of, launch, nest_of, poisoned, sample, widened
+from tests.support.threads import thread_count
 
 # A shape, the view that is taken of it, and the reduced dims.
 LAYOUTS = {

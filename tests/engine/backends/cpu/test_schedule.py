@@ -9,7 +9,8 @@ import pytest
 from engine.backends import cpu
 from engine.backends.cpu import sharing
 from engine.core.device import CPU
-from tests.support.pointwise_jobs import add, job_of, thread_count
+from tests.support.pointwise_jobs import add, job_of
+from tests.support.threads import thread_count
 
 X = np.empty((1024, 1024), "f4")
 

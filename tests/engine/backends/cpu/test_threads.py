@@ -8,7 +8,8 @@ import pytest
 
 from engine.backends.cpu import kernels, threads
 from engine.core.errors import OpError
-from tests.support.pointwise_jobs import add, launch_of, output_of, start_python, thread_count
+from tests.support.pointwise_jobs import add, launch_of, output_of, start_python
+from tests.support.threads import thread_count
 
 # Counts each task's runs, and notes its thread. No chunk starts until plan[0] have arrived, or 30 s pass.
 CENSUS = """
@@ -62,6 +63,7 @@ def test_a_forked_child_starts_its_own_workers_even_if_the_pool_was_in_use():
     program = f"""
         import threading
         from engine.backends.cpu import kernels, threads
+        from engine.backends import settings
         settings.set_num_threads(3)
         launch = threads.launcher(kernels.load({CENSUS!r}), [3], "iii", 12, 12)
         def census(counts):
