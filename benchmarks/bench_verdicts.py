@@ -6,8 +6,8 @@ python benchmarks/bench_verdicts.py [RUNS]
 import sys
 from collections import Counter
 
-from workbench.compare.bench import Bench
-from workbench.language import parse
+from opscope.workbench.compare.bench import Bench
+from opscope.workbench.language import parse
 
 SETUP = "a = randn(1024, 1024); b = randn(1024, 1024); o = empty(1024, 1024)\n"
 ONCE = parse(SETUP + "add(a, b, out=o)")

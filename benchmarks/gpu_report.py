@@ -18,8 +18,8 @@ from typing import Any
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
-import engine  # noqa: E402
-from engine.backends import cuda  # noqa: E402
+from opscope import engine  # noqa: E402
+from opscope.engine.backends import cuda  # noqa: E402
 
 TEST_SECONDS, BENCHMARK_SECONDS = 330, 110  # together, under eight minutes
 ROUNDS, CALLS = 7, 10

@@ -7,7 +7,7 @@ import resource
 import time
 from collections.abc import Callable
 
-import engine
+from opscope import engine
 
 SIDE = 12_649  # 160M elements
 BEYOND_INT32 = 2**31 + 1_000

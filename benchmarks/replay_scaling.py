@@ -30,7 +30,7 @@ def replay_seconds(count: int, folder: Path) -> float:
     path = folder / f"{count}.toml"
     path.write_text(scenario(count))
     started = time.perf_counter()
-    command = [sys.executable, "-m", "workbench", "replay", str(path), "--json"]
+    command = [sys.executable, "-m", "opscope", "replay", str(path), "--json"]
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
     return time.perf_counter() - started
 

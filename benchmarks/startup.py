@@ -22,7 +22,7 @@ from pathlib import Path
 
 PROGRAM = "a = torch.randn(8, 3, 32, 32).to(memory_format=torch.channels_last); a + torch.ones(3, 1, 1)"
 HUGE = "a = torch.randn(2**20, 2**20); a + a.t()"
-OPSCOPE = [sys.executable, "-m", "workbench"]
+OPSCOPE = [sys.executable, "-m", "opscope"]
 ROWS, COLUMNS = 48, 160
 KEY_BUDGET_SECONDS = 0.05
 

@@ -2,23 +2,24 @@
 
 from typing import TYPE_CHECKING, Any
 
-from engine import cuda
-from engine import ops as _ops  # noqa: F401 (defines the ops)
-from engine.autograd import enable_grad, is_grad_enabled, no_grad
-from engine.backends.settings import get_num_threads, set_num_threads
-from engine.core import dtypes as _dtypes
-from engine.core.dtypes import Number as Scalar
-from engine.core.errors import OpError, OverlapWarning, ResizeWarning, SchemaError
-from engine.core.modes import default_device, plan_only
-from engine.core.strides import MemoryFormat as _MemoryFormat
-from engine.core.tensor import Tensor
-from engine.dispatch import registry as _registry
-from engine.dispatch.custom import register
-from engine.dispatch.iterator_config import TensorIteratorConfig
-from engine.dispatch.schema import parse_schema
-from engine.dispatch.tensor_iterator import TensorIterator
-from engine.ops.interop.arrays import from_numpy
-from engine.ops.interop.dlpack import from_dlpack
+from opscope._aliases import alias as _alias
+from opscope.engine import cuda
+from opscope.engine import ops as _ops  # noqa: F401 (defines the ops)
+from opscope.engine.autograd import enable_grad, is_grad_enabled, no_grad
+from opscope.engine.backends.settings import get_num_threads, set_num_threads
+from opscope.engine.core import dtypes as _dtypes
+from opscope.engine.core.dtypes import Number as Scalar
+from opscope.engine.core.errors import OpError, OverlapWarning, ResizeWarning, SchemaError
+from opscope.engine.core.modes import default_device, plan_only
+from opscope.engine.core.strides import MemoryFormat as _MemoryFormat
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch import registry as _registry
+from opscope.engine.dispatch.custom import register
+from opscope.engine.dispatch.iterator_config import TensorIteratorConfig
+from opscope.engine.dispatch.schema import parse_schema
+from opscope.engine.dispatch.tensor_iterator import TensorIterator
+from opscope.engine.ops.interop.arrays import from_numpy
+from opscope.engine.ops.interop.dlpack import from_dlpack
 
 _DERIVED = {**_dtypes.BY_NAME, **{format_.value: format_ for format_ in _MemoryFormat}, **_registry.FUNCTIONS}
 
@@ -46,6 +47,9 @@ __all__ = [
 ]
 __all__ += sorted(_DERIVED)
 globals().update(_DERIVED)
+
+if __name__ == "engine":
+    _alias(__name__)
 
 if TYPE_CHECKING:
 

@@ -7,12 +7,12 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from engine import OpError
-from engine.dispatch.op import Form
-from engine.dispatch.registry import OPS
-from workbench.diagnose.checking import check_kernel
-from workbench.diagnose.process import KernelProcess
-from workbench.diagnose.report import Request
+from opscope.engine import OpError
+from opscope.engine.dispatch.op import Form
+from opscope.engine.dispatch.registry import OPS
+from opscope.workbench.diagnose.checking import check_kernel
+from opscope.workbench.diagnose.process import KernelProcess
+from opscope.workbench.diagnose.report import Request
 
 KERNELS = Path(__file__).parents[1] / "tests" / "support" / "torch_ops.py"
 NAMED = ("rename", "refine_names", "align_to", "align_as")  # PyTorch 2.13 has no named tensors

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from engine.core import dtypes
-from engine.dispatch.op import Form, Op
-from engine.dispatch.registry import OPS
-from workbench.files import write_text
+from opscope.engine.core import dtypes
+from opscope.engine.dispatch.op import Form, Op
+from opscope.engine.dispatch.registry import OPS
+from opscope.workbench.files import write_text
 
 PAGE = Path(__file__).parents[1] / "docs" / "ops.md"
 

@@ -5,10 +5,10 @@ import re
 import sys
 from pathlib import Path
 
-import engine
-from workbench import files
-from workbench.tui.app import Workbench
-from workbench.tui.opening import opening
+from opscope import engine
+from opscope.workbench import files
+from opscope.workbench.tui.app import Workbench
+from opscope.workbench.tui.opening import opening
 
 OUTPUT = Path(__file__).parents[1] / "docs" / "images" / "tui.svg"
 SIZE = (146, 49)

@@ -47,10 +47,10 @@ def imports_of(module):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             names = (f"{node.module}.{alias.name}" for alias in node.names)
-            yield from (name if name in SOURCES else node.module for name in names)
+            yield from (name if name.removeprefix("opscope.") in SOURCES else node.module for name in names)
 
 
-GRAPH = {module: set(imports_of(module)) for module in SOURCES}
+GRAPH = {module: {name.removeprefix("opscope.") for name in imports_of(module)} for module in SOURCES}
 
 
 def layer_of(module):
@@ -61,6 +61,12 @@ def test_imports_lead_down_the_layers():
     pairs = [(module, target) for module, targets in GRAPH.items() for target in targets & SOURCES.keys()]
     crossing = [(a, b) for a, b in pairs if layer_of(a) != layer_of(b)]
     assert [(a, b) for a, b in crossing if ROWS[layer_of(a)] <= ROWS[layer_of(b)]] == []
+
+
+def test_the_source_never_uses_the_short_names():
+    """Those may belong to modules of the user's."""
+    used = {name.partition(".")[0] for module in SOURCES for name in imports_of(module)}
+    assert not used & {"engine", "workbench"}
 
 
 def test_no_modules_import_each_other():
@@ -84,7 +90,7 @@ def test_the_engine_knows_neither_torch_nor_terminals():
     ],
 )
 def test_planning_loads_no_heavy_library(arguments):
-    command = [sys.executable, "-X", "importtime", "-m", "workbench", *arguments]
+    command = [sys.executable, "-X", "importtime", "-m", "opscope", *arguments]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in loaded

@@ -1,4 +1,4 @@
-from workbench.cli import main
+from opscope.workbench.cli import main
 
 if __name__ == "__main__":
     raise SystemExit(main())

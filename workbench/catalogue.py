@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from engine.core.device import DEVICES, META
-from engine.core.errors import OpError
-from engine.dispatch.op import Form, Op
-from engine.dispatch.registry import FUNCTIONS, METHODS, OPS, PROPERTIES, SPELLINGS, find_op
+from opscope.engine.core.device import DEVICES, META
+from opscope.engine.core.errors import OpError
+from opscope.engine.dispatch.op import Form, Op
+from opscope.engine.dispatch.registry import FUNCTIONS, METHODS, OPS, PROPERTIES, SPELLINGS, find_op
 
 _FORM_NAMES = {
     Form.FUNCTION: "function",

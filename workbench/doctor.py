@@ -3,8 +3,8 @@
 import platform
 from importlib.metadata import PackageNotFoundError, version
 
-from engine.backends import backend_of
-from engine.core.device import CPU, CUDA
+from opscope.engine.backends import backend_of
+from opscope.engine.core.device import CPU, CUDA
 
 _PACKAGES = ("numpy", "numba", "llvmlite", "scipy", "textual", "torch", "numba-cuda")
 

@@ -5,7 +5,7 @@ import os
 import stat
 from pathlib import Path
 
-from engine.core.errors import OpError
+from opscope.engine.core.errors import OpError
 
 MAX_FILE_BYTES = 256 * 2**20
 
@@ -99,6 +99,6 @@ def _replace(path: Path, data: bytes) -> None:
 
 def bundled_scenarios() -> Path:
     """The scenario library: inside the package in a wheel, beside it in a checkout."""
-    package = Path(__file__).parent
+    package = Path(__file__).parents[1]
     packaged = package / "bundled_scenarios"
     return packaged if packaged.is_dir() else package.parent / "scenarios"

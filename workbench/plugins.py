@@ -7,7 +7,7 @@ from importlib.machinery import SourceFileLoader
 from importlib.util import module_from_spec, spec_from_loader
 from pathlib import Path
 
-from engine.core.errors import OpError
+from opscope.engine.core.errors import OpError
 
 _loaded: list[Path] = []
 

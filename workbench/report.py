@@ -4,12 +4,12 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from engine.core.arrays import read_array
-from engine.core.errors import REJECTIONS, OpError
-from engine.core.tensor import Tensor
-from engine.dispatch.trace import OpCall
-from engine.iterator.plan import Plan
-from workbench.language import ProgramError, Run
+from opscope.engine.core.arrays import read_array
+from opscope.engine.core.errors import REJECTIONS, OpError
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.trace import OpCall
+from opscope.engine.iterator.plan import Plan
+from opscope.workbench.language import ProgramError, Run
 
 Status = Literal["passed", "failed", "skipped", "xfailed", "error"]
 Json = dict[str, Any]

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-from engine.autograd.backward import backward
-from engine.autograd.graph import History, Node, node_of, requires_grad
-from engine.autograd.recording import differentiate
-from engine.autograd.views import edge_of
-from engine.core.errors import OpError
-from engine.core.modes import modes, switched
-from engine.core.tensor import Tensor
-from engine.dispatch import calls, registry
+from opscope.engine.autograd.backward import backward
+from opscope.engine.autograd.graph import History, Node, node_of, requires_grad
+from opscope.engine.autograd.recording import differentiate
+from opscope.engine.autograd.views import edge_of
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.modes import modes, switched
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch import calls, registry
 
 
 def no_grad(function: Callable[..., Any] | None = None) -> Any:

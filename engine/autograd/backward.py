@@ -2,14 +2,14 @@
 
 from heapq import heappop, heappush
 
-from engine.autograd.graph import Edge, Node, bare_alias
-from engine.autograd.views import edge_of
-from engine.core.errors import OpError
-from engine.core.meta import TensorMeta
-from engine.core.modes import modes, switched
-from engine.core.tensor import Tensor, allocate
-from engine.dispatch.registry import FUNCTIONS
-from engine.dispatch.trace import label_of
+from opscope.engine.autograd.graph import Edge, Node, bare_alias
+from opscope.engine.autograd.views import edge_of
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.modes import modes, switched
+from opscope.engine.core.tensor import Tensor, allocate
+from opscope.engine.dispatch.registry import FUNCTIONS
+from opscope.engine.dispatch.trace import label_of
 
 
 def backward(

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple
 
-from engine.core.meta import TensorMeta
-from engine.core.tensor import Tensor
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.tensor import Tensor
 
 Gradients = Sequence[Tensor | None]
 

@@ -4,14 +4,23 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
-from engine.autograd.graph import Edge, Gradients, History, Node, attach, bare_alias, node_of, requires_grad
-from engine.autograd.views import WriteThroughView, edge_of
-from engine.core.errors import OpError
-from engine.core.modes import modes, switched
-from engine.core.tensor import Tensor, dim_index
-from engine.dispatch.calls import Out, tensors_in
-from engine.dispatch.op import Op
-from engine.dispatch.trace import label_of
+from opscope.engine.autograd.graph import (
+    Edge,
+    Gradients,
+    History,
+    Node,
+    attach,
+    bare_alias,
+    node_of,
+    requires_grad,
+)
+from opscope.engine.autograd.views import WriteThroughView, edge_of
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.modes import modes, switched
+from opscope.engine.core.tensor import Tensor, dim_index
+from opscope.engine.dispatch.calls import Out, tensors_in
+from opscope.engine.dispatch.op import Op
+from opscope.engine.dispatch.trace import label_of
 
 
 class _Saved(NamedTuple):

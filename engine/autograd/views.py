@@ -6,10 +6,10 @@ history out of date, and gets a new one that leads to the base by position in me
 
 from typing import NamedTuple
 
-from engine.autograd.graph import Edge, Gradients, Node, attach, node_of, requires_grad
-from engine.core.meta import TensorMeta
-from engine.core.overlap import byte_distance, overlaps_itself
-from engine.core.tensor import Tensor, allocate, view_of
+from opscope.engine.autograd.graph import Edge, Gradients, Node, attach, node_of, requires_grad
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.overlap import byte_distance, overlaps_itself
+from opscope.engine.core.tensor import Tensor, allocate, view_of
 
 
 class _Placement(NamedTuple):

@@ -3,9 +3,9 @@
 from importlib import import_module
 from typing import Protocol, cast
 
-from engine.backends.jobs import Job, Launch, Schedule
-from engine.core import memory
-from engine.core.device import CPU, CUDA, Device
+from opscope.engine.backends.jobs import Job, Launch, Schedule
+from opscope.engine.core import memory
+from opscope.engine.core.device import CPU, CUDA, Device
 
 
 class Backend(Protocol):
@@ -25,7 +25,10 @@ class Backend(Protocol):
 
 
 def backend_of(device: Device) -> Backend:
-    return cast(Backend, import_module("engine.backends.cpu" if device is CPU else "engine.backends.cuda"))
+    return cast(
+        Backend,
+        import_module("opscope.engine.backends.cpu" if device is CPU else "opscope.engine.backends.cuda"),
+    )
 
 
-memory.PROVIDERS[CUDA] = lambda: import_module("engine.backends.cuda.memory").device_memory()
+memory.PROVIDERS[CUDA] = lambda: import_module("opscope.engine.backends.cuda.memory").device_memory()

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from engine.backends.jobs import ProductJob
+from opscope.engine.backends.jobs import ProductJob
 
 LARGEST_BLAS_INT = 2**31 - 1
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
-from engine.backends import settings
+from opscope.engine.backends import settings
 
 _CHECKSUM_BYTES = sha256().digest_size
 

@@ -3,12 +3,12 @@
 from functools import cache
 from math import inf
 
-from engine.backends.jobs import Combine
-from engine.core import dtypes
-from engine.core.dtypes import DType
-from engine.scalar import maths
-from engine.scalar.expression import Expression, argument, flatten
-from engine.scalar.value import Value, constant, where
+from opscope.engine.backends.jobs import Combine
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import DType
+from opscope.engine.scalar import maths
+from opscope.engine.scalar.expression import Expression, argument, flatten
+from opscope.engine.scalar.value import Value, constant, where
 
 
 def state_dtypes(combine: Combine, accumulator: DType) -> tuple[DType, ...]:

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from math import prod
 from typing import Literal
 
-from engine.core.dtypes import DType
-from engine.core.strides import Shape
-from engine.scalar.expression import Expression
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.strides import Shape
+from opscope.engine.scalar.expression import Expression
 
 Launch = Callable[..., object]
 

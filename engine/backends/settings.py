@@ -4,8 +4,8 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from engine.core.errors import OpError
-from engine.core.host import usable_cores
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.host import usable_cores
 
 MAX_THREADS = 1024
 

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-from engine.core.device import CPU
-from engine.core.dtypes import DType, from_numpy_dtype
-from engine.core.errors import OpError
-from engine.core.lazy import np
-from engine.core.memory import memory_of
-from engine.core.meta import tensor_meta
-from engine.core.storage import Storage
-from engine.core.tensor import Tensor, read_address, write_address
+from opscope.engine.core.device import CPU
+from opscope.engine.core.dtypes import DType, from_numpy_dtype
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.lazy import np
+from opscope.engine.core.memory import memory_of
+from opscope.engine.core.meta import tensor_meta
+from opscope.engine.core.storage import Storage
+from opscope.engine.core.tensor import Tensor, read_address, write_address
 
 
 class _Window:

@@ -1,6 +1,6 @@
 """Devices."""
 
-from engine.core.errors import OpError, suggestion
+from opscope.engine.core.errors import OpError, suggestion
 
 
 class Device:

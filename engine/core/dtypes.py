@@ -3,8 +3,8 @@
 from enum import IntEnum
 from typing import Any
 
-from engine.core.errors import OpError
-from engine.core.lazy import np
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.lazy import np
 
 Number = bool | int | float | complex
 

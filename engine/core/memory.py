@@ -6,10 +6,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple, Protocol
 
-from engine.core.device import CPU, CUDA_SIM, Device
-from engine.core.errors import OpError
-from engine.core.host import memory_limit
-from engine.core.words import byte_size
+from opscope.engine.core.device import CPU, CUDA_SIM, Device
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.host import memory_limit
+from opscope.engine.core.words import byte_size
 
 _ALIGNMENT = 64
 _HUGE_PAGE = 2 << 20

@@ -4,12 +4,12 @@ from functools import cached_property, lru_cache
 from math import prod
 from typing import Any
 
-from engine.core import strides as stride_rules
-from engine.core.device import Device
-from engine.core.dtypes import DType
-from engine.core.errors import OpError
-from engine.core.names import Names
-from engine.core.strides import MemoryFormat, Shape, Strides
+from opscope.engine.core import strides as stride_rules
+from opscope.engine.core.device import Device
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.names import Names
+from opscope.engine.core.strides import MemoryFormat, Shape, Strides
 
 MAX_RANK = 64
 _INT64_LIMIT = 1 << 63

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-from engine.core.device import CPU, Device, as_device
+from opscope.engine.core.device import CPU, Device, as_device
 
 
 class _Modes(threading.local):

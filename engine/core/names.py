@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import zip_longest
 
-from engine.core.errors import OpError, suggestion
+from opscope.engine.core.errors import OpError, suggestion
 
 Names = tuple[str | None, ...]
 

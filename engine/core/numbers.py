@@ -2,9 +2,9 @@
 
 from math import isfinite
 
-from engine.core import dtypes
-from engine.core.dtypes import DType, Kind, Number
-from engine.core.errors import OpError
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import DType, Kind, Number
+from opscope.engine.core.errors import OpError
 
 
 def as_number(value: object) -> Number | None:

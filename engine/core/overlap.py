@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from itertools import accumulate
 from math import gcd
 
-from engine.core.meta import TensorMeta
-from engine.core.tensor import Tensor
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.tensor import Tensor
 
 # The search is exponential at worst. Past this many steps, the answer is "they may".
 _SEARCH_STEPS = 20_000

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from enum import IntEnum
 
-from engine.core import dtypes
-from engine.core.dtypes import DType, Kind
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import DType, Kind
 
 
 class Rank(IntEnum):

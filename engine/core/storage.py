@@ -2,10 +2,10 @@
 
 from weakref import WeakSet
 
-from engine.core.device import META, Device
-from engine.core.errors import OpError
-from engine.core.memory import memory_of
-from engine.core.modes import modes
+from opscope.engine.core.device import META, Device
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.memory import memory_of
+from opscope.engine.core.modes import modes
 
 
 class Storage:

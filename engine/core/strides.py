@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from enum import Enum
 
-from engine.core.errors import OpError
+from opscope.engine.core.errors import OpError
 
 Shape = tuple[int, ...]
 Strides = tuple[int, ...]

@@ -3,13 +3,13 @@
 from operator import index
 from typing import TYPE_CHECKING, Any, overload
 
-from engine.core.device import CUDA, Device
-from engine.core.dtypes import DType, complex32
-from engine.core.errors import OpError
-from engine.core.meta import TensorMeta, tensor_meta
-from engine.core.names import Names, dim_of_name
-from engine.core.storage import Storage
-from engine.core.strides import MemoryFormat, Shape, Strides, wrap_dim
+from opscope.engine.core.device import CUDA, Device
+from opscope.engine.core.dtypes import DType, complex32
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.meta import TensorMeta, tensor_meta
+from opscope.engine.core.names import Names, dim_of_name
+from opscope.engine.core.storage import Storage
+from opscope.engine.core.strides import MemoryFormat, Shape, Strides, wrap_dim
 
 
 class Tensor:

@@ -6,12 +6,12 @@ from inspect import Parameter, signature
 from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
-from engine.core.device import Device
-from engine.core.dtypes import DType
-from engine.core.errors import SchemaError
-from engine.core.strides import MemoryFormat
-from engine.core.tensor import Tensor
-from engine.dispatch.schema import Argument, Schema, Type
+from opscope.engine.core.device import Device
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.errors import SchemaError
+from opscope.engine.core.strides import MemoryFormat
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.schema import Argument, Schema, Type
 
 _NUMBERS = frozenset({bool, int, float, complex})
 _BASE_TYPES: dict[object, str] = {

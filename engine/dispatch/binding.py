@@ -4,11 +4,11 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-from engine.core.errors import OpError, suggestion
-from engine.core.tensor import Tensor
-from engine.dispatch.conversion import MISMATCH, Converter, converter, default_value
-from engine.dispatch.op import Op
-from engine.dispatch.schema import Schema, Type, parse_schema
+from opscope.engine.core.errors import OpError, suggestion
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.conversion import MISMATCH, Converter, converter, default_value
+from opscope.engine.dispatch.op import Op
+from opscope.engine.dispatch.schema import Schema, Type, parse_schema
 
 _KEYWORD_ALIASES = {
     "self": "input",

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from engine.core.errors import OpError
-from engine.core.modes import modes
-from engine.core.tensor import Tensor
-from engine.dispatch.binding import bind, describe_type
-from engine.dispatch.op import Form, Op
-from engine.dispatch.schema import Schema
-from engine.dispatch.trace import OpCall, Trace, label_of, note
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.modes import modes
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.binding import bind, describe_type
+from opscope.engine.dispatch.op import Form, Op
+from opscope.engine.dispatch.schema import Schema
+from opscope.engine.dispatch.trace import OpCall, Trace, label_of, note
 
 Out = Tensor | tuple[Tensor, ...] | None
 Differentiate = Callable[[Op, dict[str, Any], Out, bool, Callable[[], Any]], Any]

@@ -6,15 +6,15 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from engine.core import dtypes
-from engine.core.arrays import read_array
-from engine.core.device import Device, as_device
-from engine.core.errors import SchemaError
-from engine.core.meta import MAX_RANK
-from engine.core.numbers import as_number
-from engine.core.strides import MemoryFormat
-from engine.core.tensor import Tensor
-from engine.dispatch.schema import Type
+from opscope.engine.core import dtypes
+from opscope.engine.core.arrays import read_array
+from opscope.engine.core.device import Device, as_device
+from opscope.engine.core.errors import SchemaError
+from opscope.engine.core.meta import MAX_RANK
+from opscope.engine.core.numbers import as_number
+from opscope.engine.core.strides import MemoryFormat
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.schema import Type
 
 MISMATCH: Any = object()
 Converter = Callable[[Any], Any]  # gives MISMATCH for a value of another type

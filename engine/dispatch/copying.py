@@ -1,6 +1,6 @@
 """The copy kernel, which both the iterator's cast temporaries and the copying ops use."""
 
-from engine.dispatch.pointwise import Pointwise
-from engine.iterator import config
+from opscope.engine.dispatch.pointwise import Pointwise
+from opscope.engine.iterator import config
 
 COPY = Pointwise("copy", lambda src: src, ("src",), config.COPY, converts=False)

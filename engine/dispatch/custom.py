@@ -5,18 +5,18 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from engine.core import dtypes
-from engine.core.errors import OpError, SchemaError
-from engine.core.lazy import np
-from engine.dispatch import registry
-from engine.dispatch.binding import Signature
-from engine.dispatch.custom_derivatives import checked_derivatives, with_own_results
-from engine.dispatch.op import Form, Like, Op, Sample
-from engine.dispatch.pointwise import Pointwise
-from engine.dispatch.returns import check_returned, scalar_collection_problem
-from engine.dispatch.schema import Schema, parse_schema
-from engine.iterator import config
-from engine.scalar.value import Value
+from opscope.engine.core import dtypes
+from opscope.engine.core.errors import OpError, SchemaError
+from opscope.engine.core.lazy import np
+from opscope.engine.dispatch import registry
+from opscope.engine.dispatch.binding import Signature
+from opscope.engine.dispatch.custom_derivatives import checked_derivatives, with_own_results
+from opscope.engine.dispatch.op import Form, Like, Op, Sample
+from opscope.engine.dispatch.pointwise import Pointwise
+from opscope.engine.dispatch.returns import check_returned, scalar_collection_problem
+from opscope.engine.dispatch.schema import Schema, parse_schema
+from opscope.engine.iterator import config
+from opscope.engine.scalar.value import Value
 
 Function = Callable[..., Any]
 
@@ -84,7 +84,7 @@ def _is_taken(name: str) -> bool:
 
 def _schema_of(text: str, kernel: Function) -> Schema:
     if isinstance(text, str) and "(" not in text:
-        from engine.dispatch.annotations import infer_schema
+        from opscope.engine.dispatch.annotations import infer_schema
 
         text = str(infer_schema(text, kernel))
     return parse_schema(text)

@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import Any
 
-from engine.core.errors import OpError, SchemaError, suggestion
-from engine.core.tensor import Tensor
-from engine.dispatch.binding import Signature, describe_type
-from engine.dispatch.calls import tensors_in
+from opscope.engine.core.errors import OpError, SchemaError, suggestion
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.binding import Signature, describe_type
+from opscope.engine.dispatch.calls import tensors_in
 
 Function = Callable[..., Any]
 

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Self
 
-from engine.core.device import Device, as_device
-from engine.core.dtypes import DType
-from engine.core.errors import OpError
-from engine.core.strides import wrap_dim
-from engine.core.tensor import Tensor
-from engine.dispatch.tensor_iterator import TensorIterator
-from engine.iterator.config import Config
+from opscope.engine.core.device import Device, as_device
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.strides import wrap_dim
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.tensor_iterator import TensorIterator
+from opscope.engine.iterator.config import Config
 
 
 def _flag(name: str) -> Callable[..., "TensorIteratorConfig"]:

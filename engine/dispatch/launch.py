@@ -4,19 +4,19 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from engine.backends import backend_of, settings
-from engine.backends.jobs import Job, Launch, ProductJob
-from engine.core import dtypes
-from engine.core.device import Device
-from engine.core.dtypes import DType, Number
-from engine.core.errors import OpError, OverlapWarning, ResizeWarning
-from engine.core.memory import memory_of
-from engine.core.meta import TensorMeta
-from engine.core.modes import forbid_shortcut, modes
-from engine.core.tensor import Tensor, allocate, read_address, resize, write_address
-from engine.dispatch.trace import label_of, note, warn
-from engine.scalar.expression import launch_scalar
-from engine.scalar.value import Value, make_complex
+from opscope.engine.backends import backend_of, settings
+from opscope.engine.backends.jobs import Job, Launch, ProductJob
+from opscope.engine.core import dtypes
+from opscope.engine.core.device import Device
+from opscope.engine.core.dtypes import DType, Number
+from opscope.engine.core.errors import OpError, OverlapWarning, ResizeWarning
+from opscope.engine.core.memory import memory_of
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.modes import forbid_shortcut, modes
+from opscope.engine.core.tensor import Tensor, allocate, read_address, resize, write_address
+from opscope.engine.dispatch.trace import label_of, note, warn
+from opscope.engine.scalar.expression import launch_scalar
+from opscope.engine.scalar.value import Value, make_complex
 
 # Beyond what any machine's memory holds, so only expanded tensors reach these. They would run for days.
 MAX_LOOP_ELEMENTS = 10**12

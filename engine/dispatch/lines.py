@@ -5,25 +5,25 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal
 
-from engine.backends import jobs
-from engine.backends.jobs import Launch, LineJob, LoopNest
-from engine.core.device import CPU
-from engine.core.dtypes import DType
-from engine.core.errors import OpError
-from engine.core.meta import TensorMeta
-from engine.core.modes import modes
-from engine.core.overlap import overlaps_itself
-from engine.core.tensor import Tensor, dim_index
-from engine.dispatch import launch
-from engine.dispatch.planning import loop_nest, operand_of, plan_or_raise, remembered
-from engine.dispatch.results import Result, is_same_view, placement, plan_result
-from engine.dispatch.trace import Step, record
-from engine.iterator.build import Planning
-from engine.iterator.config import Config
-from engine.iterator.operands import refuse_repeated_writes
-from engine.iterator.ordering import preserved_strides
-from engine.iterator.plan import Operand, Plan
-from engine.scalar.expression import Expression, argument, flatten
+from opscope.engine.backends import jobs
+from opscope.engine.backends.jobs import Launch, LineJob, LoopNest
+from opscope.engine.core.device import CPU
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.modes import modes
+from opscope.engine.core.overlap import overlaps_itself
+from opscope.engine.core.tensor import Tensor, dim_index
+from opscope.engine.dispatch import launch
+from opscope.engine.dispatch.planning import loop_nest, operand_of, plan_or_raise, remembered
+from opscope.engine.dispatch.results import Result, is_same_view, placement, plan_result
+from opscope.engine.dispatch.trace import Step, record
+from opscope.engine.iterator.build import Planning
+from opscope.engine.iterator.config import Config
+from opscope.engine.iterator.operands import refuse_repeated_writes
+from opscope.engine.iterator.ordering import preserved_strides
+from opscope.engine.iterator.plan import Operand, Plan
+from opscope.engine.scalar.expression import Expression, argument, flatten
 
 
 @dataclass(slots=True)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from enum import Flag, auto
 from typing import Any, Literal, NamedTuple
 
-from engine.core import dtypes
-from engine.core.dtypes import DType
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import DType
 
 Family = Literal["unary", "binary", "ternary", "reduction", "product", "view", "copy", "factory", "user"]
 

@@ -3,18 +3,18 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from engine.backends import jobs, settings
-from engine.core.device import CPU
-from engine.core.dtypes import NUMBER_DTYPES, Number, int64
-from engine.core.meta import tensor_meta
-from engine.core.modes import modes
-from engine.core.tensor import Tensor
-from engine.dispatch.trace import Step, label_of, record
-from engine.iterator.build import Planning, build
-from engine.iterator.coalescing import Loop, coalesce
-from engine.iterator.config import Config
-from engine.iterator.dimensions import broadcast_stride_bytes
-from engine.iterator.plan import Operand, Plan, Role
+from opscope.engine.backends import jobs, settings
+from opscope.engine.core.device import CPU
+from opscope.engine.core.dtypes import NUMBER_DTYPES, Number, int64
+from opscope.engine.core.meta import tensor_meta
+from opscope.engine.core.modes import modes
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.trace import Step, label_of, record
+from opscope.engine.iterator.build import Planning, build
+from opscope.engine.iterator.coalescing import Loop, coalesce
+from opscope.engine.iterator.config import Config
+from opscope.engine.iterator.dimensions import broadcast_stride_bytes
+from opscope.engine.iterator.plan import Operand, Plan, Role
 
 Input = Tensor | Number
 

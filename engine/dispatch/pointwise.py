@@ -5,18 +5,18 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from engine.backends.jobs import Launch, LoopNest, PointwiseJob
-from engine.core import dtypes
-from engine.core.arrays import read_array
-from engine.core.dtypes import NUMBER_DTYPES, DType, Number
-from engine.core.errors import OpError
-from engine.core.modes import forbid_shortcut, modes
-from engine.core.numbers import check_fits
-from engine.core.overlap import byte_distance, overlaps_itself, views_overlap
-from engine.core.tensor import Tensor
-from engine.dispatch import launch
-from engine.dispatch.launch import LaunchScalars
-from engine.dispatch.planning import (
+from opscope.engine.backends.jobs import Launch, LoopNest, PointwiseJob
+from opscope.engine.core import dtypes
+from opscope.engine.core.arrays import read_array
+from opscope.engine.core.dtypes import NUMBER_DTYPES, DType, Number
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.modes import forbid_shortcut, modes
+from opscope.engine.core.numbers import check_fits
+from opscope.engine.core.overlap import byte_distance, overlaps_itself, views_overlap
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch import launch
+from opscope.engine.dispatch.launch import LaunchScalars
+from opscope.engine.dispatch.planning import (
     Input,
     loop_nest,
     operand_of,
@@ -24,12 +24,12 @@ from engine.dispatch.planning import (
     real_stride_bytes,
     remembered,
 )
-from engine.dispatch.results import Result, placement
-from engine.dispatch.trace import Step, record
-from engine.iterator.config import Config
-from engine.iterator.plan import Operand, Plan, Stage
-from engine.scalar.expression import Expression, argument, flatten
-from engine.scalar.value import Value
+from opscope.engine.dispatch.results import Result, placement
+from opscope.engine.dispatch.trace import Step, record
+from opscope.engine.iterator.config import Config
+from opscope.engine.iterator.plan import Operand, Plan, Stage
+from opscope.engine.scalar.expression import Expression, argument, flatten
+from opscope.engine.scalar.value import Value
 
 
 @dataclass(slots=True)

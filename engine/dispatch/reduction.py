@@ -6,27 +6,27 @@ from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
-from engine.backends import combine
-from engine.backends.jobs import Combine, Job, Launch, LoopNest, PointwiseJob, ReductionJob
-from engine.core import dtypes
-from engine.core.device import CPU
-from engine.core.dtypes import DType
-from engine.core.errors import OpError
-from engine.core.meta import TensorMeta, tensor_meta
-from engine.core.modes import forbid_shortcut, modes
-from engine.core.names import dim_of_name
-from engine.core.strides import contiguous_strides, wrap_dim
-from engine.core.tensor import Tensor, read_address, write_address
-from engine.dispatch import launch
-from engine.dispatch.lines import cast_first, plan_lines
-from engine.dispatch.planning import loop_nest, operand_of, plan_or_raise, remembered
-from engine.dispatch.results import Result, placement, plan_result
-from engine.dispatch.trace import Step, record
-from engine.iterator import config
-from engine.iterator.coalescing import Loop, coalesce
-from engine.iterator.plan import Operand, Plan
-from engine.scalar.expression import Expression, argument, flatten, launch_scalar
-from engine.scalar.value import Value
+from opscope.engine.backends import combine
+from opscope.engine.backends.jobs import Combine, Job, Launch, LoopNest, PointwiseJob, ReductionJob
+from opscope.engine.core import dtypes
+from opscope.engine.core.device import CPU
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.meta import TensorMeta, tensor_meta
+from opscope.engine.core.modes import forbid_shortcut, modes
+from opscope.engine.core.names import dim_of_name
+from opscope.engine.core.strides import contiguous_strides, wrap_dim
+from opscope.engine.core.tensor import Tensor, read_address, write_address
+from opscope.engine.dispatch import launch
+from opscope.engine.dispatch.lines import cast_first, plan_lines
+from opscope.engine.dispatch.planning import loop_nest, operand_of, plan_or_raise, remembered
+from opscope.engine.dispatch.results import Result, placement, plan_result
+from opscope.engine.dispatch.trace import Step, record
+from opscope.engine.iterator import config
+from opscope.engine.iterator.coalescing import Loop, coalesce
+from opscope.engine.iterator.plan import Operand, Plan
+from opscope.engine.scalar.expression import Expression, argument, flatten, launch_scalar
+from opscope.engine.scalar.value import Value
 
 Dims = int | str | tuple[int | str, ...] | None  # None is every dim
 

@@ -6,12 +6,12 @@ FUNCTIONS, METHODS and PROPERTIES are all that a program can reach.
 from collections.abc import Callable
 from typing import Any
 
-from engine.core.errors import OpError, suggestion
-from engine.core.numbers import as_number
-from engine.core.tensor import Tensor
-from engine.dispatch.calls import call
-from engine.dispatch.op import Form, Op
-from engine.dispatch.shortcuts import with_shortcuts
+from opscope.engine.core.errors import OpError, suggestion
+from opscope.engine.core.numbers import as_number
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.calls import call
+from opscope.engine.dispatch.op import Form, Op
+from opscope.engine.dispatch.shortcuts import with_shortcuts
 
 OPS: dict[str, Op] = {}
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
@@ -74,7 +74,7 @@ def _entry_point(op: Op, form: Form, name: str) -> Callable[..., Any]:
     reports_launches = op.pointwise or op.family in ("reduction", "product", "copy")
     function = with_shortcuts(entry, form is Form.INPLACE) if reports_launches else entry
     function.__name__ = function.__qualname__ = name
-    function.__module__ = "engine"
+    function.__module__ = "opscope.engine"
     function.__doc__ = "\n".join([op.summary, "", *op.schemas])
     return function
 

@@ -7,15 +7,15 @@ one is contiguous, and an `out=` must have its dtype.
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from engine.core.dtypes import DType
-from engine.core.errors import OpError, OverlapWarning
-from engine.core.meta import TensorMeta
-from engine.core.overlap import byte_distance, overlaps_itself, views_overlap
-from engine.core.tensor import Tensor, allocate
-from engine.dispatch import launch
-from engine.dispatch.planning import remembered
-from engine.dispatch.trace import label_of, warn
-from engine.iterator.outputs import fitted_output
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.errors import OpError, OverlapWarning
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.overlap import byte_distance, overlaps_itself, views_overlap
+from opscope.engine.core.tensor import Tensor, allocate
+from opscope.engine.dispatch import launch
+from opscope.engine.dispatch.planning import remembered
+from opscope.engine.dispatch.trace import label_of, warn
+from opscope.engine.iterator.outputs import fitted_output
 
 
 def aliasing(out: Tensor, source: object) -> object:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from engine.core.errors import SchemaError
-from engine.core.tensor import Tensor
-from engine.dispatch.binding import describe_type
-from engine.dispatch.conversion import MISMATCH, converter
-from engine.dispatch.schema import Schema, Type
+from opscope.engine.core.errors import SchemaError
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.binding import describe_type
+from opscope.engine.dispatch.conversion import MISMATCH, converter
+from opscope.engine.dispatch.schema import Schema, Type
 
 
 def scalar_collection_problem(schema: Schema) -> str | None:

@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple, NoReturn
 
-from engine.core.errors import SchemaError, suggestion
+from opscope.engine.core.errors import SchemaError, suggestion
 
 BASE_TYPES = frozenset({
     "Tensor", "Scalar", "int", "SymInt", "float", "SymFloat", "complex", "bool", "SymBool", "str",

@@ -10,17 +10,17 @@ from operator import itemgetter
 from types import NoneType
 from typing import Any, NamedTuple
 
-from engine.backends import settings
-from engine.backends.jobs import Launch
-from engine.core.dtypes import NUMBER_DTYPES, DType
-from engine.core.memory import memory_of
-from engine.core.meta import TensorMeta
-from engine.core.modes import modes, switched
-from engine.core.storage import Storage
-from engine.core.strides import MemoryFormat
-from engine.core.tensor import Tensor
-from engine.dispatch.launch import Launched
-from engine.dispatch.results import aliasing
+from opscope.engine.backends import settings
+from opscope.engine.backends.jobs import Launch
+from opscope.engine.core.dtypes import NUMBER_DTYPES, DType
+from opscope.engine.core.memory import memory_of
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.modes import modes, switched
+from opscope.engine.core.storage import Storage
+from opscope.engine.core.strides import MemoryFormat
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.launch import Launched
+from opscope.engine.dispatch.results import aliasing
 
 _MOST_SHORTCUTS = 4096
 

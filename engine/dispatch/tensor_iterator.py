@@ -7,21 +7,21 @@ from itertools import product
 from typing import Any, NamedTuple
 from weakref import ref
 
-from engine.core.arrays import array_at, tensor_over
-from engine.core.device import Device
-from engine.core.dtypes import DType
-from engine.core.errors import OpError
-from engine.core.strides import Shape, extent
-from engine.core.tensor import Tensor, allocate, read_address, write_address
-from engine.dispatch import launch
-from engine.dispatch.copying import COPY
-from engine.dispatch.planning import operand_of, plan_or_raise
-from engine.dispatch.trace import Step, record
-from engine.iterator import config as presets
-from engine.iterator import splitting
-from engine.iterator.coalescing import coalesce, loops_of, with_loops
-from engine.iterator.config import Config
-from engine.iterator.plan import Operand, Role, Stage
+from opscope.engine.core.arrays import array_at, tensor_over
+from opscope.engine.core.device import Device
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.strides import Shape, extent
+from opscope.engine.core.tensor import Tensor, allocate, read_address, write_address
+from opscope.engine.dispatch import launch
+from opscope.engine.dispatch.copying import COPY
+from opscope.engine.dispatch.planning import operand_of, plan_or_raise
+from opscope.engine.dispatch.trace import Step, record
+from opscope.engine.iterator import config as presets
+from opscope.engine.iterator import splitting
+from opscope.engine.iterator.coalescing import coalesce, loops_of, with_loops
+from opscope.engine.iterator.config import Config
+from opscope.engine.iterator.plan import Operand, Role, Stage
 
 
 class _Bound(NamedTuple):

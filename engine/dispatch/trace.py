@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, NamedTuple
 
-from engine.backends.jobs import Job
-from engine.core.device import Device
-from engine.core.errors import OpError
-from engine.core.meta import TensorMeta
-from engine.core.modes import forbid_shortcut, modes, switched
-from engine.core.storage import Storage
-from engine.core.tensor import Tensor
-from engine.dispatch.op import Op
-from engine.iterator.plan import Plan, Stage
+from opscope.engine.backends.jobs import Job
+from opscope.engine.core.device import Device
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.modes import forbid_shortcut, modes, switched
+from opscope.engine.core.storage import Storage
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.op import Op
+from opscope.engine.iterator.plan import Plan, Stage
 
 
 class TensorInfo(NamedTuple):
@@ -149,6 +149,6 @@ def _first_frame_outside_engine() -> int:
     from inspect import currentframe
 
     frame, level = currentframe(), 0
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "engine":
+    while frame and frame.f_globals.get("__name__", "").startswith("opscope.engine"):
         frame, level = frame.f_back, level + 1
     return level

@@ -3,15 +3,15 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from engine.core.errors import OpError
-from engine.iterator.coalescing import coalesce_dimensions
-from engine.iterator.config import Config
-from engine.iterator.dimensions import allocate_or_resize_outputs, compute_strides, reorder_dimensions
-from engine.iterator.fast_path import fast_set_up
-from engine.iterator.operands import compute_mem_overlaps, mark_outputs, populate_operands
-from engine.iterator.plan import Operand, Plan, Stage
-from engine.iterator.shapes import compute_names, compute_shape, mark_resize_outputs
-from engine.iterator.types import compute_types
+from opscope.engine.core.errors import OpError
+from opscope.engine.iterator.coalescing import coalesce_dimensions
+from opscope.engine.iterator.config import Config
+from opscope.engine.iterator.dimensions import allocate_or_resize_outputs, compute_strides, reorder_dimensions
+from opscope.engine.iterator.fast_path import fast_set_up
+from opscope.engine.iterator.operands import compute_mem_overlaps, mark_outputs, populate_operands
+from opscope.engine.iterator.plan import Operand, Plan, Stage
+from opscope.engine.iterator.shapes import compute_names, compute_shape, mark_resize_outputs
+from opscope.engine.iterator.types import compute_types
 
 STAGES = (
     populate_operands,

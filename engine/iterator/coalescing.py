@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from engine.iterator.plan import Plan, Result
+from opscope.engine.iterator.plan import Plan, Result
 
 
 class Loop(NamedTuple):

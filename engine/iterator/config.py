@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from engine.core import dtypes
-from engine.core.device import Device
-from engine.core.dtypes import DType
-from engine.core.strides import Shape
+from opscope.engine.core import dtypes
+from opscope.engine.core.device import Device
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.strides import Shape
 
 
 class Config(NamedTuple):

@@ -1,10 +1,10 @@
 """The slow path's stages: strides, the order of the loops, and the layout of new outputs."""
 
-from engine.core.meta import TensorMeta
-from engine.core.strides import Shape, packed_strides
-from engine.iterator.ordering import KEEP, SWAP, UNDECIDED, sort_dims, vote
-from engine.iterator.outputs import describe_new_outputs, needs_layout, set_output
-from engine.iterator.plan import Operand, Plan, Result, listed
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.strides import Shape, packed_strides
+from opscope.engine.iterator.ordering import KEEP, SWAP, UNDECIDED, sort_dims, vote
+from opscope.engine.iterator.outputs import describe_new_outputs, needs_layout, set_output
+from opscope.engine.iterator.plan import Operand, Plan, Result, listed
 
 
 def broadcast_stride_bytes(meta: TensorMeta, shape: Shape) -> tuple[int, ...]:

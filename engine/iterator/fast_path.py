@@ -1,9 +1,9 @@
 """The stage that skips stride analysis when all operands are dense and laid out alike."""
 
-from engine.core.strides import MemoryFormat, format_strides
-from engine.iterator.ordering import stride_order
-from engine.iterator.outputs import describe_new_outputs, set_output
-from engine.iterator.plan import FastPath, Plan, Result
+from opscope.engine.core.strides import MemoryFormat, format_strides
+from opscope.engine.iterator.ordering import stride_order
+from opscope.engine.iterator.outputs import describe_new_outputs, set_output
+from opscope.engine.iterator.plan import FastPath, Plan, Result
 
 _SUMMARIES: dict[FastPath, str] = {
     "contiguous": "every operand is contiguous",

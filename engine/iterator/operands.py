@@ -1,8 +1,8 @@
 """The first stages: who reads, who writes, and whether they may share memory."""
 
-from engine.core.errors import OpError
-from engine.core.meta import TensorMeta
-from engine.iterator.plan import Operand, Plan, Result, listed
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.iterator.plan import Operand, Plan, Result, listed
 
 
 def populate_operands(plan: Plan) -> Result:

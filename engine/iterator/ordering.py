@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from engine.core.meta import TensorMeta
-from engine.core.strides import Strides, packed_strides
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.strides import Strides, packed_strides
 
 KEEP, UNDECIDED, SWAP = -1, 0, 1
 

@@ -1,10 +1,10 @@
 """Giving outputs their final layout and names, on the fast path and on the slow one."""
 
-from engine.core.errors import OpError
-from engine.core.meta import TensorMeta, tensor_meta
-from engine.core.names import names_for_output
-from engine.core.strides import Shape, Strides
-from engine.iterator.plan import Operand, Plan
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.meta import TensorMeta, tensor_meta
+from opscope.engine.core.names import names_for_output
+from opscope.engine.core.strides import Shape, Strides
+from opscope.engine.iterator.plan import Operand, Plan
 
 
 def needs_layout(operand: Operand) -> bool:

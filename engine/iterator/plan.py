@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from math import prod
 from typing import Literal, NamedTuple
 
-from engine.core.device import CPU, Device
-from engine.core.dtypes import DType
-from engine.core.meta import TensorMeta
-from engine.core.names import Names
-from engine.core.strides import Shape
-from engine.iterator.config import Config
+from opscope.engine.core.device import CPU, Device
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.names import Names
+from opscope.engine.core.strides import Shape
+from opscope.engine.iterator.config import Config
 
 Role = Literal["read", "write", "read-write"]
 FastPath = Literal["contiguous", "channels_last", "non_overlapping_dense"]

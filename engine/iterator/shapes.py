@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from engine.core.errors import OpError
-from engine.core.names import Names, unify_names
-from engine.core.strides import Shape
-from engine.iterator.plan import Plan, Result, listed
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.names import Names, unify_names
+from opscope.engine.core.strides import Shape
+from opscope.engine.iterator.plan import Plan, Result, listed
 
 
 def compute_names(plan: Plan) -> Result:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from math import prod
 from typing import NamedTuple
 
-from engine.core.strides import Shape, extent
+from opscope.engine.core.strides import Shape, extent
 
 INT32_MAX = 2**31 - 1
 

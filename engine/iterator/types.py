@@ -1,13 +1,13 @@
 """The stage that settles dtypes and the device, and makes the CPU's cast temporaries."""
 
-from engine.core import dtypes
-from engine.core.device import CPU, Device
-from engine.core.dtypes import DType
-from engine.core.errors import OpError
-from engine.core.meta import TensorMeta
-from engine.core.promotion import Rank, can_cast, common_dtype
-from engine.iterator.ordering import preserved_strides
-from engine.iterator.plan import Operand, Plan, Result, listed
+from opscope.engine.core import dtypes
+from opscope.engine.core.device import CPU, Device
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.promotion import Rank, can_cast, common_dtype
+from opscope.engine.iterator.ordering import preserved_strides
+from opscope.engine.iterator.plan import Operand, Plan, Result, listed
 
 _RANK_WORDS = {Rank.NUMBER: "a Python number", Rank.ZERO_DIM: "0-dim"}
 

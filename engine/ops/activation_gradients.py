@@ -4,15 +4,15 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from engine.core import dtypes
-from engine.core.dtypes import DType
-from engine.core.errors import OpError
-from engine.core.lazy import np
-from engine.core.tensor import Tensor
-from engine.dispatch.op import Form, Like, Sample
-from engine.dispatch.pointwise import Pointwise
-from engine.iterator.config import BINARY
-from engine.ops.activations import (
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.lazy import np
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.op import Form, Like, Sample
+from opscope.engine.dispatch.pointwise import Pointwise
+from opscope.engine.iterator.config import BINARY
+from opscope.engine.ops.activations import (
     APPROXIMATE,
     GELU_CUBIC,
     GELU_SCALE,
@@ -21,9 +21,9 @@ from engine.ops.activations import (
     reference_sigmoid,
     uses_tanh,
 )
-from engine.ops.elementwise import INEXACT, REAL_NUMBERS, conj, no_slope, ops, record, scipy_special
-from engine.scalar import analytic, maths
-from engine.scalar.value import Value, where
+from opscope.engine.ops.elementwise import INEXACT, REAL_NUMBERS, conj, no_slope, ops, record, scipy_special
+from opscope.engine.scalar import analytic, maths
+from opscope.engine.scalar.value import Value, where
 
 _THRESHOLD = Pointwise(
     "threshold_backward",

@@ -3,18 +3,18 @@
 import math
 from typing import Any
 
-from engine.core import dtypes
-from engine.core.dtypes import Number
-from engine.core.errors import OpError
-from engine.core.lazy import np
-from engine.core.tensor import Tensor
-from engine.dispatch.op import Form, Like, Sample
-from engine.dispatch.pointwise import Pointwise
-from engine.iterator.config import UNARY, UNARY_FLOAT
-from engine.ops.elementwise import INEXACT, REAL_NUMBERS, conj, ops, record, scipy_special, unary
-from engine.ops.selection import clamped
-from engine.scalar import analytic, maths
-from engine.scalar.value import Value, where
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import Number
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.lazy import np
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.op import Form, Like, Sample
+from opscope.engine.dispatch.pointwise import Pointwise
+from opscope.engine.iterator.config import UNARY, UNARY_FLOAT
+from opscope.engine.ops.elementwise import INEXACT, REAL_NUMBERS, conj, ops, record, scipy_special, unary
+from opscope.engine.ops.selection import clamped
+from opscope.engine.scalar import analytic, maths
+from opscope.engine.scalar.value import Value, where
 
 # gelu's tanh form is x * sigmoid(GELU_SCALE * (x + GELU_CUBIC * x ** 3)).
 GELU_SCALE = 2 * math.sqrt(2 / math.pi)

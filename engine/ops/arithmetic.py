@@ -5,18 +5,18 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from engine.core import dtypes
-from engine.core.dtypes import NUMBER_DTYPES, DType, Number
-from engine.core.errors import OpError
-from engine.core.lazy import np
-from engine.core.tensor import Tensor
-from engine.dispatch.op import Form, Like, Op, Sample
-from engine.dispatch.planning import Input
-from engine.dispatch.pointwise import Pointwise
-from engine.dispatch.registry import define
-from engine.iterator.config import BINARY, UNARY
-from engine.iterator.plan import Plan
-from engine.ops.elementwise import (
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import NUMBER_DTYPES, DType, Number
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.lazy import np
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.op import Form, Like, Op, Sample
+from opscope.engine.dispatch.planning import Input
+from opscope.engine.dispatch.pointwise import Pointwise
+from opscope.engine.dispatch.registry import define
+from opscope.engine.iterator.config import BINARY, UNARY
+from opscope.engine.iterator.plan import Plan
+from opscope.engine.ops.elementwise import (
     NUMBER_BOTH,
     NUMBER_SECOND,
     NUMBERS,
@@ -28,8 +28,8 @@ from engine.ops.elementwise import (
     scaled,
     unary,
 )
-from engine.scalar import maths
-from engine.scalar.value import Value
+from opscope.engine.scalar import maths
+from opscope.engine.scalar.value import Value
 
 _ALPHA = "*, Scalar alpha=1"
 # PyTorch has deprecated this order, but optimisers in older code still use it.

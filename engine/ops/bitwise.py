@@ -3,14 +3,14 @@
 import operator
 from typing import Any
 
-from engine.core import dtypes
-from engine.core.lazy import np
-from engine.core.tensor import Tensor
-from engine.dispatch.op import Like, Sample
-from engine.iterator.config import BINARY, UNARY
-from engine.ops.comparison import PREDICATE, comparing
-from engine.ops.elementwise import BITS, NUMBER_EITHER, binary, binary_samples, unary
-from engine.scalar.value import Value, where
+from opscope.engine.core import dtypes
+from opscope.engine.core.lazy import np
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.op import Like, Sample
+from opscope.engine.iterator.config import BINARY, UNARY
+from opscope.engine.ops.comparison import PREDICATE, comparing
+from opscope.engine.ops.elementwise import BITS, NUMBER_EITHER, binary, binary_samples, unary
+from opscope.engine.scalar.value import Value, where
 
 for _word, _operator in (("and", operator.and_), ("or", operator.or_), ("xor", operator.xor)):
     binary(

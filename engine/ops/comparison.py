@@ -3,15 +3,15 @@
 import operator
 from collections.abc import Callable, Sequence
 
-from engine.core import dtypes
-from engine.core.lazy import np
-from engine.core.tensor import Tensor
-from engine.dispatch.op import Form
-from engine.dispatch.planning import Input
-from engine.iterator.config import BINARY, Config, comparison
-from engine.ops.elementwise import NUMBER_SECOND, binary, ops, unary
-from engine.scalar import maths
-from engine.scalar.value import Value, constant
+from opscope.engine.core import dtypes
+from opscope.engine.core.lazy import np
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.op import Form
+from opscope.engine.dispatch.planning import Input
+from opscope.engine.iterator.config import BINARY, Config, comparison
+from opscope.engine.ops.elementwise import NUMBER_SECOND, binary, ops, unary
+from opscope.engine.scalar import maths
+from opscope.engine.scalar.value import Value, constant
 
 PREDICATE = Config(check_all_same_dtype=False, static_dtype=dtypes.bool_)
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from engine.dispatch.op import Family, Form, Op
-from engine.dispatch.registry import define
+from opscope.engine.dispatch.op import Family, Form, Op
+from opscope.engine.dispatch.registry import define
 
 Run = TypeVar("Run", bound=Callable[..., Any])
 

@@ -4,17 +4,17 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from engine.core.arrays import read_array
-from engine.core.errors import OpError
-from engine.core.lazy import np
-from engine.core.tensor import Tensor
-from engine.dispatch.op import Like, Sample
-from engine.dispatch.planning import Input
-from engine.dispatch.pointwise import Pointwise
-from engine.dispatch.registry import add_method, binary_operator
-from engine.iterator.config import BINARY, BINARY_FLOAT, UNARY_FLOAT
-from engine.iterator.plan import Plan
-from engine.ops.elementwise import (
+from opscope.engine.core.arrays import read_array
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.lazy import np
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.op import Like, Sample
+from opscope.engine.dispatch.planning import Input
+from opscope.engine.dispatch.pointwise import Pointwise
+from opscope.engine.dispatch.registry import add_method, binary_operator
+from opscope.engine.iterator.config import BINARY, BINARY_FLOAT, UNARY_FLOAT
+from opscope.engine.iterator.plan import Plan
+from opscope.engine.ops.elementwise import (
     NUMBER_BOTH,
     NUMBER_EITHER,
     NUMBER_SECOND,
@@ -30,8 +30,8 @@ from engine.ops.elementwise import (
     record,
     unary,
 )
-from engine.scalar import maths
-from engine.scalar.value import Value, where
+from opscope.engine.scalar import maths
+from opscope.engine.scalar.value import Value, where
 
 _POSITIVE, _NEGATIVE = (1, 3), (-3, -1)
 

@@ -4,20 +4,20 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
 
-from engine.core import dtypes
-from engine.core.device import Device
-from engine.core.dtypes import NUMBER_DTYPES, DType, Number
-from engine.core.meta import tensor_meta
-from engine.core.modes import modes
-from engine.core.promotion import Rank, common_dtype
-from engine.core.strides import Shape
-from engine.core.tensor import Tensor, allocate
-from engine.dispatch.op import Family, Like, Op, Sample
-from engine.dispatch.planning import Input
-from engine.dispatch.pointwise import Pointwise
-from engine.dispatch.registry import FUNCTIONS, define
-from engine.iterator.types import rank_of
-from engine.scalar.value import Value
+from opscope.engine.core import dtypes
+from opscope.engine.core.device import Device
+from opscope.engine.core.dtypes import NUMBER_DTYPES, DType, Number
+from opscope.engine.core.meta import tensor_meta
+from opscope.engine.core.modes import modes
+from opscope.engine.core.promotion import Rank, common_dtype
+from opscope.engine.core.strides import Shape
+from opscope.engine.core.tensor import Tensor, allocate
+from opscope.engine.dispatch.op import Family, Like, Op, Sample
+from opscope.engine.dispatch.planning import Input
+from opscope.engine.dispatch.pointwise import Pointwise
+from opscope.engine.dispatch.registry import FUNCTIONS, define
+from opscope.engine.iterator.types import rank_of
+from opscope.engine.scalar.value import Value
 
 INEXACT = (*dtypes.FLOATS, *dtypes.COMPLEXES)
 BITS = (dtypes.bool_, *dtypes.INTEGERS)

@@ -4,14 +4,14 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from engine.core import dtypes
-from engine.core.lazy import np
-from engine.core.tensor import Tensor
-from engine.dispatch.planning import Input
-from engine.iterator.config import BINARY_FLOAT, UNARY_FLOAT
-from engine.ops.elementwise import NUMBER_EITHER, binary, conj, ops, scipy_special, unary
-from engine.scalar import analytic, maths
-from engine.scalar.value import Value, where
+from opscope.engine.core import dtypes
+from opscope.engine.core.lazy import np
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.planning import Input
+from opscope.engine.iterator.config import BINARY_FLOAT, UNARY_FLOAT
+from opscope.engine.ops.elementwise import NUMBER_EITHER, binary, conj, ops, scipy_special, unary
+from opscope.engine.scalar import analytic, maths
+from opscope.engine.scalar.value import Value, where
 
 _POSITIVE = (0.25, 4)
 

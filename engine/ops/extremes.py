@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
-from engine.core import dtypes
-from engine.core.dtypes import DType
-from engine.core.errors import OpError
-from engine.core.lazy import np
-from engine.core.meta import TensorMeta
-from engine.core.tensor import Tensor
-from engine.dispatch.calls import run_bound
-from engine.dispatch.op import Like, Op, Sample
-from engine.dispatch.reduction import Dims, Reduction, Types, reduced_dims
-from engine.dispatch.registry import FUNCTIONS, OPS, define
-from engine.ops.reducing import FORMS, OVER_DIMS, OVER_ONE_DIM, along, axes, over, spread
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.lazy import np
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.calls import run_bound
+from opscope.engine.dispatch.op import Like, Op, Sample
+from opscope.engine.dispatch.reduction import Dims, Reduction, Types, reduced_dims
+from opscope.engine.dispatch.registry import FUNCTIONS, OPS, define
+from opscope.engine.ops.reducing import FORMS, OVER_DIMS, OVER_ONE_DIM, along, axes, over, spread
 
 Side = Literal["max", "min"]
 _WORDS = {"max": "largest", "min": "smallest"}

@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
-from engine.core.dtypes import Number
-from engine.core.errors import OpError
-from engine.core.lazy import np
-from engine.core.tensor import Tensor
-from engine.dispatch.op import Like, Sample
-from engine.dispatch.planning import Input
-from engine.dispatch.pointwise import Pointwise
-from engine.iterator.config import BINARY, PROMOTING, Config
-from engine.iterator.plan import Plan
-from engine.ops.elementwise import INEXACT, NUMBERS, conj, record, scaled
-from engine.scalar import maths
-from engine.scalar.value import Value, where
+from opscope.engine.core.dtypes import Number
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.lazy import np
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.op import Like, Sample
+from opscope.engine.dispatch.planning import Input
+from opscope.engine.dispatch.pointwise import Pointwise
+from opscope.engine.iterator.config import BINARY, PROMOTING, Config
+from opscope.engine.iterator.plan import Plan
+from opscope.engine.ops.elementwise import INEXACT, NUMBERS, conj, record, scaled
+from opscope.engine.scalar import maths
+from opscope.engine.scalar.value import Value, where
 
 _INPUTS = ("input", "tensor1", "tensor2")
 _SIGNATURES = (

@@ -3,15 +3,15 @@
 from math import prod
 from typing import Any
 
-from engine.core import dtypes
-from engine.core.device import CPU
-from engine.core.errors import OpError
-from engine.core.lazy import np
-from engine.core.strides import Shape
-from engine.core.tensor import Tensor
-from engine.dispatch.op import Form, Like, Sample
-from engine.ops.declare import declare
-from engine.ops.reducing import POSITIVE
+from opscope.engine.core import dtypes
+from opscope.engine.core.device import CPU
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.lazy import np
+from opscope.engine.core.strides import Shape
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.op import Form, Like, Sample
+from opscope.engine.ops.declare import declare
+from opscope.engine.ops.reducing import POSITIVE
 
 _FIELDS: dict[str, Any] = {
     "forms": Form.FUNCTION,

@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from engine.core import dtypes
-from engine.core.errors import OpError
-from engine.core.lazy import np
-from engine.core.tensor import Tensor
-from engine.dispatch.op import Form, Like, Sample
-from engine.dispatch.pointwise import Pointwise
-from engine.iterator.config import BINARY
-from engine.ops.declare import declare
-from engine.ops.elementwise import is_readable, ops, result_type, row_major
-from engine.ops.reducing import POSITIVE
+from opscope.engine.core import dtypes
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.lazy import np
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.op import Form, Like, Sample
+from opscope.engine.dispatch.pointwise import Pointwise
+from opscope.engine.iterator.config import BINARY
+from opscope.engine.ops.declare import declare
+from opscope.engine.ops.elementwise import is_readable, ops, result_type, row_major
+from opscope.engine.ops.reducing import POSITIVE
 
 REDUCTIONS = ("none", "mean", "sum")
 _NONE, _MEAN, _SUM = range(3)

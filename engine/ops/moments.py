@@ -4,21 +4,31 @@ from collections.abc import Callable
 from math import inf, nan, prod
 from typing import Any
 
-from engine.core import dtypes
-from engine.core.dtypes import DType, Number
-from engine.core.errors import OpError
-from engine.core.lazy import np
-from engine.core.meta import TensorMeta
-from engine.core.promotion import promote_types
-from engine.core.tensor import Tensor
-from engine.dispatch.op import Form, Like, Op, Sample
-from engine.dispatch.reduction import Dims, Reduction, Types, reduced_dims
-from engine.dispatch.registry import define
-from engine.dispatch.trace import warn
-from engine.ops.elementwise import INEXACT
-from engine.ops.reducing import FORMS, POSITIVE, axes, converted, count_of, divided, over, spread, widest
-from engine.scalar import maths
-from engine.scalar.value import Value, make_complex, where
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import DType, Number
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.lazy import np
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.promotion import promote_types
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.op import Form, Like, Op, Sample
+from opscope.engine.dispatch.reduction import Dims, Reduction, Types, reduced_dims
+from opscope.engine.dispatch.registry import define
+from opscope.engine.dispatch.trace import warn
+from opscope.engine.ops.elementwise import INEXACT
+from opscope.engine.ops.reducing import (
+    FORMS,
+    POSITIVE,
+    axes,
+    converted,
+    count_of,
+    divided,
+    over,
+    spread,
+    widest,
+)
+from opscope.engine.scalar import maths
+from opscope.engine.scalar.value import Value, make_complex, where
 
 
 def _squared_size(x: Value) -> Value:

@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from engine.core.device import Device
-from engine.core.dtypes import DType
-from engine.core.errors import OpError
-from engine.core.meta import TensorMeta, tensor_meta
-from engine.core.modes import modes
-from engine.core.names import checked_names
-from engine.core.strides import MemoryFormat, Shape, Strides, format_strides
-from engine.core.tensor import Tensor, allocate, resize
-from engine.dispatch import launch
-from engine.iterator.ordering import preserved_strides
-from engine.iterator.outputs import fitted_output
+from opscope.engine.core.device import Device
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.meta import TensorMeta, tensor_meta
+from opscope.engine.core.modes import modes
+from opscope.engine.core.names import checked_names
+from opscope.engine.core.strides import MemoryFormat, Shape, Strides, format_strides
+from opscope.engine.core.tensor import Tensor, allocate, resize
+from opscope.engine.dispatch import launch
+from opscope.engine.iterator.ordering import preserved_strides
+from opscope.engine.iterator.outputs import fitted_output
 
 # The keywords of `TensorOptions.given`, for schemas.
 OPTIONS = "ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None"

@@ -4,16 +4,16 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from engine.core.dtypes import Number
-from engine.core.errors import OpError
-from engine.core.lazy import np
-from engine.core.numbers import check_fits
-from engine.core.tensor import Tensor
-from engine.dispatch.op import Like, Sample
-from engine.dispatch.planning import Input
-from engine.dispatch.pointwise import Pointwise
-from engine.iterator.config import BINARY, PROMOTING, UNARY_FLOAT
-from engine.ops.elementwise import (
+from opscope.engine.core.dtypes import Number
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.lazy import np
+from opscope.engine.core.numbers import check_fits
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.op import Like, Sample
+from opscope.engine.dispatch.planning import Input
+from opscope.engine.dispatch.pointwise import Pointwise
+from opscope.engine.iterator.config import BINARY, PROMOTING, UNARY_FLOAT
+from opscope.engine.ops.elementwise import (
     NUMBER_EITHER,
     NUMBERS,
     binary_schemas,
@@ -26,8 +26,8 @@ from engine.ops.elementwise import (
     row_major,
     unary,
 )
-from engine.scalar import analytic
-from engine.scalar.value import Value, where
+from opscope.engine.scalar import analytic
+from opscope.engine.scalar.value import Value, where
 
 _POSITIVE = (0.25, 4)
 

@@ -1,13 +1,13 @@
 """Questions about tensors, dtypes and shapes. None of them reads data."""
 
-from engine.core import dtypes, promotion
-from engine.core.dtypes import DType, Number
-from engine.core.errors import OpError
-from engine.core.numbers import as_number
-from engine.core.promotion import Rank
-from engine.core.tensor import Tensor
-from engine.dispatch.binding import describe_type
-from engine.dispatch.registry import FUNCTIONS, METHODS, add_method, add_property
+from opscope.engine.core import dtypes, promotion
+from opscope.engine.core.dtypes import DType, Number
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.numbers import as_number
+from opscope.engine.core.promotion import Rank
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.binding import describe_type
+from opscope.engine.dispatch.registry import FUNCTIONS, METHODS, add_method, add_property
 
 
 def result_type(tensor: Tensor | Number, other: Tensor | Number) -> DType:

@@ -3,15 +3,15 @@
 from math import prod
 from typing import Any
 
-from engine.core import dtypes
-from engine.core.dtypes import DType
-from engine.core.lazy import np
-from engine.core.meta import TensorMeta
-from engine.core.strides import wrap_dim
-from engine.core.tensor import Tensor
-from engine.dispatch.op import Form, Like, Sample
-from engine.dispatch.reduction import Dims, reduced_dims
-from engine.scalar.value import Value
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.lazy import np
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.strides import wrap_dim
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.op import Form, Like, Sample
+from opscope.engine.dispatch.reduction import Dims, reduced_dims
+from opscope.engine.scalar.value import Value
 
 FORMS = Form.FUNCTIONAL | Form.OUT
 

@@ -5,16 +5,16 @@ from dataclasses import replace
 from math import inf
 from typing import Any
 
-from engine.core import dtypes
-from engine.core.errors import OpError
-from engine.core.lazy import np
-from engine.core.tensor import Tensor
-from engine.dispatch.op import Like, Sample
-from engine.dispatch.pointwise import Pointwise
-from engine.iterator.config import UNARY
-from engine.ops.elementwise import REAL_NUMBERS, no_slope, record, unary
-from engine.scalar import maths
-from engine.scalar.value import Value, make_complex, where
+from opscope.engine.core import dtypes
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.lazy import np
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.op import Like, Sample
+from opscope.engine.dispatch.pointwise import Pointwise
+from opscope.engine.iterator.config import UNARY
+from opscope.engine.ops.elementwise import REAL_NUMBERS, no_slope, record, unary
+from opscope.engine.scalar import maths
+from opscope.engine.scalar.value import Value, make_complex, where
 
 
 def _keeping_integers(function: Callable[[Value], Value]) -> Callable[[Value], Value]:

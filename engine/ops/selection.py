@@ -3,20 +3,20 @@
 from dataclasses import replace
 from typing import Any
 
-from engine.core import dtypes
-from engine.core.arrays import read_array
-from engine.core.dtypes import DType, Number
-from engine.core.errors import OpError
-from engine.core.lazy import np
-from engine.core.numbers import check_fits
-from engine.core.strides import contiguous_strides
-from engine.core.tensor import Tensor
-from engine.dispatch.op import Form, Like, Sample
-from engine.dispatch.planning import Input
-from engine.dispatch.pointwise import Pointwise
-from engine.iterator.config import BINARY, PROMOTING, UNARY, Config
-from engine.iterator.plan import Operand, Plan
-from engine.ops.elementwise import (
+from opscope.engine.core import dtypes
+from opscope.engine.core.arrays import read_array
+from opscope.engine.core.dtypes import DType, Number
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.lazy import np
+from opscope.engine.core.numbers import check_fits
+from opscope.engine.core.strides import contiguous_strides
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.op import Form, Like, Sample
+from opscope.engine.dispatch.planning import Input
+from opscope.engine.dispatch.pointwise import Pointwise
+from opscope.engine.iterator.config import BINARY, PROMOTING, UNARY, Config
+from opscope.engine.iterator.plan import Operand, Plan
+from opscope.engine.ops.elementwise import (
     NUMBER_SECOND,
     REAL_NUMBERS,
     binary_samples,
@@ -28,8 +28,8 @@ from engine.ops.elementwise import (
     result_type,
     row_major,
 )
-from engine.scalar import maths
-from engine.scalar.value import Value, where
+from opscope.engine.scalar import maths
+from opscope.engine.scalar.value import Value, where
 
 _MASK = Like("m n", dtypes.bool_)
 

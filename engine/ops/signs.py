@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 
-from engine.core import dtypes
-from engine.core.errors import OpError
-from engine.core.lazy import np
-from engine.core.tensor import Tensor
-from engine.dispatch.op import Form, Like, Op, Sample
-from engine.dispatch.planning import Input
-from engine.dispatch.pointwise import Pointwise
-from engine.dispatch.registry import define
-from engine.iterator.config import BINARY_FLOAT, UNARY, Config
-from engine.iterator.plan import Plan
-from engine.ops.elementwise import NUMBER_SECOND, NUMBERS, binary, conj, no_slope, ops, record, unary
-from engine.scalar import analytic, maths
-from engine.scalar.value import Value, where
+from opscope.engine.core import dtypes
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.lazy import np
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.op import Form, Like, Op, Sample
+from opscope.engine.dispatch.planning import Input
+from opscope.engine.dispatch.pointwise import Pointwise
+from opscope.engine.dispatch.registry import define
+from opscope.engine.iterator.config import BINARY_FLOAT, UNARY, Config
+from opscope.engine.iterator.plan import Plan
+from opscope.engine.ops.elementwise import NUMBER_SECOND, NUMBERS, binary, conj, no_slope, ops, record, unary
+from opscope.engine.scalar import analytic, maths
+from opscope.engine.scalar.value import Value, where
 
 
 def _abs_config(inputs: Sequence[Input], out: Tensor | None) -> Config:

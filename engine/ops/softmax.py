@@ -4,22 +4,22 @@ from collections.abc import Callable
 from math import inf
 from typing import Any
 
-from engine.core import dtypes
-from engine.core.dtypes import DType
-from engine.core.errors import OpError
-from engine.core.lazy import np
-from engine.core.tensor import Tensor
-from engine.dispatch.lines import Lines
-from engine.dispatch.op import Form, Like, Op, Sample
-from engine.dispatch.pointwise import Pointwise
-from engine.dispatch.reduction import Dims, Reduction, Types
-from engine.dispatch.registry import define
-from engine.dispatch.results import check_same_device, claim_result
-from engine.iterator.config import Config
-from engine.ops.elementwise import conj, ops
-from engine.ops.reducing import FORMS, OVER_DIMS, POSITIVE, axes, converted, over, spread
-from engine.scalar import maths
-from engine.scalar.value import Value, make_complex, where
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.lazy import np
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.lines import Lines
+from opscope.engine.dispatch.op import Form, Like, Op, Sample
+from opscope.engine.dispatch.pointwise import Pointwise
+from opscope.engine.dispatch.reduction import Dims, Reduction, Types
+from opscope.engine.dispatch.registry import define
+from opscope.engine.dispatch.results import check_same_device, claim_result
+from opscope.engine.iterator.config import Config
+from opscope.engine.ops.elementwise import conj, ops
+from opscope.engine.ops.reducing import FORMS, OVER_DIMS, POSITIVE, axes, converted, over, spread
+from opscope.engine.scalar import maths
+from opscope.engine.scalar.value import Value, make_complex, where
 
 # The last step of these ops reads float32 totals beside half tensors, and rounds once.
 _FINISHING = Config(check_all_same_dtype=False)

@@ -1,11 +1,11 @@
 """Circular and hyperbolic functions."""
 
-from engine.core import dtypes
-from engine.core.lazy import np
-from engine.core.tensor import Tensor
-from engine.iterator.config import BINARY, BINARY_FLOAT, UNARY_FLOAT
-from engine.ops.elementwise import binary, conj, ops, unary
-from engine.scalar import analytic, maths
+from opscope.engine.core import dtypes
+from opscope.engine.core.lazy import np
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.iterator.config import BINARY, BINARY_FLOAT, UNARY_FLOAT
+from opscope.engine.ops.elementwise import binary, conj, ops, unary
+from opscope.engine.scalar import analytic, maths
 
 _INSIDE_UNIT = (-0.9, 0.9)
 

@@ -9,9 +9,9 @@ from functools import wraps
 from math import inf, pi
 from math import log as _ln
 
-from engine.core.dtypes import complex128
-from engine.scalar import maths
-from engine.scalar.value import Value, make_complex, where
+from opscope.engine.core.dtypes import complex128
+from opscope.engine.scalar import maths
+from opscope.engine.scalar.value import Value, make_complex, where
 
 Function = Callable[..., Value]
 

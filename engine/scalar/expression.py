@@ -23,9 +23,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from engine.core import dtypes
-from engine.core.dtypes import DType
-from engine.scalar.value import Value, make_complex
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import DType
+from opscope.engine.scalar.value import Value, make_complex
 
 MATHS = frozenset({
     "floor", "ceil", "trunc", "rint", "sqrt", "copysign", "fmod", "hypot", "pow", "exp", "exp2", "expm1",

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from math import inf
 
-from engine.core.dtypes import Number
-from engine.scalar.value import Value, where
+from opscope.engine.core.dtypes import Number
+from opscope.engine.scalar.value import Value, where
 
 
 def _primitive(name: str) -> Callable[..., Value]:

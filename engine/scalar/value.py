@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from engine.core import dtypes
-from engine.core.dtypes import DType, Number
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import DType, Number
 
 
 class Value:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-import engine
+from opscope import engine
 
 
 def public_names():

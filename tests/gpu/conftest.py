@@ -1,6 +1,6 @@
 import pytest
 
-import engine
+from opscope import engine
 
 
 @pytest.fixture(autouse=True)

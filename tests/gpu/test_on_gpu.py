@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-import engine
-from engine.backends import cuda
-from engine.core import dtypes
-from engine.core.device import CUDA
-from engine.dispatch.registry import OPS
+from opscope import engine
+from opscope.engine.backends import cuda
+from opscope.engine.core import dtypes
+from opscope.engine.core.device import CUDA
+from opscope.engine.dispatch.registry import OPS
 from tests.support import cuda_cases as cases
 from tests.support.cuda_samples import assert_same_results, run_sample, sample_dtype
 

@@ -4,15 +4,15 @@ from pathlib import Path
 
 import pytest
 
-from engine.autograd import recording
-from engine.backends import settings
-from engine.core.storage import Storage
-from engine.dispatch import custom, launch
-from engine.dispatch.tensor_iterator import TensorIterator
-from engine.iterator import shapes
-from engine.ops.options import TensorOptions
-from engine.ops.products import driver
-from workbench.scenario import load_scenario, replay_case
+from opscope.engine.autograd import recording
+from opscope.engine.backends import settings
+from opscope.engine.core.storage import Storage
+from opscope.engine.dispatch import custom, launch
+from opscope.engine.dispatch.tensor_iterator import TensorIterator
+from opscope.engine.iterator import shapes
+from opscope.engine.ops.options import TensorOptions
+from opscope.engine.ops.products import driver
+from opscope.workbench.scenario import load_scenario, replay_case
 
 LIBRARY = Path(__file__).parents[2] / "scenarios"
 FILES = sorted(path for path in LIBRARY.rglob("*.toml") if "speed" not in path.parts)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from engine.backends import cpu
-from engine.backends.jobs import LoopNest, Operand
-from engine.core import dtypes
-from engine.core.device import CPU
+from opscope.engine.backends import cpu
+from opscope.engine.backends.jobs import LoopNest, Operand
+from opscope.engine.core import dtypes
+from opscope.engine.core.device import CPU
 
 
 def dtype_of(array):

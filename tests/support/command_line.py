@@ -5,7 +5,7 @@ import json
 from contextlib import redirect_stderr, redirect_stdout
 from typing import NamedTuple
 
-from workbench.cli import main
+from opscope.workbench.cli import main
 
 
 class Done(NamedTuple):

@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from engine.backends import cuda
-from engine.backends.jobs import LineJob, LoopNest, Operand, PointwiseJob, ProductJob, ReductionJob
-from engine.core import dtypes
-from engine.core.dtypes import from_numpy_dtype
-from engine.core.memory import memory_of
-from engine.scalar.expression import argument, flatten, launch_scalar
+from opscope.engine.backends import cuda
+from opscope.engine.backends.jobs import LineJob, LoopNest, Operand, PointwiseJob, ProductJob, ReductionJob
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import from_numpy_dtype
+from opscope.engine.core.memory import memory_of
+from opscope.engine.scalar.expression import argument, flatten, launch_scalar
 from tests.support.array_jobs import sample
 
 BFLOAT16 = dtypes.bfloat16.numpy

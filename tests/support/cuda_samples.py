@@ -2,12 +2,12 @@
 
 import numpy as np
 
-import engine
-from engine.core import dtypes
-from engine.core.arrays import read_array
-from engine.core.dtypes import from_numpy_dtype
-from engine.dispatch.op import Like
-from engine.dispatch.registry import FUNCTIONS, METHODS, PROPERTIES
+from opscope import engine
+from opscope.engine.core import dtypes
+from opscope.engine.core.arrays import read_array
+from opscope.engine.core.dtypes import from_numpy_dtype
+from opscope.engine.dispatch.op import Like
+from opscope.engine.dispatch.registry import FUNCTIONS, METHODS, PROPERTIES
 from tests.support.array_jobs import widened
 
 

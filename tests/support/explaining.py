@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-import engine
-from workbench.explain.report import explain
-from workbench.language import parse
+from opscope import engine
+from opscope.workbench.explain.report import explain
+from opscope.workbench.language import parse
 
 EXAMPLE = "a = torch.randn(8, 3, 32, 32).to(memory_format=torch.channels_last); a + torch.ones(3, 1, 1)"
 

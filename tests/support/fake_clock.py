@@ -2,7 +2,7 @@
 
 import random
 
-from workbench.compare.machine import Clock
+from opscope.workbench.compare.machine import Clock
 
 
 class FakeClock(Clock):

@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided
 
-from engine.backends import settings
-from engine.backends.cuda import cublas, driver, gpu, memory, streams, toolchain
-from engine.backends.cuda.planning import program_for
-from engine.core import dtypes
+from opscope.engine.backends import settings
+from opscope.engine.backends.cuda import cublas, driver, gpu, memory, streams, toolchain
+from opscope.engine.backends.cuda.planning import program_for
+from opscope.engine.core import dtypes
 from tests.support.ptx_emulator import Module
 
 SM_90 = (9, 0)

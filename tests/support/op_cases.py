@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-import engine
-from engine.core import dtypes
-from engine.dispatch import registry
-from engine.dispatch.op import Form, Like
-from workbench.compare import samples
+from opscope import engine
+from opscope.engine.core import dtypes
+from opscope.engine.dispatch import registry
+from opscope.engine.dispatch.op import Form, Like
+from opscope.workbench.compare import samples
 
 POISON = 0x7B  # as a byte of any dtype: large, finite, and no valid bool
 MARGIN = 3  # elements before and after every operand

@@ -8,11 +8,11 @@ from textwrap import dedent
 
 import numpy as np
 
-from engine.backends import cpu
-from engine.backends.jobs import LoopNest, Operand, PointwiseJob
-from engine.core import dtypes
-from engine.core.device import CPU
-from engine.scalar.expression import argument, flatten, launch_scalar
+from opscope.engine.backends import cpu
+from opscope.engine.backends.jobs import LoopNest, Operand, PointwiseJob
+from opscope.engine.core import dtypes
+from opscope.engine.core.device import CPU
+from opscope.engine.scalar.expression import argument, flatten, launch_scalar
 
 ROOT = Path(__file__).parents[2]
 

@@ -1,6 +1,6 @@
 from contextlib import contextmanager
 
-from engine.dispatch import registry
+from opscope.engine.dispatch import registry
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 from contextlib import contextmanager
 
-from engine.backends import settings
+from opscope.engine.backends import settings
 
 
 @contextmanager

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-import engine
-from engine.core import dtypes
-from engine.core.arrays import read_array
-from engine.core.errors import REJECTIONS
+from opscope import engine
+from opscope.engine.core import dtypes
+from opscope.engine.core.arrays import read_array
+from opscope.engine.core.errors import REJECTIONS
 
 torch = pytest.importorskip("torch", reason="the oracle is PyTorch")
 

@@ -3,8 +3,8 @@
 import asyncio
 from contextlib import asynccontextmanager
 
-from workbench.tui.app import Workbench
-from workbench.tui.opening import opening
+from opscope.workbench.tui.app import Workbench
+from opscope.workbench.tui.opening import opening
 
 
 class User:

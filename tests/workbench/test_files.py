@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from engine import OpError
-from workbench import files
+from opscope.engine import OpError
+from opscope.workbench import files
 
 TEXT = "größe = 1\nb = 2\n"
 

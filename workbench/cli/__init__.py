@@ -4,7 +4,7 @@ import gc
 import sys
 from collections.abc import Sequence
 
-from workbench.cli import process
+from opscope.workbench.cli import process
 
 _RUN_KERNELS_HERE = ("run", "diff", "bench")
 
@@ -14,7 +14,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if arguments is None:
             return _run_as_process(sys.argv[1:])
-        from workbench.cli.app import run_command_line
+        from opscope.workbench.cli.app import run_command_line
 
         return run_command_line(arguments)
     except KeyboardInterrupt:
@@ -24,7 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _run_as_process(arguments: list[str]) -> int:
     # Imported here, so that Ctrl-C during start-up is as quiet as at any other time.
     with process.importing():
-        from workbench.cli.app import run_command_line
+        from opscope.workbench.cli.app import run_command_line
     if arguments and arguments[0] in _RUN_KERNELS_HERE:
         process.interrupt_kernels()
     try:

@@ -10,10 +10,10 @@ from typing import Annotated
 
 import typer
 
-from engine.core.errors import OpError
-from workbench.cli import streams
-from workbench.cli.output import ExitCode, exit_code, show_error
-from workbench.plugins import load_plugins
+from opscope.engine.core.errors import OpError
+from opscope.workbench.cli import streams
+from opscope.workbench.cli.output import ExitCode, exit_code, show_error
+from opscope.workbench.plugins import load_plugins
 
 # Each is a module of this package, with `command` and `EXAMPLES`.
 COMMANDS = (
@@ -42,7 +42,7 @@ def build_app(commands: Iterable[str] = COMMANDS) -> typer.Typer:
     )
     app.callback(epilog=_epilog(_EXAMPLES))(_global_options)
     for name in commands:
-        module = import_module(f"workbench.cli.{name}")
+        module = import_module(f"opscope.workbench.cli.{name}")
         summary = (inspect.getdoc(module.command) or "").partition("\n")[0]
         settings = getattr(module, "CONTEXT_SETTINGS", None)
         app.command(name, short_help=summary, epilog=_epilog(module.EXAMPLES), context_settings=settings)(
@@ -58,7 +58,7 @@ def _epilog(examples: Iterable[str]) -> str:
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from workbench.doctor import installed_version
+        from opscope.workbench.doctor import installed_version
 
         print(f"opscope {installed_version('opscope')}")
         raise typer.Exit
@@ -91,7 +91,7 @@ def run_command_line(arguments: Sequence[str]) -> int:
     except MemoryError:
         return _fail(OpError("limit", "out of memory"))
     except Exception as error:
-        from workbench.language.engine_backend import describe_fault
+        from opscope.workbench.language.engine_backend import describe_fault
 
         if os.environ.get("OPSCOPE_TRACEBACK"):
             raise

@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from engine.backends.settings import MAX_THREADS
-from engine.core.errors import OpError
-from workbench import files
-from workbench.cli.comparing import AgainstOption, working
-from workbench.cli.options import DeviceOption, JsonOption, PluginOption, SeedOption, load_plugins
-from workbench.cli.output import ExitCode, finish, print_json, show
-from workbench.language import read_program
+from opscope.engine.backends.settings import MAX_THREADS
+from opscope.engine.core.errors import OpError
+from opscope.workbench import files
+from opscope.workbench.cli.comparing import AgainstOption, working
+from opscope.workbench.cli.options import DeviceOption, JsonOption, PluginOption, SeedOption, load_plugins
+from opscope.workbench.cli.output import ExitCode, finish, print_json, show
+from opscope.workbench.language import read_program
 
 if TYPE_CHECKING:
-    from workbench.compare.bench_report import BenchReport
+    from opscope.workbench.compare.bench_report import BenchReport
 
 EXAMPLES = (
     "opscope bench 'a = randn(1024, 1024); a + a.t()' --against torch,numpy",
@@ -66,9 +66,9 @@ def command(
 
     The last statement is timed, and the rest is set-up. Scenario files and folders give one table.
     """
-    from workbench.compare import baselines, bench, sweeps, timing
-    from workbench.scenario.benching import bench_cases
-    from workbench.scenario.selecting import select
+    from opscope.workbench.compare import baselines, bench, sweeps, timing
+    from opscope.workbench.scenario.benching import bench_cases
+    from opscope.workbench.scenario.selecting import select
 
     load_plugins(plugin)
     if bundled:
@@ -132,8 +132,8 @@ def _check_outputs(save: Path | None, markdown: Path | None, targets: list[str])
 
 
 def _present(report: "BenchReport", as_json: bool, markdown: Path | None) -> None:
-    from workbench.render.bench import bench_lines, bench_markdown
-    from workbench.render.lines import Fitted
+    from opscope.workbench.render.bench import bench_lines, bench_markdown
+    from opscope.workbench.render.lines import Fitted
 
     if as_json:
         print_json(report.to_json())

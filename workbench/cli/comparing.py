@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from engine.core.errors import OpError
-from workbench.cli.output import console, print_json
-from workbench.compare.sides import BACKENDS
-from workbench.report import error_json
+from opscope.engine.core.errors import OpError
+from opscope.workbench.cli.output import console, print_json
+from opscope.workbench.compare.sides import BACKENDS
+from opscope.workbench.report import error_json
 
 AgainstOption = Annotated[
     list[str] | None,

@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from engine.core.errors import OpError
-from workbench.cli.comparing import AgainstOption, working
-from workbench.cli.options import DeviceOption, JsonOption, PluginOption, SeedOption, load_plugins
-from workbench.cli.output import ExitCode, finish, print_json, show
-from workbench.language import read_program
+from opscope.engine.core.errors import OpError
+from opscope.workbench.cli.comparing import AgainstOption, working
+from opscope.workbench.cli.options import DeviceOption, JsonOption, PluginOption, SeedOption, load_plugins
+from opscope.workbench.cli.output import ExitCode, finish, print_json, show
+from opscope.workbench.language import read_program
 
 EXAMPLES = (
     "opscope diff 'x = randn(64, 48).t(); x.softmax(0)' --against reference,torch",
@@ -52,8 +52,8 @@ def command(
     Every call runs on both sides from the same bytes. The default is --against reference, with each op's own
     tolerance; --rtol, --atol and --ulp replace that by their sum.
     """
-    from workbench.compare.bounds import Tolerance
-    from workbench.compare.diff import diff_files, diff_program
+    from opscope.workbench.compare.bounds import Tolerance
+    from opscope.workbench.compare.diff import diff_files, diff_program
 
     load_plugins(plugin)
     tolerance = Tolerance(rtol, atol, ulp)
@@ -66,8 +66,8 @@ def command(
     if as_json:
         print_json(report.to_json())
     else:
-        from workbench.render.diff import diff_lines
-        from workbench.render.lines import Fitted
+        from opscope.workbench.render.diff import diff_lines
+        from opscope.workbench.render.lines import Fitted
 
         show(Fitted(lambda width: diff_lines(report, width)))
     finish(ExitCode.OK if report.agrees and not report.error else ExitCode.FINDING)

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 import typer
 from rich.text import Text
 
-from engine.core.device import CPU, as_device
-from engine.core.errors import OpError
-from workbench.cli.options import (
+from opscope.engine.core.device import CPU, as_device
+from opscope.engine.core.errors import OpError
+from opscope.workbench.cli.options import (
     DeviceOption,
     JsonOption,
     PluginOption,
@@ -15,14 +15,14 @@ from workbench.cli.options import (
     command_program,
     load_plugins,
 )
-from workbench.cli.output import console, exit_code, finish, print_json, show, show_error
-from workbench.explain.comparison import Comparison
-from workbench.explain.kernels import device_for, listings_of
-from workbench.explain.report import CallReport, Explanation, explain
-from workbench.render import explain as views
-from workbench.render.comparison import comparison_lines
-from workbench.render.kernels import highlighted, listing_text
-from workbench.render.lines import Fitted
+from opscope.workbench.cli.output import console, exit_code, finish, print_json, show, show_error
+from opscope.workbench.explain.comparison import Comparison
+from opscope.workbench.explain.kernels import device_for, listings_of
+from opscope.workbench.explain.report import CallReport, Explanation, explain
+from opscope.workbench.render import explain as views
+from opscope.workbench.render.comparison import comparison_lines
+from opscope.workbench.render.kernels import highlighted, listing_text
+from opscope.workbench.render.lines import Fitted
 
 EXAMPLES = (
     "opscope explain 'a = randn(8, 3, 32, 32).to(memory_format=channels_last); a + ones(3, 1, 1)'",
@@ -131,7 +131,7 @@ def _show(sides: list[Explanation], kernel: str | None, *, full: bool, step: boo
         else:
             print(listing_text(listings))
     elif step and (report := explanation.selected):
-        from workbench.cli.stepping import step_through
+        from opscope.workbench.cli.stepping import step_through
 
         show(Fitted(lambda width: views.title_lines(explanation, width)))
         if step_through(report.stops):

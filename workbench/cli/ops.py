@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from engine.dispatch.registry import SPELLINGS
-from workbench import catalogue
-from workbench.cli.options import JsonOption, PluginOption, load_plugins
-from workbench.cli.output import print_json, show
+from opscope.engine.dispatch.registry import SPELLINGS
+from opscope.workbench import catalogue
+from opscope.workbench.cli.options import JsonOption, PluginOption, load_plugins
+from opscope.workbench.cli.output import print_json, show
 
 EXAMPLES = ("opscope ops", "opscope ops addcmul")
 
@@ -28,7 +28,7 @@ def command(
     if as_json:
         print_json(catalogue.one_op(name) if name else {"ops": catalogue.all_ops()})
         return
-    from workbench.render.facts import render_op, render_op_list
+    from opscope.workbench.render.facts import render_op, render_op_list
 
     show(
         render_op(catalogue.one_op(name))

@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
-from engine.core.device import DEVICES, META, as_device
-from engine.core.errors import OpError
-from workbench.cli.output import print_json
-from workbench.language import Program, read_program
-from workbench.plugins import load_plugins
-from workbench.report import CaseReport
+from opscope.engine.core.device import DEVICES, META, as_device
+from opscope.engine.core.errors import OpError
+from opscope.workbench.cli.output import print_json
+from opscope.workbench.language import Program, read_program
+from opscope.workbench.plugins import load_plugins
+from opscope.workbench.report import CaseReport
 
 __all__ = [
     "DeviceOption",

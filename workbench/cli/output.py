@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 import typer
 
-from engine.core.errors import REJECTIONS, OpError
+from opscope.engine.core.errors import REJECTIONS, OpError
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
@@ -59,7 +59,7 @@ def show(renderable: "RenderableType") -> None:
 
 
 def show_error(error: OpError) -> None:
-    from workbench.render.errors import render_error
+    from opscope.workbench.render.errors import render_error
 
     errors = console(stderr=True)
     errors.print(render_error(error, errors.width), soft_wrap=True)

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from engine.core.errors import OpError
-from workbench.cli.options import JsonOption
-from workbench.cli.output import ExitCode, print_json, show
+from opscope.engine.core.errors import OpError
+from opscope.workbench.cli.options import JsonOption
+from opscope.workbench.cli.output import ExitCode, print_json, show
 
 EXAMPLES = (
     "opscope record -o calls.toml train.py --epochs 1",
@@ -32,7 +32,7 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Turn a PyTorch script's op calls into a scenario file."""
-    from workbench.record.recording import record_script
+    from opscope.workbench.record.recording import record_script
 
     if output is None:
         raise OpError("syntax", "`-o FILE` must come before the script; what follows is the script's own")
@@ -45,8 +45,8 @@ def command(
     if as_json:
         print_json(recording.to_json())
     else:
-        from workbench.render.lines import Fitted
-        from workbench.render.record import record_lines
+        from opscope.workbench.render.lines import Fitted
+        from opscope.workbench.render.record import record_lines
 
         show(Fitted(lambda width: record_lines(recording, width)))
     if recording.ending.stopped_by:

@@ -8,15 +8,15 @@ from typing import Annotated
 
 import typer
 
-from engine.core.errors import OpError
-from workbench import files
-from workbench.cli.options import DeviceOption, JsonOption, PluginOption, load_plugins
-from workbench.cli.output import ExitCode, finish
-from workbench.cli.replay_view import ReplayView
-from workbench.plugins import loaded_plugins
-from workbench.scenario import Case, Options, Outcome
-from workbench.scenario.judging import has_gpu
-from workbench.scenario.schema import SCHEMA_PATH
+from opscope.engine.core.errors import OpError
+from opscope.workbench import files
+from opscope.workbench.cli.options import DeviceOption, JsonOption, PluginOption, load_plugins
+from opscope.workbench.cli.output import ExitCode, finish
+from opscope.workbench.cli.replay_view import ReplayView
+from opscope.workbench.plugins import loaded_plugins
+from opscope.workbench.scenario import Case, Options, Outcome
+from opscope.workbench.scenario.judging import has_gpu
+from opscope.workbench.scenario.schema import SCHEMA_PATH
 
 EXAMPLES = (
     "opscope replay --bundled tour.toml",

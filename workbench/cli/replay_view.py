@@ -6,13 +6,13 @@ from contextlib import AbstractContextManager, closing, contextmanager, nullcont
 from functools import cached_property
 from typing import TYPE_CHECKING, NoReturn
 
-from engine.core.errors import OpError
-from engine.core.words import counted
-from workbench.cli.output import ExitCode, console, finish, print_json, show_error
-from workbench.report import error_json
-from workbench.scenario import Case, MalformedScenarios, Options, Outcome, replay
-from workbench.scenario.reports import Replay, annotation, rerun_flags
-from workbench.scenario.selecting import select
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.words import counted
+from opscope.workbench.cli.output import ExitCode, console, finish, print_json, show_error
+from opscope.workbench.report import error_json
+from opscope.workbench.scenario import Case, MalformedScenarios, Options, Outcome, replay
+from opscope.workbench.scenario.reports import Replay, annotation, rerun_flags
+from opscope.workbench.scenario.selecting import select
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -52,7 +52,7 @@ class ReplayView:
         finish(ExitCode.USAGE)
 
     def listing(self, cases: list[Case]) -> None:
-        from workbench.render.errors import printable
+        from opscope.workbench.render.errors import printable
 
         if self._as_json:
             print_json(
@@ -63,9 +63,9 @@ class ReplayView:
 
     def update(self, cases: list[Case], options: Options, jobs: int) -> bool:
         """Whether any file changed."""
-        from workbench.render.errors import printable
-        from workbench.render.replay import diff_lines
-        from workbench.scenario.updating import update_files
+        from opscope.workbench.render.errors import printable
+        from opscope.workbench.render.replay import diff_lines
+        from opscope.workbench.scenario.updating import update_files
 
         with _progress(cases, options._replace(updating=True), jobs) as (outcomes, _):
             updates = update_files(outcomes)
@@ -94,7 +94,7 @@ class ReplayView:
         return result
 
     def _show(self, outcome: Outcome, result: Replay) -> None:
-        from workbench.render.replay import render_failure, render_status
+        from opscope.workbench.render.replay import render_failure, render_status
 
         if outcome.is_bad:
             failure = render_failure(outcome, result.rerun_command(outcome), self._console.width)
@@ -108,7 +108,7 @@ class ReplayView:
         if self._as_json:
             print_json(result.to_json())
             return
-        from workbench.render.replay import render_totals
+        from opscope.workbench.render.replay import render_totals
 
         self._console.print(render_totals(result, seconds, not_run), soft_wrap=True)
 

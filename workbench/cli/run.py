@@ -1,6 +1,6 @@
 """`opscope run`."""
 
-from workbench.cli.options import (
+from opscope.workbench.cli.options import (
     DeviceOption,
     JsonOption,
     PluginOption,
@@ -9,9 +9,9 @@ from workbench.cli.options import (
     command_program,
     load_plugins,
 )
-from workbench.cli.output import console, exit_code, finish, print_json, show_error
-from workbench.language import Run, run_program
-from workbench.report import CaseReport
+from opscope.workbench.cli.output import console, exit_code, finish, print_json, show_error
+from opscope.workbench.language import Run, run_program
+from opscope.workbench.report import CaseReport
 
 EXAMPLES = (
     "opscope run 'a = randn(4, 3).t(); a.addcmul_(a, a, value=0.5)'",
@@ -39,7 +39,7 @@ def command(
 
 
 def _show(run: Run) -> None:
-    from workbench.render.results import render_result, render_warnings
+    from opscope.workbench.render.results import render_result, render_warnings
 
     for warning in render_warnings(run):
         console(stderr=True).print(warning, soft_wrap=True)

@@ -9,10 +9,10 @@ from select import select
 
 from rich.text import Text
 
-from workbench.cli.output import console
-from workbench.explain.report import Stop
-from workbench.render.lines import Fitted
-from workbench.render.stages import stop_changes
+from opscope.workbench.cli.output import console
+from opscope.workbench.explain.report import Stop
+from opscope.workbench.render.lines import Fitted
+from opscope.workbench.render.stages import stop_changes
 
 _BACK = {b"p", b"k", b"b", b"\x7f", b"\x1b[A", b"\x1b[D"}
 _QUIT = {b"q", b"\x1b", b"\x04", b""}

@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from engine.backends.settings import cache_folder
-from engine.core.errors import OpError
-from workbench.cli.options import DeviceOption, PluginOption, load_plugins
-from workbench.cli.output import ExitCode, finish
+from opscope.engine.backends.settings import cache_folder
+from opscope.engine.core.errors import OpError
+from opscope.workbench.cli.options import DeviceOption, PluginOption, load_plugins
+from opscope.workbench.cli.output import ExitCode, finish
 
 EXAMPLES = (
     "opscope tui",
@@ -41,7 +41,7 @@ def command(
 
     Press ? inside for the keys, and q to quit.
     """
-    from workbench.tui.opening import opening
+    from opscope.workbench.tui.opening import opening
 
     load_plugins(plugin)
     if like and not target:
@@ -50,9 +50,9 @@ def command(
     _attach_keyboard()
 
     os.environ.setdefault("TEXTUAL_FPS", "120")  # a key waits for the next frame
-    from workbench.tui.app import Workbench
-    from workbench.tui.check_flows import start_check
-    from workbench.tui.history import History
+    from opscope.workbench.tui.app import Workbench
+    from opscope.workbench.tui.check_flows import start_check
+    from opscope.workbench.tui.history import History
 
     app = Workbench(session, library, History(cache_folder() / "history.json"))
     if like:

@@ -5,19 +5,19 @@ from dataclasses import replace
 from math import ceil
 from typing import Any, NamedTuple
 
-import engine
-from engine.core.tensor import Tensor
-from engine.dispatch.trace import OpCall, TensorInfo
-from workbench.compare.contenders import Field
-from workbench.compare.conversions import map_tensors, tensors_within
-from workbench.compare.lockstep import operands_of
-from workbench.compare.speedups import LOOSE_MARGIN, Speedup
-from workbench.compare.timing import Timer
-from workbench.explain.findings import Finding, findings_of
-from workbench.explain.remedies import Remedy
-from workbench.explain.tensors import tensors_of
-from workbench.language import Call
-from workbench.report import Json
+from opscope import engine
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.trace import OpCall, TensorInfo
+from opscope.workbench.compare.contenders import Field
+from opscope.workbench.compare.conversions import map_tensors, tensors_within
+from opscope.workbench.compare.lockstep import operands_of
+from opscope.workbench.compare.speedups import LOOSE_MARGIN, Speedup
+from opscope.workbench.compare.timing import Timer
+from opscope.workbench.explain.findings import Finding, findings_of
+from opscope.workbench.explain.remedies import Remedy
+from opscope.workbench.explain.tensors import tensors_of
+from opscope.workbench.language import Call
+from opscope.workbench.report import Json
 
 _MOST_TRIALS = 3
 _BATCH = 32

@@ -5,10 +5,10 @@ from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from engine.core.errors import OpError
-from workbench import files
-from workbench.compare.bench_report import BASELINE, BenchReport, Entry
-from workbench.compare.speedups import LOOSE_MARGIN, Timing, unpaired_speedup
+from opscope.engine.core.errors import OpError
+from opscope.workbench import files
+from opscope.workbench.compare.bench_report import BASELINE, BenchReport, Entry
+from opscope.workbench.compare.speedups import LOOSE_MARGIN, Timing, unpaired_speedup
 
 
 class Saved(NamedTuple):

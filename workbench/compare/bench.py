@@ -4,20 +4,20 @@ import ast
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-import engine
-from engine.core.device import Device, as_device
-from engine.core.errors import OpError
-from workbench.compare import machine
-from workbench.compare.advice import advise
-from workbench.compare.bench_report import OTHER_PROGRAM, BenchReport, Entry, Row
-from workbench.compare.contenders import Entrant, Field
-from workbench.compare.diff import diff_program
-from workbench.compare.lockstep import Progress, no_progress
-from workbench.compare.machine import Clock
-from workbench.compare.sides import Side, backend_names, side_named
-from workbench.compare.sweeps import Sweep
-from workbench.compare.timing import BRISK, THOROUGH, Contender, Effort, Race, Timer
-from workbench.language import Program
+from opscope import engine
+from opscope.engine.core.device import Device, as_device
+from opscope.engine.core.errors import OpError
+from opscope.workbench.compare import machine
+from opscope.workbench.compare.advice import advise
+from opscope.workbench.compare.bench_report import OTHER_PROGRAM, BenchReport, Entry, Row
+from opscope.workbench.compare.contenders import Entrant, Field
+from opscope.workbench.compare.diff import diff_program
+from opscope.workbench.compare.lockstep import Progress, no_progress
+from opscope.workbench.compare.machine import Clock
+from opscope.workbench.compare.sides import Side, backend_names, side_named
+from opscope.workbench.compare.sweeps import Sweep
+from opscope.workbench.compare.timing import BRISK, THOROUGH, Contender, Effort, Race, Timer
+from opscope.workbench.language import Program
 
 _SMALLEST_CEILING_BYTES = 32 << 10  # below this, a copy measures the cost of a call
 _FAULT_SECONDS = 1e-6  # to map and zero a page, at the least

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from statistics import geometric_mean
 from typing import Any, Literal, NamedTuple
 
-from workbench.compare.advice import Advice
-from workbench.compare.speedups import Speedup, Timing
-from workbench.report import Json
+from opscope.workbench.compare.advice import Advice
+from opscope.workbench.compare.speedups import Speedup, Timing
+from opscope.workbench.report import Json
 
 BASELINE = "baseline"
 OTHER_PROGRAM = "vs"

@@ -5,17 +5,17 @@ from functools import cached_property
 from math import inf
 from typing import NamedTuple
 
-from engine.core.dtypes import DType
-from engine.core.errors import OpError
-from engine.core.lazy import np
-from engine.dispatch.binding import bind
-from workbench.compare.conversions import Contents, contents_of
-from workbench.compare.lockstep import operands_of
-from workbench.compare.reference import Array, Evaluation, evaluate, widened
-from workbench.compare.sides import Side
-from workbench.compare.tolerance import TOLERANCES, allowed_error, mismatches, ulp
-from workbench.language import Call
-from workbench.language.backend import IN_PLACE_OPERATORS
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.lazy import np
+from opscope.engine.dispatch.binding import bind
+from opscope.workbench.compare.conversions import Contents, contents_of
+from opscope.workbench.compare.lockstep import operands_of
+from opscope.workbench.compare.reference import Array, Evaluation, evaluate, widened
+from opscope.workbench.compare.sides import Side
+from opscope.workbench.compare.tolerance import TOLERANCES, allowed_error, mismatches, ulp
+from opscope.workbench.language import Call
+from opscope.workbench.language.backend import IN_PLACE_OPERATORS
 
 _COPYING = ("view", "copy")
 

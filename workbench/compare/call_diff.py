@@ -5,18 +5,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from engine.core.lazy import np
-from engine.core.tensor import Tensor
-from engine.dispatch.trace import label_of
-from workbench.compare.bounds import Bounds, Tolerance
-from workbench.compare.conversions import Contents, contents_of, storage_key, tensors_within
-from workbench.compare.diff_report import Aspect, CallDiff, Comparison, Mismatch
-from workbench.compare.lockstep import is_drawn, is_view, operands_of
-from workbench.compare.mirror import moving_strides, same_layout
-from workbench.compare.reference import Array
-from workbench.compare.sides import Side
-from workbench.compare.values import compare_values, identical
-from workbench.language import Call
+from opscope.engine.core.lazy import np
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.trace import label_of
+from opscope.workbench.compare.bounds import Bounds, Tolerance
+from opscope.workbench.compare.conversions import Contents, contents_of, storage_key, tensors_within
+from opscope.workbench.compare.diff_report import Aspect, CallDiff, Comparison, Mismatch
+from opscope.workbench.compare.lockstep import is_drawn, is_view, operands_of
+from opscope.workbench.compare.mirror import moving_strides, same_layout
+from opscope.workbench.compare.reference import Array
+from opscope.workbench.compare.sides import Side
+from opscope.workbench.compare.values import compare_values, identical
+from opscope.workbench.language import Call
 
 _ELEMENTWISE = ("unary", "binary", "ternary", "user", "copy")
 _OFFSETS_SHOWN = 6

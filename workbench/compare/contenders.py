@@ -11,21 +11,27 @@ from dataclasses import dataclass, field, replace
 from math import prod, sqrt
 from typing import Any, NamedTuple
 
-from engine.core.device import CPU
-from engine.core.errors import OpError
-from engine.core.lazy import np
-from engine.core.modes import modes, switched
-from engine.core.tensor import Tensor
-from engine.dispatch.trace import OpCall, Trace
-from workbench.compare.conversions import contents_of, map_tensors, overwrite, shared_view, tensors_within
-from workbench.compare.lockstep import is_drawn, is_view, operands_of, run_call, run_with
-from workbench.compare.machine import Clock
-from workbench.compare.mirror import ENGINE_ONLY, Mirror
-from workbench.compare.sides import Side
-from workbench.compare.timing import Contender
-from workbench.compare.tolerance import epsilon
-from workbench.language import Call, Program, chain
-from workbench.language.running import preamble_length
+from opscope.engine.core.device import CPU
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.lazy import np
+from opscope.engine.core.modes import modes, switched
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.trace import OpCall, Trace
+from opscope.workbench.compare.conversions import (
+    contents_of,
+    map_tensors,
+    overwrite,
+    shared_view,
+    tensors_within,
+)
+from opscope.workbench.compare.lockstep import is_drawn, is_view, operands_of, run_call, run_with
+from opscope.workbench.compare.machine import Clock
+from opscope.workbench.compare.mirror import ENGINE_ONLY, Mirror
+from opscope.workbench.compare.sides import Side
+from opscope.workbench.compare.timing import Contender
+from opscope.workbench.compare.tolerance import epsilon
+from opscope.workbench.language import Call, Program, chain
+from opscope.workbench.language.running import preamble_length
 
 _OVERWRITING = ("copy", "factory")  # families whose in-place ops do not read what they write
 

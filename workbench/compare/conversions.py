@@ -6,18 +6,18 @@ A copy is of the whole storage, since `clone()` drops the gaps, offsets and zero
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
-from engine.core import dtypes
-from engine.core.arrays import array_at, read_array, write_array
-from engine.core.device import CPU, CUDA, Device
-from engine.core.dtypes import DType
-from engine.core.errors import OpError
-from engine.core.lazy import np
-from engine.core.memory import memory_of
-from engine.core.meta import tensor_meta
-from engine.core.names import Names
-from engine.core.storage import Storage
-from engine.core.strides import Shape, Strides
-from engine.core.tensor import Tensor
+from opscope.engine.core import dtypes
+from opscope.engine.core.arrays import array_at, read_array, write_array
+from opscope.engine.core.device import CPU, CUDA, Device
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.lazy import np
+from opscope.engine.core.memory import memory_of
+from opscope.engine.core.meta import tensor_meta
+from opscope.engine.core.names import Names
+from opscope.engine.core.storage import Storage
+from opscope.engine.core.strides import Shape, Strides
+from opscope.engine.core.tensor import Tensor
 
 Library = Literal["engine", "torch", "numpy"]
 Array = Any

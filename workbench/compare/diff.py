@@ -5,27 +5,27 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from engine.core.device import Device, as_device
-from engine.core.dtypes import DType, from_numpy_dtype
-from engine.core.errors import REJECTIONS, OpError
-from engine.core.lazy import np
-from engine.core.modes import modes
-from engine.core.tensor import Tensor
-from engine.dispatch.trace import OpCall, label_of
-from workbench.compare import plans
-from workbench.compare.bounds import Tolerance, usual_tolerance
-from workbench.compare.call_diff import CallJudge, quoted
-from workbench.compare.conversions import Copier, contents_of, tensors_within
-from workbench.compare.diff_report import CallDiff, Comparison, DiffReport, Mismatch
-from workbench.compare.gradients import Key, Leaves, rounding_of_gradients
-from workbench.compare.lockstep import Progress, is_view, no_progress, operands_of, run_call, run_with
-from workbench.compare.mirror import Mirror
-from workbench.compare.reference import Array, widened
-from workbench.compare.sides import Side, backend_names, side_named
-from workbench.compare.tolerance import epsilon
-from workbench.compare.values import beyond, compare_values
-from workbench.language import Call, Program, ProgramError
-from workbench.language.arrays import load_array
+from opscope.engine.core.device import Device, as_device
+from opscope.engine.core.dtypes import DType, from_numpy_dtype
+from opscope.engine.core.errors import REJECTIONS, OpError
+from opscope.engine.core.lazy import np
+from opscope.engine.core.modes import modes
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.trace import OpCall, label_of
+from opscope.workbench.compare import plans
+from opscope.workbench.compare.bounds import Tolerance, usual_tolerance
+from opscope.workbench.compare.call_diff import CallJudge, quoted
+from opscope.workbench.compare.conversions import Copier, contents_of, tensors_within
+from opscope.workbench.compare.diff_report import CallDiff, Comparison, DiffReport, Mismatch
+from opscope.workbench.compare.gradients import Key, Leaves, rounding_of_gradients
+from opscope.workbench.compare.lockstep import Progress, is_view, no_progress, operands_of, run_call, run_with
+from opscope.workbench.compare.mirror import Mirror
+from opscope.workbench.compare.reference import Array, widened
+from opscope.workbench.compare.sides import Side, backend_names, side_named
+from opscope.workbench.compare.tolerance import epsilon
+from opscope.workbench.compare.values import beyond, compare_values
+from opscope.workbench.language import Call, Program, ProgramError
+from opscope.workbench.language.arrays import load_array
 
 _OPS_OWN = Tolerance()
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from engine.core.errors import OpError
-from workbench.compare.values import ValueDiff
-from workbench.language import Span
-from workbench.report import Json, error_json
+from opscope.engine.core.errors import OpError
+from opscope.workbench.compare.values import ValueDiff
+from opscope.workbench.language import Span
+from opscope.workbench.report import Json, error_json
 
 Aspect = Literal["error", "shape", "dtype", "strides", "names", "aliasing", "values", "storage", "plan"]
 

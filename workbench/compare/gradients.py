@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from engine.core.device import Device
-from engine.core.lazy import np
-from engine.core.modes import switched
-from engine.core.tensor import Tensor
-from engine.dispatch.calls import Out, tensors_in
-from engine.dispatch.op import Op
-from workbench.compare.conversions import contents_of, overwrite
-from workbench.compare.lockstep import operands_of, run_call, run_with
-from workbench.compare.reference import Array, evaluate, rounded, widened
-from workbench.compare.tolerance import allowed_error, ulp
-from workbench.language import Call, Program
+from opscope.engine.core.device import Device
+from opscope.engine.core.lazy import np
+from opscope.engine.core.modes import switched
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.calls import Out, tensors_in
+from opscope.engine.dispatch.op import Op
+from opscope.workbench.compare.conversions import contents_of, overwrite
+from opscope.workbench.compare.lockstep import operands_of, run_call, run_with
+from opscope.workbench.compare.reference import Array, evaluate, rounded, widened
+from opscope.workbench.compare.tolerance import allowed_error, ulp
+from opscope.workbench.language import Call, Program
 
 _DISTURBED_RUNS = 4
 _MARGIN = 3  # a few runs do not find the worst case

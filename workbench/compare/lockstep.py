@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-from engine.core import dtypes
-from engine.core.device import Device
-from engine.core.errors import OpError
-from engine.core.lazy import np
-from engine.core.tensor import Tensor
-from workbench.compare.conversions import overwrite
-from workbench.language import Call, Hook, Program, Run, run_program
+from opscope.engine.core import dtypes
+from opscope.engine.core.device import Device
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.lazy import np
+from opscope.engine.core.tensor import Tensor
+from opscope.workbench.compare.conversions import overwrite
+from opscope.workbench.language import Call, Hook, Program, Run, run_program
 
 Progress = Callable[[str], None]
 

@@ -11,8 +11,8 @@ from itertools import repeat
 from pathlib import Path
 from typing import Any
 
-import engine
-from engine.core.device import CUDA, Device
+from opscope import engine
+from opscope.engine.core.device import CUDA, Device
 
 
 class Clock:
@@ -34,7 +34,7 @@ class Clock:
                 run()
 
         if device is CUDA:
-            from engine.backends.cuda import elapsed_seconds
+            from opscope.engine.backends.cuda import elapsed_seconds
 
             return elapsed_seconds(batch)
         started = time.perf_counter()
@@ -66,7 +66,7 @@ def identity(device: Device, threads: int) -> dict[str, Any]:
         "device": device.type,
     }
     if device is CUDA:
-        from engine.backends.cuda import driver
+        from opscope.engine.backends.cuda import driver
 
         facts["gpu"] = driver.gpu().name
     return facts

@@ -8,11 +8,11 @@ import weakref
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from engine.core.device import CPU, CUDA, DEVICES, Device
-from engine.core.lazy import np
-from engine.core.storage import Storage
-from engine.core.tensor import Tensor
-from workbench.compare.conversions import (
+from opscope.engine.core.device import CPU, CUDA, DEVICES, Device
+from opscope.engine.core.lazy import np
+from opscope.engine.core.storage import Storage
+from opscope.engine.core.tensor import Tensor
+from opscope.workbench.compare.conversions import (
     Contents,
     contents_of,
     new_storage,
@@ -21,9 +21,9 @@ from workbench.compare.conversions import (
     tensors_within,
     view_in,
 )
-from workbench.compare.lockstep import is_drawn, is_view, operands_of
-from workbench.compare.sides import Side
-from workbench.language import Call
+from opscope.workbench.compare.lockstep import is_drawn, is_view, operands_of
+from opscope.workbench.compare.sides import Side
+from opscope.workbench.language import Call
 
 _AUTOGRAD = frozenset({"backward", "grad", "requires_grad", "requires_grad_", "is_leaf", "detach", "data"})
 _NAMING = frozenset({"rename", "rename_", "refine_names", "align_to", "align_as", "names"})

@@ -9,19 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from engine.core.device import CPU, Device
-from engine.core.dtypes import DType, from_numpy_dtype
-from engine.core.errors import ErrorKind, OpError
-from engine.core.meta import tensor_meta
-from engine.core.storage import Storage
-from engine.core.strides import MemoryFormat
-from engine.core.tensor import Tensor
-from engine.dispatch.binding import bind
-from engine.dispatch.op import Op
-from engine.dispatch.registry import SPELLINGS
-from workbench.compare.conversions import map_tensors
-from workbench.compare.numpy_ops import OPS, Function
-from workbench.language.backend import CallKind
+from opscope.engine.core.device import CPU, Device
+from opscope.engine.core.dtypes import DType, from_numpy_dtype
+from opscope.engine.core.errors import ErrorKind, OpError
+from opscope.engine.core.meta import tensor_meta
+from opscope.engine.core.storage import Storage
+from opscope.engine.core.strides import MemoryFormat
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.binding import bind
+from opscope.engine.dispatch.op import Op
+from opscope.engine.dispatch.registry import SPELLINGS
+from opscope.workbench.compare.conversions import map_tensors
+from opscope.workbench.compare.numpy_ops import OPS, Function
+from opscope.workbench.language.backend import CallKind
 
 
 class NumpyBackend:

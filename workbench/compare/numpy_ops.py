@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from engine.core import dtypes
-from engine.core.strides import CHANNEL_ORDERS, MemoryFormat
+from opscope.engine.core import dtypes
+from opscope.engine.core.strides import CHANNEL_ORDERS, MemoryFormat
 
 Array = Any
 Function = Callable[..., Any]

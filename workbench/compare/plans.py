@@ -3,10 +3,10 @@
 from importlib import import_module
 from typing import Any
 
-from engine.core.device import CPU
-from engine.dispatch.trace import Step
-from engine.iterator.plan import Operand, Plan
-from workbench.compare.conversions import import_torch
+from opscope.engine.core.device import CPU
+from opscope.engine.dispatch.trace import Step
+from opscope.engine.iterator.plan import Operand, Plan
+from opscope.workbench.compare.conversions import import_torch
 
 
 def real_iterator() -> Any:

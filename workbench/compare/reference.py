@@ -11,20 +11,20 @@ from functools import cache
 from inspect import signature
 from typing import Any
 
-from engine.core import dtypes
-from engine.core.arrays import read_array, write_array
-from engine.core.dtypes import NUMBER_DTYPES, DType
-from engine.core.errors import OpError
-from engine.core.lazy import np
-from engine.core.memory import memory_of
-from engine.core.meta import TensorMeta
-from engine.core.modes import modes, switched
-from engine.core.storage import Storage
-from engine.core.tensor import Tensor, dim_index
-from engine.dispatch.calls import Out, tensors_in
-from engine.dispatch.op import Op
-from engine.dispatch.trace import OpCall, tracing
-from engine.iterator.plan import Plan
+from opscope.engine.core import dtypes
+from opscope.engine.core.arrays import read_array, write_array
+from opscope.engine.core.dtypes import NUMBER_DTYPES, DType
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.lazy import np
+from opscope.engine.core.memory import memory_of
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.modes import modes, switched
+from opscope.engine.core.storage import Storage
+from opscope.engine.core.tensor import Tensor, dim_index
+from opscope.engine.dispatch.calls import Out, tensors_in
+from opscope.engine.dispatch.op import Op
+from opscope.engine.dispatch.trace import OpCall, tracing
+from opscope.engine.iterator.plan import Plan
 
 Array = Any
 

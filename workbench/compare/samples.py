@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping
 from math import ceil, floor, inf, nan
 from typing import Any
 
-from engine.core import dtypes
-from engine.core.dtypes import DType
-from engine.core.lazy import np
-from engine.core.strides import Shape
-from engine.dispatch.op import Like, Sample
-from workbench.compare.reference import Array, rounded
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.lazy import np
+from opscope.engine.core.strides import Shape
+from opscope.engine.dispatch.op import Like, Sample
+from opscope.workbench.compare.reference import Array, rounded
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 

@@ -5,15 +5,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-import engine
-from engine.core.device import CPU, CUDA, Device, as_device
-from engine.core.errors import OpError, suggestion
-from engine.core.lazy import np
-from engine.core.modes import modes, switched
-from workbench.compare.conversions import Library, MissingBackend, import_torch, torch_has_names
-from workbench.compare.reference import reference_mode
-from workbench.compare.torch_backend import TorchBackend
-from workbench.language import Backend, EngineBackend
+from opscope import engine
+from opscope.engine.core.device import CPU, CUDA, Device, as_device
+from opscope.engine.core.errors import OpError, suggestion
+from opscope.engine.core.lazy import np
+from opscope.engine.core.modes import modes, switched
+from opscope.workbench.compare.conversions import Library, MissingBackend, import_torch, torch_has_names
+from opscope.workbench.compare.reference import reference_mode
+from opscope.workbench.compare.torch_backend import TorchBackend
+from opscope.workbench.language import Backend, EngineBackend
 
 BACKENDS = ("reference", "numpy", "torch", "cpu", "cuda", "cuda-sim")
 
@@ -55,7 +55,7 @@ def side_named(name: str, beside: Device | str = CPU) -> Side:
     """`beside` is the engine's device in the comparison: torch joins it on a GPU."""
     backend_names([name])
     if name == "numpy":
-        from workbench.compare.numpy_backend import NumpyBackend
+        from opscope.workbench.compare.numpy_backend import NumpyBackend
 
         return Side(name, "numpy", CPU, NumpyBackend())
     if name == "torch":

@@ -5,7 +5,7 @@ from math import comb
 from statistics import median
 from typing import Literal, NamedTuple
 
-from workbench.report import Json
+from opscope.workbench.report import Json
 
 Verdict = Literal["faster", "slower", "inconclusive"]
 

@@ -5,8 +5,8 @@ import re
 from copy import deepcopy
 from typing import NamedTuple
 
-from engine.core.errors import OpError
-from workbench.language import Program
+from opscope.engine.core.errors import OpError
+from opscope.workbench.language import Program
 
 _MOST_POINTS = 64
 _UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20}

@@ -7,12 +7,12 @@ from math import ceil, inf
 from statistics import median
 from typing import Any, NamedTuple
 
-from engine.core.collector import collector_paused
-from engine.core.device import Device
-from workbench.compare.conversions import Library
-from workbench.compare.lockstep import Progress
-from workbench.compare.machine import Clock
-from workbench.compare.speedups import LOOSE_MARGIN, MARGIN, Speedup, Timing, paired_speedup
+from opscope.engine.core.collector import collector_paused
+from opscope.engine.core.device import Device
+from opscope.workbench.compare.conversions import Library
+from opscope.workbench.compare.lockstep import Progress
+from opscope.workbench.compare.machine import Clock
+from opscope.workbench.compare.speedups import LOOSE_MARGIN, MARGIN, Speedup, Timing, paired_speedup
 
 FEWEST_ROUNDS = 6  # the range of fewer holds the median with under 95% confidence
 

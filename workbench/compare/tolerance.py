@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from math import frexp, prod, sqrt
 from typing import Any
 
-from engine.core import dtypes
-from engine.core.dtypes import DType
-from engine.core.lazy import np
-from workbench.compare.reference import Array, Evaluation, widened
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.lazy import np
+from opscope.workbench.compare.reference import Array, Evaluation, widened
 
 # (rtol, atol) by the dtype of one part, as in torch.testing.assert_close. Other dtypes must be equal.
 TOLERANCES = {

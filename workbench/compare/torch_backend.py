@@ -5,12 +5,12 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
-from engine.core.device import CUDA, Device
-from engine.core.dtypes import DType
-from engine.core.errors import ErrorKind, OpError
-from engine.core.strides import MemoryFormat
-from workbench.compare.conversions import import_torch
-from workbench.language.backend import CallKind
+from opscope.engine.core.device import CUDA, Device
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.errors import ErrorKind, OpError
+from opscope.engine.core.strides import MemoryFormat
+from opscope.workbench.compare.conversions import import_torch
+from opscope.workbench.language.backend import CallKind
 
 
 class TorchBackend:

@@ -5,12 +5,12 @@ from itertools import pairwise
 from math import inf, prod
 from typing import Any, NamedTuple
 
-from engine.core.dtypes import DType
-from engine.core.lazy import np
-from engine.core.strides import Shape
-from workbench.compare.reference import Array, widened
-from workbench.compare.tolerance import mismatches, ulp
-from workbench.report import Json, json_number
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.lazy import np
+from opscope.engine.core.strides import Shape
+from opscope.workbench.compare.reference import Array, widened
+from opscope.workbench.compare.tolerance import mismatches, ulp
+from opscope.workbench.report import Json, json_number
 
 ULP_BOUNDS = (0, 1, 2, 4, 16, 256, 65536)  # a bucket ends at each; two more hold the larger and the infinite
 _WORST_KEPT = 5

@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from engine.core import dtypes
-from engine.core.dtypes import DType
-from engine.core.errors import OpError
-from workbench.compare.reference import Array, rounded, widened
-from workbench.diagnose import hypotheses
-from workbench.diagnose.memory import Placed, differing
-from workbench.diagnose.probes import Probe
-from workbench.diagnose.rig import Rig
-from workbench.diagnose.subject import Call
-from workbench.diagnose.trials import FATAL, WRONG, Symptom, Trial
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.errors import OpError
+from opscope.workbench.compare.reference import Array, rounded, widened
+from opscope.workbench.diagnose import hypotheses
+from opscope.workbench.diagnose.memory import Placed, differing
+from opscope.workbench.diagnose.probes import Probe
+from opscope.workbench.diagnose.rig import Rig
+from opscope.workbench.diagnose.subject import Call
+from opscope.workbench.diagnose.trials import FATAL, WRONG, Symptom, Trial
 
 LAYOUT_CAUSES = ("input-strides", "output-strides", "lost-write", "storage-offset", "stride-zero")
 

@@ -7,21 +7,21 @@ from itertools import islice
 
 import numpy as np
 
-from engine.core import dtypes
-from engine.core.dtypes import DType
-from engine.core.errors import OpError, suggestion
-from workbench.diagnose import layouts
-from workbench.diagnose.causes import diagnose
-from workbench.diagnose.grouping import grouped
-from workbench.diagnose.hunt import Failure, Hunt
-from workbench.diagnose.probes import Probe, sample_probes
-from workbench.diagnose.process import KernelProcess
-from workbench.diagnose.programs import program_text
-from workbench.diagnose.report import CheckReport, Finding, Request, Unsupported
-from workbench.diagnose.repro import repro_script
-from workbench.diagnose.rig import Rig, start_process
-from workbench.diagnose.shrinking import shrink
-from workbench.diagnose.trials import Trial
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.errors import OpError, suggestion
+from opscope.workbench.diagnose import layouts
+from opscope.workbench.diagnose.causes import diagnose
+from opscope.workbench.diagnose.grouping import grouped
+from opscope.workbench.diagnose.hunt import Failure, Hunt
+from opscope.workbench.diagnose.probes import Probe, sample_probes
+from opscope.workbench.diagnose.process import KernelProcess
+from opscope.workbench.diagnose.programs import program_text
+from opscope.workbench.diagnose.report import CheckReport, Finding, Request, Unsupported
+from opscope.workbench.diagnose.repro import repro_script
+from opscope.workbench.diagnose.rig import Rig, start_process
+from opscope.workbench.diagnose.shrinking import shrink
+from opscope.workbench.diagnose.trials import Trial
 
 _USUAL_DTYPES = ("float32", "float16", "bfloat16", "float64", "int64", "int32", "int8", "uint8", "bool")
 _SHRINKING_SECONDS = 5.0

@@ -1,5 +1,4 @@
-"""The process that runs a user's kernel. It is started by its path, and imports nothing of opscope, so
-the name `engine` is free for a module of the user's.
+"""The process that runs a user's kernel. It imports nothing of the engine.
 
 It imports the array library once, and forks a worker for the user's code. A crash then costs no new import.
 """

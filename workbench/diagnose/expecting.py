@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from engine.core import dtypes
-from engine.core.arrays import tensor_over
-from engine.core.dtypes import DType
-from engine.core.errors import OpError
-from engine.core.meta import TensorMeta
-from engine.core.modes import switched
-from engine.dispatch.binding import bind
-from engine.dispatch.calls import tensors_in
-from workbench.compare.reference import Array, Evaluation, evaluate, rounded, widened
-from workbench.compare.tolerance import allowed_error, epsilon, mismatches, reduction_length
-from workbench.diagnose.subject import Call, Subject, map_slots, slots_in
+from opscope.engine.core import dtypes
+from opscope.engine.core.arrays import tensor_over
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.modes import switched
+from opscope.engine.dispatch.binding import bind
+from opscope.engine.dispatch.calls import tensors_in
+from opscope.workbench.compare.reference import Array, Evaluation, evaluate, rounded, widened
+from opscope.workbench.compare.tolerance import allowed_error, epsilon, mismatches, reduction_length
+from opscope.workbench.diagnose.subject import Call, Subject, map_slots, slots_in
 
 # A user's kernel may take any sound route to its result, so these are wider than the engine's own bounds.
 # That of float64 still tells it from float32.

@@ -1,9 +1,9 @@
 """From many failed probes to one group for each root cause."""
 
-from engine.core.dtypes import DType
-from workbench.diagnose.causes import LAYOUT_CAUSES
-from workbench.diagnose.hunt import Failure
-from workbench.diagnose.survey import GROUPS
+from opscope.engine.core.dtypes import DType
+from opscope.workbench.diagnose.causes import LAYOUT_CAUSES
+from opscope.workbench.diagnose.hunt import Failure
+from opscope.workbench.diagnose.survey import GROUPS
 
 _VAGUE = ("raises", "unexplained")
 _STRIDES = ("input-strides", "output-strides")

@@ -5,17 +5,17 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from engine.core import dtypes
-from engine.core.dtypes import DType
-from engine.core.errors import OpError
-from workbench.diagnose.causes import Diagnosis, diagnose
-from workbench.diagnose.layouts import CONTIGUOUS
-from workbench.diagnose.probes import Probe, sample_probes
-from workbench.diagnose.refusals import is_out_of_memory, is_refusal
-from workbench.diagnose.rig import Rig, Uncallable
-from workbench.diagnose.subject import Call
-from workbench.diagnose.survey import FACTORS, Survey
-from workbench.diagnose.trials import WRONG, Symptom, Trial
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.errors import OpError
+from opscope.workbench.diagnose.causes import Diagnosis, diagnose
+from opscope.workbench.diagnose.layouts import CONTIGUOUS
+from opscope.workbench.diagnose.probes import Probe, sample_probes
+from opscope.workbench.diagnose.refusals import is_out_of_memory, is_refusal
+from opscope.workbench.diagnose.rig import Rig, Uncallable
+from opscope.workbench.diagnose.subject import Call
+from opscope.workbench.diagnose.survey import FACTORS, Survey
+from opscope.workbench.diagnose.trials import WRONG, Symptom, Trial
 
 _MOST_TIMEOUTS = 4
 _SLOWEST_PROBE_SECONDS = 0.5

@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from engine.core import dtypes
-from engine.core.dtypes import DType
-from engine.core.errors import OpError
-from engine.core.strides import Strides, contiguous_strides
-from workbench.compare.reference import rounded, widened
-from workbench.compare.tolerance import epsilon
-from workbench.diagnose.memory import GUARD, Placed
-from workbench.diagnose.rig import Rig
-from workbench.diagnose.subject import Call
-from workbench.diagnose.trials import Trial
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.strides import Strides, contiguous_strides
+from opscope.workbench.compare.reference import rounded, widened
+from opscope.workbench.compare.tolerance import epsilon
+from opscope.workbench.diagnose.memory import GUARD, Placed
+from opscope.workbench.diagnose.rig import Rig
+from opscope.workbench.diagnose.subject import Call
+from opscope.workbench.diagnose.trials import Trial
 
 _COARSE_FIRST = (dtypes.bfloat16, dtypes.float16, dtypes.float32)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from math import prod
 from typing import NamedTuple
 
-from engine.core.strides import Shape, Strides, contiguous_strides, extent
+from opscope.engine.core.strides import Shape, Strides, contiguous_strides, extent
 
 _PADDING = 3
 _OFFSET = 3

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from engine.core.dtypes import DType
-from engine.core.strides import MemoryFormat, Shape, Strides, contiguous_strides, extent, has_format
-from workbench.compare.reference import Array, rounded
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.strides import MemoryFormat, Shape, Strides, contiguous_strides, extent, has_format
+from opscope.workbench.compare.reference import Array, rounded
 
 GUARD = 64  # cells that are watched on each side of a storage
 FAR_BYTES = 2**28  # of a larger storage, only the surroundings of the operand's slices are held

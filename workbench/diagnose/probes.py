@@ -7,21 +7,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from engine.core.device import CPU
-from engine.core.dtypes import DType
-from engine.core.errors import OpError
-from engine.core.meta import tensor_meta
-from engine.core.storage import Storage
-from engine.core.strides import Shape
-from engine.core.tensor import Tensor
-from engine.dispatch.binding import bind
-from engine.dispatch.op import Like, Sample
-from workbench.compare.reference import rounded
-from workbench.compare.samples import letters_of, map_likes
-from workbench.diagnose.layouts import CONTIGUOUS, Arrangement, Layout
-from workbench.diagnose.memory import GUARD, SENTINEL, Placed, place
-from workbench.diagnose.subject import Call, Slot, Subject, slots_in
-from workbench.diagnose.values import Values
+from opscope.engine.core.device import CPU
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.meta import tensor_meta
+from opscope.engine.core.storage import Storage
+from opscope.engine.core.strides import Shape
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.binding import bind
+from opscope.engine.dispatch.op import Like, Sample
+from opscope.workbench.compare.reference import rounded
+from opscope.workbench.compare.samples import letters_of, map_likes
+from opscope.workbench.diagnose.layouts import CONTIGUOUS, Arrangement, Layout
+from opscope.workbench.diagnose.memory import GUARD, SENTINEL, Placed, place
+from opscope.workbench.diagnose.subject import Call, Slot, Subject, slots_in
+from opscope.workbench.diagnose.values import Values
 
 # Unequal, so that a mixed-up dim shows.
 _SIZES = {"m": 3, "n": 5, "k": 4, "b": 2, "c": 6}

@@ -14,9 +14,9 @@ from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from engine.core.errors import OpError, suggestion
-from workbench.diagnose import child
-from workbench.diagnose.child import STATUS, Message
+from opscope.engine.core.errors import OpError, suggestion
+from opscope.workbench.diagnose import child
+from opscope.workbench.diagnose.child import STATUS, Message
 
 LOAD_SECONDS = 120.0  # importing a kernel may compile it
 _POLL_SECONDS = 0.2

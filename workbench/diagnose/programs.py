@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from engine.core import dtypes
-from engine.core.dtypes import DType
-from engine.core.strides import MemoryFormat, Shape
-from engine.dispatch.op import Form
-from workbench.compare.reference import Array, widened
-from workbench.diagnose.memory import GUARD, Placed
-from workbench.diagnose.probes import Probe, arrangement
-from workbench.diagnose.subject import Call, Slot, Subject
-from workbench.diagnose.values import Values, formula, imaginary
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.strides import MemoryFormat, Shape
+from opscope.engine.dispatch.op import Form
+from opscope.workbench.compare.reference import Array, widened
+from opscope.workbench.diagnose.memory import GUARD, Placed
+from opscope.workbench.diagnose.probes import Probe, arrangement
+from opscope.workbench.diagnose.subject import Call, Slot, Subject
+from opscope.workbench.diagnose.values import Values, formula, imaginary
 
 _MOST_LITERALS = 24
 

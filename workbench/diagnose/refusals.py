@@ -2,7 +2,7 @@
 
 import re
 
-from workbench.diagnose.child import Message
+from opscope.workbench.diagnose.child import Message
 
 # How checks on arguments word their complaints, in Python, ATen, numba and ctypes.
 _DECLINING = re.compile(

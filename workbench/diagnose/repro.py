@@ -6,15 +6,15 @@ from textwrap import wrap
 
 import numpy as np
 
-from engine.core import dtypes
-from workbench.compare.reference import widened
-from workbench.diagnose.causes import Diagnosis
-from workbench.diagnose.memory import GUARD, SENTINEL, Placed
-from workbench.diagnose.probes import Probe
-from workbench.diagnose.programs import arguments_text, formula_text, listed, literal
-from workbench.diagnose.rig import Rig
-from workbench.diagnose.trials import Trial
-from workbench.diagnose.values import Values
+from opscope.engine.core import dtypes
+from opscope.workbench.compare.reference import widened
+from opscope.workbench.diagnose.causes import Diagnosis
+from opscope.workbench.diagnose.memory import GUARD, SENTINEL, Placed
+from opscope.workbench.diagnose.probes import Probe
+from opscope.workbench.diagnose.programs import arguments_text, formula_text, listed, literal
+from opscope.workbench.diagnose.rig import Rig
+from opscope.workbench.diagnose.trials import Trial
+from opscope.workbench.diagnose.values import Values
 
 _MOST_LITERALS = 48
 _MOST_SPOTS = 4

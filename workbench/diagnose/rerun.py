@@ -5,19 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from engine.core.arrays import read_array
-from engine.core.errors import OpError
-from engine.core.meta import tensor_meta
-from engine.core.tensor import Tensor
-from engine.dispatch.binding import bind
-from engine.dispatch.calls import tensors_in
-from workbench import language
-from workbench.compare.reference import widened
-from workbench.diagnose.causes import Diagnosis, diagnose
-from workbench.diagnose.memory import GUARD, Placed, place
-from workbench.diagnose.report import Request
-from workbench.diagnose.rig import Rig, start_process
-from workbench.diagnose.subject import Call, Slot, Subject
+from opscope.engine.core.arrays import read_array
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.meta import tensor_meta
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.binding import bind
+from opscope.engine.dispatch.calls import tensors_in
+from opscope.workbench import language
+from opscope.workbench.compare.reference import widened
+from opscope.workbench.diagnose.causes import Diagnosis, diagnose
+from opscope.workbench.diagnose.memory import GUARD, Placed, place
+from opscope.workbench.diagnose.report import Request
+from opscope.workbench.diagnose.rig import Rig, start_process
+from opscope.workbench.diagnose.subject import Call, Slot, Subject
 
 _LARGE = 50
 

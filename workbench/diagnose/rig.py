@@ -9,22 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from engine.core import dtypes
-from engine.core.device import CPU
-from engine.core.dtypes import DType
-from engine.core.errors import OpError
-from engine.core.meta import TensorMeta, tensor_meta
-from engine.core.strides import MemoryFormat
-from workbench import files
-from workbench.compare.reference import Array, rounded, widened
-from workbench.diagnose.child import Message
-from workbench.diagnose.expecting import Expectation, op_expectation, planned
-from workbench.diagnose.memory import Placed
-from workbench.diagnose.probes import Probe, inputs_of, placed
-from workbench.diagnose.process import Ended, Function, KernelProcess
-from workbench.diagnose.report import Request
-from workbench.diagnose.subject import Call, Parameters, Slot, Subject
-from workbench.diagnose.trials import Symptom, Trial, array_of, judge, memory_after
+from opscope.engine.core import dtypes
+from opscope.engine.core.device import CPU
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.meta import TensorMeta, tensor_meta
+from opscope.engine.core.strides import MemoryFormat
+from opscope.workbench import files
+from opscope.workbench.compare.reference import Array, rounded, widened
+from opscope.workbench.diagnose.child import Message
+from opscope.workbench.diagnose.expecting import Expectation, op_expectation, planned
+from opscope.workbench.diagnose.memory import Placed
+from opscope.workbench.diagnose.probes import Probe, inputs_of, placed
+from opscope.workbench.diagnose.process import Ended, Function, KernelProcess
+from opscope.workbench.diagnose.report import Request
+from opscope.workbench.diagnose.subject import Call, Parameters, Slot, Subject
+from opscope.workbench.diagnose.trials import Symptom, Trial, array_of, judge, memory_after
 
 
 class Uncallable(OpError):

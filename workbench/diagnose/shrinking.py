@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator
 
-from workbench.diagnose.layouts import CONTIGUOUS
-from workbench.diagnose.probes import Probe
-from workbench.diagnose.subject import Subject
+from opscope.workbench.diagnose.layouts import CONTIGUOUS
+from opscope.workbench.diagnose.probes import Probe
+from opscope.workbench.diagnose.subject import Subject
 
 _TRIED_IN_TURN = 5  # faults need not grow with size, so the smallest sizes are all tried
 

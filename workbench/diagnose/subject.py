@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from inspect import Parameter, Signature
 from typing import Any, Literal, NamedTuple
 
-from engine.core.errors import OpError
-from engine.dispatch.binding import signatures
-from engine.dispatch.op import Form, Like, Op, Sample
-from engine.dispatch.registry import find_op
-from workbench.diagnose.memory import Placed
+from opscope.engine.core.errors import OpError
+from opscope.engine.dispatch.binding import signatures
+from opscope.engine.dispatch.op import Form, Like, Op, Sample
+from opscope.engine.dispatch.registry import find_op
+from opscope.workbench.diagnose.memory import Placed
 
 Parameters = list[tuple[str, int, bool]] | None  # name, kind and whether it is required; None if unknown
 _BY_POSITION = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from math import inf, nan
 
-from engine.core import dtypes
-from engine.core.dtypes import DType
-from engine.core.strides import Shape
-from workbench.diagnose import layouts
-from workbench.diagnose.probes import Probe
-from workbench.diagnose.subject import Subject
-from workbench.diagnose.values import Values
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.strides import Shape
+from opscope.workbench.diagnose import layouts
+from opscope.workbench.diagnose.probes import Probe
+from opscope.workbench.diagnose.subject import Subject
+from opscope.workbench.diagnose.values import Values
 
 # From the most telling to the least: a fault that a commoner input shows is reported first.
 GROUPS = (

@@ -5,15 +5,15 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from engine.core import dtypes
-from engine.core.dtypes import DType
-from engine.core.meta import TensorMeta
-from engine.core.strides import MemoryFormat, has_format
-from workbench.compare.reference import Array
-from workbench.diagnose.child import POISON_BYTE, Message
-from workbench.diagnose.expecting import Expectation
-from workbench.diagnose.memory import SENTINEL, Placed, differing
-from workbench.diagnose.subject import Call
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.strides import MemoryFormat, has_format
+from opscope.workbench.compare.reference import Array
+from opscope.workbench.diagnose.child import POISON_BYTE, Message
+from opscope.workbench.diagnose.expecting import Expectation
+from opscope.workbench.diagnose.memory import SENTINEL, Placed, differing
+from opscope.workbench.diagnose.subject import Call
 
 Kind = Literal[
     "crash", "timeout", "raises",  # it did not return

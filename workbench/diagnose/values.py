@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from engine.core import dtypes
-from engine.core.dtypes import DType
-from workbench.compare.reference import Array, rounded
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import DType
+from opscope.workbench.compare.reference import Array, rounded
 
 _PERIOD = 1009  # a prime
 _MULTIPLIERS = (623, 418, 739, 291, 557, 853)

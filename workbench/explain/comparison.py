@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from engine.iterator.plan import Stage
-from workbench.explain.report import CallReport
+from opscope.engine.iterator.plan import Stage
+from opscope.workbench.explain.report import CallReport
 
 
 class StagePair(NamedTuple):

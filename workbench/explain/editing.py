@@ -2,10 +2,10 @@
 
 import ast
 
-from engine.core.errors import OpError
-from engine.dispatch.trace import OpCall
-from workbench.explain.tensors import tensors_of
-from workbench.language import Program, Span
+from opscope.engine.core.errors import OpError
+from opscope.engine.dispatch.trace import OpCall
+from opscope.workbench.explain.tensors import tensors_of
+from opscope.workbench.language import Program, Span
 
 _TAKES_A_METHOD = (ast.Name, ast.Call, ast.Attribute, ast.Subscript)
 

@@ -1,10 +1,10 @@
 """How the engine's own kernels escape costs that PyTorch pays. Each answer follows "The engine"."""
 
-from engine.backends import backend_of
-from engine.backends.jobs import PointwiseJob, ReductionJob
-from engine.core.device import META
-from engine.core.dtypes import DType
-from engine.dispatch.trace import Step
+from opscope.engine.backends import backend_of
+from opscope.engine.backends.jobs import PointwiseJob, ReductionJob
+from opscope.engine.core.device import META
+from opscope.engine.core.dtypes import DType
+from opscope.engine.dispatch.trace import Step
 
 
 def from_strides(step: Step) -> str | None:

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
-from engine.backends import backend_of
-from engine.core.device import CPU
-from engine.core.words import counted
-from engine.dispatch.trace import OpCall, Step
-from engine.iterator.coalescing import loops_of, objector
-from engine.iterator.plan import Operand, Plan
-from workbench.explain import escapes
-from workbench.explain.remedies import Remedy, best_layout, cast_beforehand
+from opscope.engine.backends import backend_of
+from opscope.engine.core.device import CPU
+from opscope.engine.core.words import counted
+from opscope.engine.dispatch.trace import OpCall, Step
+from opscope.engine.iterator.coalescing import loops_of, objector
+from opscope.engine.iterator.plan import Operand, Plan
+from opscope.workbench.explain import escapes
+from opscope.workbench.explain.remedies import Remedy, best_layout, cast_beforehand
 
 Code = Literal[
     "strided-access", "short-inner-loop", "cast-temporary", "missed-fast-path", "too-small-to-thread"

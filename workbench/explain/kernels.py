@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from engine.backends import backend_of
-from engine.core.device import CPU, CUDA, Device
-from engine.core.errors import OpError, suggestion
-from engine.dispatch.trace import OpCall
+from opscope.engine.backends import backend_of
+from opscope.engine.core.device import CPU, CUDA, Device
+from opscope.engine.core.errors import OpError, suggestion
+from opscope.engine.dispatch.trace import OpCall
 
 
 class Listing(NamedTuple):

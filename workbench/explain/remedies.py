@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple
 
-from engine.core.dtypes import DType
-from engine.core.meta import TensorMeta
-from engine.core.strides import CHANNEL_ORDERS, Shape, packed_strides
-from engine.core.tensor import Tensor, allocate
-from engine.iterator.build import build
-from engine.iterator.plan import Plan
-from workbench.explain.editing import with_method
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.strides import CHANNEL_ORDERS, Shape, packed_strides
+from opscope.engine.core.tensor import Tensor, allocate
+from opscope.engine.iterator.build import build
+from opscope.engine.iterator.plan import Plan
+from opscope.workbench.explain.editing import with_method
 
 
 class Remedy(NamedTuple):

@@ -5,18 +5,18 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from engine.backends import backend_of
-from engine.backends.jobs import PointwiseJob, Schedule
-from engine.core.device import META, Device
-from engine.core.errors import OpError, suggestion
-from engine.dispatch.launch import steps_of
-from engine.dispatch.trace import OpCall, Step
-from engine.iterator.plan import Operand, Plan, Stage
-from workbench.explain.findings import Finding, findings_of
-from workbench.explain.tensors import given_operands, operands_of
-from workbench.explain.walk import Walk, walk_of
-from workbench.language import Program, Run, run_program
-from workbench.report import CaseReport, call_plan_json
+from opscope.engine.backends import backend_of
+from opscope.engine.backends.jobs import PointwiseJob, Schedule
+from opscope.engine.core.device import META, Device
+from opscope.engine.core.errors import OpError, suggestion
+from opscope.engine.dispatch.launch import steps_of
+from opscope.engine.dispatch.trace import OpCall, Step
+from opscope.engine.iterator.plan import Operand, Plan, Stage
+from opscope.workbench.explain.findings import Finding, findings_of
+from opscope.workbench.explain.tensors import given_operands, operands_of
+from opscope.workbench.explain.walk import Walk, walk_of
+from opscope.workbench.language import Program, Run, run_program
+from opscope.workbench.report import CaseReport, call_plan_json
 
 Outcome = Literal["changed", "unchanged", "skipped", "refused", "event"]
 

@@ -1,10 +1,10 @@
 """The tensors of a traced call, whether or not an iterator saw them."""
 
-from engine.core.meta import TensorMeta
-from engine.core.overlap import overlaps_itself
-from engine.core.strides import CHANNEL_ORDERS
-from engine.dispatch.trace import OpCall, TensorInfo
-from engine.iterator.plan import Operand, Role
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.overlap import overlaps_itself
+from opscope.engine.core.strides import CHANNEL_ORDERS
+from opscope.engine.dispatch.trace import OpCall, TensorInfo
+from opscope.engine.iterator.plan import Operand, Role
 
 
 def tensors_of(call: OpCall) -> dict[str, TensorInfo]:

@@ -5,14 +5,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from engine.core.arrays import read_array
-from engine.core.errors import OpError
-from engine.core.lazy import np
-from engine.core.meta import TensorMeta
-from engine.core.modes import modes
-from engine.core.tensor import Tensor
-from engine.dispatch.trace import TensorInfo, Trace
-from workbench.language import Call, Program, run_program
+from opscope.engine.core.arrays import read_array
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.lazy import np
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.modes import modes
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.trace import TensorInfo, Trace
+from opscope.workbench.language import Call, Program, run_program
 
 
 class Values(NamedTuple):

@@ -10,13 +10,13 @@ from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
-from engine.backends.jobs import ProductJob, Schedule
-from engine.core.meta import TensorMeta
-from engine.core.strides import Shape, extent
-from engine.dispatch.trace import OpCall, Step, TensorInfo
-from engine.iterator.dimensions import broadcast_stride_bytes
-from engine.iterator.plan import Operand, Plan, Role
-from workbench.explain.tensors import tensors_of
+from opscope.engine.backends.jobs import ProductJob, Schedule
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.strides import Shape, extent
+from opscope.engine.dispatch.trace import OpCall, Step, TensorInfo
+from opscope.engine.iterator.dimensions import broadcast_stride_bytes
+from opscope.engine.iterator.plan import Operand, Plan, Role
+from opscope.workbench.explain.tensors import tensors_of
 
 # A view that overlaps itself can reach a window in very many ways. Past this many, the nearest are kept.
 _ROUTES = 8192

@@ -1,11 +1,11 @@
 """What-if changes to an operand, as the method calls that a program would make."""
 
-from engine.core.device import CPU
-from engine.core.errors import OpError
-from engine.core.meta import TensorMeta
-from engine.core.strides import CHANNEL_ORDERS
-from engine.iterator.ordering import stride_order
-from workbench.explain.remedies import layout_method
+from opscope.engine.core.device import CPU
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.strides import CHANNEL_ORDERS
+from opscope.engine.iterator.ordering import stride_order
+from opscope.workbench.explain.remedies import layout_method
 
 
 def transposed(meta: TensorMeta) -> str:

@@ -1,11 +1,11 @@
 """The program language: PyTorch as people type it, parsed as data and interpreted on any backend."""
 
-from workbench.language.backend import Backend, Call, Hook, chain
-from workbench.language.engine_backend import EngineBackend
-from workbench.language.interpreter import Interpreter
-from workbench.language.parser import Program, parse, read_program
-from workbench.language.running import Run, run_program
-from workbench.language.source import ProgramError, Source, Span
+from opscope.workbench.language.backend import Backend, Call, Hook, chain
+from opscope.workbench.language.engine_backend import EngineBackend
+from opscope.workbench.language.interpreter import Interpreter
+from opscope.workbench.language.parser import Program, parse, read_program
+from opscope.workbench.language.running import Run, run_program
+from opscope.workbench.language.source import ProgramError, Source, Span
 
 __all__ = [
     "Backend",

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from engine.core.errors import suggestion
+from opscope.engine.core.errors import suggestion
 
 _INSTEAD = {
     ("array", "asarray", "from_numpy"): 'write tensor([...]), or load("x.npy")',

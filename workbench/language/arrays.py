@@ -5,9 +5,9 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from engine.core.dtypes import from_numpy_dtype
-from engine.core.errors import OpError
-from engine.core.lazy import np
+from opscope.engine.core.dtypes import from_numpy_dtype
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.lazy import np
 
 
 def map_array(path: Path) -> "np.ndarray[Any, Any]":

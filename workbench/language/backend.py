@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, Protocol
 
-from engine.core.device import Device
-from engine.core.dtypes import DType
-from engine.core.errors import ErrorKind
-from engine.core.strides import MemoryFormat
-from engine.dispatch.op import Op
-from engine.dispatch.registry import OPS, SPELLINGS
-from workbench.language.source import Span
+from opscope.engine.core.device import Device
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.errors import ErrorKind
+from opscope.engine.core.strides import MemoryFormat
+from opscope.engine.dispatch.op import Op
+from opscope.engine.dispatch.registry import OPS, SPELLINGS
+from opscope.workbench.language.source import Span
 
 CallKind = Literal["function", "method", "property", "set", "operator"]
 

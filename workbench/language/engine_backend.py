@@ -6,15 +6,15 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
-from engine.core import dtypes
-from engine.core.arrays import write_array
-from engine.core.device import CPU
-from engine.core.errors import ErrorKind, OpError
-from engine.core.meta import tensor_meta
-from engine.core.modes import modes, switched
-from engine.core.tensor import Tensor, allocate
-from engine.dispatch.registry import FUNCTIONS, METHODS, PROPERTIES
-from workbench.language.backend import CallKind
+from opscope.engine.core import dtypes
+from opscope.engine.core.arrays import write_array
+from opscope.engine.core.device import CPU
+from opscope.engine.core.errors import ErrorKind, OpError
+from opscope.engine.core.meta import tensor_meta
+from opscope.engine.core.modes import modes, switched
+from opscope.engine.core.tensor import Tensor, allocate
+from opscope.engine.dispatch.registry import FUNCTIONS, METHODS, PROPERTIES
+from opscope.workbench.language.backend import CallKind
 
 _TABLES: dict[str, dict[str, Callable[..., Any]]] = {
     "function": FUNCTIONS,
@@ -56,7 +56,9 @@ class EngineBackend:
 
     def describe_error(self, error: Exception) -> tuple[ErrorKind, str]:
         modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
-        in_op = any(name.startswith(("engine.dispatch.calls", "engine.backends")) for name in modules)
+        in_op = any(
+            name.startswith(("opscope.engine.dispatch.calls", "opscope.engine.backends")) for name in modules
+        )
         if isinstance(error, TypeError) and not in_op:
             return "argument", str(error)  # Python itself refused an operand, or a query's arguments
         return "internal", describe_fault(error)

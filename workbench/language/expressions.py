@@ -5,18 +5,18 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from engine.core.device import Device
-from engine.core.dtypes import DType
-from engine.core.errors import OpError
-from engine.core.modes import modes
-from engine.dispatch.registry import METHODS, PROPERTIES
-from engine.ops.interop.scalars import listed_items
-from workbench.language import advice, arrays, limits, names, plain_values
-from workbench.language.backend import Backend, Call, CallKind, Hook
-from workbench.language.grammar import OPERATORS
-from workbench.language.names import Builtin, Function, Method, Namespace, Record
-from workbench.language.parser import Program
-from workbench.language.source import ProgramError, Span
+from opscope.engine.core.device import Device
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.modes import modes
+from opscope.engine.dispatch.registry import METHODS, PROPERTIES
+from opscope.engine.ops.interop.scalars import listed_items
+from opscope.workbench.language import advice, arrays, limits, names, plain_values
+from opscope.workbench.language.backend import Backend, Call, CallKind, Hook
+from opscope.workbench.language.grammar import OPERATORS
+from opscope.workbench.language.names import Builtin, Function, Method, Namespace, Record
+from opscope.workbench.language.parser import Program
+from opscope.workbench.language.source import ProgramError, Span
 
 Labeller = Callable[[Any, str], None]
 

@@ -3,9 +3,9 @@
 import ast
 import re
 
-from engine.core.errors import OpError
-from workbench.language import limits
-from workbench.language.names import MODULES
+from opscope.engine.core.errors import OpError
+from opscope.workbench.language import limits
+from opscope.workbench.language.names import MODULES
 
 # By their names in the `operator` module.
 OPERATORS: dict[type[ast.AST], str] = {

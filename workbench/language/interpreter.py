@@ -5,14 +5,14 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import Any
 
-from engine.core.errors import OpError
-from engine.dispatch.registry import PROPERTIES
-from workbench.language import limits, names
-from workbench.language.backend import IN_PLACE_OPERATORS, Backend, Call, Hook
-from workbench.language.expressions import Evaluator, Labeller
-from workbench.language.grammar import OPERATORS
-from workbench.language.parser import Program
-from workbench.language.source import ProgramError
+from opscope.engine.core.errors import OpError
+from opscope.engine.dispatch.registry import PROPERTIES
+from opscope.workbench.language import limits, names
+from opscope.workbench.language.backend import IN_PLACE_OPERATORS, Backend, Call, Hook
+from opscope.workbench.language.expressions import Evaluator, Labeller
+from opscope.workbench.language.grammar import OPERATORS
+from opscope.workbench.language.parser import Program
+from opscope.workbench.language.source import ProgramError
 
 
 class Interpreter:

@@ -1,7 +1,7 @@
 """Bounds on what a program may ask of Python itself. The engine bounds tensors."""
 
-from engine.core.errors import OpError
-from engine.core.tensor import Tensor
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.tensor import Tensor
 
 MAX_PROGRAM_CHARACTERS = 1_000_000
 MAX_NESTING = 200

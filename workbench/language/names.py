@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from engine.core import dtypes
-from engine.core.errors import OpError, suggestion
-from engine.core.strides import MemoryFormat
-from engine.dispatch.registry import FUNCTIONS, METHODS
-from workbench.language import advice
+from opscope.engine.core import dtypes
+from opscope.engine.core.errors import OpError, suggestion
+from opscope.engine.core.strides import MemoryFormat
+from opscope.engine.dispatch.registry import FUNCTIONS, METHODS
+from opscope.workbench.language import advice
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,13 @@ _OVERLOAD_WORDS = {
 _TORCH = Namespace("torch")
 _ATEN = Namespace("torch.ops.aten")
 _FUNCTIONAL = Namespace("torch.nn.functional")
-MODULES = {"torch": _TORCH, "engine": _TORCH, "math": Namespace("math"), "numpy": Namespace("numpy")}
+MODULES = {
+    "torch": _TORCH,
+    "engine": _TORCH,
+    "opscope": Namespace("opscope"),
+    "math": Namespace("math"),
+    "numpy": Namespace("numpy"),
+}
 
 _MEMBERS: dict[str, dict[str, Any]] = {
     "torch": {
@@ -113,6 +119,7 @@ _MEMBERS: dict[str, dict[str, Any]] = {
         "newaxis": None,
         "__version__": "opscope",
     },
+    "opscope": {"engine": _TORCH},
     "torch.nn": {"functional": _FUNCTIONAL, **_builtins("Parameter")},
     "torch.autograd": _builtins("Variable"),
     "torch.ops": {"aten": _ATEN},

@@ -8,11 +8,11 @@ import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
-from engine.core.errors import OpError
-from workbench import files
-from workbench.language import limits, pasting
-from workbench.language.grammar import check_node
-from workbench.language.source import ProgramError, Source, Span, lookalike
+from opscope.engine.core.errors import OpError
+from opscope.workbench import files
+from opscope.workbench.language import limits, pasting
+from opscope.workbench.language.grammar import check_node
+from opscope.workbench.language.source import ProgramError, Source, Span, lookalike
 
 _UNREADABLE = re.compile("[\0\ud800-\udfff]")
 _FILE_NAME = re.compile(r"[^\s()=;]*\.(py|txt|toml|ops)|(\.{0,2}|~)/[^()=;\n]*")

@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from engine.core.device import CUDA, Device, as_device
-from engine.core.dtypes import DType, bfloat16, float16, float32, float64
-from engine.core.errors import OpError
-from engine.core.modes import modes
-from workbench.language import limits
-from workbench.language.limits import ItemBudget
-from workbench.language.names import MATH_FUNCTIONS, WITHOUT_EFFECT, GradMode, Record
+from opscope.engine.core.device import CUDA, Device, as_device
+from opscope.engine.core.dtypes import DType, bfloat16, float16, float32, float64
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.modes import modes
+from opscope.workbench.language import limits
+from opscope.workbench.language.limits import ItemBudget
+from opscope.workbench.language.names import MATH_FUNCTIONS, WITHOUT_EFFECT, GradMode, Record
 
 
 def _round(number: float, digits: int | None = None) -> float:

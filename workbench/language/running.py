@@ -6,18 +6,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-import engine
-from engine.core.device import Device
-from engine.core.errors import OpError
-from engine.core.modes import switched
-from engine.core.tensor import Tensor
-from engine.dispatch.registry import FUNCTIONS
-from engine.dispatch.trace import OpCall, Trace, tracing
-from workbench.language.backend import Call, Hook
-from workbench.language.engine_backend import EngineBackend
-from workbench.language.interpreter import Interpreter
-from workbench.language.parser import Program
-from workbench.language.source import ProgramError
+from opscope import engine
+from opscope.engine.core.device import Device
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.modes import switched
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.registry import FUNCTIONS
+from opscope.engine.dispatch.trace import OpCall, Trace, tracing
+from opscope.workbench.language.backend import Call, Hook
+from opscope.workbench.language.engine_backend import EngineBackend
+from opscope.workbench.language.interpreter import Interpreter
+from opscope.workbench.language.parser import Program
+from opscope.workbench.language.source import ProgramError
 
 
 @dataclass

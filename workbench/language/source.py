@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from unicodedata import category, name
 
-from engine.core.errors import ErrorKind, OpError
+from opscope.engine.core.errors import ErrorKind, OpError
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _LOOKALIKES = {

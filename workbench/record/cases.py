@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from engine.core.errors import OpError
-from workbench.language import Run, parse, run_program
-from workbench.record.journal import Captured, Site, span_of
-from workbench.record.losses import Loss, loss_of
-from workbench.record.operands import dtype_of
-from workbench.record.programs import MissingOp, in_public_terms, programs_of
-from workbench.report import CaseReport
-from workbench.scenario.expectations import problems_of
+from opscope.engine.core.errors import OpError
+from opscope.workbench.language import Run, parse, run_program
+from opscope.workbench.record.journal import Captured, Site, span_of
+from opscope.workbench.record.losses import Loss, loss_of
+from opscope.workbench.record.operands import dtype_of
+from opscope.workbench.record.programs import MissingOp, in_public_terms, programs_of
+from opscope.workbench.report import CaseReport
+from opscope.workbench.scenario.expectations import problems_of
 
 _MOST_BYTES_TO_RUN = 2**30
 

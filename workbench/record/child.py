@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from types import ModuleType, TracebackType
 from typing import Any
 
-from workbench.record.watching import Watcher
+from opscope.workbench.record.watching import Watcher
 
 
 class _AfterImport:
@@ -42,9 +42,6 @@ class _AfterImport:
 def main() -> None:
     _, _, pipe, values_folder, *sys.argv = sys.argv
     path = os.path.join(os.getcwd(), sys.argv[0])
-    # The script may have a `workbench` of its own. Ours lives on through the watcher.
-    for name in [name for name in sys.modules if name.partition(".")[0] == "workbench"]:
-        del sys.modules[name]
     sys.path[0] = os.path.dirname(os.path.realpath(path))
     sys.meta_path.insert(0, _AfterImport("torch", Watcher(int(pipe), path, values_folder).start))
     sys.excepthook = _report_without_our_frames

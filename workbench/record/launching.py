@@ -10,13 +10,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from workbench.record.journal import Captured, read_calls
+from opscope.workbench.record.journal import Captured, read_calls
 
-# The first entry of the path is the working directory, which may hold a `workbench.py` of the user's.
 _START = """
 import sys
 sys.path[: not sys.flags.safe_path] = [sys.argv[1]]
-from workbench.record.child import main
+from opscope.workbench.record.child import main
 main()
 """
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -42,7 +41,7 @@ def run_script(
     """The block begins when the script has ended. A second Ctrl-C does not cut it short."""
     shares_terminal = _is_in_foreground()
     ours, theirs = os.pipe()
-    package_root = Path(__file__).parents[2]
+    package_root = Path(__file__).parents[3]
     settings = [str(package_root), str(theirs), str(values_folder or "")]
     with open(ours, "rb") as journal:
         try:

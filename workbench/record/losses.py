@@ -2,9 +2,9 @@
 
 from typing import NamedTuple, cast
 
-from engine.dispatch.trace import OpCall
-from engine.iterator.plan import Plan
-from workbench.explain.findings import (
+from opscope.engine.dispatch.trace import OpCall
+from opscope.engine.iterator.plan import Plan
+from opscope.workbench.explain.findings import (
     CACHE_LINE_BYTES,
     WORTH_TUNING,
     Code,
@@ -13,8 +13,8 @@ from workbench.explain.findings import (
     inner_dim,
     strided_operands,
 )
-from workbench.explain.remedies import Remedy
-from workbench.explain.tensors import tensors_of
+from opscope.workbench.explain.remedies import Remedy
+from opscope.workbench.explain.tensors import tensors_of
 
 _RESTART_BYTES = 2 * CACHE_LINE_BYTES  # starting an inner loop takes about as long as moving these
 

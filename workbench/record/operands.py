@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
-from engine.core import dtypes
-from engine.core.dtypes import DType
-from engine.core.errors import OpError
-from engine.core.strides import contiguous_strides
-from engine.dispatch.op import Like, Op
-from workbench.compare.samples import likes_of
-from workbench.record.journal import Captured, Operand, span_of
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.strides import contiguous_strides
+from opscope.engine.dispatch.op import Like, Op
+from opscope.workbench.compare.samples import likes_of
+from opscope.workbench.record.journal import Captured, Operand, span_of
 
 _DIVISIONS = ("div", "floor_divide", "remainder", "fmod")
 

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from engine.core.errors import OpError
-from engine.dispatch.op import Form
-from engine.dispatch.registry import FUNCTIONS, METHODS, SPELLINGS
-from engine.ops.losses import REDUCTIONS
-from workbench.record.journal import Captured, Operand
-from workbench.record.operands import dtype_of, operand_lines, variables_of
+from opscope.engine.core.errors import OpError
+from opscope.engine.dispatch.op import Form
+from opscope.engine.dispatch.registry import FUNCTIONS, METHODS, SPELLINGS
+from opscope.engine.ops.losses import REDUCTIONS
+from opscope.workbench.record.journal import Captured, Operand
+from opscope.workbench.record.operands import dtype_of, operand_lines, variables_of
 
 _PUBLIC_NAMES = {
     "_local_scalar_dense": "item",

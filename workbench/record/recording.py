@@ -6,13 +6,13 @@ from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from engine.core.errors import OpError
-from workbench import files
-from workbench.record.cases import sort_calls
-from workbench.record.launching import run_script
-from workbench.record.report import Recording
-from workbench.record.values import attach_values, remove_stale_values, values_folder_of
-from workbench.record.writing import scenario_text
+from opscope.engine.core.errors import OpError
+from opscope.workbench import files
+from opscope.workbench.record.cases import sort_calls
+from opscope.workbench.record.launching import run_script
+from opscope.workbench.record.report import Recording
+from opscope.workbench.record.values import attach_values, remove_stale_values, values_folder_of
+from opscope.workbench.record.writing import scenario_text
 
 
 def record_script(

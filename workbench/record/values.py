@@ -4,17 +4,17 @@ import re
 from pathlib import Path
 from typing import Any
 
-from engine.core.errors import OpError
-from engine.core.lazy import np
-from engine.core.modes import switched
-from engine.dispatch.op import Op
-from engine.dispatch.registry import SPELLINGS
-from workbench import files
-from workbench.compare.reference import evaluate
-from workbench.compare.tolerance import TOLERANCES, allowed_error
-from workbench.language import Call, parse, run_program
-from workbench.record.cases import RecordedCase
-from workbench.record.operands import dtype_of
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.lazy import np
+from opscope.engine.core.modes import switched
+from opscope.engine.dispatch.op import Op
+from opscope.engine.dispatch.registry import SPELLINGS
+from opscope.workbench import files
+from opscope.workbench.compare.reference import evaluate
+from opscope.workbench.compare.tolerance import TOLERANCES, allowed_error
+from opscope.workbench.language import Call, parse, run_program
+from opscope.workbench.record.cases import RecordedCase
+from opscope.workbench.record.operands import dtype_of
 
 _OUR_FILE = re.compile(r"[0-9a-f]{16}\.npy")
 

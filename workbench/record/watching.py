@@ -14,7 +14,7 @@ from itertools import count
 from types import FrameType
 from typing import Any
 
-from workbench.record.journal import Captured, Operand, Phase, Site, first_line, repeat_line, span_of
+from opscope.workbench.record.journal import Captured, Operand, Phase, Site, first_line, repeat_line, span_of
 
 _REMEMBERED_NODES = 200_000
 # Scalars that choose another kernel, or let one skip an operand.

@@ -5,9 +5,9 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
-from engine.core.words import counted
-from workbench.record.cases import RecordedCase
-from workbench.record.report import Recording, place_of, source_of
+from opscope.engine.core.words import counted
+from opscope.workbench.record.cases import RecordedCase
+from opscope.workbench.record.report import Recording, place_of, source_of
 
 _SITES_SHOWN = 4
 

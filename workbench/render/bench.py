@@ -6,12 +6,12 @@ from itertools import groupby
 
 from rich.text import Text
 
-from engine.core.words import counted
-from workbench.compare.advice import Trial
-from workbench.compare.bench_report import OTHER_PROGRAM, BenchReport, Entry, Row, mean_speedup
-from workbench.compare.speedups import Speedup
-from workbench.render.findings import finding_lines
-from workbench.render.lines import hanging, heading, padded, paragraphs, prose, table, wrapped
+from opscope.engine.core.words import counted
+from opscope.workbench.compare.advice import Trial
+from opscope.workbench.compare.bench_report import OTHER_PROGRAM, BenchReport, Entry, Row, mean_speedup
+from opscope.workbench.compare.speedups import Speedup
+from opscope.workbench.render.findings import finding_lines
+from opscope.workbench.render.lines import hanging, heading, padded, paragraphs, prose, table, wrapped
 
 _VERDICT_STYLES = {"faster": "green", "slower": "red", "inconclusive": "yellow"}
 _STANDING_STYLES = {"met": "green", "missed": "bold red", "unclear": "yellow"}

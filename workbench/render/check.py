@@ -2,9 +2,9 @@
 
 from rich.text import Text
 
-from engine.core.words import counted
-from workbench.diagnose.report import CheckReport, Finding
-from workbench.render.lines import folded, hanging, indented, paragraphs, prose, wrapped
+from opscope.engine.core.words import counted
+from opscope.workbench.diagnose.report import CheckReport, Finding
+from opscope.workbench.render.lines import folded, hanging, indented, paragraphs, prose, wrapped
 
 
 def check_lines(report: CheckReport, width: int) -> list[Text]:

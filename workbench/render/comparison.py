@@ -4,14 +4,20 @@ from collections.abc import Callable
 
 from rich.text import Text
 
-from engine.iterator.plan import Stage
-from workbench.explain.comparison import Comparison
-from workbench.explain.report import CallReport
-from workbench.render.dims import loop_table
-from workbench.render.explain import call_name, outcome_lines, result_lines, schedule_section, steps_lines
-from workbench.render.lines import beside, hanging, heading, paragraphs, prose, wrapped
-from workbench.render.operands import dim_styles, operand_table
-from workbench.render.stages import marked, summary_of
+from opscope.engine.iterator.plan import Stage
+from opscope.workbench.explain.comparison import Comparison
+from opscope.workbench.explain.report import CallReport
+from opscope.workbench.render.dims import loop_table
+from opscope.workbench.render.explain import (
+    call_name,
+    outcome_lines,
+    result_lines,
+    schedule_section,
+    steps_lines,
+)
+from opscope.workbench.render.lines import beside, hanging, heading, paragraphs, prose, wrapped
+from opscope.workbench.render.operands import dim_styles, operand_table
+from opscope.workbench.render.stages import marked, summary_of
 
 _RULE = " │ "
 

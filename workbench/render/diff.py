@@ -5,12 +5,21 @@ from typing import Any
 
 from rich.text import Text
 
-from engine.core.dtypes import DType
-from engine.core.words import counted
-from workbench.compare.diff_report import CallDiff, Comparison, DiffReport
-from workbench.compare.values import ULP_BOUNDS, ValueDiff
-from workbench.render.lines import beside, block_width, hanging, indented, paragraphs, prose, table, wrapped
-from workbench.scenario.values import shortest
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.words import counted
+from opscope.workbench.compare.diff_report import CallDiff, Comparison, DiffReport
+from opscope.workbench.compare.values import ULP_BOUNDS, ValueDiff
+from opscope.workbench.render.lines import (
+    beside,
+    block_width,
+    hanging,
+    indented,
+    paragraphs,
+    prose,
+    table,
+    wrapped,
+)
+from opscope.workbench.scenario.values import shortest
 
 _SHADES = "░▒▓█"
 _BAR_WIDTH = 20

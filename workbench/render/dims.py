@@ -4,9 +4,9 @@ from itertools import accumulate
 
 from rich.text import Text
 
-from engine.iterator.plan import Plan
-from workbench.render.lines import block_width, table
-from workbench.render.operands import dim_styles
+from opscope.engine.iterator.plan import Plan
+from opscope.workbench.render.lines import block_width, table
+from opscope.workbench.render.operands import dim_styles
 
 _MARGIN = 7  # for the captions on the left
 

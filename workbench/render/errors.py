@@ -3,8 +3,8 @@
 from rich.cells import cell_len
 from rich.text import Text
 
-from engine.core.errors import OpError
-from workbench.language.source import ProgramError, Span, printable
+from opscope.engine.core.errors import OpError
+from opscope.workbench.language.source import ProgramError, Span, printable
 
 
 def render_error(error: OpError, width: int = 100) -> Text:

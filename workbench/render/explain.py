@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from engine.dispatch.trace import Step
-from engine.iterator.plan import Plan
-from workbench.explain.report import CallReport, Explanation, schedule_of
-from workbench.explain.tensors import layout_name
-from workbench.render.dims import dims_picture, loop_table
-from workbench.render.findings import finding_lines
-from workbench.render.lines import (
+from opscope.engine.dispatch.trace import Step
+from opscope.engine.iterator.plan import Plan
+from opscope.workbench.explain.report import CallReport, Explanation, schedule_of
+from opscope.workbench.explain.tensors import layout_name
+from opscope.workbench.render.dims import dims_picture, loop_table
+from opscope.workbench.render.findings import finding_lines
+from opscope.workbench.render.lines import (
     beside,
     block_width,
     captioned,
@@ -24,8 +24,15 @@ from workbench.render.lines import (
     table,
     wrapped,
 )
-from workbench.render.operands import dim_styles, operand_table, tensor_words
-from workbench.render.stages import entries, marked, schedule_lines, stage_list, stop_changes, summary_of
+from opscope.workbench.render.operands import dim_styles, operand_table, tensor_words
+from opscope.workbench.render.stages import (
+    entries,
+    marked,
+    schedule_lines,
+    stage_list,
+    stop_changes,
+    summary_of,
+)
 
 READABLE_WIDTH = 132
 

@@ -8,7 +8,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from workbench.render.errors import printable
+from opscope.workbench.render.errors import printable
 
 
 def fact_table(facts: Mapping[str, str]) -> Padding:

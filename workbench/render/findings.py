@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from workbench.explain.findings import Finding
-from workbench.render.lines import hanging, prose
+from opscope.workbench.explain.findings import Finding
+from opscope.workbench.render.lines import hanging, prose
 
 
 def finding_lines(findings: Sequence[Finding], width: int) -> list[Text]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from workbench.explain.kernels import Listing
+from opscope.workbench.explain.kernels import Listing
 
 _LEXERS = {"source": "python", "llvm": "llvm", "asm": "gas", "ptx": "ptx", "sass": "nasm"}
 _COMMENTS = {"source": "#", "llvm": ";", "asm": "#", "ptx": "//", "sass": "//"}

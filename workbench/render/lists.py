@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from workbench.explain.report import CallReport, Stop
-from workbench.render.stages import MARKS, marked
+from opscope.workbench.explain.report import CallReport, Stop
+from opscope.workbench.render.stages import MARKS, marked
 
 
 def call_item(report: CallReport) -> Text:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from workbench.explain.findings import CACHE_LINE_BYTES
-from workbench.explain.walk import Cell, Lane, Walk, unravel
-from workbench.render.lines import clipped, padded, wrapped
+from opscope.workbench.explain.findings import CACHE_LINE_BYTES
+from opscope.workbench.explain.walk import Cell, Lane, Walk, unravel
+from opscope.workbench.render.lines import clipped, padded, wrapped
 
 Glyph = tuple[str, str]  # a character and its style
 

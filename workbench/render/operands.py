@@ -6,11 +6,11 @@ from itertools import cycle
 
 from rich.text import Text
 
-from engine.core.meta import TensorMeta
-from engine.core.words import byte_size
-from engine.iterator.plan import Operand, Plan
-from workbench.explain.tensors import layout_name
-from workbench.render.lines import table
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.words import byte_size
+from opscope.engine.iterator.plan import Operand, Plan
+from opscope.workbench.explain.tensors import layout_name
+from opscope.workbench.render.lines import table
 
 CHANGED = "bold yellow"
 _LOOP_STYLES = ("green", "blue", "magenta", "cyan")  # from the inner loop outwards

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from engine.core.words import byte_size, counted
-from workbench.record.cases import LeftOut, RecordedCase
-from workbench.record.report import Recording, place_of, source_of
-from workbench.render.findings import finding_lines
-from workbench.render.lines import clipped, hanging, heading, indented, paragraphs, prose, wrapped
+from opscope.engine.core.words import byte_size, counted
+from opscope.workbench.record.cases import LeftOut, RecordedCase
+from opscope.workbench.record.report import Recording, place_of, source_of
+from opscope.workbench.render.findings import finding_lines
+from opscope.workbench.render.lines import clipped, hanging, heading, indented, paragraphs, prose, wrapped
 
 _COSTLY_SHOWN = 5
 _SITES_SHOWN = 2

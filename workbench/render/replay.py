@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from rich.text import Text
 
-from workbench.render.errors import printable, render_span
-from workbench.scenario import Outcome
-from workbench.scenario.reports import Replay
+from opscope.workbench.render.errors import printable, render_span
+from opscope.workbench.scenario import Outcome
+from opscope.workbench.scenario.reports import Replay
 
 STATUS_STYLES = {"passed": "green", "failed": "red", "error": "red", "skipped": "yellow", "xfailed": "yellow"}
 

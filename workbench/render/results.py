@@ -6,11 +6,11 @@ from typing import Any
 
 from rich.text import Text
 
-from engine.core.tensor import Tensor, view_of
-from engine.ops.interop.printing import values_text
-from workbench.explain.tensors import layout_name
-from workbench.language import Run
-from workbench.render.errors import printable
+from opscope.engine.core.tensor import Tensor, view_of
+from opscope.engine.ops.interop.printing import values_text
+from opscope.workbench.explain.tensors import layout_name
+from opscope.workbench.language import Run
+from opscope.workbench.render.errors import printable
 
 _MOST_PARTS = 200  # two for each tensor
 

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from engine.core.errors import OpError
-from workbench.explain.values import CallValues, Values
-from workbench.explain.walk import unravel
-from workbench.render.lines import clipped, failure, paragraphs, prose
-from workbench.render.operands import per_dim
+from opscope.engine.core.errors import OpError
+from opscope.workbench.explain.values import CallValues, Values
+from opscope.workbench.explain.walk import unravel
+from opscope.workbench.render.lines import clipped, failure, paragraphs, prose
+from opscope.workbench.render.operands import per_dim
 
 
 class Window(NamedTuple):

@@ -5,11 +5,11 @@ from itertools import groupby, pairwise
 
 from rich.text import Text
 
-from engine.backends.jobs import Schedule
-from engine.iterator.plan import Stage
-from workbench.explain.report import CallReport, Outcome, Stop
-from workbench.render.dims import dims_picture
-from workbench.render.lines import (
+from opscope.engine.backends.jobs import Schedule
+from opscope.engine.iterator.plan import Stage
+from opscope.workbench.explain.report import CallReport, Outcome, Stop
+from opscope.workbench.render.dims import dims_picture
+from opscope.workbench.render.lines import (
     beside,
     block_width,
     captioned,
@@ -21,7 +21,7 @@ from workbench.render.lines import (
     prose,
     wrapped,
 )
-from workbench.render.operands import dim_styles, operand_table, stride_table
+from opscope.workbench.render.operands import dim_styles, operand_table, stride_table
 
 MARKS: dict[Outcome, tuple[str, str]] = {
     "changed": ("●", "green"),

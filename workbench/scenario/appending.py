@@ -5,10 +5,10 @@ from pathlib import Path
 
 import tomlkit
 
-from engine.core.errors import OpError
-from workbench import files
-from workbench.scenario.case import Case
-from workbench.scenario.loading import load_scenario
+from opscope.engine.core.errors import OpError
+from opscope.workbench import files
+from opscope.workbench.scenario.case import Case
+from opscope.workbench.scenario.loading import load_scenario
 
 
 def append_case(path: Path, name: str, program: str, **settings: str | bool) -> list[Case]:

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 
-from engine.core.errors import OpError
-from workbench.compare.bench import Bench
-from workbench.compare.bench_report import BenchReport, Row, Target
-from workbench.compare.conversions import MissingBackend
-from workbench.compare.lockstep import Progress, no_progress
-from workbench.compare.machine import Clock
-from workbench.compare.sides import Side, backend_names, side_named
-from workbench.compare.timing import BRISK, Effort
-from workbench.scenario.case import Case
+from opscope.engine.core.errors import OpError
+from opscope.workbench.compare.bench import Bench
+from opscope.workbench.compare.bench_report import BenchReport, Row, Target
+from opscope.workbench.compare.conversions import MissingBackend
+from opscope.workbench.compare.lockstep import Progress, no_progress
+from opscope.workbench.compare.machine import Clock
+from opscope.workbench.compare.sides import Side, backend_names, side_named
+from opscope.workbench.compare.timing import BRISK, Effort
+from opscope.workbench.scenario.case import Case
 
 _USUAL_RIVALS = ("torch", "numpy")
 

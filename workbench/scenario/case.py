@@ -5,10 +5,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from workbench.language import Program, ProgramError, Span, parse
-from workbench.report import CaseReport, Json, Status
-from workbench.scenario.document import Document, Key, key_text
-from workbench.scenario.parameters import Binding, fill, template_offset
+from opscope.workbench.language import Program, ProgramError, Span, parse
+from opscope.workbench.report import CaseReport, Json, Status
+from opscope.workbench.scenario.document import Document, Key, key_text
+from opscope.workbench.scenario.parameters import Binding, fill, template_offset
 
 DEFAULT_TIMEOUT_SECONDS = 120.0
 

@@ -4,7 +4,7 @@ Each is called only after the engine has run or planned the case. `case.program(
 the case as one program. Raise `Skipped` where something that the check needs is not installed.
 """
 
-from workbench.scenario.case import Case, Kernel, Problem, SpeedBudget
+from opscope.workbench.scenario.case import Case, Kernel, Problem, SpeedBudget
 
 
 class Skipped(Exception):
@@ -13,8 +13,8 @@ class Skipped(Exception):
 
 def agreement_problems(case: Case, backend: str, device: str) -> list[Problem]:
     """How the engine on `device` disagrees with one of the backends of `against`."""
-    from workbench.compare.conversions import MissingBackend
-    from workbench.compare.diff import diff_program
+    from opscope.workbench.compare.conversions import MissingBackend
+    from opscope.workbench.compare.diff import diff_program
 
     try:
         comparison = diff_program(case.program(), [backend], device, case.seed).comparisons[0]
@@ -31,11 +31,11 @@ def agreement_problems(case: Case, backend: str, device: str) -> list[Problem]:
 
 def speed_problems(case: Case, budget: SpeedBudget, device: str) -> list[Problem]:
     """How the last statement misses its speed budget. No other case runs meanwhile."""
-    from workbench.compare.bench import Bench
-    from workbench.compare.bench_report import Target
-    from workbench.compare.conversions import MissingBackend
-    from workbench.compare.sides import side_named
-    from workbench.compare.timing import BRISK
+    from opscope.workbench.compare.bench import Bench
+    from opscope.workbench.compare.bench_report import Target
+    from opscope.workbench.compare.conversions import MissingBackend
+    from opscope.workbench.compare.sides import side_named
+    from opscope.workbench.compare.timing import BRISK
 
     try:
         rival = side_named(budget.against, device)
@@ -59,8 +59,8 @@ def kernel_problems(case: Case, kernel: Kernel, device: str) -> list[Problem]:
     """What the user's kernel gets wrong when it stands in for its op. The user has allowed loading it."""
     from importlib.util import find_spec
 
-    from workbench.diagnose.report import Request
-    from workbench.diagnose.rerun import rerun
+    from opscope.workbench.diagnose.report import Request
+    from opscope.workbench.diagnose.rerun import rerun
 
     if kernel.arrays == "torch" and not find_spec("torch"):
         raise Skipped("torch is not installed")

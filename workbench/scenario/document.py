@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from workbench.language.source import Source, Span
+from opscope.workbench.language.source import Source, Span
 
 Key = tuple[str | int, ...]  # ("case", 2, "expect", "shape")
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import tomlkit
 
-from workbench.scenario.document import Document, Entry, Key
+from opscope.workbench.scenario.document import Document, Entry, Key
 
 _LINE_WIDTH = 100
 

@@ -7,15 +7,15 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from engine.core.dtypes import BY_NAME
-from engine.core.errors import OpError, suggestion
-from engine.core.tensor import Tensor
-from engine.dispatch.trace import OpCall
-from workbench.language.running import Run, main_call
-from workbench.report import CaseReport, Json, call_plan_json
-from workbench.scenario.case import Problem
-from workbench.scenario.document import Key
-from workbench.scenario.values import check_values
+from opscope.engine.core.dtypes import BY_NAME
+from opscope.engine.core.errors import OpError, suggestion
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.trace import OpCall
+from opscope.workbench.language.running import Run, main_call
+from opscope.workbench.report import CaseReport, Json, call_plan_json
+from opscope.workbench.scenario.case import Problem
+from opscope.workbench.scenario.document import Key
+from opscope.workbench.scenario.values import check_values
 
 LAYOUT_KEYS = ("shape", "strides", "dtype", "names", "device")
 TENSOR_KEYS = (*LAYOUT_KEYS, "values")

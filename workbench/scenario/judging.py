@@ -3,15 +3,15 @@
 import time
 from collections.abc import Callable, Iterator
 
-from engine.backends import backend_of
-from engine.core.device import CUDA
-from engine.core.errors import OpError
-from workbench.language import ProgramError, run_program
-from workbench.language.engine_backend import describe_fault
-from workbench.report import CaseReport, status_of
-from workbench.scenario import comparisons, expectations, snapshots
-from workbench.scenario.case import Case, Mark, Options, Problem, Verdict
-from workbench.scenario.comparisons import Skipped
+from opscope.engine.backends import backend_of
+from opscope.engine.core.device import CUDA
+from opscope.engine.core.errors import OpError
+from opscope.workbench.language import ProgramError, run_program
+from opscope.workbench.language.engine_backend import describe_fault
+from opscope.workbench.report import CaseReport, status_of
+from opscope.workbench.scenario import comparisons, expectations, snapshots
+from opscope.workbench.scenario.case import Case, Mark, Options, Problem, Verdict
+from opscope.workbench.scenario.comparisons import Skipped
 
 
 def judge(case: Case, options: Options) -> Verdict:

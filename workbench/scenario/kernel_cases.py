@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from workbench.diagnose.report import CheckReport
-from workbench.scenario.appending import append_case
-from workbench.scenario.loading import load_scenario
+from opscope.workbench.diagnose.report import CheckReport
+from opscope.workbench.scenario.appending import append_case
+from opscope.workbench.scenario.loading import load_scenario
 
 
 def save_findings(report: CheckReport, path: Path) -> int:

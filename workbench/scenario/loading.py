@@ -8,13 +8,13 @@ from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from engine.core.errors import OpError, suggestion
-from workbench import files
-from workbench.language.source import ProgramError, Source, lookalike
-from workbench.scenario import parameters, schema
-from workbench.scenario.case import Case, Kernel, SpeedBudget
-from workbench.scenario.document import Document, Key
-from workbench.scenario.schema import Violation
+from opscope.engine.core.errors import OpError, suggestion
+from opscope.workbench import files
+from opscope.workbench.language.source import ProgramError, Source, lookalike
+from opscope.workbench.scenario import parameters, schema
+from opscope.workbench.scenario.case import Case, Kernel, SpeedBudget
+from opscope.workbench.scenario.document import Document, Key
+from opscope.workbench.scenario.schema import Violation
 
 MAX_CASES = 200_000  # in one file, counting each combination of parameters
 MAX_DEPTH = 80  # of keys and lists; a tensor's values need 64

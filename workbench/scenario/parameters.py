@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from itertools import product
 from typing import Any
 
-from engine.core.errors import OpError
-from workbench.language.limits import MAX_PROGRAM_CHARACTERS
+from opscope.engine.core.errors import OpError
+from opscope.workbench.language.limits import MAX_PROGRAM_CHARACTERS
 
 PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*)\}", re.ASCII)
 

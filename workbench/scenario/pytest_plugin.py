@@ -10,12 +10,12 @@ from typing import Any
 
 import pytest
 
-from engine.core.errors import OpError
-from workbench import files
-from workbench.language.source import printable
-from workbench.scenario import Case, MalformedScenarios, Options, load_scenario, replay_case
-from workbench.scenario.loading import is_scenario_file
-from workbench.scenario.reports import Replay, rerun_flags
+from opscope.engine.core.errors import OpError
+from opscope.workbench import files
+from opscope.workbench.language.source import printable
+from opscope.workbench.scenario import Case, MalformedScenarios, Options, load_scenario, replay_case
+from opscope.workbench.scenario.loading import is_scenario_file
+from opscope.workbench.scenario.reports import Replay, rerun_flags
 
 _CASE_HEADER = re.compile(r"^\s*(\[\[\s*cases?\s*\]\]|case\s*=\s*\[)", re.MULTILINE)
 

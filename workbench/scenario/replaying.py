@@ -6,10 +6,10 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from multiprocessing.connection import wait
 
-from engine.core.errors import OpError
-from workbench.scenario.case import Case, Options, Outcome, Verdict
-from workbench.scenario.judging import broken, judge, with_known_failure
-from workbench.scenario.worker import Worker
+from opscope.engine.core.errors import OpError
+from opscope.workbench.scenario.case import Case, Options, Outcome, Verdict
+from opscope.workbench.scenario.judging import broken, judge, with_known_failure
+from opscope.workbench.scenario.worker import Worker
 
 _START_SECONDS = 120.0  # for a worker's imports and plugins, which no case's timeout should pay for
 _LONGEST_WAIT_SECONDS = 3600.0

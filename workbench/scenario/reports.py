@@ -9,11 +9,11 @@ from itertools import groupby
 from typing import Any
 from xml.etree import ElementTree
 
-from workbench.language import Span
-from workbench.language.source import printable
-from workbench.plugins import loaded_plugins
-from workbench.report import Json, Status
-from workbench.scenario.case import Options, Outcome
+from opscope.workbench.language import Span
+from opscope.workbench.language.source import printable
+from opscope.workbench.plugins import loaded_plugins
+from opscope.workbench.report import Json, Status
+from opscope.workbench.scenario.case import Options, Outcome
 
 STATUSES: tuple[Status, ...] = ("passed", "failed", "error", "skipped", "xfailed")
 

@@ -8,8 +8,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from engine.core.errors import suggestion
-from workbench.scenario.document import Key, key_text
+from opscope.engine.core.errors import suggestion
+from opscope.workbench.scenario.document import Key, key_text
 
 SCHEMA_PATH = Path(__file__).with_name("scenario.schema.json")
 

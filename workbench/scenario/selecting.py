@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from engine.core.errors import OpError, suggestion
-from workbench.scenario.case import Case
-from workbench.scenario.loading import load_scenarios, scenario_files
+from opscope.engine.core.errors import OpError, suggestion
+from opscope.workbench.scenario.case import Case
+from opscope.workbench.scenario.loading import load_scenarios, scenario_files
 
 
 def select(targets: Sequence[str], keywords: str | None = None, shard: str | None = None) -> list[Case]:

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from engine.core.dtypes import BY_NAME
-from engine.core.errors import REJECTIONS
-from workbench.language import Call, Run, run_program
-from workbench.report import CaseReport, Json, call_plan_json
-from workbench.scenario.case import Case, Options, Problem
-from workbench.scenario.document import Key
-from workbench.scenario.expectations import STEP_KEYS, TENSOR_KEYS, chosen_call, step_titles
-from workbench.scenario.values import shortest
+from opscope.engine.core.dtypes import BY_NAME
+from opscope.engine.core.errors import REJECTIONS
+from opscope.workbench.language import Call, Run, run_program
+from opscope.workbench.report import CaseReport, Json, call_plan_json
+from opscope.workbench.scenario.case import Case, Options, Problem
+from opscope.workbench.scenario.document import Key
+from opscope.workbench.scenario.expectations import STEP_KEYS, TENSOR_KEYS, chosen_call, step_titles
+from opscope.workbench.scenario.values import shortest
 
 _RESULT_KEYS = (*TENSOR_KEYS, "rtol", "atol", "results", "value", "plan")
 

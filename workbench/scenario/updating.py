@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from engine.core.errors import OpError
-from workbench import files
-from workbench.scenario.case import Outcome
-from workbench.scenario.document import Document, Key
-from workbench.scenario.editing import apply_change, edited
+from opscope.engine.core.errors import OpError
+from opscope.workbench import files
+from opscope.workbench.scenario.case import Outcome
+from opscope.workbench.scenario.document import Document, Key
+from opscope.workbench.scenario.editing import apply_change, edited
 
 _CASE_START = re.compile(r"\n(?=[ \t]*\[\[[ \t]*case[ \t]*\]\])")
 

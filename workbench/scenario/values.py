@@ -3,15 +3,15 @@
 from pathlib import Path
 from typing import Any
 
-from engine.core.arrays import read_array
-from engine.core.dtypes import DType
-from engine.core.errors import OpError
-from engine.core.lazy import np
-from engine.core.tensor import Tensor
-from workbench.compare.tolerance import TOLERANCES
-from workbench.language.arrays import load_array
-from workbench.scenario.case import Problem
-from workbench.scenario.document import Key
+from opscope.engine.core.arrays import read_array
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.lazy import np
+from opscope.engine.core.tensor import Tensor
+from opscope.workbench.compare.tolerance import TOLERANCES
+from opscope.workbench.language.arrays import load_array
+from opscope.workbench.scenario.case import Problem
+from opscope.workbench.scenario.document import Key
 
 _WORST_SHOWN = 5
 

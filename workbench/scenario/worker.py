@@ -9,15 +9,15 @@ import sys
 import threading
 from multiprocessing.connection import Connection, Pipe
 
-from workbench.plugins import load_plugins, loaded_plugins
-from workbench.scenario.case import Case, Options
-from workbench.scenario.judging import judge
+from opscope.workbench.plugins import load_plugins, loaded_plugins
+from opscope.workbench.scenario.case import Case, Options
+from opscope.workbench.scenario.judging import judge
 
 # The parent's import path, and not the working directory, which may hold an `engine.py` of the user's.
 _START = """
 import json, sys
 sys.path[:] = json.loads(sys.argv[1])
-from workbench.scenario.worker import serve
+from opscope.workbench.scenario.worker import serve
 serve()
 """
 

@@ -5,18 +5,18 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from workbench.explain import whatif
-from workbench.render.lines import beside, hanging, paragraphs
-from workbench.tui import check_flows, flows
-from workbench.tui import scenario_flows as cases
-from workbench.tui.desk import Desk
-from workbench.tui.pages.comparing import BenchPage, ComparingPage, DiffPage
-from workbench.tui.pages.kernel import KernelPage
-from workbench.tui.pages.memory import MemoryPage
-from workbench.tui.pages.page import Page, WorkedPage
-from workbench.tui.pages.plan import ComparePage, PlanPage
-from workbench.tui.pages.scenarios import ScenariosPage
-from workbench.tui.pages.values import ValuesPage
+from opscope.workbench.explain import whatif
+from opscope.workbench.render.lines import beside, hanging, paragraphs
+from opscope.workbench.tui import check_flows, flows
+from opscope.workbench.tui import scenario_flows as cases
+from opscope.workbench.tui.desk import Desk
+from opscope.workbench.tui.pages.comparing import BenchPage, ComparingPage, DiffPage
+from opscope.workbench.tui.pages.kernel import KernelPage
+from opscope.workbench.tui.pages.memory import MemoryPage
+from opscope.workbench.tui.pages.page import Page, WorkedPage
+from opscope.workbench.tui.pages.plan import ComparePage, PlanPage
+from opscope.workbench.tui.pages.scenarios import ScenariosPage
+from opscope.workbench.tui.pages.values import ValuesPage
 
 _KEY_STYLE = "bold blue"
 _KEY_SYMBOLS = {"left": "←", "right": "→", "up": "↑", "down": "↓", "escape": "esc"}

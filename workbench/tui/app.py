@@ -13,17 +13,17 @@ from textual.containers import Container
 from textual.screen import Screen
 from textual.timer import Timer
 
-from workbench.render.lists import call_item, stop_items, stop_marks
-from workbench.tui import themes
-from workbench.tui.actions import ACTIONS, GROUPS, Action, footer_hints
-from workbench.tui.desk import Desk
-from workbench.tui.editor import Editor
-from workbench.tui.faults import as_error
-from workbench.tui.history import History
-from workbench.tui.library import Library
-from workbench.tui.session import Session
-from workbench.tui.widgets import Chooser, Described, Pane, SizedView
-from workbench.tui.worker import JobEnded, Worker
+from opscope.workbench.render.lists import call_item, stop_items, stop_marks
+from opscope.workbench.tui import themes
+from opscope.workbench.tui.actions import ACTIONS, GROUPS, Action, footer_hints
+from opscope.workbench.tui.desk import Desk
+from opscope.workbench.tui.editor import Editor
+from opscope.workbench.tui.faults import as_error
+from opscope.workbench.tui.history import History
+from opscope.workbench.tui.library import Library
+from opscope.workbench.tui.session import Session
+from opscope.workbench.tui.widgets import Chooser, Described, Pane, SizedView
+from opscope.workbench.tui.worker import JobEnded, Worker
 
 _WIDE = (116, 28)  # from this size, calls and stages are lists at the side
 _TICK_SECONDS = 1 / 15
@@ -210,19 +210,19 @@ class Workbench(App[None]):
         self.theme = (themes.LIGHT if self.current_theme.dark else themes.DARK).name
 
     def pick(self, heading: str, choices: Sequence[str], then: Callable[[int], object]) -> None:
-        from workbench.tui.dialogs import Pick
+        from opscope.workbench.tui.dialogs import Pick
 
         self._open_dialog(Pick(heading, choices), then)
 
     def ask(self, heading: str, questions: dict[str, str], then: Callable[[list[str]], object]) -> None:
-        from workbench.tui.dialogs import Ask
+        from opscope.workbench.tui.dialogs import Ask
 
         self._open_dialog(Ask(heading, questions), then)
 
     def read(
         self, heading: str, view: SizedView, question: str = "", then: Callable[[], object] | None = None
     ) -> None:
-        from workbench.tui.dialogs import Read
+        from opscope.workbench.tui.dialogs import Read
 
         self._open_dialog(Read(heading, view, question), lambda _: then and then())
 

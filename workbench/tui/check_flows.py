@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from engine.core.errors import OpError
-from workbench.tui.desk import Desk
-from workbench.tui.session import Document
-from workbench.tui.worker import Job, Progress
+from opscope.engine.core.errors import OpError
+from opscope.workbench.tui.desk import Desk
+from opscope.workbench.tui.session import Document
+from opscope.workbench.tui.worker import Job, Progress
 
 if TYPE_CHECKING:
-    from workbench.diagnose.report import CheckReport
+    from opscope.workbench.diagnose.report import CheckReport
 
 _QUESTIONS = (
     "The kernel, as FILE.py:FUNC",
@@ -29,8 +29,8 @@ def start_check(desk: Desk, kernel: str, like: str, arrays: str) -> None:
         raise OpError("syntax", f"a kernel takes torch or numpy arrays, not {arrays!r}")
 
     def checked(progress: Progress) -> "CheckReport":
-        from workbench.diagnose.checking import check_kernel
-        from workbench.diagnose.report import Request
+        from opscope.workbench.diagnose.checking import check_kernel
+        from opscope.workbench.diagnose.report import Request
 
         return check_kernel(Request(kernel, like=like, arrays=arrays or None), progress=progress)
 

@@ -3,19 +3,19 @@
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from engine.core.meta import TensorMeta
-from workbench.tui.history import History
-from workbench.tui.library import Library
-from workbench.tui.pages.comparing import BenchPage, DiffPage
-from workbench.tui.pages.kernel import KernelPage
-from workbench.tui.pages.memory import MemoryPage
-from workbench.tui.pages.page import Page, WorkedPage
-from workbench.tui.pages.plan import ComparePage, PlanPage
-from workbench.tui.pages.scenarios import ScenariosPage
-from workbench.tui.pages.values import ValuesPage
-from workbench.tui.session import Document, Session
-from workbench.tui.widgets import SizedView
-from workbench.tui.worker import Worker
+from opscope.engine.core.meta import TensorMeta
+from opscope.workbench.tui.history import History
+from opscope.workbench.tui.library import Library
+from opscope.workbench.tui.pages.comparing import BenchPage, DiffPage
+from opscope.workbench.tui.pages.kernel import KernelPage
+from opscope.workbench.tui.pages.memory import MemoryPage
+from opscope.workbench.tui.pages.page import Page, WorkedPage
+from opscope.workbench.tui.pages.plan import ComparePage, PlanPage
+from opscope.workbench.tui.pages.scenarios import ScenariosPage
+from opscope.workbench.tui.pages.values import ValuesPage
+from opscope.workbench.tui.session import Document, Session
+from opscope.workbench.tui.widgets import SizedView
+from opscope.workbench.tui.worker import Worker
 
 
 class Host(Protocol):

@@ -11,7 +11,7 @@ from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widgets import Input, OptionList
 
-from workbench.tui.widgets import Pane, SizedView
+from opscope.workbench.tui.widgets import Pane, SizedView
 
 _CLOSE = Binding("escape", "dismiss", show=False)
 

@@ -10,11 +10,11 @@ from textual.content import Content
 from textual.geometry import Region
 from textual.widgets import TextArea
 
-from engine.core import dtypes
-from engine.core.errors import OpError
-from engine.core.strides import MemoryFormat
-from engine.dispatch.registry import FUNCTIONS, METHODS, PROPERTIES
-from workbench.language import ProgramError, Span
+from opscope.engine.core import dtypes
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.strides import MemoryFormat
+from opscope.engine.dispatch.registry import FUNCTIONS, METHODS, PROPERTIES
+from opscope.workbench.language import ProgramError, Span
 
 _TOKEN = re.compile(
     r"""(?P<comment>\#.*)|(?P<string>"[^"]*"?|'[^']*'?)|(?P<number>\b\d[\w.]*)|(?P<name>[^\W\d]\w*)"""

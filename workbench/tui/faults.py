@@ -2,8 +2,8 @@
 
 import os
 
-from engine.core.errors import OpError
-from workbench.language.engine_backend import describe_fault
+from opscope.engine.core.errors import OpError
+from opscope.workbench.language.engine_backend import describe_fault
 
 
 def as_error(failure: Exception) -> OpError:

@@ -2,15 +2,15 @@
 
 from itertools import pairwise
 
-from engine.core import dtypes
-from engine.core.device import CPU, CUDA, CUDA_SIM
-from engine.core.errors import OpError
-from workbench.explain.editing import change_operand
-from workbench.explain.remedies import cast_method
-from workbench.render.slices import window_at
-from workbench.tui.desk import Desk
-from workbench.tui.pages.comparing import ComparingPage
-from workbench.tui.pages.page import WorkedPage
+from opscope.engine.core import dtypes
+from opscope.engine.core.device import CPU, CUDA, CUDA_SIM
+from opscope.engine.core.errors import OpError
+from opscope.workbench.explain.editing import change_operand
+from opscope.workbench.explain.remedies import cast_method
+from opscope.workbench.render.slices import window_at
+from opscope.workbench.tui.desk import Desk
+from opscope.workbench.tui.pages.comparing import ComparingPage
+from opscope.workbench.tui.pages.page import WorkedPage
 
 
 def edit(desk: Desk) -> None:
@@ -101,7 +101,7 @@ def go_to_index(desk: Desk) -> None:
 
 
 def pick_against(desk: Desk) -> None:
-    from workbench.compare.sides import BACKENDS
+    from opscope.workbench.compare.sides import BACKENDS
 
     page = desk.page
     assert isinstance(page, ComparingPage)

@@ -4,8 +4,8 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from engine.core.errors import OpError
-from workbench import files
+from opscope.engine.core.errors import OpError
+from opscope.workbench import files
 
 _KEPT = 200
 _LONGEST_KEPT = 20_000  # characters

@@ -7,10 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from engine.core.errors import OpError
-from workbench.scenario import Case, MalformedScenarios, Outcome, load_scenario
-from workbench.scenario.loading import scenario_files
-from workbench.tui.session import Document
+from opscope.engine.core.errors import OpError
+from opscope.workbench.scenario import Case, MalformedScenarios, Outcome, load_scenario
+from opscope.workbench.scenario.loading import scenario_files
+from opscope.workbench.tui.session import Document
 
 
 @dataclass

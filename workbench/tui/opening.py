@@ -3,12 +3,12 @@
 import os
 from pathlib import Path
 
-from engine.core.errors import OpError, suggestion
-from workbench import files
-from workbench.language import ProgramError, read_program
-from workbench.scenario import MalformedScenarios
-from workbench.tui.library import Library, Row
-from workbench.tui.session import Document, Session
+from opscope.engine.core.errors import OpError, suggestion
+from opscope.workbench import files
+from opscope.workbench.language import ProgramError, read_program
+from opscope.workbench.scenario import MalformedScenarios
+from opscope.workbench.tui.library import Library, Row
+from opscope.workbench.tui.session import Document, Session
 
 
 def opening(target: str | None, device: str = "cpu") -> tuple[Session, Library]:

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from rich.text import Text
 
-from engine.core.errors import OpError
-from workbench import files
-from workbench.render.lines import folded
-from workbench.render.replay import diff_lines
-from workbench.scenario import Options, Outcome, replay
-from workbench.tui.desk import Desk
-from workbench.tui.library import Row, Shelf
-from workbench.tui.worker import Job, Progress
+from opscope.engine.core.errors import OpError
+from opscope.workbench import files
+from opscope.workbench.render.lines import folded
+from opscope.workbench.render.replay import diff_lines
+from opscope.workbench.scenario import Options, Outcome, replay
+from opscope.workbench.tui.desk import Desk
+from opscope.workbench.tui.library import Row, Shelf
+from opscope.workbench.tui.worker import Job, Progress
 
 
 def open_neighbour(desk: Desk, by: int) -> None:
@@ -46,7 +46,7 @@ def run_all(desk: Desk) -> None:
 
 def accept(desk: Desk) -> None:
     """Run the selected case or file, and show what `replay --update` would write before writing it."""
-    from workbench.scenario.updating import proposed_updates, write_update
+    from opscope.workbench.scenario.updating import proposed_updates, write_update
 
     shelf = _selected(desk).shelf
 
@@ -68,8 +68,8 @@ def accept(desk: Desk) -> None:
 
 
 def save_case(desk: Desk) -> None:
-    from workbench.scenario.appending import append_case
-    from workbench.scenario.updating import update_files
+    from opscope.workbench.scenario.appending import append_case
+    from opscope.workbench.scenario.updating import update_files
 
     explanation, report = desk.session.current()
     settings: dict[str, str | bool] = {} if explanation.device == "cpu" else {"device": explanation.device}

@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from engine.core.errors import OpError
-from engine.core.meta import TensorMeta
-from engine.iterator.plan import Operand
-from workbench.explain.editing import change_operand
-from workbench.explain.report import CallReport, Explanation, Stop, explain
-from workbench.language import parse
-from workbench.tui.faults import as_error
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.iterator.plan import Operand
+from opscope.workbench.explain.editing import change_operand
+from opscope.workbench.explain.report import CallReport, Explanation, Stop, explain
+from opscope.workbench.language import parse
+from opscope.workbench.tui.faults import as_error
 
 
 class Document(NamedTuple):

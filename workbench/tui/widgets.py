@@ -11,8 +11,8 @@ from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from workbench.render.lines import clipped, hanging, padded, prose
-from workbench.tui.faults import as_error
+from opscope.workbench.render.lines import clipped, hanging, padded, prose
+from opscope.workbench.tui.faults import as_error
 
 Run = tuple[Text, bool]  # part of a row, and whether it is the chosen item
 SizedView = Callable[[int, int], Sequence[Text]]  # from a width and a height

@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from textual.message import Message
 
-from engine.core.errors import OpError
-from workbench.tui.faults import as_error
+from opscope.engine.core.errors import OpError
+from opscope.workbench.tui.faults import as_error
 
 Progress = Callable[[str], None]
 

@@ -3,8 +3,16 @@
 from importlib import import_module
 from typing import Any
 
-from engine.backends.jobs import Job, Launch, LineJob, PointwiseJob, ProductJob, ReductionJob, Schedule
-from engine.core.device import Device
+from opscope.engine.backends.jobs import (
+    Job,
+    Launch,
+    LineJob,
+    PointwiseJob,
+    ProductJob,
+    ReductionJob,
+    Schedule,
+)
+from opscope.engine.core.device import Device
 
 CODE_FORMS = ("source", "llvm", "asm")
 

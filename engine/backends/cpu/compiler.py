@@ -21,9 +21,9 @@ from numba.core.ir import Jump
 from numba.core.lowering import Lower
 from numba.core.typing import templates
 
-from engine.backends.cpu import machine
-from engine.backends.cpu.intrinsics import I32, I64, NAMESPACE, WORDS, Intrinsic, Site
-from engine.core.collector import collector_paused
+from opscope.engine.backends.cpu import machine
+from opscope.engine.backends.cpu.intrinsics import I32, I64, NAMESPACE, WORDS, Intrinsic, Site
+from opscope.engine.core.collector import collector_paused
 
 _SIGNATURE = (WORDS, WORDS, types.int64, types.int64)
 
@@ -252,7 +252,7 @@ def _optimised(source: str, symbol: str, functions: Mapping[str, Callable[..., A
 def _lowered(source: str, symbol: str, functions: Mapping[str, Callable[..., Any]]) -> Any:
     scope = {**NAMESPACE, "__name__": "kernels"}
     if functions:
-        from engine.backends.cpu.user_code import as_global
+        from opscope.engine.backends.cpu.user_code import as_global
 
         scope |= {name: as_global(function) for name, function in functions.items()}
     defined: dict[str, Any] = {}

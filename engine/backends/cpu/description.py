@@ -1,10 +1,10 @@
 """A pointwise tiling in words."""
 
-from engine.backends import settings
-from engine.backends.cpu import sharing, walk
-from engine.backends.cpu.tiling import SMALL, Tiling
-from engine.backends.jobs import LoopNest, Schedule
-from engine.core.words import counted
+from opscope.engine.backends import settings
+from opscope.engine.backends.cpu import sharing, walk
+from opscope.engine.backends.cpu.tiling import SMALL, Tiling
+from opscope.engine.backends.jobs import LoopNest, Schedule
+from opscope.engine.core.words import counted
 
 _STAGED = {
     "strided": "is copied element by element {way} a dense buffer",

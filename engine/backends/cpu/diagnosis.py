@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from engine.backends import cache, settings
+from opscope.engine.backends import cache, settings
 
 # Best first: LLVM's name for the feature, and ours.
 _VECTOR_SETS = (
@@ -25,7 +25,7 @@ def facts() -> dict[str, str]:
 
 def _processor_facts() -> dict[str, str]:
     try:
-        from engine.backends.cpu.machine import processor
+        from opscope.engine.backends.cpu.machine import processor
 
         host = processor()
     except (ImportError, OSError, RuntimeError) as error:

@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
-from engine.backends.cpu.vector_maths import expand
-from engine.core import dtypes
-from engine.core.dtypes import DType
-from engine.scalar.expression import Expression, Node
+from opscope.engine.backends.cpu.vector_maths import expand
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import DType
+from opscope.engine.scalar.expression import Expression, Node
 
 Parts = tuple[str, ...]
 

@@ -4,8 +4,8 @@ from typing import Any
 
 from llvmlite import ir
 
-from engine.backends.bfloat16 import F32, I16, I32, shift_to_nearest_even
-from engine.backends.cpu.machine import processor
+from opscope.engine.backends.bfloat16 import F32, I16, I32, shift_to_nearest_even
+from opscope.engine.backends.cpu.machine import processor
 
 _REBIAS = (127 - 15) << 23  # between the exponent fields of float32 and float16
 _FLOAT16_SMALLEST_NORMAL = 113 << 23

@@ -12,10 +12,10 @@ from numba import types
 from numba.core import cgutils
 from numba.core.datamodel import models, register_default
 
-from engine.backends.bfloat16 import from_bfloat16, to_bfloat16
-from engine.backends.cpu import halves
-from engine.backends.cpu.machine import processor
-from engine.scalar.expression import MATHS
+from opscope.engine.backends.bfloat16 import from_bfloat16, to_bfloat16
+from opscope.engine.backends.cpu import halves
+from opscope.engine.backends.cpu.machine import processor
+from opscope.engine.scalar.expression import MATHS
 
 I8, I32, I64 = map(ir.IntType, (8, 32, 64))
 WORDS = types.CPointer(types.int64)

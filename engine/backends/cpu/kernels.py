@@ -14,7 +14,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from engine.backends import cache as disk
+from opscope.engine.backends import cache as disk
 
 UserFunctions = Mapping[str, Callable[..., Any]]
 
@@ -39,19 +39,19 @@ def listing(source: str, form: str, functions: UserFunctions | None = None) -> s
     """The kernel as "source", as optimised "llvm" or as "asm"."""
     if form == "source":
         return source
-    from engine.backends.cpu import compiler
+    from opscope.engine.backends.cpu import compiler
 
     with _lock:
         return {"llvm": compiler.llvm_text, "asm": compiler.assembly}[form](source, functions or {})
 
 
 def _build(source: str, functions: UserFunctions) -> int:
-    from engine.backends.cpu import machine
+    from opscope.engine.backends.cpu import machine
 
     key = sha256(_toolchain_digest() + source.encode()).hexdigest()[:32]
     entry, symbol = f"cpu/{key}", f"kernel_{key}"
     if functions or (code := disk.read(entry)) is None:
-        from engine.backends.cpu import compiler
+        from opscope.engine.backends.cpu import compiler
 
         code = compiler.object_code(source, symbol, functions)
         if functions:
@@ -65,7 +65,7 @@ def _build(source: str, functions: UserFunctions) -> int:
 def _toolchain_digest() -> bytes:
     import llvmlite
 
-    from engine.backends.cpu import machine
+    from opscope.engine.backends.cpu import machine
 
     digest = sha256(repr((sys.version_info[:2], llvmlite.__version__, machine.processor())).encode())
     numba = find_spec("numba")  # importing it to ask its version would cost more than the cache saves

@@ -3,9 +3,9 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-from engine.backends.cpu import emit
-from engine.core.dtypes import DType
-from engine.scalar.expression import Expression
+from opscope.engine.backends.cpu import emit
+from opscope.engine.core.dtypes import DType
+from opscope.engine.scalar.expression import Expression
 
 # Lengths of a body, in lines. A shorter one waits for memory; a longer one would compile too slowly.
 _LATENCY_BOUND = range(12, 200)

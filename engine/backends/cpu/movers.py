@@ -7,7 +7,7 @@ A mover is a loop of `walk` from operand 1 to operand 0.
 from functools import cache
 from typing import Literal, NamedTuple
 
-from engine.backends.cpu.emit import indented
+from opscope.engine.backends.cpu.emit import indented
 
 Kind = Literal["strided", "stepped", "transposed", "narrow", "interleaved", "split", "pack", "unpack"]
 

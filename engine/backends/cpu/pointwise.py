@@ -2,11 +2,11 @@
 
 from functools import lru_cache
 
-from engine.backends.cpu import emit, kernels, loops, movers, walk
-from engine.backends.cpu.description import describe
-from engine.backends.cpu.tiling import Tiling, tile_nest
-from engine.backends.jobs import Launch, PointwiseJob, Schedule
-from engine.scalar.expression import MATHS, Expression
+from opscope.engine.backends.cpu import emit, kernels, loops, movers, walk
+from opscope.engine.backends.cpu.description import describe
+from opscope.engine.backends.cpu.tiling import Tiling, tile_nest
+from opscope.engine.backends.jobs import Launch, PointwiseJob, Schedule
+from opscope.engine.scalar.expression import MATHS, Expression
 
 # Rough times, in float32 additions from memory to memory.
 _BYTE_COST, _PRIMITIVE_COST, _CALL_COST = 1 / 12, 1 / 5, 30
@@ -42,7 +42,7 @@ def prepare(job: PointwiseJob) -> Launch:
     )
     if not functions:
         return launch
-    from engine.backends.cpu.user_code import checked
+    from opscope.engine.backends.cpu.user_code import checked
 
     return checked(launch, functions.values())
 

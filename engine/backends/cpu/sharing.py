@@ -1,6 +1,6 @@
 """How work is cut into chunks, and whose share each chunk is."""
 
-from engine.backends import settings
+from opscope.engine.backends import settings
 
 # Both count elements of a cheap op such as add.
 LEAST_PER_THREAD = 16384  # below this, waking a thread costs more than it saves

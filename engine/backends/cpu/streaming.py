@@ -4,7 +4,7 @@ The kernel wraps any loop of `walk` whose operand 0 is a dense output: it has th
 piece by piece, and streams each piece out. So no body needs a second kernel for this.
 """
 
-from engine.backends.cpu.threads import MAX_ARGUMENTS
+from opscope.engine.backends.cpu.threads import MAX_ARGUMENTS
 
 PIECE_BYTES = 1024  # short enough that reads and writes overlap in time
 _LONG_ROW = 1024  # elements; the processor's own prefetcher gets going too late on a shorter one

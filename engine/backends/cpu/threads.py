@@ -11,10 +11,10 @@ import struct
 from collections.abc import Sequence
 from functools import cache
 
-from engine.backends import settings
-from engine.backends.cpu import kernels, sharing
-from engine.backends.jobs import Launch
-from engine.core.errors import OpError
+from opscope.engine.backends import settings
+from opscope.engine.backends.cpu import kernels, sharing
+from opscope.engine.backends.jobs import Launch
+from opscope.engine.core.errors import OpError
 
 MAX_ARGUMENTS = 256
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
 
-from engine.backends.cpu import movers, sharing, streaming, walk
-from engine.backends.cpu.movers import Mover
-from engine.backends.jobs import LoopNest, Operand
-from engine.core.host import last_cache_bytes
+from opscope.engine.backends.cpu import movers, sharing, streaming, walk
+from opscope.engine.backends.cpu.movers import Mover
+from opscope.engine.backends.jobs import LoopNest, Operand
+from opscope.engine.core.host import last_cache_bytes
 
 SMALL = 4096  # elements; below this no kernel variant is worth its compile time
 _SHORT_ROW, _SHORT_ROW_BYTES = 16, 32  # rows that fall short of either are joined end to end

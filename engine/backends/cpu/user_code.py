@@ -10,10 +10,10 @@ from numba import types
 from numba.core import compiler
 from numba.core.registry import cpu_target
 
-from engine.backends.cpu.intrinsics import I64, Global, Site
-from engine.backends.jobs import Launch
-from engine.backends.numba_errors import cause_of
-from engine.core.errors import OpError
+from opscope.engine.backends.cpu.intrinsics import I64, Global, Site
+from opscope.engine.backends.jobs import Launch
+from opscope.engine.backends.numba_errors import cause_of
+from opscope.engine.core.errors import OpError
 
 Function = Callable[..., Any]
 

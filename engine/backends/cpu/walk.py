@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
-from engine.backends.cpu import kernels, sharing, streaming, threads
-from engine.backends.jobs import Launch
-from engine.core import dtypes
-from engine.core.dtypes import DType
+from opscope.engine.backends.cpu import kernels, sharing, streaming, threads
+from opscope.engine.backends.jobs import Launch
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import DType
 
 STAGING_BYTES = 160 * 1024  # on each thread's stack, for all staged operands together
 

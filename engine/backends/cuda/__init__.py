@@ -9,14 +9,14 @@ driver, memory, streams   the device itself
 
 from itertools import islice
 
-from engine.backends.cuda import driver, toolchain
-from engine.backends.cuda.launching import prepare
-from engine.backends.cuda.planning import program_for
-from engine.backends.cuda.program import Step
-from engine.backends.cuda.streams import elapsed_seconds, stream, synchronize
-from engine.backends.jobs import Job, Schedule
-from engine.core.device import CUDA_SIM, Device
-from engine.core.errors import OpError
+from opscope.engine.backends.cuda import driver, toolchain
+from opscope.engine.backends.cuda.launching import prepare
+from opscope.engine.backends.cuda.planning import program_for
+from opscope.engine.backends.cuda.program import Step
+from opscope.engine.backends.cuda.streams import elapsed_seconds, stream, synchronize
+from opscope.engine.backends.jobs import Job, Schedule
+from opscope.engine.core.device import CUDA_SIM, Device
+from opscope.engine.core.errors import OpError
 
 __all__ = [
     "CODE_FORMS", "code", "diagnose", "elapsed_seconds", "is_available", "prepare", "schedule", "stream",

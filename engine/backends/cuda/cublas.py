@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from engine.backends.cuda import driver, streams, toolchain
-from engine.backends.cuda.program import BoundStep, GemmStep
-from engine.core import dtypes
-from engine.core.errors import OpError
+from opscope.engine.backends.cuda import driver, streams, toolchain
+from opscope.engine.backends.cuda.program import BoundStep, GemmStep
+from opscope.engine.core import dtypes
+from opscope.engine.core.errors import OpError
 
 _DATA_TYPES = {
     dtypes.float16: "CUDA_R_16F", dtypes.bfloat16: "CUDA_R_16BF", dtypes.float32: "CUDA_R_32F",

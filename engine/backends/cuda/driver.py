@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from engine.backends.cuda import toolchain
-from engine.core.errors import OpError
+from opscope.engine.backends.cuda import toolchain
+from opscope.engine.core.errors import OpError
 
 _INSTEAD = "To run the same kernels with no GPU, use the device cuda-sim"
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from engine.backends.cuda import driver, streams, toolchain
-from engine.backends.cuda.program import ENTRY, BoundStep, Kernel, Step
-from engine.core import dtypes
+from opscope.engine.backends.cuda import driver, streams, toolchain
+from opscope.engine.backends.cuda.program import ENTRY, BoundStep, Kernel, Step
+from opscope.engine.core import dtypes
 
 # Each parameter lies at the start of an 8-byte slot.
 _FORMATS = {

@@ -10,13 +10,13 @@ from numba import cuda
 from numba.cuda import cgutils, types
 from numba.cuda.extending import intrinsic
 
-from engine.backends.bfloat16 import from_bfloat16, to_bfloat16
-from engine.backends.cuda.kernels import access, emit
-from engine.backends.cuda.program import Kernel
-from engine.backends.cuda.user_code import plain_functions
-from engine.core import dtypes
-from engine.core.dtypes import DType
-from engine.scalar.expression import MATHS
+from opscope.engine.backends.bfloat16 import from_bfloat16, to_bfloat16
+from opscope.engine.backends.cuda.kernels import access, emit
+from opscope.engine.backends.cuda.program import Kernel
+from opscope.engine.backends.cuda.user_code import plain_functions
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import DType
+from opscope.engine.scalar.expression import MATHS
 
 I8, I16, I32, I64, F32 = ir.IntType(8), ir.IntType(16), ir.IntType(32), ir.IntType(64), ir.FloatType()
 _GLOBAL = 1  # the address space; naming it spares each access a test of where the pointer leads

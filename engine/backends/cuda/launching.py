@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-from engine.backends.cuda import products
-from engine.backends.cuda.kernels import access
-from engine.backends.cuda.planning import program_for
-from engine.backends.cuda.program import BoundStep, GemmStep, Program, Span, Step
-from engine.backends.jobs import Job, Launch, LineJob, PointwiseJob, ProductJob
-from engine.core.device import CUDA, Device
-from engine.core.errors import OpError
-from engine.core.memory import memory_of
+from opscope.engine.backends.cuda import products
+from opscope.engine.backends.cuda.kernels import access
+from opscope.engine.backends.cuda.planning import program_for
+from opscope.engine.backends.cuda.program import BoundStep, GemmStep, Program, Span, Step
+from opscope.engine.backends.jobs import Job, Launch, LineJob, PointwiseJob, ProductJob
+from opscope.engine.core.device import CUDA, Device
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.memory import memory_of
 
 _SIMULATED_OPERATIONS = 25_000_000  # well under a minute
 _ACCESS_COST = 6  # of a simulated load or store with its index arithmetic, in primitives
@@ -60,13 +60,13 @@ def spans(job: Job) -> Sequence[Span | None]:
 
 
 def _bind_to_gpu(step: Step | GemmStep) -> BoundStep:
-    from engine.backends.cuda import cublas, gpu
+    from opscope.engine.backends.cuda import cublas, gpu
 
     return cublas.bind(step) if isinstance(step, GemmStep) else gpu.bind(step)
 
 
 def _simulator_binding(job: Job, program: Program) -> Callable[[Any], BoundStep]:
-    from engine.backends.cuda import simulator
+    from opscope.engine.backends.cuda import simulator
 
     return lambda step: simulator.bind(step, [*spans(job), *program.workspaces])
 

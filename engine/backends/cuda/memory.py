@@ -3,10 +3,10 @@
 from collections import defaultdict
 from functools import cache
 
-from engine.backends.cuda import streams
-from engine.backends.cuda.driver import Gpu, gpu
-from engine.backends.cuda.program import ceil_div, power_of_two_from
-from engine.core.errors import OpError
+from opscope.engine.backends.cuda import streams
+from opscope.engine.backends.cuda.driver import Gpu, gpu
+from opscope.engine.backends.cuda.program import ceil_div, power_of_two_from
+from opscope.engine.core.errors import OpError
 
 _SMALLEST_BYTES = 512
 

@@ -6,14 +6,14 @@ from functools import cache
 from math import prod
 from operator import sub
 
-from engine.backends.cuda import products
-from engine.backends.cuda.kernels import access, pointwise, reduction
-from engine.backends.cuda.kernels.lines import Lines
-from engine.backends.cuda.kernels.teams import Teams
-from engine.backends.cuda.program import Program, launch_fact
-from engine.backends.jobs import Job, LineJob, LoopNest, PointwiseJob, ProductJob, ReductionJob
-from engine.core.strides import Shape
-from engine.iterator.splitting import Split
+from opscope.engine.backends.cuda import products
+from opscope.engine.backends.cuda.kernels import access, pointwise, reduction
+from opscope.engine.backends.cuda.kernels.lines import Lines
+from opscope.engine.backends.cuda.kernels.teams import Teams
+from opscope.engine.backends.cuda.program import Program, launch_fact
+from opscope.engine.backends.jobs import Job, LineJob, LoopNest, PointwiseJob, ProductJob, ReductionJob
+from opscope.engine.core.strides import Shape
+from opscope.engine.iterator.splitting import Split
 
 
 def program_for(job: Job, *, aligned: bool = True, use_cublas: bool = False) -> Program:

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from engine.backends.blas_layout import LARGEST_BLAS_INT, blas_matrix, transposed_product
-from engine.backends.cuda.kernels import pointwise
-from engine.backends.cuda.kernels.product import TiledProduct
-from engine.backends.cuda.program import GemmStep, Place, Program, Span, Step, launch_fact, workspace
-from engine.backends.jobs import LoopNest, Operand, PointwiseJob, ProductJob
-from engine.core.dtypes import DType
-from engine.core.strides import extent
-from engine.scalar.expression import argument, flatten
+from opscope.engine.backends.blas_layout import LARGEST_BLAS_INT, blas_matrix, transposed_product
+from opscope.engine.backends.cuda.kernels import pointwise
+from opscope.engine.backends.cuda.kernels.product import TiledProduct
+from opscope.engine.backends.cuda.program import GemmStep, Place, Program, Span, Step, launch_fact, workspace
+from opscope.engine.backends.jobs import LoopNest, Operand, PointwiseJob, ProductJob
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.strides import extent
+from opscope.engine.scalar.expression import argument, flatten
 
 _NAMES = ("out", "a", "b")
 

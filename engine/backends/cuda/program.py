@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from engine.core.dtypes import DType
+from opscope.engine.core.dtypes import DType
 
 # One step, ready to run: it takes the address of each buffer, and the job's scalars.
 BoundStep = Callable[[Sequence[int], Sequence[Any]], None]

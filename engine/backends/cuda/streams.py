@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from engine.backends.cuda.driver import gpu
-from engine.core.errors import OpError
+from opscope.engine.backends.cuda.driver import gpu
+from opscope.engine.core.errors import OpError
 
 _LEGACY_DEFAULT = 1  # the driver's and DLPack's name for stream 0, which is also PyTorch's default
 _NO_SYNCHRONISATION = -1  # in DLPack

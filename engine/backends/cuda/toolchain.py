@@ -10,11 +10,11 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from engine.backends import cache as disk
-from engine.backends.cuda.kernels.writer import MAX_THREADS
-from engine.backends.cuda.program import ENTRY, Kernel
-from engine.backends.cuda.user_code import blamed_for_errors
-from engine.core.errors import OpError
+from opscope.engine.backends import cache as disk
+from opscope.engine.backends.cuda.kernels.writer import MAX_THREADS
+from opscope.engine.backends.cuda.program import ENTRY, Kernel
+from opscope.engine.backends.cuda.user_code import blamed_for_errors
+from opscope.engine.core.errors import OpError
 
 Capability = tuple[int, int]
 
@@ -66,7 +66,7 @@ def ptx(kernel: Kernel, capability: Capability) -> str:
         from numba.cuda import compiler, types
         from numba.cuda.cudadrv import nvvm
 
-        from engine.backends.cuda import intrinsics
+        from opscope.engine.backends.cuda import intrinsics
 
         names = intrinsics.namespace(kernel) | {"__name__": __name__}
         exec(compile(kernel.source, "<cuda kernel>", "exec"), names)

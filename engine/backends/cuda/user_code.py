@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from engine.backends.cuda.program import Kernel
-from engine.backends.numba_errors import cause_of
-from engine.core.errors import OpError
+from opscope.engine.backends.cuda.program import Kernel
+from opscope.engine.backends.numba_errors import cause_of
+from opscope.engine.core.errors import OpError
 
 
 def plain_functions(kernel: Kernel) -> dict[str, Callable[..., Any]]:

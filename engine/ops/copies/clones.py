@@ -2,19 +2,19 @@
 
 from typing import Any
 
-from engine.core import dtypes
-from engine.core.device import CPU, CUDA, Device
-from engine.core.dtypes import DType
-from engine.core.errors import OpError
-from engine.core.lazy import np
-from engine.core.strides import MemoryFormat, suggested_format
-from engine.core.tensor import Tensor
-from engine.dispatch.op import Form, Like, Sample
-from engine.dispatch.registry import add_method
-from engine.dispatch.trace import label_of, note
-from engine.ops.copies.writes import copy_into, warn_if_imaginary_is_lost
-from engine.ops.declare import declare
-from engine.ops.options import TensorOptions
+from opscope.engine.core import dtypes
+from opscope.engine.core.device import CPU, CUDA, Device
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.lazy import np
+from opscope.engine.core.strides import MemoryFormat, suggested_format
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.op import Form, Like, Sample
+from opscope.engine.dispatch.registry import add_method
+from opscope.engine.dispatch.trace import label_of, note
+from opscope.engine.ops.copies.writes import copy_into, warn_if_imaginary_is_lost
+from opscope.engine.ops.declare import declare
+from opscope.engine.ops.options import TensorOptions
 
 
 @declare(

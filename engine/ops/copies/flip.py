@@ -2,20 +2,20 @@
 
 from functools import lru_cache
 
-from engine.backends.jobs import LoopNest, Operand, PointwiseJob
-from engine.core.lazy import np
-from engine.core.meta import TensorMeta
-from engine.core.modes import modes
-from engine.core.tensor import Tensor, read_address
-from engine.dispatch.launch import computes, launch
-from engine.dispatch.op import Like, Sample
-from engine.dispatch.planning import plan_or_raise, real_loops, real_stride_bytes
-from engine.dispatch.trace import Step, label_of, record
-from engine.iterator import config, plan
-from engine.ops.copies.writes import copy_body, copy_into
-from engine.ops.declare import declare
-from engine.ops.options import TensorOptions
-from engine.ops.views.dims import distinct_positions, refuse_names
+from opscope.engine.backends.jobs import LoopNest, Operand, PointwiseJob
+from opscope.engine.core.lazy import np
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.modes import modes
+from opscope.engine.core.tensor import Tensor, read_address
+from opscope.engine.dispatch.launch import computes, launch
+from opscope.engine.dispatch.op import Like, Sample
+from opscope.engine.dispatch.planning import plan_or_raise, real_loops, real_stride_bytes
+from opscope.engine.dispatch.trace import Step, label_of, record
+from opscope.engine.iterator import config, plan
+from opscope.engine.ops.copies.writes import copy_body, copy_into
+from opscope.engine.ops.declare import declare
+from opscope.engine.ops.options import TensorOptions
+from opscope.engine.ops.views.dims import distinct_positions, refuse_names
 
 
 @lru_cache(maxsize=1024)

@@ -6,30 +6,30 @@ from functools import lru_cache, reduce
 from itertools import accumulate
 from typing import Any
 
-from engine.backends.jobs import PointwiseJob
-from engine.core.errors import OpError
-from engine.core.lazy import np
-from engine.core.meta import TensorMeta, tensor_meta
-from engine.core.modes import modes, plan_only
-from engine.core.names import Names, dim_of_name, unify_names
-from engine.core.overlap import tensors_overlap
-from engine.core.promotion import can_cast, promote_types
-from engine.core.strides import MemoryFormat, format_strides, suggested_format, wrap_dim
-from engine.core.tensor import Tensor, allocate, view_of
-from engine.dispatch import launch
-from engine.dispatch.op import Form, Like, Sample
-from engine.dispatch.planning import loop_nest
-from engine.dispatch.tensor_iterator import TensorIterator
-from engine.dispatch.trace import Step, label_of, record, tracing
-from engine.iterator import config
-from engine.iterator.operands import refuse_repeated_writes
-from engine.iterator.outputs import fitted_output
-from engine.iterator.plan import listed
-from engine.ops.copies.writes import copy_body
-from engine.ops.declare import declare
-from engine.ops.views.axes import unsqueeze
-from engine.ops.views.dims import Dim, refuse_names, spliced
-from engine.ops.views.shapes import view_strides
+from opscope.engine.backends.jobs import PointwiseJob
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.lazy import np
+from opscope.engine.core.meta import TensorMeta, tensor_meta
+from opscope.engine.core.modes import modes, plan_only
+from opscope.engine.core.names import Names, dim_of_name, unify_names
+from opscope.engine.core.overlap import tensors_overlap
+from opscope.engine.core.promotion import can_cast, promote_types
+from opscope.engine.core.strides import MemoryFormat, format_strides, suggested_format, wrap_dim
+from opscope.engine.core.tensor import Tensor, allocate, view_of
+from opscope.engine.dispatch import launch
+from opscope.engine.dispatch.op import Form, Like, Sample
+from opscope.engine.dispatch.planning import loop_nest
+from opscope.engine.dispatch.tensor_iterator import TensorIterator
+from opscope.engine.dispatch.trace import Step, label_of, record, tracing
+from opscope.engine.iterator import config
+from opscope.engine.iterator.operands import refuse_repeated_writes
+from opscope.engine.iterator.outputs import fitted_output
+from opscope.engine.iterator.plan import listed
+from opscope.engine.ops.copies.writes import copy_body
+from opscope.engine.ops.declare import declare
+from opscope.engine.ops.views.axes import unsqueeze
+from opscope.engine.ops.views.dims import Dim, refuse_names, spliced
+from opscope.engine.ops.views.shapes import view_strides
 
 _LABELS_SHOWN = 4
 

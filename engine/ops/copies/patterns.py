@@ -2,18 +2,18 @@
 
 from typing import Any
 
-from engine.core.errors import OpError
-from engine.core.lazy import np
-from engine.core.strides import Shape
-from engine.core.tensor import Tensor
-from engine.dispatch.op import Form, Like, Sample
-from engine.dispatch.pointwise import Pointwise
-from engine.dispatch.results import claim_result
-from engine.iterator.config import Config
-from engine.ops.declare import declare
-from engine.ops.elementwise import ops
-from engine.ops.views.dims import refuse_names
-from engine.scalar.value import where
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.lazy import np
+from opscope.engine.core.strides import Shape
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.op import Form, Like, Sample
+from opscope.engine.dispatch.pointwise import Pointwise
+from opscope.engine.dispatch.results import claim_result
+from opscope.engine.iterator.config import Config
+from opscope.engine.ops.declare import declare
+from opscope.engine.ops.elementwise import ops
+from opscope.engine.ops.views.dims import refuse_names
+from opscope.engine.scalar.value import where
 
 _TRIANGLE = Pointwise(
     "triangle",

@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from engine.core.dtypes import uint8
-from engine.core.errors import OpError
-from engine.core.meta import tensor_meta
-from engine.core.strides import MemoryFormat, format_strides
-from engine.core.tensor import Tensor, resize, view_of
-from engine.dispatch.conversion import MISMATCH, converter
-from engine.dispatch.registry import add_method
-from engine.dispatch.schema import Type
-from engine.ops.copies.writes import fill
-from engine.ops.views.dims import refuse_names
+from opscope.engine.core.dtypes import uint8
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.meta import tensor_meta
+from opscope.engine.core.strides import MemoryFormat, format_strides
+from opscope.engine.core.tensor import Tensor, resize, view_of
+from opscope.engine.dispatch.conversion import MISMATCH, converter
+from opscope.engine.dispatch.registry import add_method
+from opscope.engine.dispatch.schema import Type
+from opscope.engine.ops.copies.writes import fill
+from opscope.engine.ops.views.dims import refuse_names
 
 _SIZES = Type("list", (Type("int"),))
 

@@ -2,22 +2,22 @@
 
 from functools import cache
 
-from engine.core.device import META, Device
-from engine.core.dtypes import DType, Number, bool_
-from engine.core.errors import OpError
-from engine.core.lazy import np
-from engine.core.memory import memory_of
-from engine.core.meta import TensorMeta
-from engine.core.tensor import Tensor, allocate, read_address, write_address
-from engine.dispatch import launch
-from engine.dispatch.copying import COPY
-from engine.dispatch.op import Form, Like, Sample
-from engine.dispatch.pointwise import Pointwise
-from engine.dispatch.trace import label_of, note, warn
-from engine.iterator.config import NULLARY
-from engine.iterator.ordering import preserved_strides
-from engine.ops.declare import declare
-from engine.scalar.expression import Expression, argument, flatten
+from opscope.engine.core.device import META, Device
+from opscope.engine.core.dtypes import DType, Number, bool_
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.lazy import np
+from opscope.engine.core.memory import memory_of
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.tensor import Tensor, allocate, read_address, write_address
+from opscope.engine.dispatch import launch
+from opscope.engine.dispatch.copying import COPY
+from opscope.engine.dispatch.op import Form, Like, Sample
+from opscope.engine.dispatch.pointwise import Pointwise
+from opscope.engine.dispatch.trace import label_of, note, warn
+from opscope.engine.iterator.config import NULLARY
+from opscope.engine.iterator.ordering import preserved_strides
+from opscope.engine.ops.declare import declare
+from opscope.engine.scalar.expression import Expression, argument, flatten
 
 # Writing one value twice is harmless, so a fill may go to an expanded tensor.
 _fill = Pointwise("fill", lambda value: value, (), NULLARY._replace(check_mem_overlap=False), converts=False)

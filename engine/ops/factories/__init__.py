@@ -1,5 +1,5 @@
 """Ops that make tensors."""
 
-from engine.ops.factories import constants, data, random, ranges
+from opscope.engine.ops.factories import constants, data, random, ranges
 
 __all__ = ["constants", "data", "random", "ranges"]

@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from engine.core import dtypes
-from engine.core.dtypes import DType, Number
-from engine.core.lazy import np
-from engine.core.strides import Shape, Strides
-from engine.core.tensor import Tensor
-from engine.dispatch.op import Form, Like, Sample
-from engine.ops.copies.writes import fill
-from engine.ops.declare import declare
-from engine.ops.options import LIKE_OPTIONS, NAMED_OPTIONS, OPTIONS, TensorOptions
-from engine.ops.views.windows import diagonal
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import DType, Number
+from opscope.engine.core.lazy import np
+from opscope.engine.core.strides import Shape, Strides
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.op import Form, Like, Sample
+from opscope.engine.ops.copies.writes import fill
+from opscope.engine.ops.declare import declare
+from opscope.engine.ops.options import LIKE_OPTIONS, NAMED_OPTIONS, OPTIONS, TensorOptions
+from opscope.engine.ops.views.windows import diagonal
 
 WITH_OUT = Form.FUNCTION | Form.OUT
 

@@ -4,24 +4,24 @@ from itertools import chain
 from math import prod
 from typing import Any
 
-from engine.core import dtypes
-from engine.core.arrays import read_array, write_array
-from engine.core.device import CPU
-from engine.core.dtypes import NUMBER_DTYPES, DType, Kind
-from engine.core.errors import OpError
-from engine.core.lazy import np
-from engine.core.meta import MAX_RANK, tensor_meta
-from engine.core.modes import modes
-from engine.core.numbers import as_number, check_fits
-from engine.core.promotion import promote_types
-from engine.core.strides import Shape, packed_strides
-from engine.core.tensor import Tensor, allocate
-from engine.dispatch.launch import computes
-from engine.dispatch.op import Form, Like, Sample
-from engine.iterator.ordering import stride_order
-from engine.ops.copies.writes import copy_into
-from engine.ops.declare import declare
-from engine.ops.options import NAMED_OPTIONS, OPTIONS, TensorOptions
+from opscope.engine.core import dtypes
+from opscope.engine.core.arrays import read_array, write_array
+from opscope.engine.core.device import CPU
+from opscope.engine.core.dtypes import NUMBER_DTYPES, DType, Kind
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.lazy import np
+from opscope.engine.core.meta import MAX_RANK, tensor_meta
+from opscope.engine.core.modes import modes
+from opscope.engine.core.numbers import as_number, check_fits
+from opscope.engine.core.promotion import promote_types
+from opscope.engine.core.strides import Shape, packed_strides
+from opscope.engine.core.tensor import Tensor, allocate
+from opscope.engine.dispatch.launch import computes
+from opscope.engine.dispatch.op import Form, Like, Sample
+from opscope.engine.iterator.ordering import stride_order
+from opscope.engine.ops.copies.writes import copy_into
+from opscope.engine.ops.declare import declare
+from opscope.engine.ops.options import NAMED_OPTIONS, OPTIONS, TensorOptions
 
 # Lists that share their rows can describe far more elements than they take memory.
 MAX_LISTED_ELEMENTS = 1 << 26

@@ -7,9 +7,9 @@ devices cannot change it. Words are 32 bits held in uint64, the width that vecto
 from collections.abc import Sequence
 from math import factorial, log, sqrt, tau
 
-from engine.core.dtypes import DType, float32, float64, int32, int64, uint64
-from engine.scalar import maths
-from engine.scalar.value import Value, where
+from opscope.engine.core.dtypes import DType, float32, float64, int32, int64, uint64
+from opscope.engine.scalar import maths
+from opscope.engine.scalar.value import Value, where
 
 _ROUNDS = 10
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)

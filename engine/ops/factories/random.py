@@ -7,29 +7,29 @@ from math import isfinite, sqrt
 from operator import index
 from typing import Any
 
-from engine.backends.jobs import LoopNest, Operand, PointwiseJob
-from engine.core import dtypes
-from engine.core.dtypes import DType
-from engine.core.errors import OpError
-from engine.core.meta import tensor_meta
-from engine.core.modes import modes
-from engine.core.numbers import check_fits
-from engine.core.strides import Shape
-from engine.core.tensor import Tensor, allocate, write_address
-from engine.dispatch import launch
-from engine.dispatch.op import Form, Like, Sample
-from engine.dispatch.planning import operand_of, plan_or_raise
-from engine.dispatch.registry import FUNCTIONS
-from engine.dispatch.trace import Step, note, record
-from engine.iterator.config import NULLARY
-from engine.iterator.operands import refuse_repeated_writes
-from engine.ops.copies.writes import copy_into, no_gradient
-from engine.ops.declare import declare
-from engine.ops.factories import philox
-from engine.ops.factories.constants import WITH_OUT, float_options
-from engine.ops.options import LIKE_OPTIONS, NAMED_OPTIONS, OPTIONS, TensorOptions
-from engine.scalar.expression import Expression, argument, flatten, launch_scalar
-from engine.scalar.value import Value
+from opscope.engine.backends.jobs import LoopNest, Operand, PointwiseJob
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.meta import tensor_meta
+from opscope.engine.core.modes import modes
+from opscope.engine.core.numbers import check_fits
+from opscope.engine.core.strides import Shape
+from opscope.engine.core.tensor import Tensor, allocate, write_address
+from opscope.engine.dispatch import launch
+from opscope.engine.dispatch.op import Form, Like, Sample
+from opscope.engine.dispatch.planning import operand_of, plan_or_raise
+from opscope.engine.dispatch.registry import FUNCTIONS
+from opscope.engine.dispatch.trace import Step, note, record
+from opscope.engine.iterator.config import NULLARY
+from opscope.engine.iterator.operands import refuse_repeated_writes
+from opscope.engine.ops.copies.writes import copy_into, no_gradient
+from opscope.engine.ops.declare import declare
+from opscope.engine.ops.factories import philox
+from opscope.engine.ops.factories.constants import WITH_OUT, float_options
+from opscope.engine.ops.options import LIKE_OPTIONS, NAMED_OPTIONS, OPTIONS, TensorOptions
+from opscope.engine.scalar.expression import Expression, argument, flatten, launch_scalar
+from opscope.engine.scalar.value import Value
 
 Distribution = Callable[..., list[Value]]  # (words, dtype, two parameters) -> what one counter gives
 _INEXACT = (*dtypes.FLOATS, *dtypes.COMPLEXES)

@@ -5,27 +5,27 @@ from functools import cache, lru_cache
 from math import ceil, isfinite
 from typing import Any
 
-from engine.backends.jobs import PointwiseJob
-from engine.core import dtypes
-from engine.core.dtypes import NUMBER_DTYPES, DType, Number
-from engine.core.errors import OpError
-from engine.core.lazy import np
-from engine.core.meta import TensorMeta
-from engine.core.modes import modes
-from engine.core.numbers import check_fits
-from engine.core.strides import contiguous_strides
-from engine.core.tensor import Tensor
-from engine.dispatch.launch import LaunchScalars, launch
-from engine.dispatch.op import Sample
-from engine.dispatch.planning import loop_nest, plan_or_raise
-from engine.dispatch.trace import Step, record
-from engine.iterator.config import NULLARY
-from engine.iterator.plan import Operand, Stage
-from engine.ops.declare import declare
-from engine.ops.factories.constants import WITH_OUT, default_dtype
-from engine.ops.options import OPTIONS, TensorOptions
-from engine.scalar.expression import Expression, argument, flatten
-from engine.scalar.value import Value, constant, where
+from opscope.engine.backends.jobs import PointwiseJob
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import NUMBER_DTYPES, DType, Number
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.lazy import np
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.modes import modes
+from opscope.engine.core.numbers import check_fits
+from opscope.engine.core.strides import contiguous_strides
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.launch import LaunchScalars, launch
+from opscope.engine.dispatch.op import Sample
+from opscope.engine.dispatch.planning import loop_nest, plan_or_raise
+from opscope.engine.dispatch.trace import Step, record
+from opscope.engine.iterator.config import NULLARY
+from opscope.engine.iterator.plan import Operand, Stage
+from opscope.engine.ops.declare import declare
+from opscope.engine.ops.factories.constants import WITH_OUT, default_dtype
+from opscope.engine.ops.options import OPTIONS, TensorOptions
+from opscope.engine.scalar.expression import Expression, argument, flatten
+from opscope.engine.scalar.value import Value, constant, where
 
 Body = Callable[..., Value]  # (index, *numbers), with each number at full width
 

@@ -1,5 +1,5 @@
 """Tensors to and from Python, NumPy and other libraries."""
 
-from engine.ops.interop import arrays, dlpack, pickling, printing, scalars
+from opscope.engine.ops.interop import arrays, dlpack, pickling, printing, scalars
 
 __all__ = ["arrays", "dlpack", "pickling", "printing", "scalars"]

@@ -2,18 +2,18 @@
 
 from typing import Any
 
-from engine.core.arrays import array_at, read_array, tensor_over
-from engine.core.device import CPU, Device
-from engine.core.dtypes import DType
-from engine.core.errors import OpError
-from engine.core.lazy import np
-from engine.core.modes import modes
-from engine.core.tensor import Tensor
-from engine.dispatch.launch import begin_write
-from engine.dispatch.op import Form, Like, Sample
-from engine.dispatch.registry import add_method
-from engine.ops.declare import declare
-from engine.ops.factories.data import is_numpy, tensor
+from opscope.engine.core.arrays import array_at, read_array, tensor_over
+from opscope.engine.core.device import CPU, Device
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.lazy import np
+from opscope.engine.core.modes import modes
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.launch import begin_write
+from opscope.engine.dispatch.op import Form, Like, Sample
+from opscope.engine.dispatch.registry import add_method
+from opscope.engine.ops.declare import declare
+from opscope.engine.ops.factories.data import is_numpy, tensor
 
 
 def from_numpy(array: "np.ndarray[Any, Any]") -> Tensor:

@@ -5,15 +5,15 @@ from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uin
 from importlib import import_module
 from typing import Any
 
-from engine.core import dtypes
-from engine.core.device import CPU, CUDA
-from engine.core.dtypes import DType, Kind
-from engine.core.errors import OpError
-from engine.core.meta import TensorMeta, tensor_meta
-from engine.core.storage import Storage
-from engine.core.tensor import Tensor
-from engine.dispatch.registry import add_method
-from engine.ops.interop.arrays import exported_array
+from opscope.engine.core import dtypes
+from opscope.engine.core.device import CPU, CUDA
+from opscope.engine.core.dtypes import DType, Kind
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.meta import TensorMeta, tensor_meta
+from opscope.engine.core.storage import Storage
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.registry import add_method
+from opscope.engine.ops.interop.arrays import exported_array
 
 _VERSION = (1, 0)
 _READ_ONLY, _IS_COPIED = 1, 2
@@ -71,7 +71,7 @@ def _type_code(dtype: DType) -> int:
 
 
 def _streams() -> Any:
-    return import_module("engine.backends.cuda.streams")
+    return import_module("opscope.engine.backends.cuda.streams")
 
 
 def _dlpack_device(tensor: Tensor) -> tuple[int, int]:

@@ -4,11 +4,11 @@ import copyreg
 import ctypes
 from typing import Any
 
-from engine.core.device import Device
-from engine.core.memory import memory_of
-from engine.core.meta import TensorMeta
-from engine.core.storage import Storage
-from engine.core.tensor import Tensor, view_of
+from opscope.engine.core.device import Device
+from opscope.engine.core.memory import memory_of
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.storage import Storage
+from opscope.engine.core.tensor import Tensor, view_of
 
 
 def _host_address(data: bytearray) -> int:

@@ -3,12 +3,12 @@
 from math import prod
 from typing import Any
 
-from engine.core import dtypes
-from engine.core.arrays import read_array
-from engine.core.device import CPU
-from engine.core.lazy import np
-from engine.core.tensor import Tensor, view_of
-from engine.dispatch.registry import add_method
+from opscope.engine.core import dtypes
+from opscope.engine.core.arrays import read_array
+from opscope.engine.core.device import CPU
+from opscope.engine.core.lazy import np
+from opscope.engine.core.tensor import Tensor, view_of
+from opscope.engine.dispatch.registry import add_method
 
 _PREFIX = "tensor("
 _WIDTH = 80

@@ -4,16 +4,16 @@ from itertools import accumulate
 from operator import mul
 from typing import Any
 
-from engine.core import dtypes
-from engine.core.arrays import read_array
-from engine.core.dtypes import Number
-from engine.core.errors import OpError
-from engine.core.numbers import as_number
-from engine.core.strides import Shape
-from engine.core.tensor import Tensor
-from engine.dispatch.binding import describe_type
-from engine.dispatch.registry import FUNCTIONS, add_method
-from engine.ops.factories.data import MAX_LISTED_ELEMENTS
+from opscope.engine.core import dtypes
+from opscope.engine.core.arrays import read_array
+from opscope.engine.core.dtypes import Number
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.numbers import as_number
+from opscope.engine.core.strides import Shape
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.binding import describe_type
+from opscope.engine.dispatch.registry import FUNCTIONS, add_method
+from opscope.engine.ops.factories.data import MAX_LISTED_ELEMENTS
 
 
 def item(tensor: Tensor) -> Any:

@@ -1,5 +1,5 @@
 """Matrix products."""
 
-from engine.ops.products import accumulating, outer, plain
+from opscope.engine.ops.products import accumulating, outer, plain
 
 __all__ = ["accumulating", "outer", "plain"]

@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
-from engine.core.dtypes import Number
-from engine.core.lazy import np
-from engine.core.meta import TensorMeta
-from engine.core.tensor import Tensor
-from engine.dispatch.op import Form, Op, Sample
-from engine.dispatch.registry import define
-from engine.ops.elementwise import NUMBERS, conj, scaled
-from engine.ops.products import contraction
-from engine.ops.products.driver import Product
-from engine.ops.products.plain import TOLERANCE_ULP, adjoint, left_gradient, right_gradient, sample
+from opscope.engine.core.dtypes import Number
+from opscope.engine.core.lazy import np
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.op import Form, Op, Sample
+from opscope.engine.dispatch.registry import define
+from opscope.engine.ops.elementwise import NUMBERS, conj, scaled
+from opscope.engine.ops.products import contraction
+from opscope.engine.ops.products.driver import Product
+from opscope.engine.ops.products.plain import TOLERANCE_ULP, adjoint, left_gradient, right_gradient, sample
 
 SCALING = "*, Scalar beta=1, Scalar alpha=1"
 

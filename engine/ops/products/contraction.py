@@ -3,12 +3,12 @@
 from math import prod
 from typing import NamedTuple
 
-from engine.core.errors import OpError
-from engine.core.meta import TensorMeta
-from engine.core.names import Names, unify_names
-from engine.core.strides import Shape
-from engine.iterator.coalescing import Loop, coalesce
-from engine.iterator.shapes import broadcast_shapes
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.names import Names, unify_names
+from opscope.engine.core.strides import Shape
+from opscope.engine.iterator.coalescing import Loop, coalesce
+from opscope.engine.iterator.shapes import broadcast_shapes
 
 Group = tuple[tuple[int, int], ...]  # dims that are walked as one, slowest first, as (size, stride)
 

@@ -5,30 +5,30 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from engine.backends.jobs import Launch, ProductJob
-from engine.core import dtypes
-from engine.core.dtypes import DType, Number
-from engine.core.errors import OpError
-from engine.core.meta import TensorMeta, tensor_meta
-from engine.core.modes import modes
-from engine.core.names import unify_names
-from engine.core.numbers import check_fits
-from engine.core.tensor import Tensor, allocate, view_of
-from engine.dispatch import launch
-from engine.dispatch.planning import remembered
-from engine.dispatch.pointwise import Pointwise
-from engine.dispatch.results import (
+from opscope.engine.backends.jobs import Launch, ProductJob
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import DType, Number
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.meta import TensorMeta, tensor_meta
+from opscope.engine.core.modes import modes
+from opscope.engine.core.names import unify_names
+from opscope.engine.core.numbers import check_fits
+from opscope.engine.core.tensor import Tensor, allocate, view_of
+from opscope.engine.dispatch import launch
+from opscope.engine.dispatch.planning import remembered
+from opscope.engine.dispatch.pointwise import Pointwise
+from opscope.engine.dispatch.results import (
     Result,
     check_same_device,
     is_same_view,
     placement,
     plan_result,
 )
-from engine.dispatch.trace import Step, label_of, note, record
-from engine.iterator.config import UNARY
-from engine.iterator.operands import refuse_repeated_writes
-from engine.ops.copies.writes import copy_into, fill
-from engine.ops.products.contraction import Contraction, Factor, Matrices, check_addend
+from opscope.engine.dispatch.trace import Step, label_of, note, record
+from opscope.engine.iterator.config import UNARY
+from opscope.engine.iterator.operands import refuse_repeated_writes
+from opscope.engine.ops.copies.writes import copy_into, fill
+from opscope.engine.ops.products.contraction import Contraction, Factor, Matrices, check_addend
 
 _SCALE = Pointwise("scale by beta", lambda x, beta: x * beta, ("out",), UNARY)
 

@@ -2,21 +2,21 @@
 
 from typing import Any
 
-from engine.core import dtypes
-from engine.core.dtypes import Number
-from engine.core.errors import OpError
-from engine.core.lazy import np
-from engine.core.tensor import Tensor, view_of
-from engine.dispatch.op import Form, Op
-from engine.dispatch.pointwise import Pointwise
-from engine.dispatch.registry import define
-from engine.dispatch.trace import label_of, note
-from engine.iterator.config import BINARY, PROMOTING
-from engine.ops.elementwise import conj, result_type, scaled
-from engine.ops.products.accumulating import SCALING, scaled_sum, scaling_samples
-from engine.ops.products.contraction import Factor, broadcast_dims, check_addend
-from engine.ops.products.plain import sample
-from engine.scalar.value import Value
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import Number
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.lazy import np
+from opscope.engine.core.tensor import Tensor, view_of
+from opscope.engine.dispatch.op import Form, Op
+from opscope.engine.dispatch.pointwise import Pointwise
+from opscope.engine.dispatch.registry import define
+from opscope.engine.dispatch.trace import label_of, note
+from opscope.engine.iterator.config import BINARY, PROMOTING
+from opscope.engine.ops.elementwise import conj, result_type, scaled
+from opscope.engine.ops.products.accumulating import SCALING, scaled_sum, scaling_samples
+from opscope.engine.ops.products.contraction import Factor, broadcast_dims, check_addend
+from opscope.engine.ops.products.plain import sample
+from opscope.engine.scalar.value import Value
 
 
 def _addr_body(x: Value, u: Value, v: Value, beta: Value | None, alpha: Value) -> Value:

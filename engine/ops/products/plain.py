@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-from engine.core.lazy import np
-from engine.core.meta import TensorMeta
-from engine.core.tensor import Tensor
-from engine.dispatch.op import Form, Like, Op, Sample
-from engine.dispatch.registry import define
-from engine.ops.elementwise import NUMBERS, conj
-from engine.ops.products import contraction
-from engine.ops.products.driver import Product
+from opscope.engine.core.lazy import np
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.op import Form, Like, Op, Sample
+from opscope.engine.dispatch.registry import define
+from opscope.engine.ops.elementwise import NUMBERS, conj
+from opscope.engine.ops.products import contraction
+from opscope.engine.ops.products.driver import Product
 
 TOLERANCE_ULP = 32  # BLAS adds in order within each block, so the error grows with the inner size
 

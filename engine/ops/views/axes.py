@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from engine.core.errors import OpError
-from engine.core.lazy import np
-from engine.core.meta import TensorMeta
-from engine.core.strides import Shape, wrap_dim
-from engine.core.tensor import Tensor, view_of
-from engine.dispatch.op import Form, Like, Sample
-from engine.dispatch.registry import METHODS, add_method
-from engine.ops.declare import declare
-from engine.ops.views.dims import Dim, distinct_positions, position, refuse_names, spliced, with_dims
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.lazy import np
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.strides import Shape, wrap_dim
+from opscope.engine.core.tensor import Tensor, view_of
+from opscope.engine.dispatch.op import Form, Like, Sample
+from opscope.engine.dispatch.registry import METHODS, add_method
+from opscope.engine.ops.declare import declare
+from opscope.engine.ops.views.dims import Dim, distinct_positions, position, refuse_names, spliced, with_dims
 
 
 def reshaped_gradient(grad: Tensor, input_meta: TensorMeta) -> Tensor:

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import TypeVar
 
-from engine.core.errors import OpError
-from engine.core.meta import TensorMeta
-from engine.core.names import dim_of_name
-from engine.core.strides import wrap_dim
-from engine.core.tensor import Tensor, view_of
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.names import dim_of_name
+from opscope.engine.core.strides import wrap_dim
+from opscope.engine.core.tensor import Tensor, view_of
 
 Dim = int | str
 Item = TypeVar("Item")

@@ -4,11 +4,11 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
-from engine.core.errors import OpError
-from engine.core.numbers import as_number
-from engine.core.tensor import Tensor
-from engine.dispatch.binding import describe_type
-from engine.dispatch.registry import add_method
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.numbers import as_number
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.binding import describe_type
+from opscope.engine.dispatch.registry import add_method
 
 _LARGEST = (1 << 63) - 1
 

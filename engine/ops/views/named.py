@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from types import EllipsisType
 from typing import Any
 
-from engine.core.errors import OpError
-from engine.core.meta import TensorMeta
-from engine.core.names import Names, checked_names, dim_of_name
-from engine.core.tensor import Tensor, view_of
-from engine.dispatch.op import Form, Like, Sample
-from engine.dispatch.registry import METHODS, PROPERTIES, add_method, add_property
-from engine.ops.declare import declare
-from engine.ops.views.dims import spliced
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.names import Names, checked_names, dim_of_name
+from opscope.engine.core.tensor import Tensor, view_of
+from opscope.engine.dispatch.op import Form, Like, Sample
+from opscope.engine.dispatch.registry import METHODS, PROPERTIES, add_method, add_property
+from opscope.engine.ops.declare import declare
+from opscope.engine.ops.views.dims import spliced
 
 Pattern = Sequence[str | EllipsisType | None]
 

@@ -4,19 +4,19 @@ from collections.abc import Iterator
 from math import prod
 from typing import Any
 
-from engine.core import dtypes
-from engine.core.dtypes import DType
-from engine.core.errors import OpError
-from engine.core.lazy import np
-from engine.core.meta import TensorMeta
-from engine.core.names import Names, checked_names
-from engine.core.strides import MemoryFormat, Shape, Strides, contiguous_strides
-from engine.core.tensor import Tensor, view_of
-from engine.dispatch.op import Form, Like, Sample
-from engine.dispatch.trace import note
-from engine.ops.declare import declare
-from engine.ops.views.axes import reshaped_gradient
-from engine.ops.views.dims import Dim, existing_position, position, refuse_names, spliced
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.lazy import np
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.names import Names, checked_names
+from opscope.engine.core.strides import MemoryFormat, Shape, Strides, contiguous_strides
+from opscope.engine.core.tensor import Tensor, view_of
+from opscope.engine.dispatch.op import Form, Like, Sample
+from opscope.engine.dispatch.trace import note
+from opscope.engine.ops.declare import declare
+from opscope.engine.ops.views.axes import reshaped_gradient
+from opscope.engine.ops.views.dims import Dim, existing_position, position, refuse_names, spliced
 
 
 def inferred_shape(shape: Shape, numel: int) -> Shape:

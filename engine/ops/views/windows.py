@@ -4,17 +4,17 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Any
 
-from engine.autograd.views import add_into
-from engine.core.errors import OpError
-from engine.core.lazy import np
-from engine.core.meta import TensorMeta
-from engine.core.names import checked_names
-from engine.core.overlap import overlaps_itself
-from engine.core.strides import Shape, Strides, extent, wrap_dim
-from engine.core.tensor import Tensor, view_of
-from engine.dispatch.op import Form, Like, Sample
-from engine.ops.declare import declare
-from engine.ops.views.dims import (
+from opscope.engine.autograd.views import add_into
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.lazy import np
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.names import checked_names
+from opscope.engine.core.overlap import overlaps_itself
+from opscope.engine.core.strides import Shape, Strides, extent, wrap_dim
+from opscope.engine.core.tensor import Tensor, view_of
+from opscope.engine.dispatch.op import Form, Like, Sample
+from opscope.engine.ops.declare import declare
+from opscope.engine.ops.views.dims import (
     Dim,
     distinct_positions,
     existing_position,

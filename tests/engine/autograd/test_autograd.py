@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-import engine
-from engine.dispatch.trace import tracing
+from opscope import engine
+from opscope.engine.dispatch.trace import tracing
 
 
 def leaf(*shape, **options):

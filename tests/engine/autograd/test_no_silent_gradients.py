@@ -2,7 +2,7 @@
 
 import pytest
 
-import engine
+from opscope import engine
 from tests.support.registry import restored_registry
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from engine.backends import cache
+from opscope.engine.backends import cache
 
 
 @pytest.fixture(autouse=True)

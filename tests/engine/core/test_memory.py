@@ -4,8 +4,8 @@ import ctypes
 
 import pytest
 
-from engine.core import host, memory
-from engine.core.errors import OpError
+from opscope.engine.core import host, memory
+from opscope.engine.core.errors import OpError
 
 MIB = 1 << 20
 

@@ -1,10 +1,10 @@
 import random
 from itertools import product
 
-from engine.core import dtypes
-from engine.core.device import CPU
-from engine.core.meta import tensor_meta
-from engine.core.overlap import overlaps_itself, views_overlap
+from opscope.engine.core import dtypes
+from opscope.engine.core.device import CPU
+from opscope.engine.core.meta import tensor_meta
+from opscope.engine.core.overlap import overlaps_itself, views_overlap
 
 
 def random_view(rng):

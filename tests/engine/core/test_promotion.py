@@ -2,9 +2,9 @@ from itertools import product
 
 import pytest
 
-import engine
-from engine.core import dtypes
-from engine.core.promotion import Rank, common_dtype
+from opscope import engine
+from opscope.engine.core import dtypes
+from opscope.engine.core.promotion import Rank, common_dtype
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 import pytest
 
-from engine.core.words import byte_size, counted
+from opscope.engine.core.words import byte_size, counted
 
 
 def test_only_one_is_singular():

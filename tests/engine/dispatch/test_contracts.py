@@ -5,9 +5,9 @@ import warnings
 import numpy as np
 import pytest
 
-import engine
-from engine import OpError, OverlapWarning, ResizeWarning
-from engine.dispatch.trace import tracing
+from opscope import engine
+from opscope.engine import OpError, OverlapWarning, ResizeWarning
+from opscope.engine.dispatch.trace import tracing
 
 
 def grid():

@@ -2,9 +2,9 @@ import math
 
 import pytest
 
-import engine
-from engine import OpError, Scalar, SchemaError, Tensor
-from engine.dispatch.registry import find_op
+from opscope import engine
+from opscope.engine import OpError, Scalar, SchemaError, Tensor
+from opscope.engine.dispatch.registry import find_op
 from tests.support.registry import restored_registry
 
 

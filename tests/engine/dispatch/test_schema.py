@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from engine import SchemaError, parse_schema
+from opscope.engine import SchemaError, parse_schema
 
 SCHEMAS = [
     "ns::f.out(Tensor self, int[2] size=[1,2], *, Scalar alpha=-1e-05, Tensor(a!) out) -> Tensor(a!)",

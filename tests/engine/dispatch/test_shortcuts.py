@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-import engine
+from opscope import engine
 
 
 def pair(start):

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-import engine
-from engine import OpError, TensorIterator, TensorIteratorConfig
+from opscope import engine
+from opscope.engine import OpError, TensorIterator, TensorIteratorConfig
 
 
 def add_loop(out, a, b):

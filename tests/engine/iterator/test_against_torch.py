@@ -4,12 +4,12 @@ import random
 
 import pytest
 
-from engine.core import dtypes
-from engine.core.device import CPU
-from engine.core.meta import tensor_meta
-from engine.iterator import config as presets
-from engine.iterator.build import build
-from engine.iterator.plan import Operand
+from opscope.engine.core import dtypes
+from opscope.engine.core.device import CPU
+from opscope.engine.core.meta import tensor_meta
+from opscope.engine.iterator import config as presets
+from opscope.engine.iterator.build import build
+from opscope.engine.iterator.plan import Operand
 
 torch = pytest.importorskip("torch", reason="the oracle is PyTorch's own iterator")
 oracle = pytest.importorskip("torch._tensor_iterator", reason="needs PyTorch 2.13")

@@ -1,7 +1,7 @@
 from collections import Counter
 from math import prod
 
-from engine.iterator.splitting import Piece, Split, can_use_32bit_indexing, pieces_for_32bit
+from opscope.engine.iterator.splitting import Piece, Split, can_use_32bit_indexing, pieces_for_32bit
 
 
 def test_contiguous_float32_splits_above_2_to_the_29():

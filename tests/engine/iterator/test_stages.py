@@ -1,11 +1,11 @@
 import pytest
 
-from engine.core import dtypes
-from engine.core.device import CPU, CUDA
-from engine.core.meta import tensor_meta
-from engine.iterator import config
-from engine.iterator.build import STAGES, build
-from engine.iterator.plan import Operand
+from opscope.engine.core import dtypes
+from opscope.engine.core.device import CPU, CUDA
+from opscope.engine.core.meta import tensor_meta
+from opscope.engine.iterator import config
+from opscope.engine.iterator.build import STAGES, build
+from opscope.engine.iterator.plan import Operand
 
 NEW = Operand("out", "write", None)
 

@@ -7,14 +7,14 @@ they call are tested in test_records.py.
 import numpy as np
 import pytest
 
-import engine
-from engine.core.arrays import read_array
-from engine.dispatch.calls import tensors_in
-from engine.dispatch.op import Form
-from engine.dispatch.registry import OPS
+from opscope import engine
+from opscope.engine.core.arrays import read_array
+from opscope.engine.dispatch.calls import tensors_in
+from opscope.engine.dispatch.op import Form
+from opscope.engine.dispatch.registry import OPS
+from opscope.workbench.compare import samples
+from opscope.workbench.compare.reference import reference_mode
 from tests.support import op_cases
-from workbench.compare import samples
-from workbench.compare.reference import reference_mode
 
 SIZES = {"m": 3, "n": 4, "k": 5, "b": 2}
 STEP = 1e-6

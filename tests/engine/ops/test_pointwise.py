@@ -6,14 +6,14 @@ from math import copysign, inf, nan
 import numpy as np
 import pytest
 
-import engine
-from engine import tensor
-from engine.dispatch.op import Like
-from engine.dispatch.registry import OPS
-from engine.dispatch.trace import tracing
+from opscope import engine
+from opscope.engine import tensor
+from opscope.engine.dispatch.op import Like
+from opscope.engine.dispatch.registry import OPS
+from opscope.engine.dispatch.trace import tracing
+from opscope.workbench.compare import samples
+from opscope.workbench.compare.reference import reference_mode
 from tests.support import op_cases
-from workbench.compare import samples
-from workbench.compare.reference import reference_mode
 
 INT64_MIN = -(2**63)
 

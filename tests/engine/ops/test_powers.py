@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-import engine
+from opscope import engine
 
 
 @pytest.mark.parametrize("name", ["uint8", "int8", "int16", "int32", "int64"])

@@ -5,8 +5,8 @@ import math
 import numpy as np
 import pytest
 
-import engine
-from engine.dispatch.trace import tracing
+from opscope import engine
+from opscope.engine.dispatch.trace import tracing
 
 SHAPES = {
     "addmm": lambda k: ((2, 3), (2, k), (k, 3)),

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from engine.core import dtypes
+from opscope.engine.core import dtypes
 from tests.support.torch_calls import Call, assert_agrees, random_tensor
 
 # The dims of the addend (if there is one) and the factors, then of the result.

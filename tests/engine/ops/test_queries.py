@@ -2,8 +2,8 @@ import itertools
 
 import pytest
 
-import engine
-from engine.core.dtypes import ALL
+from opscope import engine
+from opscope.engine.core.dtypes import ALL
 
 
 def operands(library):

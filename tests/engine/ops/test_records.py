@@ -12,21 +12,21 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 
-import engine
-from engine.core.arrays import read_array
-from engine.core.device import CPU
-from engine.core.dtypes import ALL, DType
-from engine.core.errors import REJECTIONS
-from engine.core.memory import memory_of
-from engine.core.strides import MemoryFormat
-from engine.dispatch.binding import bind
-from engine.dispatch.calls import tensors_in
-from engine.dispatch.op import Form
-from engine.dispatch.registry import OPS
+from opscope import engine
+from opscope.engine.core.arrays import read_array
+from opscope.engine.core.device import CPU
+from opscope.engine.core.dtypes import ALL, DType
+from opscope.engine.core.errors import REJECTIONS
+from opscope.engine.core.memory import memory_of
+from opscope.engine.core.strides import MemoryFormat
+from opscope.engine.dispatch.binding import bind
+from opscope.engine.dispatch.calls import tensors_in
+from opscope.engine.dispatch.op import Form
+from opscope.engine.dispatch.registry import OPS
+from opscope.workbench.compare.reference import evaluate, widened
+from opscope.workbench.compare.tolerance import allowed_error, epsilon, mismatches
 from tests.support import op_cases
 from tests.support.op_cases import POISON, SCENES, Case, Operand, convert
-from workbench.compare.reference import evaluate, widened
-from workbench.compare.tolerance import allowed_error, epsilon, mismatches
 
 RECORDS = [op for op in OPS.values() if op.family != "user"]
 every_op = pytest.mark.parametrize("op", RECORDS, ids=lambda op: op.name)

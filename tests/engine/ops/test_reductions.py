@@ -5,9 +5,9 @@ import math
 import numpy as np
 import pytest
 
-import engine
-from engine.backends.jobs import ReductionJob
-from engine.dispatch.trace import tracing
+from opscope import engine
+from opscope.engine.backends.jobs import ReductionJob
+from opscope.engine.dispatch.trace import tracing
 
 
 def last_call(function):

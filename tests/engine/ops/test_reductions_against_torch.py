@@ -4,10 +4,10 @@ import random
 
 import pytest
 
-import engine
-from engine.core import dtypes
-from engine.dispatch.trace import tracing
-from engine.iterator import config
+from opscope import engine
+from opscope.engine.core import dtypes
+from opscope.engine.dispatch.trace import tracing
+from opscope.engine.iterator import config
 from tests.support.torch_calls import (
     Call,
     assert_agrees,

@@ -4,8 +4,8 @@ from math import inf
 
 import pytest
 
-import engine
-from engine import ones, tensor
+from opscope import engine
+from opscope.engine import ones, tensor
 
 
 def test_bernoulli_draws_ones_at_the_rate_asked():

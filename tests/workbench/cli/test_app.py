@@ -6,13 +6,13 @@ import time
 
 import pytest
 
-from engine.dispatch.registry import FUNCTIONS, OPS
+from opscope.engine.dispatch.registry import FUNCTIONS, OPS
+from opscope.workbench import plugins
+from opscope.workbench.cli.app import COMMANDS
 from tests.support.command_line import opscope
 from tests.support.registry import restored_registry
-from workbench import plugins
-from workbench.cli.app import COMMANDS
 
-COMMAND = [sys.executable, "-m", "workbench"]
+COMMAND = [sys.executable, "-m", "opscope"]
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -43,7 +43,7 @@ def test_the_exit_status_follows_the_kind(program, status, kind):
 
 def test_our_own_fault_exits_3_without_a_traceback(monkeypatch):
     monkeypatch.setitem(FUNCTIONS, "ones", lambda: 1 / 0)
-    monkeypatch.setattr("workbench.catalogue.all_ops", lambda: 1 / 0)
+    monkeypatch.setattr("opscope.workbench.catalogue.all_ops", lambda: 1 / 0)
     for done in (opscope("run", "ones()"), opscope("ops")):
         assert done.status == 3
         assert "ZeroDivisionError" in done.err and "Traceback" not in done.err

@@ -3,9 +3,9 @@ import tomllib
 
 import pytest
 
+from opscope.workbench.diagnose.checking import check_kernel
+from opscope.workbench.diagnose.report import Request
 from tests.support.command_line import opscope
-from workbench.diagnose.checking import check_kernel
-from workbench.diagnose.report import Request
 
 QUICK = ("--dtypes", "float32", "--layouts", "transposed,huge")
 LOSING = "import numpy as np\ndef neg_(x):\n    print('chatter')\n    np.ascontiguousarray(x)[...] *= -1\n"

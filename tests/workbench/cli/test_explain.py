@@ -111,7 +111,7 @@ def test_step_without_a_terminal_prints_every_stage():
 
 def test_step_advances_by_key_and_honours_no_color():
     master, slave = pty.openpty()
-    command = [sys.executable, "-m", "workbench", "explain", EXAMPLE, "--step"]
+    command = [sys.executable, "-m", "opscope", "explain", EXAMPLE, "--step"]
     environment = {**os.environ, "NO_COLOR": "1", "TERM": "xterm"}
     with subprocess.Popen(command, stdin=slave, stdout=slave, stderr=slave, env=environment) as process:
         seen = b""
@@ -132,7 +132,7 @@ def test_step_advances_by_key_and_honours_no_color():
 
 def test_it_touches_no_data_and_imports_nothing_heavy():
     script = (
-        "import sys; from workbench.cli import main\n"
+        "import sys; from opscope.workbench.cli import main\n"
         "for device in ('cpu', 'cuda'):\n"
         "    assert not main(['explain', 'x = randn(2**20, 2**20); x + x.t()', '--device', device])\n"
         "assert not {'numpy', 'numba', 'llvmlite', 'scipy', 'textual', 'torch'} & set(sys.modules)"

@@ -5,18 +5,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import engine
+from opscope import engine
+from opscope.workbench.compare import bench, machine
+from opscope.workbench.compare.bench import bench_program
+from opscope.workbench.compare.conversions import contents_of, library_of, tensors_within
+from opscope.workbench.compare.sweeps import parse_sweep
+from opscope.workbench.compare.timing import QUICK
+from opscope.workbench.language import parse
+from opscope.workbench.render.bench import bench_lines
+from opscope.workbench.scenario import Options, load_scenarios, replay_case
 from tests.support.command_line import opscope
 from tests.support.fake_clock import FakeClock
 from tests.support.registry import restored_registry
-from workbench.compare import bench, machine
-from workbench.compare.bench import bench_program
-from workbench.compare.conversions import contents_of, library_of, tensors_within
-from workbench.compare.sweeps import parse_sweep
-from workbench.compare.timing import QUICK
-from workbench.language import parse
-from workbench.render.bench import bench_lines
-from workbench.scenario import Options, load_scenarios, replay_case
 
 SUITE = Path(__file__).parents[3] / "scenarios" / "speed"
 ADD = "a = ones(128, 128); b = ones(128, 128); a + b"

@@ -3,9 +3,9 @@ import sys
 import numpy as np
 import pytest
 
-import engine
-from workbench.compare import conversions
-from workbench.compare.conversions import Copier, contents_of, overwrite, storage_key
+from opscope import engine
+from opscope.workbench.compare import conversions
+from opscope.workbench.compare.conversions import Copier, contents_of, overwrite, storage_key
 
 
 @pytest.fixture(params=["engine", "numpy", "torch"])

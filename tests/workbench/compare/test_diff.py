@@ -4,18 +4,18 @@ import sys
 import numpy as np
 import pytest
 
-import engine
-from engine.backends import settings
-from engine.dispatch import registry
-from engine.iterator import coalescing
+from opscope import engine
+from opscope.engine.backends import settings
+from opscope.engine.dispatch import registry
+from opscope.engine.iterator import coalescing
+from opscope.workbench.compare.bounds import Tolerance
+from opscope.workbench.compare.diff import diff_program
+from opscope.workbench.compare.values import compare_values
+from opscope.workbench.language import parse
+from opscope.workbench.render.diff import diff_lines
+from opscope.workbench.scenario import load_scenario, replay_case
 from tests.support.command_line import opscope
 from tests.support.registry import restored_registry
-from workbench.compare.bounds import Tolerance
-from workbench.compare.diff import diff_program
-from workbench.compare.values import compare_values
-from workbench.language import parse
-from workbench.render.diff import diff_lines
-from workbench.scenario import load_scenario, replay_case
 
 GRID = "x = arange(24.0).view(4, 6) + 1\n"
 

@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 
-import engine
-from engine.dispatch import launch
-from engine.dispatch.binding import bind
-from engine.dispatch.op import Like, Sample
-from engine.dispatch.registry import OPS
-from workbench.compare import samples
-from workbench.compare.reference import evaluate, reference_mode
-from workbench.compare.tolerance import allowed_error, mismatches, reduction_length, ulp
+from opscope import engine
+from opscope.engine.dispatch import launch
+from opscope.engine.dispatch.binding import bind
+from opscope.engine.dispatch.op import Like, Sample
+from opscope.engine.dispatch.registry import OPS
+from opscope.workbench.compare import samples
+from opscope.workbench.compare.reference import evaluate, reference_mode
+from opscope.workbench.compare.tolerance import allowed_error, mismatches, reduction_length, ulp
 
 
 def evaluation(name, *args, **kwargs):

@@ -2,11 +2,11 @@ from contextlib import nullcontext
 
 import pytest
 
-from engine.core.device import CPU
+from opscope.engine.core.device import CPU
+from opscope.workbench.compare.lockstep import no_progress
+from opscope.workbench.compare.speedups import median_interval
+from opscope.workbench.compare.timing import BRISK, FEWEST_ROUNDS, THOROUGH, Contender, Timer
 from tests.support.fake_clock import FakeClock
-from workbench.compare.lockstep import no_progress
-from workbench.compare.speedups import median_interval
-from workbench.compare.timing import BRISK, FEWEST_ROUNDS, THOROUGH, Contender, Timer
 
 
 def race(clock, runs, libraries=("engine", "torch"), effort=THOROUGH, threads=2):

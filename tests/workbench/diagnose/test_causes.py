@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from engine.core.arrays import read_array
-from workbench.diagnose import checking
-from workbench.diagnose.process import KernelProcess
-from workbench.diagnose.report import ADVICE, Request
-from workbench.language import parse, run_program
+from opscope.engine.core.arrays import read_array
+from opscope.workbench.diagnose import checking
+from opscope.workbench.diagnose.process import KernelProcess
+from opscope.workbench.diagnose.report import ADVICE, Request
+from opscope.workbench.language import parse, run_program
 
 ROOT = Path(__file__).parents[3]
 EXAMPLES = {arrays: ROOT / "docs" / "examples" / f"faulty_{arrays}.py" for arrays in ("numpy", "torch")}

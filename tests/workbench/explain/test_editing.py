@@ -1,9 +1,9 @@
 import pytest
 
-from engine import OpError
+from opscope.engine import OpError
+from opscope.workbench.explain import whatif
+from opscope.workbench.explain.editing import change_operand
 from tests.support.explaining import explained, report_of
-from workbench.explain import whatif
-from workbench.explain.editing import change_operand
 
 
 def changed(text, label, call=None):

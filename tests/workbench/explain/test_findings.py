@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-import engine
+from opscope import engine
+from opscope.workbench.explain.editing import change_operand
 from tests.support.explaining import EXAMPLE, explained, report_of
-from workbench.explain.editing import change_operand
 
 
 def found(text, device="cpu"):

@@ -1,12 +1,12 @@
 import pytest
 
-from engine import OpError
+from opscope.engine import OpError
+from opscope.workbench.explain.comparison import Comparison
+from opscope.workbench.explain.report import schedule_of
+from opscope.workbench.explain.tensors import layout_name
+from opscope.workbench.explain.values import values_of
+from opscope.workbench.language import parse
 from tests.support.explaining import EXAMPLE, explained, report_of
-from workbench.explain.comparison import Comparison
-from workbench.explain.report import schedule_of
-from workbench.explain.tensors import layout_name
-from workbench.explain.values import values_of
-from workbench.language import parse
 
 BACKWARD = "x = ones(4, 3, requires_grad=True); (x * 3).sum().backward()"
 

@@ -2,11 +2,11 @@ import random
 from collections import defaultdict
 from itertools import product
 
-from engine.core import dtypes
-from engine.core.device import CPU
-from engine.core.meta import tensor_meta
+from opscope.engine.core import dtypes
+from opscope.engine.core.device import CPU
+from opscope.engine.core.meta import tensor_meta
+from opscope.workbench.explain.walk import Lane, Visit, visits
 from tests.support.explaining import explained, report_of
-from workbench.explain.walk import Lane, Visit, visits
 
 
 def test_a_window_agrees_with_walking_every_element():

@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
+from opscope.workbench.compare.baselines import load_baseline
 from tests.support.command_line import opscope
-from workbench.compare.baselines import load_baseline
 
 HERE = Path(__file__).parent
 WORDING = ("message", "detail", "reason")  # which may improve

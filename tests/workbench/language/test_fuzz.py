@@ -4,11 +4,11 @@ import json
 import os
 import random
 
-from engine.dispatch.registry import FUNCTIONS, METHODS, PROPERTIES
-from workbench.language import ProgramError, parse, run_program
-from workbench.render.errors import render_error
-from workbench.render.results import render_result
-from workbench.report import CaseReport
+from opscope.engine.dispatch.registry import FUNCTIONS, METHODS, PROPERTIES
+from opscope.workbench.language import ProgramError, parse, run_program
+from opscope.workbench.render.errors import render_error
+from opscope.workbench.render.results import render_result
+from opscope.workbench.report import CaseReport
 
 ROUNDS = int(os.environ.get("OPSCOPE_FUZZ_ROUNDS", "1500"))
 ATOMS = (

@@ -4,9 +4,9 @@ import pickle
 import numpy as np
 import pytest
 
-import engine
-from workbench.language import EngineBackend, Interpreter, chain, parse, run_program
-from workbench.report import CaseReport
+from opscope import engine
+from opscope.workbench.language import EngineBackend, Interpreter, chain, parse, run_program
+from opscope.workbench.report import CaseReport
 
 
 def value_of(text, **options):

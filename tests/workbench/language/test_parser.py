@@ -2,7 +2,7 @@ import ast
 
 import pytest
 
-from workbench.language import ProgramError, parse, read_program, run_program
+from opscope.workbench.language import ProgramError, parse, read_program, run_program
 
 CLEAN = "a = ones(2,\n  3)\nwith no_grad():\n    a + 1"
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from workbench.language import parse, run_program
-from workbench.record.cases import sort_calls
-from workbench.record.journal import Captured, Operand, Site, first_line, read_calls, repeat_line
-from workbench.record.launching import Ending
-from workbench.record.report import Recording
-from workbench.record.writing import scenario_text
-from workbench.render.record import record_lines
+from opscope.workbench.language import parse, run_program
+from opscope.workbench.record.cases import sort_calls
+from opscope.workbench.record.journal import Captured, Operand, Site, first_line, read_calls, repeat_line
+from opscope.workbench.record.launching import Ending
+from opscope.workbench.record.report import Recording
+from opscope.workbench.record.writing import scenario_text
+from opscope.workbench.render.record import record_lines
 
 SITE = Site("train.py", 3, "forward")
 

@@ -182,7 +182,7 @@ def test_what_cannot_be_expressed_is_listed(oddities):
 def test_an_interrupt_keeps_the_calls(tmp_path):
     script = tmp_path / "slow.py"
     script.write_text("import time, torch\ntorch.ones(3)\nprint('ready', flush=True)\ntime.sleep(60)")
-    command = [sys.executable, "-m", "workbench", "record", "-o", tmp_path / "calls.toml", script]
+    command = [sys.executable, "-m", "opscope", "record", "-o", tmp_path / "calls.toml", script]
     with subprocess.Popen(
         command,
         stdout=subprocess.PIPE,
@@ -204,7 +204,7 @@ def test_the_script_sees_what_python_would_show_it(tmp_path):
         "import sys\nprint(sys.argv, __name__, __file__, sys.path, input(), 'torch' in sys.modules)\n1 / 0"
     )
     arguments = [os.path.relpath(script), "-o", "x", "--help"]
-    ours = ["-m", "workbench", "record", "--json", "-o", str(tmp_path / "calls.toml")]
+    ours = ["-m", "opscope", "record", "--json", "-o", str(tmp_path / "calls.toml")]
     plain, watched = (
         subprocess.run([sys.executable, *start, *arguments], input="typed", capture_output=True, text=True)
         for start in ([], ours)
@@ -229,7 +229,7 @@ def test_the_script_sees_what_python_would_show_it(tmp_path):
 )
 def test_bad_usage_is_refused_before_the_script_runs(arguments, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("workbench.record.recording.find_spec", lambda name: None)
+    monkeypatch.setattr("opscope.workbench.record.recording.find_spec", lambda name: None)
     Path("script.py").write_text("open('ran', 'w')")
     done = opscope("record", *arguments)
     assert (done.status, os.listdir()) == (2, ["script.py"])

@@ -3,12 +3,12 @@ from pathlib import Path
 
 import pytest
 
+from opscope.workbench.explain.comparison import Comparison
+from opscope.workbench.render.comparison import comparison_lines
+from opscope.workbench.render.dims import dims_picture
+from opscope.workbench.render.explain import calls_lines, explanation_lines
+from opscope.workbench.render.memory import Moment, memory_lines
 from tests.support.explaining import EXAMPLE, assert_snapshot, explained, plain, report_of, steady_machine  # noqa: F401
-from workbench.explain.comparison import Comparison
-from workbench.render.comparison import comparison_lines
-from workbench.render.dims import dims_picture
-from workbench.render.explain import calls_lines, explanation_lines
-from workbench.render.memory import Moment, memory_lines
 
 SNAPSHOTS = Path(__file__).parent / "snapshots"
 PROGRAMS = [

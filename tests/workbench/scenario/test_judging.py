@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-import engine
+from opscope import engine
+from opscope.workbench.scenario import Options, Problem, comparisons, judging, load_scenario, replay_case
 from tests.support.registry import restored_registry
-from workbench.scenario import Options, Problem, comparisons, judging, load_scenario, replay_case
 
 BACKWARD = "x = ones(2, 3, requires_grad=True); (x * ones(3)).backward(ones(2, 3)); ones(7) + 1"
 COPY_ON_WRITE = "a = ones(2); b = a._lazy_clone(); b.add_(1)"

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from engine import OpError
-from engine.core import dtypes
-from workbench.render.errors import render_error
-from workbench.scenario import MalformedScenarios, Options, load_scenario, load_scenarios, replay_case
-from workbench.scenario.document import Document
-from workbench.scenario.schema import SCHEMA_PATH
-from workbench.scenario.selecting import select
+from opscope.engine import OpError
+from opscope.engine.core import dtypes
+from opscope.workbench.render.errors import render_error
+from opscope.workbench.scenario import MalformedScenarios, Options, load_scenario, load_scenarios, replay_case
+from opscope.workbench.scenario.document import Document
+from opscope.workbench.scenario.schema import SCHEMA_PATH
+from opscope.workbench.scenario.selecting import select
 
 TRICKY = '''
 title = "a \\" # [[case]]"  # [[case]]

@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.command_line import opscope
 
-COMMAND = [sys.executable, "-P", "-m", "workbench", "replay"]
+COMMAND = [sys.executable, "-P", "-m", "opscope", "replay"]
 ODD_NAME = "[/] <&> 'a|b',%\u001b"
 MIXED = f"""
 [[case]]
@@ -29,7 +29,7 @@ skip = "not yet"
 """
 UNRULY = """
 import os, pathlib, time
-import engine
+from opscope import engine
 
 def crash(x):
     print("noise")

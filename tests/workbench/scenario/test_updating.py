@@ -2,9 +2,9 @@ import tomllib
 
 import pytest
 
-from engine import OpError
-from workbench.scenario import Options, load_scenario, replay_case
-from workbench.scenario.updating import update_files
+from opscope.engine import OpError
+from opscope.workbench.scenario import Options, load_scenario, replay_case
+from opscope.workbench.scenario.updating import update_files
 
 
 def observe(path, **options):

@@ -3,10 +3,10 @@
 import shlex
 from functools import partial
 
-from engine.dispatch.registry import OPS
+from opscope.engine.dispatch.registry import OPS
+from opscope.workbench.compare import bench, timing
 from tests.support.command_line import opscope
 from tests.support.tui import using
-from workbench.compare import bench, timing
 
 
 async def test_the_diff_tab_agrees_and_copies_its_command():

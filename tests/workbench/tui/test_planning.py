@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
+from opscope.workbench.tui.actions import ACTIONS
+from opscope.workbench.tui.editor import completion
+from opscope.workbench.tui.history import History
 from tests.support.command_line import opscope
 from tests.support.explaining import assert_snapshot
 from tests.support.tui import using
-from workbench.tui.actions import ACTIONS
-from workbench.tui.editor import completion
-from workbench.tui.history import History
 
 SNAPSHOTS = Path(__file__).parent / "snapshots"
 PAIR = "a = ones(64, 48); b = ones(64, 48)\na + b"

@@ -5,11 +5,11 @@ import tomllib
 
 import pytest
 
+from opscope.workbench import plugins
+from opscope.workbench.scenario import replay_case
+from opscope.workbench.tui import scenario_flows
 from tests.support.command_line import opscope
 from tests.support.tui import using
-from workbench import plugins
-from workbench.scenario import replay_case
-from workbench.tui import scenario_flows
 
 CASES = """\
 setup = "a = arange(6).view(2, 3)"

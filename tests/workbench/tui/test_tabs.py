@@ -4,9 +4,9 @@ import asyncio
 import threading
 from pathlib import Path
 
+from opscope.workbench.tui.pages import values
 from tests.support.explaining import assert_snapshot
 from tests.support.tui import using
-from workbench.tui.pages import values
 
 SNAPSHOTS = Path(__file__).parent / "snapshots"
 

@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 
 from rich.text import Text
 
-from workbench.tui.pages.page import Work, WorkedPage
-from workbench.tui.worker import Progress
+from opscope.workbench.tui.pages.page import Work, WorkedPage
+from opscope.workbench.tui.worker import Progress
 
 
 class ComparingPage(WorkedPage):
@@ -32,14 +32,14 @@ class DiffPage(ComparingPage):
         explanation, against = self.session.current()[0], self.against
 
         def compared(progress: Progress) -> Any:
-            from workbench.compare.diff import diff_program
+            from opscope.workbench.compare.diff import diff_program
 
             return diff_program(explanation.program, against, device=explanation.device, progress=progress)
 
         return compared
 
     def view(self, report: Any, width: int, height: int) -> Sequence[Text]:
-        from workbench.render.diff import diff_lines
+        from opscope.workbench.render.diff import diff_lines
 
         return diff_lines(report, width)
 
@@ -59,13 +59,13 @@ class BenchPage(ComparingPage):
         explanation, against = self.session.current()[0], self.against
 
         def timed(progress: Progress) -> Any:
-            from workbench.compare.bench import bench_program
+            from opscope.workbench.compare.bench import bench_program
 
             return bench_program(explanation.program, against, device=explanation.device, progress=progress)
 
         return timed
 
     def view(self, report: Any, width: int, height: int) -> Sequence[Text]:
-        from workbench.render.bench import bench_lines
+        from opscope.workbench.render.bench import bench_lines
 
         return bench_lines(report, width)

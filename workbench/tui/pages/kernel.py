@@ -4,12 +4,12 @@ from collections.abc import Hashable, Sequence
 
 from rich.text import Text
 
-from engine.core.device import as_device
-from workbench.explain.kernels import code_forms, listings_of
-from workbench.render.kernels import highlighted
-from workbench.render.lines import folded
-from workbench.tui.pages.page import Work, WorkedPage
-from workbench.tui.worker import Progress
+from opscope.engine.core.device import as_device
+from opscope.workbench.explain.kernels import code_forms, listings_of
+from opscope.workbench.render.kernels import highlighted
+from opscope.workbench.render.lines import folded
+from opscope.workbench.tui.pages.page import Work, WorkedPage
+from opscope.workbench.tui.worker import Progress
 
 
 class KernelPage(WorkedPage):

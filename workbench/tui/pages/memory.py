@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from workbench.explain.walk import Walk
-from workbench.render.memory import Moment, memory_lines
-from workbench.tui.pages.page import Page, hint_lines, note
+from opscope.workbench.explain.walk import Walk
+from opscope.workbench.render.memory import Moment, memory_lines
+from opscope.workbench.tui.pages.page import Page, hint_lines, note
 
 
 class MemoryPage(Page):

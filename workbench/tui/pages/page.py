@@ -5,10 +5,10 @@ from typing import Any, ClassVar
 
 from rich.text import Text
 
-from engine.core.words import byte_size
-from workbench.render.lines import failure, hanging, paragraphs, prose, wrapped
-from workbench.tui.session import Session
-from workbench.tui.worker import Job, Progress
+from opscope.engine.core.words import byte_size
+from opscope.workbench.render.lines import failure, hanging, paragraphs, prose, wrapped
+from opscope.workbench.tui.session import Session
+from opscope.workbench.tui.worker import Job, Progress
 
 Work = Callable[[Progress], Any]
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from workbench.explain.comparison import Comparison
-from workbench.render import explain as views
-from workbench.render.comparison import comparison_lines
-from workbench.render.lines import paragraphs
-from workbench.render.stages import stop_page
-from workbench.tui.pages.page import Page, hint_lines, note
-from workbench.tui.session import as_argument
+from opscope.workbench.explain.comparison import Comparison
+from opscope.workbench.render import explain as views
+from opscope.workbench.render.comparison import comparison_lines
+from opscope.workbench.render.lines import paragraphs
+from opscope.workbench.render.stages import stop_page
+from opscope.workbench.tui.pages.page import Page, hint_lines, note
+from opscope.workbench.tui.session import as_argument
 
 
 class PlanPage(Page):

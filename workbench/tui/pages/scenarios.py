@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from workbench.render.errors import printable, render_error
-from workbench.render.lines import indented, paragraphs, prose, wrapped
-from workbench.render.replay import STATUS_STYLES, render_failure, render_status
-from workbench.tui.library import Library, Row
-from workbench.tui.pages.page import Page, note
-from workbench.tui.session import Session
+from opscope.workbench.render.errors import printable, render_error
+from opscope.workbench.render.lines import indented, paragraphs, prose, wrapped
+from opscope.workbench.render.replay import STATUS_STYLES, render_failure, render_status
+from opscope.workbench.tui.library import Library, Row
+from opscope.workbench.tui.pages.page import Page, note
+from opscope.workbench.tui.session import Session
 
 _MARKS = {"passed": "✓", "failed": "✗", "error": "!", "skipped": "–", "xfailed": "x"}
 

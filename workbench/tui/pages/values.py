@@ -5,9 +5,9 @@ from functools import partial
 
 from rich.text import Text
 
-from workbench.explain.values import CallValues, values_of
-from workbench.render.slices import Window, slice_lines, window_limits
-from workbench.tui.pages.page import Work, WorkedPage
+from opscope.workbench.explain.values import CallValues, values_of
+from opscope.workbench.render.slices import Window, slice_lines, window_limits
+from opscope.workbench.tui.pages.page import Work, WorkedPage
 
 
 class ValuesPage(WorkedPage):

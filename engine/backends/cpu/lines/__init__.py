@@ -3,12 +3,12 @@
 from math import prod
 from typing import NamedTuple
 
-from engine.backends.cpu import kernels, sharing, walk
-from engine.backends.cpu.lines import source
-from engine.backends.cpu.lines.source import Variant
-from engine.backends.cpu.reduction import layout
-from engine.backends.cpu.reduction.layout import MAX_STEP, MAX_WIDTH, MIN_VECTOR, SMALL, Dim, steps_of
-from engine.backends.jobs import Launch, LineJob, Schedule
+from opscope.engine.backends.cpu import kernels, sharing, walk
+from opscope.engine.backends.cpu.lines import source
+from opscope.engine.backends.cpu.lines.source import Variant
+from opscope.engine.backends.cpu.reduction import layout
+from opscope.engine.backends.cpu.reduction.layout import MAX_STEP, MAX_WIDTH, MIN_VECTOR, SMALL, Dim, steps_of
+from opscope.engine.backends.jobs import Launch, LineJob, Schedule
 
 _COST = {"cumsum": 4, "softmax": 6, "log_softmax": 6}  # of one element, in additions
 _TILE_ELEMENTS = 8192

@@ -4,15 +4,15 @@ from functools import reduce
 from itertools import accumulate
 from typing import Literal, NamedTuple
 
-from engine.backends.cpu import emit
-from engine.backends.cpu.reduction import folding
-from engine.backends.cpu.reduction.folding import Names, Writer, applied, loop, names
-from engine.backends.cpu.reduction.layout import MAX_WIDTH, Steps
-from engine.backends.jobs import LineJob
-from engine.core.dtypes import float64
-from engine.scalar import maths
-from engine.scalar.expression import argument, flatten
-from engine.scalar.value import Value, constant, where
+from opscope.engine.backends.cpu import emit
+from opscope.engine.backends.cpu.reduction import folding
+from opscope.engine.backends.cpu.reduction.folding import Names, Writer, applied, loop, names
+from opscope.engine.backends.cpu.reduction.layout import MAX_WIDTH, Steps
+from opscope.engine.backends.jobs import LineJob
+from opscope.engine.core.dtypes import float64
+from opscope.engine.scalar import maths
+from opscope.engine.scalar.expression import argument, flatten
+from opscope.engine.scalar.value import Value, constant, where
 
 _OUT, _IN = 0, 1
 _BLOCK = 256  # exponentials that are added in the accumulator's dtype before they join a float64 total

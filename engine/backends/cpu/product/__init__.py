@@ -1,11 +1,11 @@
 """Matrix products: on BLAS where it has the dtype or one can be widened for it, else as a reduction."""
 
-from engine.backends.cpu import kernels, reduction, sharing
-from engine.backends.cpu.product import blas, packing
-from engine.backends.cpu.product.generic import as_reduction
-from engine.backends.cpu.product.plan import BlasPlan, Matrices, plan_for_blas, why_not_blas
-from engine.backends.cpu.product.slabs import Slabs, slabs_of
-from engine.backends.jobs import Launch, ProductJob, Schedule
+from opscope.engine.backends.cpu import kernels, reduction, sharing
+from opscope.engine.backends.cpu.product import blas, packing
+from opscope.engine.backends.cpu.product.generic import as_reduction
+from opscope.engine.backends.cpu.product.plan import BlasPlan, Matrices, plan_for_blas, why_not_blas
+from opscope.engine.backends.cpu.product.slabs import Slabs, slabs_of
+from opscope.engine.backends.jobs import Launch, ProductJob, Schedule
 
 
 def schedule(job: ProductJob) -> Schedule:

@@ -5,12 +5,12 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-from engine.backends import settings
-from engine.backends.cpu import kernels, threads
-from engine.backends.cpu.product.forking import delaying_fork
-from engine.backends.cpu.product.plan import BlasPlan
-from engine.backends.cpu.product.slabs import slabs_of
-from engine.backends.jobs import Launch
+from opscope.engine.backends import settings
+from opscope.engine.backends.cpu import kernels, threads
+from opscope.engine.backends.cpu.product.forking import delaying_fork
+from opscope.engine.backends.cpu.product.plan import BlasPlan
+from opscope.engine.backends.cpu.product.slabs import slabs_of
+from opscope.engine.backends.jobs import Launch
 
 # The launch takes the addresses of out, a and b, and the real and imaginary parts of alpha and beta.
 # Fortran takes every argument by address, so the fixed sizes are passed as places in the plan.

@@ -2,11 +2,11 @@
 
 from functools import cache
 
-from engine.backends.jobs import LoopNest, Operand, ProductJob, ReductionJob
-from engine.core import dtypes
-from engine.core.dtypes import DType
-from engine.scalar.expression import Expression, argument, flatten, launch_scalar
-from engine.scalar.value import Value, make_complex
+from opscope.engine.backends.jobs import LoopNest, Operand, ProductJob, ReductionJob
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import DType
+from opscope.engine.scalar.expression import Expression, argument, flatten, launch_scalar
+from opscope.engine.scalar.value import Value, make_complex
 
 
 def as_reduction(job: ProductJob) -> ReductionJob:

@@ -1,12 +1,12 @@
 """Copies of the operands that BLAS cannot take as they are."""
 
-from engine.backends.cpu import pointwise
-from engine.backends.cpu.product.plan import BlasPlan, Matrices, Strides
-from engine.backends.cpu.reduction.folding import conversion
-from engine.backends.jobs import Launch, LoopNest, Operand, PointwiseJob, ProductJob
-from engine.core.device import CPU
-from engine.core.dtypes import DType
-from engine.core.memory import memory_of
+from opscope.engine.backends.cpu import pointwise
+from opscope.engine.backends.cpu.product.plan import BlasPlan, Matrices, Strides
+from opscope.engine.backends.cpu.reduction.folding import conversion
+from opscope.engine.backends.jobs import Launch, LoopNest, Operand, PointwiseJob, ProductJob
+from opscope.engine.core.device import CPU
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.memory import memory_of
 
 
 def with_copies(multiply: Launch, job: ProductJob, plan: BlasPlan) -> Launch:

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from engine.backends.blas_layout import LARGEST_BLAS_INT, BlasMatrix, blas_matrix, transposed_product
-from engine.backends.jobs import ProductJob
-from engine.core import dtypes
+from opscope.engine.backends.blas_layout import LARGEST_BLAS_INT, BlasMatrix, blas_matrix, transposed_product
+from opscope.engine.backends.jobs import ProductJob
+from opscope.engine.core import dtypes
 
 PREFIXES = {dtypes.float32: "s", dtypes.float64: "d", dtypes.complex64: "c", dtypes.complex128: "z"}
 

@@ -6,9 +6,9 @@ they spin long after a call. So where it can, the engine's pool calls a one-thre
 
 from typing import NamedTuple
 
-from engine.backends import settings
-from engine.backends.cpu import sharing
-from engine.backends.cpu.product.plan import BlasPlan
+from opscope.engine.backends import settings
+from opscope.engine.backends.cpu import sharing
+from opscope.engine.backends.cpu.product.plan import BlasPlan
 
 # In multiplications for each matrix. Above the first two, BLAS would bring in its own threads.
 _ONE_THREAD_GEMM = 1 << 18

@@ -2,15 +2,15 @@
 
 from functools import partial
 
-from engine.backends.combine import identity
-from engine.backends.cpu import emit, kernels, sharing, threads
-from engine.backends.cpu.reduction import driver, folding, source
-from engine.backends.cpu.reduction.layout import SMALL, Layout
-from engine.backends.cpu.reduction.passes import PARTIALS_BYTES, Pass, passes_of
-from engine.backends.jobs import Launch, ReductionJob, Schedule
-from engine.core import dtypes
-from engine.core.memory import HostMemory
-from engine.core.words import counted
+from opscope.engine.backends.combine import identity
+from opscope.engine.backends.cpu import emit, kernels, sharing, threads
+from opscope.engine.backends.cpu.reduction import driver, folding, source
+from opscope.engine.backends.cpu.reduction.layout import SMALL, Layout
+from opscope.engine.backends.cpu.reduction.passes import PARTIALS_BYTES, Pass, passes_of
+from opscope.engine.backends.jobs import Launch, ReductionJob, Schedule
+from opscope.engine.core import dtypes
+from opscope.engine.core.memory import HostMemory
+from opscope.engine.core.words import counted
 
 # Blocks for partial results. A launch holds one while it runs, so concurrent launches never share one.
 _spare_blocks: list[tuple[int, object]] = []

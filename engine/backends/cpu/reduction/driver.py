@@ -8,9 +8,9 @@ of the launch's scalars, then those of two arrays of running totals, one for eac
 import struct
 from collections.abc import Sequence
 
-from engine.backends.cpu.reduction.layout import MAX_WIDTH, Layout
-from engine.core.dtypes import DType
-from engine.scalar.expression import Expression
+from opscope.engine.backends.cpu.reduction.layout import MAX_WIDTH, Layout
+from opscope.engine.core.dtypes import DType
+from opscope.engine.scalar.expression import Expression
 
 MAX_OPERANDS = 32
 

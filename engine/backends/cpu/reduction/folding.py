@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from functools import cache, reduce
 
-from engine.backends import combine
-from engine.backends.cpu import emit
-from engine.backends.cpu.vector_maths.floats import bits_of
-from engine.backends.jobs import Combine
-from engine.core import dtypes
-from engine.core.dtypes import DType
-from engine.scalar.expression import Expression, Node, argument, flatten
-from engine.scalar.maths import isnan, maximum, minimum
-from engine.scalar.value import Value, where
+from opscope.engine.backends import combine
+from opscope.engine.backends.cpu import emit
+from opscope.engine.backends.cpu.vector_maths.floats import bits_of
+from opscope.engine.backends.jobs import Combine
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import DType
+from opscope.engine.scalar.expression import Expression, Node, argument, flatten
+from opscope.engine.scalar.maths import isnan, maximum, minimum
+from opscope.engine.scalar.value import Value, where
 
 Names = Sequence[Sequence[str]]  # source text for each part of each value
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from math import inf, prod
 from typing import NamedTuple
 
-from engine.backends.jobs import LoopNest, Operand
+from opscope.engine.backends.jobs import LoopNest, Operand
 
 SMALL = 1024  # below this many elements, compiling a vectorised variant would never pay
 MAX_WIDTH = 1024  # outputs that one task works on

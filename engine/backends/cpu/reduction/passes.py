@@ -9,12 +9,12 @@ from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
-from engine.backends.combine import state_dtypes
-from engine.backends.cpu.reduction import folding
-from engine.backends.cpu.reduction.layout import ENOUGH_TASKS, MAX_WIDTH, Dim, Layout, lay_out
-from engine.backends.jobs import LoopNest, Operand, ReductionJob
-from engine.core.dtypes import DType
-from engine.scalar.expression import Expression, argument, flatten
+from opscope.engine.backends.combine import state_dtypes
+from opscope.engine.backends.cpu.reduction import folding
+from opscope.engine.backends.cpu.reduction.layout import ENOUGH_TASKS, MAX_WIDTH, Dim, Layout, lay_out
+from opscope.engine.backends.jobs import LoopNest, Operand, ReductionJob
+from opscope.engine.core.dtypes import DType
+from opscope.engine.scalar.expression import Expression, argument, flatten
 
 # Room for one value of the state, of up to 16 bytes, from every task.
 PARTIALS_BYTES = 2 * ENOUGH_TASKS * MAX_WIDTH * 16

@@ -6,13 +6,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from engine.backends.combine import state_dtypes
-from engine.backends.cpu import emit
-from engine.backends.cpu.reduction import folding
-from engine.backends.cpu.reduction.folding import BLOCK, Names, Writer, assign, loop, names
-from engine.backends.cpu.reduction.layout import INTERLEAVED_RUN, MIN_VECTOR, Layout, Steps, steps_of
-from engine.backends.jobs import Combine, Operand, ReductionJob
-from engine.core.dtypes import DType
+from opscope.engine.backends.combine import state_dtypes
+from opscope.engine.backends.cpu import emit
+from opscope.engine.backends.cpu.reduction import folding
+from opscope.engine.backends.cpu.reduction.folding import BLOCK, Names, Writer, assign, loop, names
+from opscope.engine.backends.cpu.reduction.layout import INTERLEAVED_RUN, MIN_VECTOR, Layout, Steps, steps_of
+from opscope.engine.backends.jobs import Combine, Operand, ReductionJob
+from opscope.engine.core.dtypes import DType
 
 _LONG_BLOCK = 2048  # where nothing is rounded, a block need only stay in the first-level cache
 _LANES = INTERLEAVED_RUN // 16  # for each interleaved output, so that a lane takes 16 additions

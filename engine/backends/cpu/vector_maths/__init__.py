@@ -6,10 +6,10 @@ docs/accuracy.md has the measured table.
 
 from collections.abc import Callable, Sequence
 
-from engine.backends.cpu.vector_maths import exponentials, logarithms, remainders, trigonometry
-from engine.core.dtypes import DType, float32, float64
-from engine.scalar.expression import Expression, Node, flatten
-from engine.scalar.value import Value
+from opscope.engine.backends.cpu.vector_maths import exponentials, logarithms, remainders, trigonometry
+from opscope.engine.core.dtypes import DType, float32, float64
+from opscope.engine.scalar.expression import Expression, Node, flatten
+from opscope.engine.scalar.value import Value
 
 Kernels = dict[str, Callable[..., Value]]
 

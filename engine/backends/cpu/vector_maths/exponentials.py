@@ -2,8 +2,8 @@
 
 import math
 
-from engine.backends.cpu.vector_maths import coefficients
-from engine.backends.cpu.vector_maths.floats import (
+from opscope.engine.backends.cpu.vector_maths import coefficients
+from opscope.engine.backends.cpu.vector_maths.floats import (
     FORMATS,
     at_most,
     bits_of,
@@ -14,9 +14,9 @@ from engine.backends.cpu.vector_maths.floats import (
     power_of_two,
     widened,
 )
-from engine.core.dtypes import float32, float64
-from engine.scalar.maths import copysign, fma
-from engine.scalar.value import Value, where
+from opscope.engine.core.dtypes import float32, float64
+from opscope.engine.scalar.maths import copysign, fma
+from opscope.engine.scalar.value import Value, where
 
 LOG2_E = 1 / math.log(2)
 

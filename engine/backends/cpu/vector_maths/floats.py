@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from engine.core import dtypes
-from engine.core.dtypes import DType
-from engine.scalar.maths import fma
-from engine.scalar.value import Value, where
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import DType
+from opscope.engine.scalar.maths import fma
+from opscope.engine.scalar.value import Value, where
 
 
 class Format(NamedTuple):

@@ -4,9 +4,9 @@ import math
 import struct
 from typing import NamedTuple
 
-from engine.backends.cpu.vector_maths import coefficients
-from engine.backends.cpu.vector_maths.exponentials import LN2, short_exp2
-from engine.backends.cpu.vector_maths.floats import (
+from opscope.engine.backends.cpu.vector_maths import coefficients
+from opscope.engine.backends.cpu.vector_maths.exponentials import LN2, short_exp2
+from opscope.engine.backends.cpu.vector_maths.floats import (
     FORMATS,
     bits_of,
     clamped,
@@ -14,9 +14,9 @@ from engine.backends.cpu.vector_maths.floats import (
     polynomial,
     widened,
 )
-from engine.core.dtypes import float32, float64, int32
-from engine.scalar.maths import copysign, fma, trunc
-from engine.scalar.value import Value, where
+from opscope.engine.core.dtypes import float32, float64, int32
+from opscope.engine.scalar.maths import copysign, fma, trunc
+from opscope.engine.scalar.value import Value, where
 
 _LOG = {float32: coefficients.LOG_32, float64: coefficients.LOG_64}
 _SQRT_HALF_BITS = {

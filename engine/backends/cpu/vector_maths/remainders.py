@@ -1,8 +1,8 @@
 """An exact float32 fmod with no loop."""
 
-from engine.core.dtypes import float64
-from engine.scalar import maths
-from engine.scalar.value import Value, where
+from opscope.engine.core.dtypes import float64
+from opscope.engine.scalar import maths
+from opscope.engine.scalar.value import Value, where
 
 # A digit of the quotient times the divisor's 24 bits is exact in float64, with or without FMA.
 _DIGIT_BITS = 28

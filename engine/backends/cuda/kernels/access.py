@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import prod
 
-from engine.backends.cuda.kernels.writer import Writer
-from engine.backends.jobs import LoopNest, Operand
-from engine.core.dtypes import BY_NAME, DType
+from opscope.engine.backends.cuda.kernels.writer import Writer
+from opscope.engine.backends.jobs import LoopNest, Operand
+from opscope.engine.core.dtypes import BY_NAME, DType
 
 VECTOR_BYTES = 16
 WARP = 32

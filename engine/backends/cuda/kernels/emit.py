@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from engine.core import dtypes
-from engine.core.dtypes import DType
-from engine.scalar.expression import MATHS, Expression, Node
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import DType
+from opscope.engine.scalar.expression import MATHS, Expression, Node
 
 Parameter = Sequence[DType]  # one or more arguments of an expression, passed together as a tuple
 

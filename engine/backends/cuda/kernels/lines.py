@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 
-from engine.backends import combine
-from engine.backends.cuda.kernels import access
-from engine.backends.cuda.kernels.emit import type_name
-from engine.backends.cuda.kernels.teams import BUSY_THREADS, Teams, write_tree
-from engine.backends.cuda.kernels.writer import MAX_THREADS, Writer
-from engine.backends.cuda.program import Place, Span, Step, ceil_div, workspace
-from engine.backends.jobs import LineJob
+from opscope.engine.backends import combine
+from opscope.engine.backends.cuda.kernels import access
+from opscope.engine.backends.cuda.kernels.emit import type_name
+from opscope.engine.backends.cuda.kernels.teams import BUSY_THREADS, Teams, write_tree
+from opscope.engine.backends.cuda.kernels.writer import MAX_THREADS, Writer
+from opscope.engine.backends.cuda.program import Place, Span, Step, ceil_div, workspace
+from opscope.engine.backends.jobs import LineJob
 
 _RUN = 4  # the neighbouring elements that a lane scans by itself
 _MOST_PARTS = 1024

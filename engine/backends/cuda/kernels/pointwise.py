@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
-from engine.backends.cuda.kernels import access
-from engine.backends.cuda.kernels.writer import Writer
-from engine.backends.cuda.program import Place, Step, ceil_div
-from engine.backends.jobs import LoopNest, Operand, PointwiseJob
-from engine.iterator.splitting import Piece, pieces_for_32bit
+from opscope.engine.backends.cuda.kernels import access
+from opscope.engine.backends.cuda.kernels.writer import Writer
+from opscope.engine.backends.cuda.program import Place, Step, ceil_div
+from opscope.engine.backends.jobs import LoopNest, Operand, PointwiseJob
+from opscope.engine.iterator.splitting import Piece, pieces_for_32bit
 
 THREADS = 128
 TILE = 32

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from engine.backends.cuda.kernels import access
-from engine.backends.cuda.kernels.writer import Writer
-from engine.backends.cuda.program import Place, Step, ceil_div, power_of_two_from
-from engine.backends.jobs import ProductJob
-from engine.core import dtypes
-from engine.core.dtypes import DType
-from engine.scalar.expression import Expression, argument, flatten, launch_scalar
-from engine.scalar.value import Value, constant, make_complex, where
+from opscope.engine.backends.cuda.kernels import access
+from opscope.engine.backends.cuda.kernels.writer import Writer
+from opscope.engine.backends.cuda.program import Place, Step, ceil_div, power_of_two_from
+from opscope.engine.backends.jobs import ProductJob
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import DType
+from opscope.engine.scalar.expression import Expression, argument, flatten, launch_scalar
+from opscope.engine.scalar.value import Value, constant, make_complex, where
 
 _SIDE = 16
 

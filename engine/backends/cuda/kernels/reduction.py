@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 
-from engine.backends import combine
-from engine.backends.cuda.kernels import access
-from engine.backends.cuda.kernels.teams import BUSY_THREADS, Teams, write_tree
-from engine.backends.cuda.kernels.writer import Writer
-from engine.backends.cuda.program import Place, Span, Step, ceil_div, workspace
-from engine.backends.jobs import LoopNest, Operand, ReductionJob
-from engine.core.dtypes import DType
-from engine.scalar.expression import Expression, argument, flatten
+from opscope.engine.backends import combine
+from opscope.engine.backends.cuda.kernels import access
+from opscope.engine.backends.cuda.kernels.teams import BUSY_THREADS, Teams, write_tree
+from opscope.engine.backends.cuda.kernels.writer import Writer
+from opscope.engine.backends.cuda.program import Place, Span, Step, ceil_div, workspace
+from opscope.engine.backends.jobs import LoopNest, Operand, ReductionJob
+from opscope.engine.core.dtypes import DType
+from opscope.engine.scalar.expression import Expression, argument, flatten
 
 # A lane adds at most this many terms one after another; the rest is trees. That bounds the error of a sum.
 _LONGEST_CHAIN = 32

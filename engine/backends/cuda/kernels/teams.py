@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from engine.backends.cuda.kernels.access import WARP
-from engine.backends.cuda.kernels.writer import MAX_THREADS, Writer
-from engine.backends.cuda.program import ceil_div, power_of_two_from
-from engine.core.dtypes import DType
+from opscope.engine.backends.cuda.kernels.access import WARP
+from opscope.engine.backends.cuda.kernels.writer import MAX_THREADS, Writer
+from opscope.engine.backends.cuda.program import ceil_div, power_of_two_from
+from opscope.engine.core.dtypes import DType
 
 # Enough to fill a large GPU. It is a constant, so that results are the same on every card.
 BUSY_THREADS = 2**18

@@ -5,11 +5,11 @@ from contextlib import contextmanager
 from textwrap import wrap
 from typing import Any
 
-from engine.backends.cuda.kernels import emit
-from engine.backends.cuda.program import ENTRY, Kernel, Place, Step
-from engine.core import dtypes
-from engine.core.dtypes import DType
-from engine.scalar.expression import Expression
+from opscope.engine.backends.cuda.kernels import emit
+from opscope.engine.backends.cuda.program import ENTRY, Kernel, Place, Step
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import DType
+from opscope.engine.scalar.expression import Expression
 
 MAX_THREADS = 256  # in a block, for every kernel
 

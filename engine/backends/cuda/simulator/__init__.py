@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from engine.backends.cuda.program import ENTRY, BoundStep, Span, Step
-from engine.backends.cuda.simulator import builtins
-from engine.backends.cuda.simulator.memory import Clock, GlobalMemory, KernelFault, SharedArray
-from engine.core.errors import OpError
+from opscope.engine.backends.cuda.program import ENTRY, BoundStep, Span, Step
+from opscope.engine.backends.cuda.simulator import builtins
+from opscope.engine.backends.cuda.simulator.memory import Clock, GlobalMemory, KernelFault, SharedArray
+from opscope.engine.core.errors import OpError
 
 
 class _Block:

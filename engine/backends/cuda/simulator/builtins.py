@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from engine.backends.cuda.kernels import access, emit
-from engine.backends.cuda.program import Kernel, Step
-from engine.backends.cuda.simulator.memory import GlobalMemory
-from engine.backends.cuda.user_code import blamed_for_errors, plain_functions
-from engine.core import dtypes
-from engine.scalar.expression import MATHS
+from opscope.engine.backends.cuda.kernels import access, emit
+from opscope.engine.backends.cuda.program import Kernel, Step
+from opscope.engine.backends.cuda.simulator.memory import GlobalMemory
+from opscope.engine.backends.cuda.user_code import blamed_for_errors, plain_functions
+from opscope.engine.core import dtypes
+from opscope.engine.scalar.expression import MATHS
 
 _NUMPY_NAMES = {"pow": "power", "asin": "arcsin", "acos": "arccos", "atan": "arctan", "atan2": "arctan2"}
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from engine.backends.cuda.kernels.emit import type_name
-from engine.backends.cuda.program import Span
-from engine.core import dtypes
-from engine.core.arrays import array_at
-from engine.core.dtypes import DType
+from opscope.engine.backends.cuda.kernels.emit import type_name
+from opscope.engine.backends.cuda.program import Span
+from opscope.engine.core import dtypes
+from opscope.engine.core.arrays import array_at
+from opscope.engine.core.dtypes import DType
 
 
 class KernelFault(Exception):

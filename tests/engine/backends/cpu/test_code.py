@@ -5,11 +5,11 @@ import re
 import numpy as np
 import pytest
 
-from engine.backends import cpu
-from engine.backends.jobs import LoopNest, Operand, PointwiseJob
-from engine.core import dtypes
-from engine.scalar import maths
-from engine.scalar.expression import argument, flatten
+from opscope.engine.backends import cpu
+from opscope.engine.backends.jobs import LoopNest, Operand, PointwiseJob
+from opscope.engine.core import dtypes
+from opscope.engine.scalar import maths
+from opscope.engine.scalar.expression import argument, flatten
 from tests.support.pointwise_jobs import add, job_of
 
 X = np.empty((100, 100), "f4")

@@ -1,7 +1,7 @@
 """Kernels are compiled once, and later processes load them without numba."""
 
-from engine.backends import cpu
-from engine.backends.cpu import kernels, machine
+from opscope.engine.backends import cpu
+from opscope.engine.backends.cpu import kernels, machine
 from tests.support.pointwise_jobs import output_of, start_python
 
 ADD = """

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from engine.backends import cpu
-from engine.backends.cpu import pointwise, tiling
-from engine.backends.jobs import LoopNest, Operand, PointwiseJob
-from engine.core import dtypes
-from engine.core.device import CPU
-from engine.scalar import maths
-from engine.scalar.expression import argument, flatten
+from opscope.engine.backends import cpu
+from opscope.engine.backends.cpu import pointwise, tiling
+from opscope.engine.backends.jobs import LoopNest, Operand, PointwiseJob
+from opscope.engine.core import dtypes
+from opscope.engine.core.device import CPU
+from opscope.engine.scalar import maths
+from opscope.engine.scalar.expression import argument, flatten
 from tests.support.pointwise_jobs import add, job_of, run
 from tests.support.threads import thread_count
 

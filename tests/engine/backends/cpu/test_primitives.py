@@ -7,10 +7,10 @@ import platform
 import numpy as np
 import pytest
 
-from engine.core import dtypes
-from engine.scalar import maths
-from engine.scalar.expression import MATHS
-from engine.scalar.value import Value, constant, where
+from opscope.engine.core import dtypes
+from opscope.engine.scalar import maths
+from opscope.engine.scalar.expression import MATHS
+from opscope.engine.scalar.value import Value, constant, where
 from tests.support.pointwise_jobs import output_of, run, start_python
 
 INTEGERS = [*dtypes.INTEGERS, dtypes.uint16, dtypes.uint32, dtypes.uint64]

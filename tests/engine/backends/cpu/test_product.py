@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from engine.backends import cpu
-from engine.backends.cpu.product import blas
-from engine.backends.jobs import ProductJob
-from engine.core.device import CPU
-from engine.core.dtypes import bfloat16, complex64, complex128, float16, float32, float64, int8, int64
+from opscope.engine.backends import cpu
+from opscope.engine.backends.cpu.product import blas
+from opscope.engine.backends.jobs import ProductJob
+from opscope.engine.core.device import CPU
+from opscope.engine.core.dtypes import bfloat16, complex64, complex128, float16, float32, float64, int8, int64
 from tests.support.array_jobs import dtype_of, launch, poisoned, sample, widened
 from tests.support.threads import thread_count
 

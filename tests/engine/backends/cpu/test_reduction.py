@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from engine.backends import cpu
-from engine.backends.jobs import Operand, ReductionJob
-from engine.core import dtypes
-from engine.core.device import CPU
-from engine.core.dtypes import bool_, complex64, float16, float32, float64, int8, int64
-from engine.scalar import maths
-from engine.scalar.expression import argument, flatten, launch_scalar
+from opscope.engine.backends import cpu
+from opscope.engine.backends.jobs import Operand, ReductionJob
+from opscope.engine.core import dtypes
+from opscope.engine.core.device import CPU
+from opscope.engine.core.dtypes import bool_, complex64, float16, float32, float64, int8, int64
+from opscope.engine.scalar import maths
+from opscope.engine.scalar.expression import argument, flatten, launch_scalar
 from tests.support.array_jobs import dtype_of, launch, nest_of, poisoned, sample, widened
 from tests.support.threads import thread_count
 

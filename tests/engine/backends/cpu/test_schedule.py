@@ -6,9 +6,9 @@ import sys
 import numpy as np
 import pytest
 
-from engine.backends import cpu
-from engine.backends.cpu import sharing
-from engine.core.device import CPU
+from opscope.engine.backends import cpu
+from opscope.engine.backends.cpu import sharing
+from opscope.engine.core.device import CPU
 from tests.support.pointwise_jobs import add, job_of
 from tests.support.threads import thread_count
 
@@ -62,11 +62,11 @@ def test_thread_of_inverts_the_split_that_the_pool_makes():
 def test_scheduling_terabytes_imports_no_compiler_and_no_numpy():
     program = """
 import sys
-from engine.backends import cpu
-from engine.backends.jobs import LoopNest, Operand, PointwiseJob
-from engine.core.dtypes import float32
-from engine.scalar import maths
-from engine.scalar.expression import argument, flatten
+from opscope.engine.backends import cpu
+from opscope.engine.backends.jobs import LoopNest, Operand, PointwiseJob
+from opscope.engine.core.dtypes import float32
+from opscope.engine.scalar import maths
+from opscope.engine.scalar.expression import argument, flatten
 n = 1 << 20
 nest = LoopNest((n, n), (Operand(float32, (4, 4 * n)),), (Operand(float32, (4 * n, 4)),))
 job = PointwiseJob(nest, flatten("exp", [maths.exp(argument(0, float32))]))

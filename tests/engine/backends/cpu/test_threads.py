@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from engine.backends.cpu import kernels, threads
-from engine.core.errors import OpError
+from opscope.engine.backends.cpu import kernels, threads
+from opscope.engine.core.errors import OpError
 from tests.support.pointwise_jobs import add, launch_of, output_of, start_python
 from tests.support.threads import thread_count
 
@@ -62,8 +62,8 @@ def test_python_threads_may_launch_at_once():
 def test_a_forked_child_starts_its_own_workers_even_if_the_pool_was_in_use():
     program = f"""
         import threading
-        from engine.backends.cpu import kernels, threads
-        from engine.backends import settings
+        from opscope.engine.backends.cpu import kernels, threads
+        from opscope.engine.backends import settings
         settings.set_num_threads(3)
         launch = threads.launcher(kernels.load({CENSUS!r}), [3], "iii", 12, 12)
         def census(counts):
@@ -95,7 +95,7 @@ def test_a_launch_refuses_wrong_arguments_before_it_runs():
 def test_a_fork_waits_for_blas_calls_in_other_threads():
     program = """
         import faulthandler, signal, threading
-        import engine
+        from opscope import engine
         faulthandler.dump_traceback_later(60, exit=True)
         engine.set_num_threads(2)
         a, statuses = engine.ones(50, 4000), []

@@ -6,9 +6,9 @@ import numba
 import numpy as np
 import pytest
 
-from engine.backends import cache, cpu
-from engine.core.errors import OpError
-from engine.scalar.value import Value
+from opscope.engine.backends import cache, cpu
+from opscope.engine.core.errors import OpError
+from opscope.engine.scalar.value import Value
 from tests.support.pointwise_jobs import job_of, launch_of, run
 
 X = np.linspace(-3, 3, 101, dtype="f4")

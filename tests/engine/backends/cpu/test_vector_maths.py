@@ -4,12 +4,12 @@ from scipy import special
 
 from benchmarks import ulp_sweep
 from benchmarks.ulp_sweep import CASES, Case, ulp_errors, worst_errors
-from engine.backends import cpu
-from engine.backends.cpu.vector_maths import KERNELS, expand
-from engine.backends.jobs import PointwiseJob
-from engine.core import dtypes
-from engine.scalar.expression import argument, flatten
-from engine.scalar.value import Value
+from opscope.engine.backends import cpu
+from opscope.engine.backends.cpu.vector_maths import KERNELS, expand
+from opscope.engine.backends.jobs import PointwiseJob
+from opscope.engine.core import dtypes
+from opscope.engine.scalar.expression import argument, flatten
+from opscope.engine.scalar.value import Value
 from tests.support.array_jobs import launch, nest_of
 
 EVERY = 20_011

@@ -6,12 +6,12 @@ import struct
 
 import pytest
 
-from engine.backends import cuda
-from engine.backends.cuda import cublas, driver, gpu, streams, toolchain
-from engine.backends.cuda.memory import block_bytes, device_memory
-from engine.backends.cuda.planning import program_for
-from engine.core.device import CUDA
-from engine.core.errors import OpError
+from opscope.engine.backends import cuda
+from opscope.engine.backends.cuda import cublas, driver, gpu, streams, toolchain
+from opscope.engine.backends.cuda.memory import block_bytes, device_memory
+from opscope.engine.backends.cuda.planning import program_for
+from opscope.engine.core.device import CUDA
+from opscope.engine.core.errors import OpError
 from tests.support.cuda_cases import CASES
 from tests.support.fake_gpu import needs_extra
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-import engine
+from opscope import engine
 
 SCRIPT = Path(__file__).parents[4] / "benchmarks" / "gpu_report.py"
 

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from engine.backends import cuda
-from engine.core.device import CUDA, CUDA_SIM
+from opscope.engine.backends import cuda
+from opscope.engine.core.device import CUDA, CUDA_SIM
 from tests.support.cuda_cases import CASES
 from tests.support.fake_gpu import assert_lean, needs_extra
 

@@ -5,8 +5,8 @@ import mmap
 import numpy as np
 import pytest
 
-from engine.backends import cuda
-from engine.core.device import CUDA, CUDA_SIM
+from opscope.engine.backends import cuda
+from opscope.engine.core.device import CUDA, CUDA_SIM
 from tests.support import cuda_cases as cases
 from tests.support.cuda_cases import random_product, scattered
 

@@ -6,11 +6,11 @@ import re
 import numpy as np
 import pytest
 
-import engine
-from engine.backends import cuda
-from engine.backends.jobs import ProductJob
-from engine.dispatch.registry import OPS
-from engine.dispatch.trace import tracing
+from opscope import engine
+from opscope.engine.backends import cuda
+from opscope.engine.backends.jobs import ProductJob
+from opscope.engine.dispatch.registry import OPS
+from opscope.engine.dispatch.trace import tracing
 from tests.support.cuda_samples import assert_same_results, run_sample, sample_dtype
 from tests.support.fake_gpu import assert_lean, needs_extra
 from tests.support.registry import restored_registry

@@ -6,14 +6,14 @@ from itertools import product
 
 import pytest
 
-from engine.backends import cuda
-from engine.backends.cuda.kernels.writer import divider
-from engine.backends.cuda.planning import program_for
-from engine.backends.cuda.simulator.memory import GlobalMemory
-from engine.backends.jobs import LoopNest, Operand, PointwiseJob, ReductionJob
-from engine.core import dtypes
-from engine.core.device import CUDA, CUDA_SIM
-from engine.core.errors import OpError
+from opscope.engine.backends import cuda
+from opscope.engine.backends.cuda.kernels.writer import divider
+from opscope.engine.backends.cuda.planning import program_for
+from opscope.engine.backends.cuda.simulator.memory import GlobalMemory
+from opscope.engine.backends.jobs import LoopNest, Operand, PointwiseJob, ReductionJob
+from opscope.engine.core import dtypes
+from opscope.engine.core.device import CUDA, CUDA_SIM
+from opscope.engine.core.errors import OpError
 from tests.support.cuda_cases import CASES, converted
 
 SAME = converted(dtypes.float32, dtypes.float32)
@@ -123,9 +123,9 @@ def test_an_unknown_form_is_refused():
 def test_scheduling_and_source_import_nothing_heavy():
     script = """
 import sys
-from engine.backends import cuda
-from engine.backends.jobs import ProductJob
-from engine.core import device, dtypes
+from opscope.engine.backends import cuda
+from opscope.engine.backends.jobs import ProductJob
+from opscope.engine.core import device, dtypes
 job = ProductJob(dtypes.float32, 1, 2, 3, 4, (6, 3, 1), (8, 4, 1), (12, 3, 1), False)
 assert cuda.schedule(job, device.CUDA).kernel == "cuBLAS" and "def kernel" in cuda.code(job, "source")
 print(*{"numpy", "numba", "llvmlite", "cuda", "nvmath"} & sys.modules.keys())

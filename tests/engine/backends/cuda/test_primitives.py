@@ -5,11 +5,11 @@ from itertools import product
 import numpy as np
 import pytest
 
-from engine.core import dtypes
-from engine.core.device import CUDA, CUDA_SIM
-from engine.scalar import maths
-from engine.scalar.expression import MATHS
-from engine.scalar.value import Value, where
+from opscope.engine.core import dtypes
+from opscope.engine.core.device import CUDA, CUDA_SIM
+from opscope.engine.scalar import maths
+from opscope.engine.scalar.expression import MATHS
+from opscope.engine.scalar.value import Value, where
 from tests.support import cuda_cases as cases
 from tests.support.array_jobs import launch
 

@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from engine.backends import cuda
-from engine.backends.cuda import launching, simulator
-from engine.backends.cuda.planning import program_for
-from engine.backends.cuda.program import ENTRY
-from engine.backends.cuda.simulator import builtins
-from engine.backends.cuda.simulator.memory import GlobalMemory
-from engine.core.device import CUDA_SIM
-from engine.core.errors import OpError
+from opscope.engine.backends import cuda
+from opscope.engine.backends.cuda import launching, simulator
+from opscope.engine.backends.cuda.planning import program_for
+from opscope.engine.backends.cuda.program import ENTRY
+from opscope.engine.backends.cuda.simulator import builtins
+from opscope.engine.backends.cuda.simulator.memory import GlobalMemory
+from opscope.engine.core.device import CUDA_SIM
+from opscope.engine.core.errors import OpError
 from tests.support import cuda_cases as cases
 from tests.support.fake_gpu import needs_extra
 

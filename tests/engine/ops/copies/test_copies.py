@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-import engine
-from engine.dispatch.trace import tracing
+from opscope import engine
+from opscope.engine.dispatch.trace import tracing
 
 
 def steps_of(call):

@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pytest
 
-import engine
+from opscope import engine
 
 LIKES = ["empty_like", "zeros_like", "ones_like", "rand_like", "randn_like", "full_like", "randint_like"]
 

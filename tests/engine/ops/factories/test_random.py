@@ -4,7 +4,7 @@ from statistics import NormalDist
 import numpy as np
 import pytest
 
-import engine
+from opscope import engine
 
 COUNT = 200_003  # enough for threads, with a tail
 

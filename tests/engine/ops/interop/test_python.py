@@ -7,8 +7,8 @@ import pickle
 import numpy as np
 import pytest
 
-import engine
-from engine.dispatch import registry
+from opscope import engine
+from opscope.engine.dispatch import registry
 
 NAN, INF = float("nan"), float("inf")
 

@@ -6,8 +6,8 @@ import weakref
 import numpy as np
 import pytest
 
-import engine
-from engine.core import dtypes
+from opscope import engine
+from opscope.engine.core import dtypes
 from tests.support.fake_gpu import needs_extra
 
 IMPORTERS = [engine.from_numpy, engine.from_dlpack]

@@ -4,8 +4,8 @@ from random import Random
 
 import pytest
 
-import engine
-from engine.core.errors import REJECTIONS
+from opscope import engine
+from opscope.engine.core.errors import REJECTIONS
 from tests.support import view_chains
 
 torch = pytest.importorskip("torch", reason="PyTorch is the oracle")

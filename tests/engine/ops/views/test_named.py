@@ -2,7 +2,7 @@
 
 import pytest
 
-import engine
+from opscope import engine
 
 
 def evaluate(text):

@@ -5,9 +5,9 @@ from random import Random
 import numpy as np
 import pytest
 
-import engine
-from engine.core.tensor import Tensor
-from engine.dispatch.trace import tracing
+from opscope import engine
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.trace import tracing
 from tests.support import view_chains
 
 EXTREMES = [-(2**63), -(2**62), -(2**31), -7, -1, 0, 1, 2, 3, 2**31, 2**62, 2**63 - 1, 2**64]
