@@ -1,3 +1,17 @@
+from hypothesis import HealthCheck, settings
+
+# Every run draws the same examples and leaves nothing behind. A first call compiles, so none is too slow.
+settings.register_profile(
+    "opscope",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    print_blob=True,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("opscope")
+
+
 def pytest_addoption(parser):
     group = parser.getgroup("opscope")
     group.addoption(
