@@ -275,12 +275,11 @@ def _work(connection: Connection) -> None:
         connection.send(describe(*arguments) if action == "describe" else call(*arguments))
 
 
-def serve(control: socket.socket, preload: list[str]) -> None:
+def _serve(control: socket.socket, preload: tuple[str, ...]) -> None:
     """For each connection that arrives, fork a worker, and tell its id and then its exit status."""
     for name in preload:
         with contextlib.suppress(Exception):
             importlib.import_module(name)
-    sys.argv[1:] = []
     while descriptors := socket.recv_fds(control, 1, 1)[1]:
         if not (worker := os.fork()):
             try:
@@ -299,8 +298,8 @@ def serve(control: socket.socket, preload: list[str]) -> None:
         control.sendall(STATUS.pack(os.waitstatus_to_exitcode(ended[1])))
 
 
-if __name__ == "__main__":
+def main(descriptor: int, *preload: str) -> None:
     try:
-        serve(socket.socket(fileno=int(sys.argv[1])), sys.argv[2:])
+        _serve(socket.socket(fileno=descriptor), preload)
     finally:
         os.killpg(os.getpid(), signal.SIGKILL)  # this process leads a session of its own

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from opscope.engine.core.errors import OpError, suggestion
+from opscope.workbench.children import Child, Ending
 from opscope.workbench.diagnose import child
 from opscope.workbench.diagnose.child import STATUS, Message
 
@@ -50,7 +51,7 @@ class KernelProcess:
     def __init__(self, preload_torch: bool, waiting: Callable[[], None] = lambda: None) -> None:
         self.waiting = waiting
         self._preload = ["torch"] if preload_torch else []
-        self._server: subprocess.Popen[bytes] | None = None
+        self._server: Child | None = None
         self._connection: Connection | None = None
         self._loaded: dict[Function, Message] = {}
 
@@ -62,9 +63,7 @@ class KernelProcess:
 
     def close(self) -> None:
         if self._server:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._server.pid, signal.SIGKILL)
-            self._server.wait()
+            self._server.kill()
             self._control.close()
             self._log.close()
         self._server = None
@@ -117,14 +116,14 @@ class KernelProcess:
         # glibc poisons only the blocks that bypass its per-thread cache.
         tunables = ":".join(filter(None, [os.environ.get("GLIBC_TUNABLES"), "glibc.malloc.tcache_count=0"]))
         with theirs:
-            self._server = subprocess.Popen(
-                [sys.executable, "-P", child.__file__, str(theirs.fileno()), *self._preload],
+            self._server = Child(
+                child.__name__,
+                theirs.fileno(),
+                self._preload,
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
-                pass_fds=[theirs.fileno()],
                 env={"OMP_WAIT_POLICY": "PASSIVE", **os.environ, "GLIBC_TUNABLES": tunables},
-                start_new_session=True,
             )
 
     def _start_worker(self) -> Connection:
@@ -153,9 +152,7 @@ class KernelProcess:
         if status is None:
             self.close()
             return "and its parent"
-        if status >= 0:
-            return f"with exit status {status}"
-        return f"with signal {-status} ({signal.strsignal(-status)})"
+        return f"with {Ending(status).how}"
 
     def _forget_worker(self) -> None:
         if self._connection:

@@ -39,11 +39,12 @@ class _AfterImport:
         return spec
 
 
-def main() -> None:
-    _, _, pipe, values_folder, *sys.argv = sys.argv
+def main(pipe: int, values_folder: str, *command: str) -> None:
+    sys.argv = list(command)
     path = os.path.join(os.getcwd(), sys.argv[0])
-    sys.path[0] = os.path.dirname(os.path.realpath(path))
-    sys.meta_path.insert(0, _AfterImport("torch", Watcher(int(pipe), path, values_folder).start))
+    if not sys.flags.safe_path:
+        sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
+    sys.meta_path.insert(0, _AfterImport("torch", Watcher(pipe, path, values_folder).start))
     sys.excepthook = _report_without_our_frames
     script = sys.modules["__main__"] = ModuleType("__main__")
     loader = SourceFileLoader("__main__", path)

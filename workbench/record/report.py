@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from opscope.workbench.children import Ending
 from opscope.workbench.record.cases import LeftOut, RecordedCase
 from opscope.workbench.record.journal import Site
-from opscope.workbench.record.launching import Ending
 
 
 @dataclass

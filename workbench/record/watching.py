@@ -153,7 +153,6 @@ def _watch_new_threads(mode: Any) -> None:
 
 class Watcher:
     def __init__(self, pipe: int, script: str, values_folder: str) -> None:
-        os.set_inheritable(pipe, False)
         self._pipe: int | None = pipe
         self._script, self._values_folder = script, values_folder
         self._seen: dict[Any, tuple[int, Any]] = {}  # a call's likeness: its number and its exact arguments

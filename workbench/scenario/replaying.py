@@ -116,7 +116,9 @@ class _Pool:
         try:
             verdict = worker.connection.recv()
         except (EOFError, OSError):
-            yield self._lose(worker, OpError("internal", f"the case crashed its process ({worker.stop()})"))
+            yield self._lose(
+                worker, OpError("internal", f"the case crashed its process with {worker.stop()}")
+            )
             return
         batch.started = time.monotonic()
         if verdict is None:
@@ -132,7 +134,7 @@ class _Pool:
         """Blame the case that was running, and leave the rest of its batch to another worker."""
         batch, ending = self._busy.pop(worker), worker.stop()
         if not worker.is_ready:
-            raise OpError("internal", f"the process that runs cases did not start ({ending})")
+            raise OpError("internal", f"the process that runs cases ended at once with {ending}")
         number = batch.numbers.popleft()
         self._waiting.extendleft(reversed(batch.numbers))
         verdict = broken(self._cases[number], error)

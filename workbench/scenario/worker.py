@@ -1,25 +1,16 @@
 """A child process that judges cases, so that one which crashes or hangs takes no other with it."""
 
 import contextlib
-import json
 import os
-import signal
 import subprocess
 import sys
 import threading
 from multiprocessing.connection import Connection, Pipe
 
+from opscope.workbench.children import Child
 from opscope.workbench.plugins import load_plugins, loaded_plugins
 from opscope.workbench.scenario.case import Case, Options
 from opscope.workbench.scenario.judging import judge
-
-# The parent's import path, and not the working directory, which may hold an `engine.py` of the user's.
-_START = """
-import json, sys
-sys.path[:] = json.loads(sys.argv[1])
-from opscope.workbench.scenario.worker import serve
-serve()
-"""
 
 
 class Worker:
@@ -27,17 +18,16 @@ class Worker:
 
     def __init__(self, options: Options) -> None:
         self.connection, theirs = Pipe()
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _START, json.dumps(sys.path), str(theirs.fileno())],
-            stdin=subprocess.PIPE,
-            stdout=sys.__stderr__ or subprocess.DEVNULL,  # what a plugin prints is not our data
-            stderr=None if sys.__stderr__ else subprocess.DEVNULL,
-            pass_fds=[theirs.fileno()],
-            start_new_session=True,  # Ctrl-C is for the parent, which then ends its workers
-        )
-        theirs.close()
+        with theirs:
+            self._child = Child(
+                __name__,
+                theirs.fileno(),
+                stdin=subprocess.PIPE,
+                stdout=sys.__stderr__ or subprocess.DEVNULL,  # what a plugin prints is not our data
+                stderr=None if sys.__stderr__ else subprocess.DEVNULL,
+            )
         self.is_ready = False
-        self._send((options, loaded_plugins()))
+        self._send((options, loaded_plugins(), sys.path))
 
     def submit(self, cases: list[Case]) -> None:
         self._send(cases)
@@ -48,22 +38,16 @@ class Worker:
 
     def stop(self) -> str:
         """End the process and any that it started. Returns how it had ended, if it had."""
-        if self._process.returncode is None:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-            self._process.communicate()
-            self.connection.close()
-        status = self._process.returncode
-        return f"exit status {status}" if status >= 0 else signal.strsignal(-status) or f"signal {-status}"
+        self.connection.close()
+        return self._child.kill().how
 
 
-def serve() -> None:
+def main(descriptor: int) -> None:
     """The child's end. It answers None once it is ready, and then a verdict for each case."""
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    connection = Connection(int(sys.argv[2]))
-    os.set_inheritable(connection.fileno(), False)
+    connection = Connection(descriptor)
     with contextlib.suppress(EOFError, ConnectionError):
-        options, plugins = connection.recv()
+        options, plugins, sys.path[:] = connection.recv()  # a plugin imports what it did in the parent
         load_plugins(plugins)
         connection.send(None)
         while True:

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from opscope.workbench.children import Ending
 from opscope.workbench.language import parse, run_program
 from opscope.workbench.record.cases import sort_calls
 from opscope.workbench.record.journal import Captured, Operand, Site, first_line, read_calls, repeat_line
-from opscope.workbench.record.launching import Ending
 from opscope.workbench.record.report import Recording
 from opscope.workbench.record.writing import scenario_text
 from opscope.workbench.render.record import record_lines
