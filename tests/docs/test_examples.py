@@ -39,6 +39,25 @@ def test_a_wrong_example_fails(block, tmp_path):
     assert run_page(tmp_path / "page.md", tmp_path).returncode == 1
 
 
+@pytest.mark.parametrize(
+    ("shown", "status"),
+    [
+        ("one 1.5 s\ntwo\nthree", 0),
+        ("one … s\n…", 0),
+        ("…\ntwo\n…\nthree", 0),
+        ("one 1.6 s\n…", 1),
+        ("one 1.5 s\ntwo", 1),
+        ("two\nthree", 1),
+        ("one …\nthree", 1),
+        ("…\nthree\n…\ntwo\n…", 1),
+    ],
+)
+def test_the_output_shown_is_checked(shown, status, tmp_path):
+    command = "echo one 1.5 s; echo two >&2; echo three"
+    (tmp_path / "page.md").write_text(f"```console\n$ {command}\n{shown}\n```\n", encoding="utf-8")
+    assert run_page(tmp_path / "page.md", tmp_path).returncode == status
+
+
 @each_page
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(encoding="utf-8"), flags=re.S)
