@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
+from opscope.engine.dispatch.traits import FAMILY_TRAITS, ReductionLength, Role, Trait
 
 Family = Literal["unary", "binary", "ternary", "reduction", "product", "view", "copy", "factory", "user"]
 
@@ -77,3 +78,18 @@ class Op:
     aliases: tuple[str, ...] = ()
     operator: str | None = None  # "add" gives __add__, __radd__ and __iadd__
     pointwise: Any = None  # the engine.dispatch.pointwise.Pointwise behind `run`, if there is one
+    traits: Trait = Trait.NONE  # those of its family are added
+    roles: Mapping[str, Role] = field(default_factory=dict)  # by the schema's names; a lone result is "out"
+    reduction_length: ReductionLength | None = None  # where it is not the usual one of its traits
+    aten_names: tuple[str, ...] = ()  # the inner ops of ATen's that it stands for, such as `_softmax`
+    foreach_name: str | None = None  # its name after `_foreach_`, if that is another
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "traits", self.traits | FAMILY_TRAITS[self.family])
+
+    def has(self, *traits: Trait) -> bool:
+        """Whether it has any of these."""
+        return any(trait in self.traits for trait in traits)
+
+    def arguments_with(self, *roles: Role) -> list[str]:
+        return [name for name, role in self.roles.items() if role in roles]

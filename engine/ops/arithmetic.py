@@ -14,6 +14,7 @@ from opscope.engine.dispatch.op import Form, Like, Op, Sample
 from opscope.engine.dispatch.planning import Input
 from opscope.engine.dispatch.pointwise import Pointwise
 from opscope.engine.dispatch.registry import define
+from opscope.engine.dispatch.traits import Role
 from opscope.engine.iterator.config import BINARY, UNARY
 from opscope.engine.iterator.plan import Plan
 from opscope.engine.ops.elementwise import (
@@ -142,6 +143,7 @@ binary(
     exact_numbers=True,
     aliases=("multiply",),
     operator="mul",
+    roles={"other": Role.SCALE},
 )
 unary(
     "neg",

@@ -12,6 +12,7 @@ from opscope.engine.dispatch.op import Like, Sample
 from opscope.engine.dispatch.planning import Input
 from opscope.engine.dispatch.pointwise import Pointwise
 from opscope.engine.dispatch.registry import add_method, binary_operator
+from opscope.engine.dispatch.traits import Role
 from opscope.engine.iterator.config import BINARY, BINARY_FLOAT, UNARY_FLOAT
 from opscope.engine.iterator.plan import Plan
 from opscope.engine.ops.elementwise import (
@@ -139,6 +140,7 @@ record(
     tolerance_ulp=2,
     aliases=("divide", "true_divide"),
     operator="truediv",
+    roles={"other": Role.DIVISOR},
 )
 # PyTorch's `2 / a` is two ops, and rounds twice.
 add_method("__rtruediv__", binary_operator(lambda tensor, other: tensor.reciprocal() * other))
@@ -166,6 +168,7 @@ binary(
     exact_numbers=True,
     runner=_dividing,
     operator="floordiv",
+    roles={"other": Role.DIVISOR},
 )
 binary(
     "remainder",
@@ -179,6 +182,7 @@ binary(
     dtypes=REAL_NUMBERS,
     runner=_dividing,
     operator="mod",
+    roles={"other": Role.DIVISOR},
 )
 binary(
     "fmod",
@@ -191,4 +195,5 @@ binary(
     samples=_samples(NUMBER_SECOND),
     dtypes=REAL_NUMBERS,
     runner=_dividing,
+    roles={"other": Role.DIVISOR},
 )

@@ -13,6 +13,7 @@ from opscope.engine.dispatch.calls import run_bound
 from opscope.engine.dispatch.op import Like, Op, Sample
 from opscope.engine.dispatch.reduction import Dims, Reduction, Types, reduced_dims
 from opscope.engine.dispatch.registry import FUNCTIONS, OPS, define
+from opscope.engine.dispatch.traits import Role
 from opscope.engine.ops.reducing import FORMS, OVER_DIMS, OVER_ONE_DIM, along, axes, over, spread
 
 Side = Literal["max", "min"]
@@ -99,6 +100,7 @@ def _define_position(side: Side) -> None:
             FORMS,
             dtypes.INTEGERS + dtypes.FLOATS,
             samples=(Sample(Like()), Sample(Like(), keepdim=True), *OVER_ONE_DIM),
+            roles={"out": Role.INDEX},
         )
     )
 
@@ -159,6 +161,7 @@ def _define_overloaded(side: Side) -> None:
             dtypes.REALS,
             samples=(Sample(Like()), *OVER_ONE_DIM, Sample(Like(), Like("n"))),
             composite=True,
+            roles={"indices": Role.INDEX},
         )
     )
 

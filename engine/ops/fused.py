@@ -10,6 +10,7 @@ from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.op import Like, Sample
 from opscope.engine.dispatch.planning import Input
 from opscope.engine.dispatch.pointwise import Pointwise
+from opscope.engine.dispatch.traits import Role
 from opscope.engine.iterator.config import BINARY, PROMOTING, Config
 from opscope.engine.iterator.plan import Plan
 from opscope.engine.ops.elementwise import INEXACT, NUMBERS, conj, record, scaled
@@ -65,6 +66,7 @@ record(
     samples=(Sample(Like(), Like(), Like(), value=2), Sample(Like(), Like("n"), Like("m 1"))),
     tolerance_ulp=2,
     rounds_midway=True,
+    roles={"value": Role.SCALE},
 )
 record(
     _ADDCDIV,
@@ -88,6 +90,7 @@ record(
     ),
     tolerance_ulp=3,
     rounds_midway=True,
+    roles={"value": Role.SCALE},
 )
 
 

@@ -8,6 +8,7 @@ from opscope.engine.core.lazy import np
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.op import Form, Like, Sample
 from opscope.engine.dispatch.pointwise import Pointwise
+from opscope.engine.dispatch.traits import Role
 from opscope.engine.iterator.config import BINARY
 from opscope.engine.ops.declare import declare
 from opscope.engine.ops.elementwise import is_readable, ops, result_type, row_major
@@ -56,6 +57,7 @@ def _mse_gradient(grad: Tensor, input: Tensor, target: Tensor, reduction: str) -
         "target": lambda grad, input, target, reduction: _mse_gradient(grad, target, input, reduction),
     },
     rounds_midway=True,
+    roles={"reduction": Role.LOSS_REDUCTION},
     **_FIELDS,
 )
 def mse_loss(input: Tensor, target: Tensor, reduction: str) -> Tensor:
@@ -147,6 +149,7 @@ _WEIGHTS = POSITIVE._replace(dims="4")
         Sample(_SCORES, _CLASSES, _WEIGHTS, _SUM, 1),
     ),
     composite=True,
+    roles={"target": Role.LABEL},
     **_FIELDS,
 )
 def nll_loss_forward(
@@ -182,6 +185,7 @@ def _nll_backward_reference(
         Sample(Like("m"), _SCORES, _CLASSES, _WEIGHTS, _NONE, 1, POSITIVE._replace(dims="")),
     ),
     composite=True,
+    roles={"target": Role.LABEL},
     **_FIELDS,
 )
 def nll_loss_backward(

@@ -15,6 +15,7 @@ from opscope.engine.dispatch.op import Form, Like, Op, Sample
 from opscope.engine.dispatch.reduction import Dims, Reduction, Types, reduced_dims
 from opscope.engine.dispatch.registry import define
 from opscope.engine.dispatch.trace import warn
+from opscope.engine.dispatch.traits import Trait
 from opscope.engine.ops.elementwise import INEXACT
 from opscope.engine.ops.reducing import (
     FORMS,
@@ -119,6 +120,7 @@ def _define_variance(
     finish: Callable[..., Value],
     reference: Callable[..., Any],
     gradient: Callable[..., Tensor],
+    traits: Trait = Trait.NONE,
 ) -> None:
     detail = "adds up the squared distances from that mean; ATen makes one pass, by Welford's method"
     kernel = Reduction(name, "sum", _variance_types, _deviation, finish, detail=detail)
@@ -167,6 +169,7 @@ def _define_variance(
             samples,
             derivatives,
             tolerance_ulp=8,
+            traits=traits,
         )
     )
 
@@ -184,6 +187,7 @@ _define_variance(
     lambda total, **scalars: maths.sqrt(_variance(total, **scalars)),
     lambda input, **options: np.sqrt(_variance_reference(input, **options)),
     _deviation_gradient,
+    Trait.HOMOGENEOUS,
 )
 
 
@@ -274,6 +278,8 @@ define(
         {"input": _norm_gradient},
         tolerance_ulp=16,
         aliases=("vector_norm",),
+        traits=Trait.HOMOGENEOUS,
+        foreach_name="norm",
     )
 )
 define(
@@ -289,5 +295,6 @@ define(
         (Sample(Like()), Sample(POSITIVE, 1, 0), Sample(Like(), dim=-1, keepdim=True)),
         {"input": lambda grad, input, result, p, dim: _norm_gradient(grad, input, result, _order_of(p), dim)},
         tolerance_ulp=16,
+        traits=Trait.HOMOGENEOUS,
     )
 )

@@ -11,6 +11,7 @@ from opscope.engine.core.lazy import np
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.op import Like, Sample
 from opscope.engine.dispatch.pointwise import Pointwise
+from opscope.engine.dispatch.traits import Role
 from opscope.engine.iterator.config import UNARY
 from opscope.engine.ops.elementwise import REAL_NUMBERS, no_slope, record, unary
 from opscope.engine.scalar import maths
@@ -69,6 +70,7 @@ record(
     reference=lambda input, decimals: np.round(input, decimals),
     derivatives={"input": no_slope},
     samples=(Sample(Like()),),
+    roles={"decimals": Role.SCALE},
 )
 
 

@@ -249,4 +249,5 @@ for _bound, _side, _derivatives in (
         reference=_reference_clamp,
         derivatives=_derivatives,
         samples=binary_samples(NUMBER_SECOND),
+        foreach_name="maximum" if _bound == "min" else "minimum",
     )

@@ -10,6 +10,7 @@ from opscope.engine.dispatch.op import Form, Like, Op, Sample
 from opscope.engine.dispatch.planning import Input
 from opscope.engine.dispatch.pointwise import Pointwise
 from opscope.engine.dispatch.registry import define
+from opscope.engine.dispatch.traits import Trait
 from opscope.engine.iterator.config import BINARY_FLOAT, UNARY, Config
 from opscope.engine.iterator.plan import Plan
 from opscope.engine.ops.elementwise import NUMBER_SECOND, NUMBERS, binary, conj, no_slope, ops, record, unary
@@ -110,6 +111,7 @@ record(
     reference=lambda input: np.conj(input),
     derivatives={"input": lambda grad: conj(grad)},
     samples=(Sample(Like()),),
+    aten_names=("_conj_physical",),
 )
 define(
     Op(
@@ -122,5 +124,6 @@ define(
         forms=Form.FUNCTIONAL,
         samples=(Sample(Like()),),
         composite=True,
+        traits=Trait.LAZY_IN_TORCH,
     )
 )

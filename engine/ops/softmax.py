@@ -141,6 +141,7 @@ def _define_softmax(name: Any, summary: str, reference: Callable[..., Any], low:
             samples,
             {"input": gradient},
             tolerance_ulp=16,
+            aten_names=(f"_{name}",),
         )
     )
 

@@ -14,6 +14,7 @@ from opscope.engine.dispatch.lines import Lines
 from opscope.engine.dispatch.op import Form, Like, Op, Sample
 from opscope.engine.dispatch.reduction import Dims, Reduction, Types, reduced_dims
 from opscope.engine.dispatch.registry import define
+from opscope.engine.dispatch.traits import Trait
 from opscope.engine.ops.reducing import (
     FORMS,
     OVER_DIMS,
@@ -149,6 +150,7 @@ define(
         samples=(Sample(POSITIVE), *OVER_DIMS, _WIDENED),
         derivatives={"input": _sum_gradient},
         tolerance_ulp=8,
+        traits=Trait.HOMOGENEOUS,
     )
 )
 define(
@@ -164,6 +166,7 @@ define(
         samples=(Sample(POSITIVE), *OVER_DIMS, _WIDENED),
         derivatives={"input": _mean_gradient},
         tolerance_ulp=8,
+        traits=Trait.HOMOGENEOUS,
     )
 )
 define(
@@ -197,6 +200,7 @@ define(
         ),
         derivatives={"input": _cumsum_gradient},
         tolerance_ulp=8,
+        traits=Trait.HOMOGENEOUS,
     )
 )
 

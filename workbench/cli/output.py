@@ -23,6 +23,7 @@ class ExitCode(IntEnum):
     FINDING = 1  # a mismatch, a finding or a rejected op call
     USAGE = 2  # malformed input
     FAULT = 3  # in opscope itself
+    INCONCLUSIVE = 4  # nothing failed, but what was asked for was not tested
     BROKEN_PIPE = 141  # as a shell reports SIGPIPE
 
 

@@ -9,6 +9,7 @@ from opscope.engine.core.dtypes import DType
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
 from opscope.engine.dispatch.binding import bind
+from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.compare.conversions import Contents, contents_of
 from opscope.workbench.compare.lockstep import operands_of
 from opscope.workbench.compare.reference import Array, Evaluation, evaluate, widened
@@ -16,8 +17,6 @@ from opscope.workbench.compare.sides import Side
 from opscope.workbench.compare.tolerance import TOLERANCES, allowed_error, mismatches, ulp
 from opscope.workbench.language import Call
 from opscope.workbench.language.backend import IN_PLACE_OPERATORS
-
-_COPYING = ("view", "copy")
 
 
 class Tolerance(NamedTuple):
@@ -54,8 +53,7 @@ class Bounds:
         """The absolute error for each element of the result at `position`, or of another written tensor."""
         if self._tolerance.is_set:
             return self._tolerance.allowed(theirs, ours.dtype)
-        op = self._call.op
-        if op is None or op.family in _COPYING:
+        if self._call.op is None or self._call.has(Trait.VIEWS, Trait.COPIES):
             return self._undefined_casts(ours)
         usual = usual_tolerance(ours.dtype).allowed(theirs, ours.dtype)
         if position is None or not self._evaluation:
@@ -100,8 +98,8 @@ class Bounds:
 
     @cached_property
     def _own_error(self) -> tuple[Array, ...]:
-        assert self._call.op and self._evaluation
-        return allowed_error(self._evaluation, strict=self._call.op.family != "user")
+        assert self._evaluation
+        return allowed_error(self._evaluation, strict=not self._call.has(Trait.USER_CODE))
 
     def _undefined_casts(self, ours: Contents) -> Array:
         """A float that an integer dtype cannot hold may become anything. All else is copied exactly."""

@@ -8,6 +8,7 @@ from typing import Any
 from opscope.engine.core.lazy import np
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.trace import label_of
+from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.compare.bounds import Bounds, Tolerance
 from opscope.workbench.compare.conversions import Contents, contents_of, storage_key, tensors_within
 from opscope.workbench.compare.diff_report import Aspect, CallDiff, Comparison, Mismatch
@@ -18,7 +19,6 @@ from opscope.workbench.compare.sides import Side
 from opscope.workbench.compare.values import compare_values, identical
 from opscope.workbench.language import Call
 
-_ELEMENTWISE = ("unary", "binary", "ternary", "user", "copy")
 _OFFSETS_SHOWN = 6
 
 
@@ -134,7 +134,7 @@ class CallJudge:
 
     def _inputs(self, result: Contents) -> Iterator[tuple[str, Array]]:
         """The operands that have one element for each of the result's."""
-        if self.call.op and self.call.op.family not in _ELEMENTWISE:
+        if self.call.op and not self.call.has(Trait.ELEMENTWISE, Trait.COPIES):
             return
         for (tensor, _), copy in zip(self._operands, operands_of(self.before), strict=True):
             sizes = zip(reversed(copy.shape), reversed(result.shape), strict=False)

@@ -17,6 +17,7 @@ from opscope.engine.core.lazy import np
 from opscope.engine.core.modes import modes, switched
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.trace import OpCall, Trace
+from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.compare.conversions import (
     contents_of,
     map_tensors,
@@ -32,8 +33,6 @@ from opscope.workbench.compare.timing import Contender
 from opscope.workbench.compare.tolerance import epsilon
 from opscope.workbench.language import Call, Program, chain
 from opscope.workbench.language.running import preamble_length
-
-_OVERWRITING = ("copy", "factory")  # families whose in-place ops do not read what they write
 
 
 @dataclass
@@ -115,7 +114,7 @@ class Field:
             if is_view(call) and all(x.storage is given[0].storage for x in written):
                 continue
             targets = list(tensors_within(call.kwargs.get("out")))
-            if call.name == "setitem" or (call.op and call.op.family in _OVERWRITING):
+            if call.name == "setitem" or call.has(Trait.COPIES, Trait.CREATES):
                 targets = written
             read = [x for x in given if not any(x is target for target in targets)]
             moved += sum(map(_distinct_bytes, read + written))
@@ -223,8 +222,8 @@ class Field:
         )
         if not is_within or call.name in ENGINE_ONLY:
             return False
-        is_factory = call.op is not None and call.op.family == "factory"
-        if span == self._outermost or not (is_factory or is_view(call) or call.name == "requires_grad_"):
+        only_prepares = call.has(Trait.CREATES) or is_view(call) or call.name == "requires_grad_"
+        if span == self._outermost or not only_prepares:
             return True
         made = [x for _, result in self.subject.recorded for x in tensors_within(result)]
         return any(operand is x for operand in operands_of(call) for x in made)

@@ -8,6 +8,7 @@ from opscope.engine.core.modes import switched
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.calls import Out, tensors_in
 from opscope.engine.dispatch.op import Op
+from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.compare.conversions import contents_of, overwrite
 from opscope.workbench.compare.lockstep import operands_of, run_call, run_with
 from opscope.workbench.compare.reference import Array, evaluate, rounded, widened
@@ -69,7 +70,7 @@ def _gradients(program: Program, device: Device, seed: int, substitute: Any) -> 
 
 
 def _disturbed(random: Any, op: Op, arguments: dict[str, Any], out: Out) -> Any:
-    rounds = op.reference is not None and op.family not in ("view", "copy", "factory")
+    rounds = op.reference is not None and not op.has(Trait.VIEWS, Trait.COPIES, Trait.CREATES)
     with switched(substitute=None):
         errors = allowed_error(evaluate(op, arguments, out), strict=False) if rounds else ()
         result = op.run(**arguments) if out is None else op.run(**arguments, out=out)

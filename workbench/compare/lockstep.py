@@ -8,6 +8,7 @@ from opscope.engine.core.device import Device
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
 from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.compare.conversions import overwrite
 from opscope.workbench.language import Call, Hook, Program, Run, run_program
 
@@ -49,7 +50,7 @@ def run_call(call: Call) -> Any:
         raise
     except Exception as error:
         raise OpError(*call.backend.describe_error(error)) from error
-    if isinstance(result, Tensor) and call.op and call.op.family == "factory" and "empty" in call.op.name:
+    if isinstance(result, Tensor) and call.has(Trait.UNINITIALISED):
         filler = 1 if result.dtype is dtypes.bool_ else _FILLER
         overwrite(result, np.full(result.storage.nbytes, filler, np.uint8))
     return result
@@ -57,11 +58,11 @@ def run_call(call: Call) -> Any:
 
 def is_drawn(call: Call) -> bool:
     """Whether the call's values are random or undefined, so that no two backends agree on them."""
-    return call.op is not None and call.op.family == "factory" and call.op.reference is None
+    return call.has(Trait.RANDOM, Trait.UNINITIALISED)
 
 
 def is_view(call: Call) -> bool:
-    return call.name in ("getitem", "detach", "data", "grad") or bool(call.op and call.op.family == "view")
+    return call.name in ("getitem", "detach", "data", "grad") or call.has(Trait.VIEWS)
 
 
 def operands_of(call: Call) -> list[Tensor]:

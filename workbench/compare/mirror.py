@@ -12,6 +12,7 @@ from opscope.engine.core.device import CPU, CUDA, DEVICES, Device
 from opscope.engine.core.lazy import np
 from opscope.engine.core.storage import Storage
 from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.compare.conversions import (
     Contents,
     contents_of,
@@ -26,7 +27,7 @@ from opscope.workbench.compare.sides import Side
 from opscope.workbench.language import Call
 
 _AUTOGRAD = frozenset({"backward", "grad", "requires_grad", "requires_grad_", "is_leaf", "detach", "data"})
-_NAMING = frozenset({"rename", "rename_", "refine_names", "align_to", "align_as", "names"})
+_NAMING = frozenset({"rename_", "names"})  # neither is an op
 # What these give is the program's input, or follows from metadata that is compared anyway.
 ENGINE_ONLY = frozenset({
     "load", "manual_seed", "check_schema", "shape", "size", "stride", "dim", "ndim", "numel", "dtype",
@@ -67,12 +68,10 @@ class Mirror:
             return False  # elsewhere, the new elements are undefined
         if self.side.library == "engine":
             return not is_drawn(call)  # a second draw would move the generator that both use
-        if self.side.library == "numpy" and call.op and call.op.family == "factory":
+        if self.side.library == "numpy" and call.has(Trait.CREATES):
             return False
-        names_dims = call.name in _NAMING or (
-            call.name in ("flatten", "unflatten") and _holds_text(call.args)
-        )
-        return self.side.has_names or not names_dims
+        names_dims = call.has(Trait.NAMES_DIMS) or (call.has(Trait.MAY_NAME_DIMS) and _holds_text(call.args))
+        return self.side.has_names or not (names_dims or call.name in _NAMING)
 
     def translated(self, call: Call) -> Call:
         """The call on the other side. Ask before the engine makes its own."""
@@ -97,7 +96,7 @@ class Mirror:
         if call.name in ("cpu", "cuda"):
             target = self._placed(DEVICES[call.name])
             return replace(call, backend=self.side.backend, name="to", args=(args[0], target))
-        if self.side.device is CUDA and call.op and call.op.family == "factory" and not operands:
+        if self.side.device is CUDA and call.has(Trait.CREATES) and not operands:
             kwargs.setdefault("device", CUDA)
         if self.side.library == "numpy" and kwargs.pop("inplace", False):
             kwargs["out"] = args[0]
@@ -149,7 +148,7 @@ class Mirror:
     def pass_over(self, call: Call, result: Any) -> None:
         """Catch up with a call that only the engine made."""
         operands = operands_of(call)
-        if call.name in ENGINE_ONLY or call.name in ("rename_", "names"):
+        if call.name in ENGINE_ONLY or call.name in _NAMING:
             return
         if call.name == "backward":
             self.forget_history()

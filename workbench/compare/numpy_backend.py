@@ -19,6 +19,7 @@ from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.binding import bind
 from opscope.engine.dispatch.op import Op
 from opscope.engine.dispatch.registry import SPELLINGS
+from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.compare.conversions import map_tensors
 from opscope.workbench.compare.numpy_ops import OPS, Function
 from opscope.workbench.language.backend import CallKind
@@ -33,7 +34,7 @@ class NumpyBackend:
             return getattr(operator, name)
         op = None if kind == "set" else SPELLINGS.get(name)
         function = OPS.get(op.name if op else name)
-        if function is None and op and op.reference and op.family != "factory":
+        if function is None and op and op.reference and not op.has(Trait.CREATES):
             function = partial(_by_formula, op, kind != "function")
         if function is None:
             raise OpError("unsupported", f"NumPy has no `{name}`")

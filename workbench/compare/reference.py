@@ -24,6 +24,7 @@ from opscope.engine.core.tensor import Tensor, dim_index
 from opscope.engine.dispatch.calls import Out, tensors_in
 from opscope.engine.dispatch.op import Op
 from opscope.engine.dispatch.trace import OpCall, tracing
+from opscope.engine.dispatch.traits import Trait
 from opscope.engine.iterator.plan import Plan
 
 Array = Any
@@ -74,8 +75,7 @@ def evaluate(op: Op, arguments: Mapping[str, Any], out: Out = None) -> Evaluatio
         raise OpError("unsupported", f"{op.name} has no reference")
     metas, plan = _plan(op, arguments, out)
     arguments = _with_numbered_dims(arguments)
-    common = plan.common_dtype if plan and op.family in ("unary", "binary", "ternary", "user") else None
-    if plan is None or common is None or op.pointwise is None:
+    if plan is None or (common := plan.common_dtype) is None or op.pointwise is None:
         return Evaluation(
             op, {name: _each_tensor(x, _wide_copy) for name, x in arguments.items()}, metas, None
         )
@@ -87,7 +87,7 @@ def substitute(op: Op, arguments: dict[str, Any], out: Out) -> Any:
     inputs = list(tensors_in(arguments.values()))
     # Gradients flow through the calls that a composite op makes, so those must be seen.
     is_recorded = op.composite and any(tensor.storage.tracked for tensor in inputs)
-    if op.reference is None or op.family in ("view", "factory") or is_recorded or modes.plan_only:
+    if op.reference is None or op.has(Trait.VIEWS, Trait.CREATES) or is_recorded or modes.plan_only:
         return _run(op, arguments, out)
     with switched(plan_only=True, substitute=None):
         result = _run(op, arguments, out)

@@ -1,12 +1,13 @@
 """How far a correct result may be from the reference, element by element."""
 
 from collections.abc import Iterator
-from math import frexp, prod, sqrt
+from math import frexp, sqrt
 from typing import Any
 
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.lazy import np
+from opscope.engine.dispatch.traits import Trait, inner_size, line_or_block
 from opscope.workbench.compare.reference import Array, Evaluation, widened
 
 # (rtol, atol) by the dtype of one part, as in torch.testing.assert_close. Other dtypes must be equal.
@@ -18,7 +19,6 @@ TOLERANCES = {
 }
 
 _FRACTION_BITS = {dtypes.float16: 10, dtypes.bfloat16: 7, dtypes.float32: 23, dtypes.float64: 52}
-_ACCUMULATING = ("reduction", "product")
 
 
 def epsilon(dtype: DType) -> float:
@@ -60,15 +60,11 @@ def mismatches(actual: Array, expected: Array, allowed: Array = 0) -> Array:
 
 def reduction_length(evaluation: Evaluation) -> int:
     """How many terms go into one element of the result, at most."""
-    arrays = [x for x in evaluation.arguments.values() if isinstance(x, np.ndarray)]
-    if evaluation.op.family not in _ACCUMULATING or not arrays[0].size:
+    op, shapes = evaluation.op, [x.shape for x in evaluation.arguments.values() if isinstance(x, np.ndarray)]
+    if not op.has(Trait.REDUCES, Trait.CONTRACTS) or 0 in shapes[0]:
         return 1
-    if evaluation.op.family == "product":
-        batches = len(arrays[-2]) if evaluation.op.name == "addbmm" else 1
-        return max(1, arrays[-2].shape[-1] * batches)
-    dim, shape, numel = evaluation.arguments.get("dim"), arrays[0].shape, evaluation.metas[0].numel
-    along_a_line = numel == prod(shape) and isinstance(dim, int) and shape
-    return shape[dim] if along_a_line else max(1, prod(shape) // max(numel, 1))
+    length = op.reduction_length or (inner_size if op.has(Trait.CONTRACTS) else line_or_block)
+    return max(1, length(shapes, evaluation.arguments.get("dim"), evaluation.metas[0].numel))
 
 
 def _allowed(evaluation: Evaluation, exact: tuple[Array, ...], position: int, strict: bool) -> Array:
@@ -79,7 +75,7 @@ def _allowed(evaluation: Evaluation, exact: tuple[Array, ...], position: int, st
     ulps = 4 * max(op.tolerance_ulp, 1) if is_complex_arithmetic else op.tolerance_ulp
     if not ulps or not computed.is_inexact or not meta.dtype.is_inexact or values.dtype.kind == "b":
         return np.zeros(meta.shape)
-    accumulates = op.family in _ACCUMULATING
+    accumulates = op.has(Trait.REDUCES, Trait.CONTRACTS)
     working = computed.opmath if strict or accumulates else computed
     stored = max(computed, meta.dtype, key=epsilon)
     allowed = (ulps + sqrt(reduction_length(evaluation) - 1)) * ulp(values, working)
@@ -99,7 +95,7 @@ def _sensitivity(evaluation: Evaluation, values: Array, position: int, step: flo
     inputs = {
         k: x for k, x in evaluation.arguments.items() if isinstance(x, np.ndarray) and x.dtype.kind in "fc"
     }
-    if evaluation.op.family == "product":
+    if evaluation.op.has(Trait.CONTRACTS):
         factors = {
             k: abs(x) for k, x in evaluation.arguments.items() if k in ("alpha", "beta") or k in inputs
         }
@@ -115,7 +111,7 @@ def _ways(evaluation: Evaluation, array: Array) -> Iterator[Any]:
     """Directions in which to move an input. In a reduction, the moves of one may cancel each other."""
     finite = np.where(np.isfinite(array), array, 0)
     yield from (finite, -finite)
-    if evaluation.op.family == "reduction":
+    if evaluation.op.has(Trait.REDUCES):
         yield np.abs(finite)
         yield finite * np.random.default_rng(0).choice((-1, 1), array.shape)
 

@@ -9,6 +9,9 @@ from opscope.engine.core.device import CUDA, Device
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.errors import ErrorKind, OpError
 from opscope.engine.core.strides import MemoryFormat
+from opscope.engine.dispatch.op import Form
+from opscope.engine.dispatch.registry import SPELLINGS
+from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.compare.conversions import import_torch
 from opscope.workbench.language.backend import CallKind
 
@@ -26,14 +29,15 @@ class TorchBackend:
             return getattr(operator, name)
         if kind == "set":
             return lambda tensor, value: setattr(tensor, name, value)
-        if name == "conj":  # the engine has no lazy conjugate
-            return lambda tensor: tensor.conj().resolve_conj()
-        functions: tuple[Any, ...] = (torch, torch.nn.functional, torch.linalg, torch.special, torch.ops.aten)
-        if name == "relu":  # only the functional spelling takes `inplace`
-            functions = functions[1:]
-        if name == "silu" and kind == "function":  # and that one takes no `out`
-            plain, functional = torch._C._nn.silu, torch.nn.functional.silu
-            return lambda *args, **options: (plain if "out" in options else functional)(*args, **options)
+        op = SPELLINGS.get(name)
+        if op and op.has(Trait.LAZY_IN_TORCH):
+            return lambda tensor: getattr(tensor, name)().resolve_conj()
+        if op and Form.INPLACE_FLAG in op.forms and kind == "function":
+            # Only the functional spelling takes `inplace`, and that one takes no `out`.
+            functional = getattr(torch.nn.functional, name)
+            with_out = getattr(torch._C._nn, name, functional)
+            return lambda *args, **options: (with_out if "out" in options else functional)(*args, **options)
+        functions = (torch, torch.nn.functional, torch.linalg, torch.special, torch.ops.aten)
         for home in functions if kind == "function" else (torch.Tensor,):
             if found := getattr(home, name, None):
                 return operator.attrgetter(name) if kind == "property" else found

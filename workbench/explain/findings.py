@@ -7,6 +7,7 @@ from opscope.engine.backends import backend_of
 from opscope.engine.core.device import CPU
 from opscope.engine.core.words import counted
 from opscope.engine.dispatch.trace import OpCall, Step
+from opscope.engine.dispatch.traits import Trait
 from opscope.engine.iterator.coalescing import loops_of, objector
 from opscope.engine.iterator.plan import Operand, Plan
 from opscope.workbench.explain import escapes
@@ -22,8 +23,6 @@ LONG_RUN = 256  # elements: beside a dense inner loop of this length, starting i
 GRAIN_SIZE = 32768  # elements: most of ATen's kernels run anything smaller on one thread
 BLOCKED_COPY = 60 * 60  # elements: from here, ATen has a routine of its own to copy a transposed matrix
 WORTH_TUNING = 256  # elements: below this, the cost of the call hides that of any layout
-
-_CONVERSIONS = ("clone", "contiguous", "to", "_to_copy", "type_as")
 
 
 class Finding(NamedTuple):
@@ -53,8 +52,8 @@ def findings_of(call: OpCall) -> list[Finding]:
     step = call.main_step
     if call.error or not step or not (plan := step.plan) or not plan.numel:
         return []
-    converts = call.op.name in _CONVERSIONS or call.op.family == "view"  # a reshape that had to copy
-    if (converts or call.spelling == "copy_") and _is_blocked_copy(plan):
+    converts = call.op.has(Trait.CONVERTS, Trait.VIEWS)  # a reshape that had to copy
+    if (converts or call.op.has(Trait.ASSIGNS)) and _is_blocked_copy(plan):
         return [_blocked_copy(step, plan)]
     rules = (_strided_access, _short_inner_loop, _cast_temporaries, _missed_fast_path)
     found = [finding for rule in rules for finding in rule(step, plan)] if plan.numel >= WORTH_TUNING else []

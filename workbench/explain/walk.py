@@ -14,6 +14,7 @@ from opscope.engine.backends.jobs import ProductJob, Schedule
 from opscope.engine.core.meta import TensorMeta
 from opscope.engine.core.strides import Shape, extent
 from opscope.engine.dispatch.trace import OpCall, Step, TensorInfo
+from opscope.engine.dispatch.traits import Trait
 from opscope.engine.iterator.dimensions import broadcast_stride_bytes
 from opscope.engine.iterator.plan import Operand, Plan, Role
 from opscope.workbench.explain.tensors import tensors_of
@@ -168,7 +169,7 @@ def walk_of(call: OpCall, step: Step | None, schedule: Schedule | None) -> Walk 
     shape, order = result.meta.shape, tuple(reversed(range(result.meta.ndim)))
     given = dict.fromkeys(tensors_of(call).values())
     shares = any(info.storage_id == result.storage_id for info in given)
-    role: Role = "read" if shares and call.op.family == "view" else "write"
+    role: Role = "read" if shares and call.op.has(Trait.VIEWS) else "write"
     lanes = [_lane_of(result, role, follows=True)._replace(is_new=not shares)]
     lanes += [_lane_of(info, "read", follows=False) for info in given]
     return Walk(tuple(lanes), shape[::-1], order, shape[::-1])

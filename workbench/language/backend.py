@@ -12,6 +12,7 @@ from opscope.engine.core.errors import ErrorKind
 from opscope.engine.core.strides import MemoryFormat
 from opscope.engine.dispatch.op import Op
 from opscope.engine.dispatch.registry import OPS, SPELLINGS
+from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.language.source import Span
 
 CallKind = Literal["function", "method", "property", "set", "operator"]
@@ -67,6 +68,10 @@ class Call:
             return None if self.kind == "set" else SPELLINGS.get(self.name)
         operator = _OUT_OF_PLACE.get(self.name, self.name).rstrip("_")
         return next((op for op in OPS.values() if op.operator == operator), None)
+
+    def has(self, *traits: Trait) -> bool:
+        """Whether it calls an op with any of these."""
+        return (op := self.op) is not None and op.has(*traits)
 
     def bound(self) -> "partial[Any]":
         """The call with nothing left to look up, for timing."""

@@ -13,6 +13,7 @@ from opscope.engine.core.modes import switched
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.registry import FUNCTIONS
 from opscope.engine.dispatch.trace import OpCall, Trace, tracing
+from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.language.backend import Call, Hook
 from opscope.workbench.language.engine_backend import EngineBackend
 from opscope.workbench.language.interpreter import Interpreter
@@ -57,12 +58,12 @@ def main_call(calls: list[OpCall]) -> OpCall | None:
 
 def _stores_back(call: OpCall, before: OpCall) -> bool:
     """`x[i] += y` ends by copying `x[i]` onto itself, which does nothing."""
-    is_idle_copy = call.spelling == "copy_" and not (call.main_step or call.error)
+    is_idle_copy = call.op.has(Trait.ASSIGNS) and not (call.main_step or call.error)
     return is_idle_copy and before.spelling.endswith("_") and call.position == before.position
 
 
 def _is_telling(call: OpCall) -> bool:
-    return bool(call.error or call.op.family != "view" or call.main_step)
+    return bool(call.error or not call.op.has(Trait.VIEWS) or call.main_step)
 
 
 def run_program(

@@ -9,6 +9,7 @@ from opscope.engine.core.lazy import np
 from opscope.engine.core.modes import switched
 from opscope.engine.dispatch.op import Op
 from opscope.engine.dispatch.registry import SPELLINGS
+from opscope.engine.dispatch.traits import Trait
 from opscope.workbench import files
 from opscope.workbench.compare.reference import evaluate
 from opscope.workbench.compare.tolerance import TOLERANCES, allowed_error
@@ -49,9 +50,8 @@ def remove_stale_values(folder: Path, kept: set[str]) -> None:
 
 
 def _is_repeatable(case: RecordedCase) -> bool:
-    """Factories include the ops whose results are random or uninitialised."""
     op = SPELLINGS.get(case.call.op)
-    return op is not None and op.family != "factory" and not case.plan_only and not case.disagreement
+    return op is not None and not op.has(Trait.CREATES) and not case.plan_only and not case.disagreement
 
 
 def _rounding_bounds(case: RecordedCase, folder: Path) -> list[float]:

@@ -33,7 +33,7 @@ def render_op(op: Mapping[str, Any]) -> Group:
         "out": f"{name}(…, out=o)",
         "property": f"x.{name}",
     }
-    if op["family"] == "factory":
+    if "(Tensor" not in op["schemas"][0]:
         spellings["function"] = f"{name}(…)"
     facts = {
         "schemas": "\n".join(op["schemas"]),

@@ -4,6 +4,7 @@ from typing import Any
 
 from opscope.engine.core.dtypes import BY_NAME
 from opscope.engine.core.errors import REJECTIONS
+from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.language import Call, Run, run_program
 from opscope.workbench.report import CaseReport, Json, call_plan_json
 from opscope.workbench.scenario.case import Case, Options, Problem
@@ -103,14 +104,14 @@ def _observed_on_request(expect: dict[str, Any], run: Run, report: CaseReport) -
 
 def _repeatable(case: Case, options: Options, run: Run, report: CaseReport) -> list[bool]:
     """For each result, whether its values are the same whatever uninitialised memory holds."""
-    if options.plan_only or not any("empty" in call.op.name for call in run.trace.calls):
+    if options.plan_only or not any(call.op.has(Trait.UNINITIALISED) for call in run.trace.calls):
         return [True] * len(report.results)
     setup, program = case.parts()
 
     def results_with(filler: int) -> list[Json]:
         def fill(call: Call) -> Any:
             result = call.run()
-            if call.op and "empty" in call.op.name:
+            if call.has(Trait.UNINITIALISED):
                 elements = result.storage.nbytes // result.dtype.itemsize
                 result.detach().rename(None).as_strided((elements,), (1,), 0).fill_(filler)
             return result

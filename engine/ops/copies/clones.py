@@ -12,6 +12,7 @@ from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.op import Form, Like, Sample
 from opscope.engine.dispatch.registry import add_method
 from opscope.engine.dispatch.trace import label_of, note
+from opscope.engine.dispatch.traits import Trait
 from opscope.engine.ops.copies.writes import copy_into, warn_if_imaginary_is_lost
 from opscope.engine.ops.declare import declare
 from opscope.engine.ops.options import TensorOptions
@@ -23,6 +24,7 @@ from opscope.engine.ops.options import TensorOptions
     reference=lambda input, memory_format: input,
     samples=(Sample(Like()), Sample(Like("2 3 m n"), memory_format=MemoryFormat.CHANNELS_LAST)),
     derivatives={"input": lambda grad: grad},
+    traits=Trait.CONVERTS,
 )
 def clone(input: Tensor, memory_format: MemoryFormat | None = None) -> Tensor:
     """A copy. By default it keeps the order of the dims in memory."""
@@ -36,6 +38,7 @@ def clone(input: Tensor, memory_format: MemoryFormat | None = None) -> Tensor:
     reference=lambda input, memory_format: input,
     samples=(Sample(Like()), Sample(Like("2 3 m n"), memory_format=MemoryFormat.CHANNELS_LAST)),
     composite=True,
+    traits=Trait.CONVERTS,
 )
 def contiguous(input: Tensor, memory_format: MemoryFormat) -> Tensor:
     """The tensor itself if it is packed in that memory format, else a copy that is."""
@@ -79,6 +82,7 @@ def _converted_reference(input: Any, dtype: DType | None = None, other: Any = No
     reference=_converted_reference,
     samples=(Sample(Like(), dtype=dtypes.complex128),),
     derivatives={"input": lambda grad, input_meta: grad.to(input_meta.device)},
+    traits=Trait.CONVERTS,
 )
 def to_copy(input: Tensor, **keywords: Any) -> Tensor:
     """The copy behind `to`."""
@@ -103,6 +107,7 @@ _TO_FLAGS = "bool non_blocking=False, bool copy=False, *, MemoryFormat? memory_f
         Sample(Like("2 3 m n"), memory_format=MemoryFormat.CHANNELS_LAST),
     ),
     composite=True,
+    traits=Trait.CONVERTS,
 )
 def to(
     input: Tensor,
@@ -131,6 +136,7 @@ def to(
     reference=_converted_reference,
     samples=(Sample(Like(), Like("", dtypes.complex128)),),
     composite=True,
+    traits=Trait.CONVERTS,
 )
 def type_as(input: Tensor, other: Tensor) -> Tensor:
     """The tensor in the dtype, and on the device, of `other`."""

@@ -14,6 +14,7 @@ from opscope.engine.dispatch.copying import COPY
 from opscope.engine.dispatch.op import Form, Like, Sample
 from opscope.engine.dispatch.pointwise import Pointwise
 from opscope.engine.dispatch.trace import label_of, note, warn
+from opscope.engine.dispatch.traits import Role, Trait
 from opscope.engine.iterator.config import NULLARY
 from opscope.engine.iterator.ordering import preserved_strides
 from opscope.engine.ops.declare import declare
@@ -90,6 +91,8 @@ def no_gradient(grad: Tensor) -> Tensor:
     reference=lambda input, src, non_blocking: np.broadcast_to(src, input.shape),
     samples=(Sample(Like(), Like()), Sample(Like(), Like("n"))),
     derivatives={"input": no_gradient, "src": lambda grad, src_meta: grad.to(src_meta.device)},
+    traits=Trait.ASSIGNS,
+    roles={"self": Role.OVERWRITTEN},
 )
 def copy_(input: Tensor, src: Tensor | Number, non_blocking: bool, out: Tensor) -> Tensor:
     """Overwrite the tensor with `src`, broadcast and converted."""
@@ -111,6 +114,7 @@ def copy_(input: Tensor, src: Tensor | Number, non_blocking: bool, out: Tensor) 
     reference=lambda input, value: np.broadcast_to(value, input.shape),
     samples=(Sample(Like(), 3), Sample(Like(), Like(""))),
     derivatives={"input": no_gradient, "value": lambda grad, value_meta: grad.to(value_meta.device)},
+    roles={"self": Role.OVERWRITTEN},
 )
 def fill_(input: Tensor, value: Tensor | Number, out: Tensor) -> Tensor:
     """Set every element to a number, or to the value of a 0-dim tensor."""
@@ -130,6 +134,7 @@ def fill_(input: Tensor, value: Tensor | Number, out: Tensor) -> Tensor:
     reference=lambda input: np.zeros_like(input),
     samples=(Sample(Like()),),
     derivatives={"input": no_gradient},
+    roles={"self": Role.OVERWRITTEN},
 )
 def zero_(input: Tensor, out: Tensor) -> Tensor:
     """Set every element to zero."""

@@ -8,6 +8,7 @@ from opscope.engine.core.lazy import np
 from opscope.engine.core.strides import Shape, Strides
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.op import Form, Like, Sample
+from opscope.engine.dispatch.traits import Trait
 from opscope.engine.ops.copies.writes import fill
 from opscope.engine.ops.declare import declare
 from opscope.engine.ops.options import LIKE_OPTIONS, NAMED_OPTIONS, OPTIONS, TensorOptions
@@ -38,6 +39,7 @@ def _sibling_options(tensor: Tensor, **keywords: Any) -> TensorOptions:
     f"empty(SymInt[] size, *, {NAMED_OPTIONS}, MemoryFormat? memory_format=None) -> Tensor",
     forms=WITH_OUT,
     samples=(Sample((2, 3)),),
+    traits=Trait.UNINITIALISED,
 )
 def empty(size: Shape, **keywords: Any) -> Tensor:
     """A tensor whose values are not set."""
@@ -49,6 +51,7 @@ def empty(size: Shape, **keywords: Any) -> Tensor:
     f"empty_strided(SymInt[] size, SymInt[] stride, *, {OPTIONS}) -> Tensor",
     forms=Form.FUNCTION,
     samples=(Sample((2, 3), (1, 4)),),
+    traits=Trait.UNINITIALISED,
 )
 def empty_strided(size: Shape, stride: Strides, **keywords: Any) -> Tensor:
     """A tensor with these strides, whose values are not set."""
@@ -60,6 +63,7 @@ def empty_strided(size: Shape, stride: Strides, **keywords: Any) -> Tensor:
     f"empty_like(Tensor self, *, {LIKE_OPTIONS}) -> Tensor",
     forms=Form.FUNCTION,
     samples=(Sample(Like()),),
+    traits=Trait.UNINITIALISED,
 )
 def empty_like(input: Tensor, **keywords: Any) -> Tensor:
     """`empty`, with the shape, dtype, device, dim order and names of a tensor."""
@@ -71,6 +75,7 @@ def empty_like(input: Tensor, **keywords: Any) -> Tensor:
     f"new_empty(Tensor self, SymInt[] size, *, {OPTIONS}) -> Tensor",
     forms=Form.METHOD,
     samples=(Sample(Like(), (2, 3)),),
+    traits=Trait.UNINITIALISED,
 )
 def new_empty(input: Tensor, size: Shape, **keywords: Any) -> Tensor:
     """`empty`, with the dtype and device of a tensor."""

@@ -21,6 +21,7 @@ from opscope.engine.dispatch.op import Form, Like, Sample
 from opscope.engine.dispatch.planning import operand_of, plan_or_raise
 from opscope.engine.dispatch.registry import FUNCTIONS
 from opscope.engine.dispatch.trace import Step, note, record
+from opscope.engine.dispatch.traits import Trait
 from opscope.engine.iterator.config import NULLARY
 from opscope.engine.iterator.operands import refuse_repeated_writes
 from opscope.engine.ops.copies.writes import copy_into, no_gradient
@@ -137,7 +138,7 @@ def _integers(options: TensorOptions, shape: Shape, low: int, high: int) -> Tens
 def _factory(*schemas: str, sample: Sample, accepts: tuple[DType, ...] = _INEXACT) -> Callable[..., Any]:
     forms = Form.FUNCTION if "Tensor self" in schemas[0] else WITH_OUT
     full = (f"{schema} -> Tensor" for schema in schemas)
-    return declare("factory", *full, forms=forms, dtypes=accepts, samples=(sample,))
+    return declare("factory", *full, forms=forms, dtypes=accepts, samples=(sample,), traits=Trait.RANDOM)
 
 
 @_factory(f"rand(SymInt[] size, *, {NAMED_OPTIONS})", sample=Sample((5, 7)))
@@ -193,6 +194,7 @@ def randint_like(input: Tensor, high: int, low: int = 0, **keywords: Any) -> Ten
     dtypes=_INEXACT,
     samples=(Sample(Like(), -2, 2),),
     derivatives={"input": no_gradient},
+    traits=Trait.RANDOM,
 )
 def uniform_(input: Tensor, out: Tensor, **bounds: float) -> Tensor:
     """Overwrite the tensor with random values, uniform in [from, to)."""
@@ -212,6 +214,7 @@ def uniform_(input: Tensor, out: Tensor, **bounds: float) -> Tensor:
     dtypes=_INEXACT,
     samples=(Sample(Like(), 1, 2),),
     derivatives={"input": no_gradient},
+    traits=Trait.RANDOM,
 )
 def normal_(input: Tensor, mean: float, std: float, out: Tensor) -> Tensor:
     """Overwrite the tensor with random values from a normal distribution."""
@@ -227,6 +230,7 @@ def normal_(input: Tensor, mean: float, std: float, out: Tensor) -> Tensor:
     dtypes=(dtypes.bool_, *dtypes.INTEGERS, *dtypes.FLOATS),
     samples=(Sample(Like()), Sample(Like("n"), 0.9)),
     derivatives={"input": no_gradient},
+    traits=Trait.RANDOM,
 )
 def bernoulli(input: Tensor, p: float, out: Tensor) -> Tensor:
     """Overwrite the tensor with random values: 1 with probability `p`, and otherwise 0."""

@@ -9,6 +9,7 @@ from opscope.engine.core.meta import TensorMeta
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.op import Form, Op, Sample
 from opscope.engine.dispatch.registry import define
+from opscope.engine.dispatch.traits import Trait, inner_size_of_all_batches
 from opscope.engine.ops.elementwise import NUMBERS, conj, scaled
 from opscope.engine.ops.products import contraction
 from opscope.engine.ops.products.driver import Product
@@ -44,6 +45,7 @@ def _define(
     dims: tuple[str, str, str],
     gradients: tuple[Callable[..., Tensor], Callable[..., Tensor]],
     product: Callable[[Any, Any], Any] = lambda a, b: np.matmul(a, b),
+    **fields: Any,
 ) -> None:
     left, right, _ = kernel.labels
 
@@ -70,6 +72,7 @@ def _define(
             (*scaling_samples(*dims), without_terms),
             {"input": lambda grad, beta: scaled(grad, beta), left: gradients[0], right: gradients[1]},
             tolerance_ulp=TOLERANCE_ULP,
+            **fields,
         )
     )
 
@@ -109,6 +112,7 @@ _define(
     ("m n", "3 m k", "3 k n"),
     _BATCH_GRADIENTS,
     lambda a, b: np.matmul(a, b).sum(0),
+    reduction_length=inner_size_of_all_batches,
 )
 
 _LINEAR = Product("linear", ("input", "weight", "bias"), (None, (1, 2)), contraction.linear)
@@ -143,5 +147,6 @@ define(
             "bias": lambda grad: grad,
         },
         tolerance_ulp=TOLERANCE_ULP,
+        traits=Trait.ANY_RANK,
     )
 )

@@ -8,6 +8,7 @@ from opscope.engine.core.meta import TensorMeta
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.op import Form, Like, Op, Sample
 from opscope.engine.dispatch.registry import define
+from opscope.engine.dispatch.traits import Trait
 from opscope.engine.ops.elementwise import NUMBERS, conj
 from opscope.engine.ops.products import contraction
 from opscope.engine.ops.products.driver import Product
@@ -108,4 +109,5 @@ _define(
         lambda grad, input, other_meta: right_gradient(grad, input, other_meta),
     ),
     operator="matmul",
+    traits=Trait.ANY_RANK,
 )

@@ -24,6 +24,7 @@ def reshaped_gradient(grad: Tensor, input_meta: TensorMeta) -> Tensor:
     reference=lambda input: input,
     samples=(Sample(Like()),),
     derivatives={"input": lambda grad: grad},
+    aten_names=("lift_fresh",),
 )
 def alias(input: Tensor) -> Tensor:
     """Another tensor with the same layout and storage."""

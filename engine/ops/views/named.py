@@ -10,6 +10,7 @@ from opscope.engine.core.names import Names, checked_names, dim_of_name
 from opscope.engine.core.tensor import Tensor, view_of
 from opscope.engine.dispatch.op import Form, Like, Sample
 from opscope.engine.dispatch.registry import METHODS, PROPERTIES, add_method, add_property
+from opscope.engine.dispatch.traits import Trait
 from opscope.engine.ops.declare import declare
 from opscope.engine.ops.views.dims import spliced
 
@@ -43,6 +44,7 @@ def _named(input: Tensor, names: Names | None) -> Tensor:
     reference=lambda input, names, extra: input,
     samples=(Sample(Like(), ("N", None)),),
     derivatives={"input": lambda grad: grad},
+    traits=Trait.NAMES_DIMS,
 )
 def rename(input: Tensor, names: Pattern, extra: Mapping[str, Any]) -> Tensor:
     """Other dim names: one for each dim, `old="new"` for some, or None for none at all."""
@@ -77,6 +79,7 @@ add_property("names", PROPERTIES["names"], _set_names)
     reference=lambda input, names: input,
     samples=(Sample(Like(), (..., "C")),),
     derivatives={"input": lambda grad: grad},
+    traits=Trait.NAMES_DIMS,
 )
 def refine_names(input: Tensor, names: Pattern) -> Tensor:
     """Names for dims that have none. A dim that has a name must keep it."""
@@ -118,6 +121,7 @@ def _align_gradient(grad: Tensor, input_meta: TensorMeta, names: Pattern) -> Ten
     forms=Form.METHOD,
     samples=(Sample(Like(), ("N", ...)),),
     derivatives={"input": _align_gradient},
+    traits=Trait.NAMES_DIMS,
 )
 def align_to(input: Tensor, names: Pattern) -> Tensor:
     """The dims in the order of `names`, with size 1 for a new name. `...` stands for the rest."""
@@ -133,6 +137,7 @@ def align_to(input: Tensor, names: Pattern) -> Tensor:
     forms=Form.METHOD,
     samples=(Sample(Like(""), Like()),),
     composite=True,
+    traits=Trait.NAMES_DIMS,
 )
 def align_as(input: Tensor, other: Tensor) -> Tensor:
     """`align_to` the names of `other`, so that the two broadcast by name."""

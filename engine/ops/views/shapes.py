@@ -14,6 +14,7 @@ from opscope.engine.core.strides import MemoryFormat, Shape, Strides, contiguous
 from opscope.engine.core.tensor import Tensor, view_of
 from opscope.engine.dispatch.op import Form, Like, Sample
 from opscope.engine.dispatch.trace import note
+from opscope.engine.dispatch.traits import Trait
 from opscope.engine.ops.declare import declare
 from opscope.engine.ops.views.axes import reshaped_gradient
 from opscope.engine.ops.views.dims import Dim, existing_position, position, refuse_names, spliced
@@ -98,6 +99,7 @@ def _view_reference(input: Any, size: Shape | None = None, dtype: DType | None =
     reference=_view_reference,
     samples=(Sample(Like("6 4"), (2, -1, 1, 4)),),
     derivatives={"input": _view_gradient},
+    aten_names=("_unsafe_view",),
 )
 def view(input: Tensor, size: Shape = (), dtype: DType | None = None) -> Tensor:
     """The same elements in another shape, or the same bytes as another dtype. It never copies."""
@@ -121,6 +123,7 @@ def view(input: Tensor, size: Shape = (), dtype: DType | None = None) -> Tensor:
     reference=lambda input, shape: input.reshape(shape),
     samples=(Sample(Like(), (-1,)), Sample(Like("6 4"), (3, 1, 8))),
     composite=True,
+    traits=Trait.MAY_COPY,
 )
 def reshape(input: Tensor, shape: Shape) -> Tensor:
     """The same elements in another shape: a view if the strides allow it, else a copy."""
@@ -154,6 +157,7 @@ def view_as(input: Tensor, other: Tensor) -> Tensor:
     reference=lambda input, other: input.reshape(other.shape),
     samples=(Sample(Like("m n"), Like("n m")),),
     composite=True,
+    traits=Trait.MAY_COPY,
 )
 def reshape_as(input: Tensor, other: Tensor) -> Tensor:
     """`reshape`, to the shape of `other`."""
@@ -180,6 +184,7 @@ def _flatten_reference(input: Any, start_dim: int = 0, end_dim: int = -1, out_di
     reference=_flatten_reference,
     samples=(Sample(Like("b m n")), Sample(Like("b m n"), 1), Sample(Like(""))),
     composite=True,
+    traits=Trait.MAY_COPY | Trait.MAY_NAME_DIMS,
 )
 def flatten(
     input: Tensor,
@@ -219,6 +224,7 @@ def _unflatten_reference(input: Any, dim: int, sizes: tuple[Any, ...]) -> Any:
     reference=_unflatten_reference,
     samples=(Sample(Like("m 6"), 1, (2, -1)),),
     composite=True,
+    traits=Trait.MAY_NAME_DIMS,
 )
 def unflatten(input: Tensor, dim: Dim, sizes: tuple[Any, ...]) -> Tensor:
     """One dim split into several, given as sizes or as (name, size) pairs."""

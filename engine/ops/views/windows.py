@@ -116,6 +116,7 @@ def _split_reference(input: Any, split_size: int | Sequence[int], dim: int) -> A
     reference=_split_reference,
     samples=(Sample(Like("5 n"), 2), Sample(Like("m 5"), (1, 0, 4), -1)),
     composite=True,
+    aten_names=("split_with_sizes", "unsafe_split", "unsafe_split_with_sizes"),
 )
 def split(input: Tensor, split_size: int | Sequence[int], dim: int) -> tuple[Tensor, ...]:
     """Pieces along a dim: of one size, of which the last may fall short, or of the listed sizes."""
@@ -260,6 +261,7 @@ def _as_strided_gradient(
     "as_strided(Tensor(a) self, SymInt[] size, SymInt[] stride, SymInt? storage_offset=None) -> Tensor(a)",
     derivatives={"input": _as_strided_gradient},
     samples=(Sample(Like("12"), (3, 4), (2, 1)),),
+    aten_names=("_reshape_alias",),
 )
 def as_strided(input: Tensor, size: Shape, stride: Strides, storage_offset: int | None = None) -> Tensor:
     """Any layout that stays inside the tensor's storage."""

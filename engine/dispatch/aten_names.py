@@ -1,0 +1,17 @@
+"""The public name of an op that ATen calls by another."""
+
+from opscope.engine.dispatch.registry import OPS
+
+_NOT_OPS = {"_local_scalar_dense": "item"}
+
+
+def public_name(aten_name: str) -> str:
+    """`softmax` for `_softmax`, `clamp_min_` for `_foreach_maximum_`. Most names are public already."""
+    name = aten_name.removeprefix("_foreach_")
+    for op in OPS.values():
+        others = (op.foreach_name,) if name != aten_name else op.aten_names
+        if name in (*others, f"__{op.operator}__"):
+            return op.name
+        if name in (*(f"{other}_" for other in others), f"__i{op.operator}__"):
+            return f"{op.name}_"
+    return _NOT_OPS.get(name, name)
