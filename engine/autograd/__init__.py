@@ -5,12 +5,13 @@ from typing import Any
 
 from opscope.engine.autograd.backward import backward
 from opscope.engine.autograd.graph import History, Node, node_of, requires_grad
-from opscope.engine.autograd.recording import differentiate
+from opscope.engine.autograd.recording import Autograd
 from opscope.engine.autograd.views import edge_of
 from opscope.engine.core.errors import OpError
-from opscope.engine.core.modes import modes, switched
+from opscope.engine.core.modes import grad_mode, modes
 from opscope.engine.core.tensor import Tensor
-from opscope.engine.dispatch import calls, registry
+from opscope.engine.dispatch import registry
+from opscope.engine.dispatch.interceptors import on_tracked_storage
 
 
 def no_grad(function: Callable[..., Any] | None = None) -> Any:
@@ -23,7 +24,7 @@ def enable_grad(function: Callable[..., Any] | None = None) -> Any:
 
 
 def _grad_mode(enabled: bool, function: Callable[..., Any] | None) -> Any:
-    block = switched(grad_enabled=enabled)
+    block: Any = grad_mode(enabled)
     return block(function) if function else block
 
 
@@ -99,7 +100,7 @@ def _set_requires_grad(tensor: Tensor, value: bool) -> None:
     _requires_grad_(tensor, value)
 
 
-calls.Hooks.differentiate = differentiate
+on_tracked_storage.append(Autograd())
 registry.add_method("backward", backward)
 registry.add_method("detach", _detach)
 registry.add_method("requires_grad_", _requires_grad_)

@@ -1,15 +1,16 @@
 """Walking the graph from a result to the leaves."""
 
+from contextlib import nullcontext
 from heapq import heappop, heappush
 
 from opscope.engine.autograd.graph import Edge, Node, bare_alias
 from opscope.engine.autograd.views import edge_of
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.meta import TensorMeta
-from opscope.engine.core.modes import modes, switched
+from opscope.engine.core.modes import assigned, grad_mode
 from opscope.engine.core.tensor import Tensor, allocate
 from opscope.engine.dispatch.registry import FUNCTIONS
-from opscope.engine.dispatch.trace import label_of
+from opscope.engine.dispatch.trace import current_trace, label_of, labelled
 
 
 def backward(
@@ -24,7 +25,8 @@ def backward(
     edge = edge_of(tensor)
     if edge is None:
         raise OpError("autograd", f"`{label_of(tensor, 'the tensor')}` does not require grad")
-    with switched(grad_enabled=False, in_backward=True):
+    trace = current_trace()
+    with grad_mode(False), assigned(trace, "in_backward", True) if trace else nullcontext():
         walk = _Walk()
         walk.send(edge, _seed(tensor, gradient))
         walk.run(bool(retain_graph))
@@ -56,14 +58,15 @@ class _Walk:
         # Newest first, so that a node runs only after everything that used its results.
         while self.queue:
             _, node = heappop(self.queue)
-            grads = node.backward([_labelled(grad) for grad in self.pending.pop(node)])
+            grads = node.backward([x if x is None else labelled(x, "grad") for x in self.pending.pop(node)])
             for edge, grad in zip(node.edges, grads, strict=True):
                 if edge is not None and grad is not None:
                     self.send(edge, grad)
             if not retain_graph:
                 node.release()
         for leaf, (grad,) in self.leaves.values():
-            _accumulate(leaf, _labelled(grad))
+            assert grad is not None
+            _accumulate(leaf, labelled(grad, "grad"))
 
     def send(self, edge: Edge, grad: Tensor) -> None:
         if isinstance(edge.target, Tensor):
@@ -77,12 +80,6 @@ class _Walk:
         totals[edge.output] = grad if so_far is None else so_far + grad
 
 
-def _labelled(grad: Tensor | None) -> Tensor | None:
-    if modes.observer and grad is not None:
-        modes.observer.label(grad, "grad")
-    return grad
-
-
 def _fitted(grad: Tensor, meta: TensorMeta) -> Tensor:
     """Undo broadcasting and promotion."""
     if grad.shape != meta.shape:
@@ -90,8 +87,7 @@ def _fitted(grad: Tensor, meta: TensorMeta) -> Tensor:
         own = meta.shape[meta.ndim - grad.ndim + added :]
         dims = [*range(added), *(k for k, size in enumerate(own, added) if size == 1 != grad.shape[k])]
         if dims:
-            _labelled(grad)
-            grad = grad.sum(dims, keepdim=True)
+            grad = labelled(grad, "grad").sum(dims, keepdim=True)
         if added:
             grad = grad.view(grad.shape[added:])
         if grad.shape != meta.shape:
@@ -103,7 +99,7 @@ def _fitted(grad: Tensor, meta: TensorMeta) -> Tensor:
     return grad
 
 
-def _accumulate(leaf: Tensor, grad: Tensor | None) -> None:
+def _accumulate(leaf: Tensor, grad: Tensor) -> None:
     history = leaf._history
     if not history.requires_grad:
         return
@@ -112,6 +108,5 @@ def _accumulate(leaf: Tensor, grad: Tensor | None) -> None:
         # As in PyTorch, the gradient of a dense leaf has the leaf's strides.
         strides = leaf.meta.strides if leaf.meta.is_dense else None
         history.grad = allocate(leaf.meta.replace(strides=strides, names=None))
-    if modes.observer:
-        modes.observer.label(history.grad, f"{label_of(leaf, 'leaf')}.grad")
+    labelled(history.grad, f"{label_of(leaf, 'leaf')}.grad")
     (history.grad.copy_ if first else history.grad.add_)(grad)

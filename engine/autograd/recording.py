@@ -16,11 +16,12 @@ from opscope.engine.autograd.graph import (
 )
 from opscope.engine.autograd.views import WriteThroughView, edge_of
 from opscope.engine.core.errors import OpError
-from opscope.engine.core.modes import modes, switched
+from opscope.engine.core.modes import grad_mode, modes
 from opscope.engine.core.tensor import Tensor, dim_index
-from opscope.engine.dispatch.calls import Out, tensors_in
+from opscope.engine.dispatch.calls import tensors_in
+from opscope.engine.dispatch.interceptors import BoundCall, Interceptor
 from opscope.engine.dispatch.op import Op
-from opscope.engine.dispatch.trace import label_of
+from opscope.engine.dispatch.trace import label_of, labelled
 
 
 class _Saved(NamedTuple):
@@ -51,7 +52,7 @@ class _OpNode(Node):
 
     def save(self, name: str, value: object) -> None:
         assert self.saved is not None
-        self.holds_tensors |= any(True for _ in tensors_in([value]))
+        self.holds_tensors |= bool(tensors_in([value]))
         self.saved[name] = _each(
             value, Tensor, lambda tensor: _Saved(bare_alias(tensor), tensor._version, label_of(tensor, name))
         )
@@ -88,37 +89,37 @@ class _OpNode(Node):
                 f"but has since been written in place (version {saved.tensor._version}); "
                 "write to a clone() instead",
             )
-        if modes.observer:
-            modes.observer.label(saved.tensor, saved.label)
-        return saved.tensor
+        return labelled(saved.tensor, saved.label)
 
 
-def differentiate(op: Op, arguments: dict[str, Any], out: Out, in_place: bool, run: Callable[[], Any]) -> Any:
-    """Run a call, and record it if any gradient must flow through it."""
-    if not modes.grad_enabled:
-        return _without_history(run(), arguments)
-    inputs_require_grad = any(map(requires_grad, tensors_in(arguments.values())))
-    if in_place:
-        _check_writable(arguments["input"], inputs_require_grad)
-    elif out is not None:
-        outs = list(tensors_in([out]))
-        takes_gradient = _is_differentiable(op) and any(tensor.dtype.is_inexact for tensor in outs)
-        if any(map(requires_grad, outs)) or (inputs_require_grad and (op.derivatives or takes_gradient)):
-            raise OpError(
-                "autograd", f"{op.name} with out= is not differentiable, but an argument requires grad"
-            )
-    elif not inputs_require_grad:
-        return run()
-    if op.composite:
-        return run()
-    node = _OpNode(op, list(_slots(op, arguments, in_place)))
-    with switched(grad_enabled=False):
-        for need in node.needs - {"result"}:
-            _save_argument(node, need, arguments, in_place)
-        result = run()
-    if any(node.edges):
-        _attach_results(node, result, arguments, in_place)
-    return result
+class Autograd(Interceptor):
+    def run(self, call: BoundCall, proceed: Callable[[], Any]) -> Any:
+        """Run a call, and record it if any gradient must flow through it."""
+        op, arguments, out, in_place = call
+        if not modes.grad_enabled:
+            return _without_history(proceed(), arguments)
+        inputs_require_grad = any(map(requires_grad, tensors_in(arguments.values())))
+        if in_place:
+            _check_writable(arguments["input"], inputs_require_grad)
+        elif out is not None:
+            outs = tensors_in([out])
+            takes_gradient = _is_differentiable(op) and any(tensor.dtype.is_inexact for tensor in outs)
+            if any(map(requires_grad, outs)) or (inputs_require_grad and (op.derivatives or takes_gradient)):
+                raise OpError(
+                    "autograd", f"{op.name} with out= is not differentiable, but an argument requires grad"
+                )
+        elif not inputs_require_grad:
+            return proceed()
+        if op.composite:
+            return proceed()
+        node = _OpNode(op, list(_slots(op, arguments, in_place)))
+        with grad_mode(False):
+            for need in node.needs - {"result"}:
+                _save_argument(node, need, arguments, in_place)
+            result = proceed()
+        if any(node.edges):
+            _attach_results(node, result, arguments, in_place)
+        return result
 
 
 def _without_history(result: Any, arguments: dict[str, Any]) -> Any:
@@ -175,7 +176,7 @@ def _save_argument(node: _OpNode, need: str, arguments: dict[str, Any], in_place
 
 
 def _attach_results(node: _OpNode, result: Any, arguments: dict[str, Any], in_place: bool) -> None:
-    results = list(tensors_in([result]))
+    results = tensors_in([result])
     node.outputs = len(results)
     if "result" in node.needs:
         node.save("result", result)

@@ -1,11 +1,19 @@
 """A block of memory that tensors view, with its version counter and copy-on-write state."""
 
+import threading
 from weakref import WeakSet
 
 from opscope.engine.core.device import META, Device
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.memory import memory_of
 from opscope.engine.core.modes import modes
+
+
+class _Accesses(threading.local):
+    count = 0  # how many addresses this thread has taken, to read or to write
+
+
+accesses = _Accesses()
 
 
 class Storage:
@@ -52,6 +60,7 @@ class Storage:
                 "unsupported",
                 "this tensor is metadata only, so it has no values to read; to plan, leave this call out",
             )
+        accesses.count += 1
         return self.address
 
     def write_address(self) -> int:
@@ -62,9 +71,10 @@ class Storage:
     def prepare_write(self) -> None:
         if self.read_only:
             raise OpError("argument", "this tensor views a read-only array; clone() it before writing")
-        if self.is_shared:
-            self._move(self.nbytes)
-        self._stop_sharing()
+        if self.sharers is not None:
+            if self.is_shared:
+                self._move(self.nbytes)
+            self._stop_sharing()
 
     def export_address(self) -> int:
         """The address for another library to keep. Its writes cannot be seen, so this counts as one."""

@@ -146,7 +146,7 @@ def view_of(
     dtype: DType | None = None,
 ) -> Tensor:
     """Another view of `base`'s storage. Kernels do not check bounds, so every view is made here."""
-    meta = tensor_meta(shape, strides, dtype or base.dtype, base.device, names)
+    meta = tensor_meta(shape, strides, dtype or base.meta.dtype, base.meta.device, names)
     offset = base.offset if offset is None else offset
     end = offset * meta.dtype.itemsize + meta.extent_bytes
     if offset < 0 or (meta.numel and end > base.storage.nbytes):

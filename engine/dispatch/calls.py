@@ -1,45 +1,54 @@
 """One op call, from Python arguments to its result: binding, tracing, autograd and versions."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from opscope.engine.core.errors import OpError
-from opscope.engine.core.modes import modes
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.binding import bind, describe_type
+from opscope.engine.dispatch.interceptors import (
+    BoundCall,
+    Interceptor,
+    Out,
+    active,
+    intercepting,
+    on_tracked_storage,
+)
 from opscope.engine.dispatch.op import Form, Op
 from opscope.engine.dispatch.schema import Schema
-from opscope.engine.dispatch.trace import OpCall, Trace, label_of, note
+from opscope.engine.dispatch.trace import OpCall, Trace, current_trace, note
 
-Out = Tensor | tuple[Tensor, ...] | None
-Differentiate = Callable[[Op, dict[str, Any], Out, bool, Callable[[], Any]], Any]
+Substitute = Callable[[Op, dict[str, Any], Out], Any]
 
-
-class Hooks:
-    # Set by engine.autograd. It gets (op, arguments, out, in_place, run) for each call that touches tracked
-    # storage, but for the functional calls of composite ops, and must return what `run()` returns.
-    differentiate: Differentiate = staticmethod(lambda op, arguments, out, in_place, run: run())
+_IS_TRACKED = attrgetter("storage.tracked")
 
 
-def tensors_in(values: Iterable[object]) -> Iterator[Tensor]:
+def tensors_in(values: Iterable[object]) -> list[Tensor]:
+    """Those among `values`, and in its lists and tuples."""
+    tensors = []
     for value in values:
         if isinstance(value, Tensor):
-            yield value
+            tensors.append(value)
         elif isinstance(value, (tuple, list)):
-            yield from (item for item in value if isinstance(item, Tensor))
+            tensors += [item for item in value if isinstance(item, Tensor)]
+    return tensors
 
 
 def call(op: Op, form: Form, args: tuple[object, ...], kwargs: dict[str, Any]) -> Any:
     if "inplace" in kwargs and Form.INPLACE_FLAG in op.forms and kwargs.pop("inplace"):
         form, args = Form.INPLACE, args or (kwargs.pop("input", None),)
-    trace: Trace | None = modes.observer
+    trace = current_trace()
     if trace is None or trace.current:
         return _bind_and_run(op, form, args, kwargs, None)
     suffix = "_" if form is Form.INPLACE else "" if kwargs.get("out") is None else ".out"
-    trace.current = entry = OpCall(op, op.name + suffix, trace.position, modes.in_backward)
+    trace.current = entry = OpCall(op, op.name + suffix, trace.position, trace.in_backward)
     trace.calls.append(entry)
     try:
-        result = _bind_and_run(op, form, args, kwargs, entry)
+        result = _bind_and_run(op, form, args, kwargs, trace)
     except OpError as error:
         entry.error = error
         raise
@@ -50,19 +59,19 @@ def call(op: Op, form: Form, args: tuple[object, ...], kwargs: dict[str, Any]) -
 
 
 def _bind_and_run(
-    op: Op, form: Form, args: tuple[object, ...], kwargs: dict[str, Any], entry: OpCall | None
+    op: Op, form: Form, args: tuple[object, ...], kwargs: dict[str, Any], trace: Trace | None
 ) -> Any:
     out = kwargs.pop("out") if "out" in kwargs and form is Form.FUNCTION and Form.OUT in op.forms else None
     requires_grad = op.family == "factory" and kwargs.pop("requires_grad", False)
     schema, arguments = bind(op, args, kwargs, as_method=form is not Form.FUNCTION)
     if out is not None:
         out = _checked_out(op, schema, out)
-    if entry:
+    if trace and trace.current:
         shown = arguments if out is None else {**arguments, "out": out}
-        modes.observer.tell_apart(tensors_in(shown.values()))
-        entry.arguments = {name: modes.observer.describe(value, name) for name, value in shown.items()}
+        trace.tell_apart(tensors_in(shown.values()))
+        trace.current.arguments = {name: trace.describe(value, name) for name, value in shown.items()}
     in_place = form is Form.INPLACE
-    result = run_bound(op, arguments, args[0] if in_place else out, in_place)  # type: ignore[arg-type]
+    result = run_bound(BoundCall(op, arguments, args[0] if in_place else out, in_place))  # type: ignore[arg-type]
     return result.requires_grad_(requires_grad) if requires_grad is not False else result
 
 
@@ -70,31 +79,51 @@ def _checked_out(op: Op, schema: Schema, out: object) -> Out:
     count = len(schema.returns)
     if count == 1 and isinstance(out, Tensor):
         return out
-    if count > 1 and isinstance(out, tuple | list) and len(list(tensors_in(out))) == len(out) == count:
+    if count > 1 and isinstance(out, tuple | list) and len(tensors_in(out)) == len(out) == count:
         return tuple(out)
     wanted = "a Tensor" if count == 1 else f"a tuple of {count} tensors"
     raise OpError("argument", f"{op.name}() needs `out` to be {wanted}, not {describe_type(out)}")
 
 
-def run_bound(op: Op, arguments: dict[str, Any], out: Out, in_place: bool = False) -> Any:
-    """Run a call whose arguments are bound. For the in-place form, `out` is the op's own input."""
-
-    def run() -> Any:
-        # A substitute for a composite op would skip the calls that its gradient flows through.
-        if modes.substitute and not (op.composite and tracked):
-            result = modes.substitute(op, arguments, out)
-        else:
-            result = op.run(**arguments) if out is None else op.run(**arguments, out=out)
-        # One call moves a version by one, however many steps it took.
-        for tensor, version in written:
-            tensor.storage.version = version + 1
-            note(
-                "version", f"`{label_of(tensor, 'out')}` was written: version {version} becomes {version + 1}"
-            )
-        return result
-
-    written = [] if out is None else [(tensor, tensor.storage.version) for tensor in tensors_in([out])]
-    tracked = any(tensor.storage.tracked for tensor in tensors_in([*arguments.values(), out]))
-    if tracked and not (op.composite and out is None):
-        return Hooks.differentiate(op, arguments, out, in_place, run)
+def run_bound(call: BoundCall) -> Any:
+    op, arguments, out, _ = call
+    run = partial(op.run, **arguments) if out is None else partial(op.run, **arguments, out=out)
+    for interceptor in active.interceptors:
+        run = partial(interceptor.run, call, run)
+    if out is not None:
+        run = partial(_count_write, out, run)
+    if _is_tracked(call) and not (op.composite and out is None):
+        for interceptor in on_tracked_storage:
+            run = partial(interceptor.run, call, run)
     return run()
+
+
+def _is_tracked(call: BoundCall) -> bool:
+    return any(map(_IS_TRACKED, tensors_in([*call.arguments.values(), call.out])))
+
+
+def _count_write(out: Out, run: Callable[[], Any]) -> Any:
+    """One call moves a version by one, however many steps it took."""
+    written = [(tensor, tensor.storage.version) for tensor in tensors_in([out])]
+    result, trace = run(), current_trace()
+    for tensor, version in written:
+        tensor.storage.version = version + 1
+        if trace:
+            label = trace.label_of(tensor, "out")
+            note("version", f"`{label}` was written: version {version} becomes {version + 1}")
+    return result
+
+
+@dataclass
+class _Substitution(Interceptor):
+    substitute: Substitute
+
+    def run(self, call: BoundCall, proceed: Callable[[], Any]) -> Any:
+        if call.op.composite and _is_tracked(call):  # its gradient flows through the calls that it makes
+            return proceed()
+        return self.substitute(call.op, call.arguments, call.out)
+
+
+def substituting(substitute: Substitute | None) -> AbstractContextManager[None]:
+    """A block in which `substitute(op, arguments, out)` runs in place of each op's own code."""
+    return intercepting(_Substitution, _Substitution(substitute) if substitute else None)

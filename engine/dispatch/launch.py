@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from opscope.engine.backends import backend_of, settings
 from opscope.engine.backends.jobs import Job, Launch, ProductJob
@@ -12,8 +12,9 @@ from opscope.engine.core.dtypes import DType, Number
 from opscope.engine.core.errors import OpError, OverlapWarning, ResizeWarning
 from opscope.engine.core.memory import memory_of
 from opscope.engine.core.meta import TensorMeta
-from opscope.engine.core.modes import forbid_shortcut, modes
+from opscope.engine.core.modes import modes
 from opscope.engine.core.tensor import Tensor, allocate, read_address, resize, write_address
+from opscope.engine.dispatch.interceptors import Launched, active
 from opscope.engine.dispatch.trace import label_of, note, warn
 from opscope.engine.scalar.expression import launch_scalar
 from opscope.engine.scalar.value import Value, make_complex
@@ -21,15 +22,6 @@ from opscope.engine.scalar.value import Value, make_complex
 # Beyond what any machine's memory holds, so only expanded tensors reach these. They would run for days.
 MAX_LOOP_ELEMENTS = 10**12
 MAX_MULTIPLY_ADDS = 10**15
-
-
-class Launched(NamedTuple):
-    """A launch with one output, as engine.dispatch.shortcuts sees it."""
-
-    launch: Launch
-    out: Tensor
-    inputs: Sequence[Tensor]
-    scalars: tuple[int | float, ...]
 
 
 def steps_of(job: Job) -> int:
@@ -60,7 +52,6 @@ def launch(
     job: Job, outputs: Sequence[Tensor], inputs: Sequence[Tensor | int], scalars: Iterable[Number] = ()
 ) -> None:
     """Run a job, if there is anything to compute. An int in `inputs` is passed as an address."""
-    forbid_shortcut()
     for output in outputs:
         begin_write(output)
     if computes(outputs[0]):
@@ -72,8 +63,8 @@ def launch(
 def run_launch(kernel: Launch, out: Tensor, inputs: Sequence[Tensor], scalars: tuple[Any, ...] = ()) -> None:
     """Launch a kernel with one output, in a way that a shortcut may repeat."""
     kernel(write_address(out), *map(read_address, inputs), *scalars)
-    if modes.launches is not None:
-        modes.launches.append(Launched(kernel, out, inputs, scalars))
+    for interceptor in active.interceptors:
+        interceptor.launched(Launched(kernel, out, inputs, scalars))
 
 
 def begin_write(tensor: Tensor) -> None:
@@ -86,8 +77,6 @@ def begin_write(tensor: Tensor) -> None:
 
 def resize_output(out: Tensor, meta: TensorMeta) -> None:
     """Give an `out=` tensor its final layout and names, with PyTorch's warning if it held elements."""
-    if out.meta is not meta:
-        forbid_shortcut()
     if out.meta.shape == meta.shape:
         out.meta = meta
         return

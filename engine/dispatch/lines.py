@@ -11,13 +11,12 @@ from opscope.engine.core.device import CPU
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.meta import TensorMeta
-from opscope.engine.core.modes import modes
 from opscope.engine.core.overlap import overlaps_itself
 from opscope.engine.core.tensor import Tensor, dim_index
 from opscope.engine.dispatch import launch
 from opscope.engine.dispatch.planning import loop_nest, operand_of, plan_or_raise, remembered
 from opscope.engine.dispatch.results import Result, is_same_view, placement, plan_result
-from opscope.engine.dispatch.trace import Step, record
+from opscope.engine.dispatch.trace import Step, current_trace, record
 from opscope.engine.iterator.build import Planning
 from opscope.engine.iterator.config import Config
 from opscope.engine.iterator.operands import refuse_repeated_writes
@@ -47,7 +46,7 @@ class Lines:
         prepared = remembered(key, self._prepare, input, dim, dtype, out)
         inputs = [input]
         out = prepared.result.claim(out, inputs)
-        if modes.observer:
+        if current_trace():
             record(prepared.step)
         if launch.computes(out):
             prepared.launch = prepared.launch or launch.prepared_launch(prepared.step.job, out.device)

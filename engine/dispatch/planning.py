@@ -7,9 +7,8 @@ from opscope.engine.backends import jobs, settings
 from opscope.engine.core.device import CPU
 from opscope.engine.core.dtypes import NUMBER_DTYPES, Number, int64
 from opscope.engine.core.meta import tensor_meta
-from opscope.engine.core.modes import modes
 from opscope.engine.core.tensor import Tensor
-from opscope.engine.dispatch.trace import Step, label_of, record
+from opscope.engine.dispatch.trace import Step, current_trace, label_of, record
 from opscope.engine.iterator.build import Planning, build
 from opscope.engine.iterator.coalescing import Loop, coalesce
 from opscope.engine.iterator.config import Config
@@ -27,7 +26,7 @@ T = TypeVar("T")
 
 def remembered(key: tuple[object, ...], prepare: Callable[..., T], *arguments: Any) -> T:
     """`prepare(*arguments)`, shared by the calls with this key. A trace wants each call's own labels."""
-    if modes.observer:
+    if current_trace():
         return prepare(*arguments)
     if (prepared := _prepared.get(key)) is None:
         if len(_prepared) >= _CACHED_CALLS:
@@ -42,8 +41,8 @@ def operand_of(value: Input | None, role: Role, label: str) -> Operand:
         return Operand(label, role, None)
     if not isinstance(value, Tensor):
         meta = tensor_meta((), (), NUMBER_DTYPES[type(value)], CPU)
-        return Operand(repr(value) if modes.observer else label, role, meta, is_number=True)
-    storage_id = modes.observer.storage_id(value.storage) if modes.observer else id(value.storage)
+        return Operand(repr(value) if current_trace() else label, role, meta, is_number=True)
+    storage_id = trace.storage_id(value.storage) if (trace := current_trace()) else id(value.storage)
     return Operand(label_of(value, label), role, value.meta, value.offset, storage_id, id(value))
 
 

@@ -10,7 +10,6 @@ from opscope.engine.core import dtypes
 from opscope.engine.core.arrays import read_array
 from opscope.engine.core.dtypes import NUMBER_DTYPES, DType, Number
 from opscope.engine.core.errors import OpError
-from opscope.engine.core.modes import forbid_shortcut, modes
 from opscope.engine.core.numbers import check_fits
 from opscope.engine.core.overlap import byte_distance, overlaps_itself, views_overlap
 from opscope.engine.core.tensor import Tensor
@@ -25,7 +24,7 @@ from opscope.engine.dispatch.planning import (
     remembered,
 )
 from opscope.engine.dispatch.results import Result, placement
-from opscope.engine.dispatch.trace import Step, record
+from opscope.engine.dispatch.trace import Step, current_trace, record
 from opscope.engine.iterator.config import Config
 from opscope.engine.iterator.plan import Operand, Plan, Stage
 from opscope.engine.scalar.expression import Expression, argument, flatten
@@ -74,11 +73,10 @@ class Pointwise:
         for label, number in numbers.items():
             check_fits(number, prepared.compute_dtype, label)
         if self.guard:
-            forbid_shortcut()
             self.guard(prepared.plan, *inputs)
         sources = list(inputs)
         out = prepared.result.claim(out, sources)
-        if modes.observer:
+        if current_trace():
             job = prepared.job if out.meta.numel else None
             record(Step(self.name, stages=prepared.stages, job=job, device=out.device))
         if launch.computes(out):
@@ -171,7 +169,6 @@ def _launch(prepared: Prepared, inputs: Sequence[Input], out: Tensor, options: I
         if not isinstance(source, Tensor):
             by_value.append(source)
         elif is_scalar:
-            forbid_shortcut()
             by_value.append(read_array(source).item())
         else:
             walked.append(source)

@@ -13,7 +13,6 @@ from opscope.engine.core.device import CPU
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.meta import TensorMeta, tensor_meta
-from opscope.engine.core.modes import forbid_shortcut, modes
 from opscope.engine.core.names import dim_of_name
 from opscope.engine.core.strides import contiguous_strides, wrap_dim
 from opscope.engine.core.tensor import Tensor, read_address, write_address
@@ -21,7 +20,7 @@ from opscope.engine.dispatch import launch
 from opscope.engine.dispatch.lines import cast_first, plan_lines
 from opscope.engine.dispatch.planning import loop_nest, operand_of, plan_or_raise, remembered
 from opscope.engine.dispatch.results import Result, placement, plan_result
-from opscope.engine.dispatch.trace import Step, record
+from opscope.engine.dispatch.trace import Step, current_trace, record
 from opscope.engine.iterator import config
 from opscope.engine.iterator.coalescing import Loop, coalesce
 from opscope.engine.iterator.plan import Operand, Plan
@@ -93,7 +92,7 @@ class Reduction:
         result, *positions = prepared.results
         values = result.claim(outs[0] if outs else None, inputs)
         indices = positions[0].claim(outs[1] if outs else None, inputs) if positions else None
-        if modes.observer:
+        if current_trace():
             record(prepared.step)
         if launch.computes(values):
             prepared.launch = prepared.launch or launch.prepared_launch(prepared.step.job, values.device)
@@ -101,7 +100,6 @@ class Reduction:
             if indices is None:
                 launch.run_launch(prepared.launch, values, read, scalars)
             else:
-                forbid_shortcut()
                 prepared.launch(
                     write_address(values), write_address(indices), *map(read_address, read), *scalars
                 )

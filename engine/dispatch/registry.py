@@ -72,7 +72,7 @@ def _entry_point(op: Op, form: Form, name: str) -> Callable[..., Any]:
         return call(op, form, args, kwargs)
 
     reports_launches = op.pointwise or op.family in ("reduction", "product", "copy")
-    function = with_shortcuts(entry, form is Form.INPLACE) if reports_launches else entry
+    function = with_shortcuts(entry, in_place=form is Form.INPLACE) if reports_launches else entry
     function.__name__ = function.__qualname__ = name
     function.__module__ = "opscope.engine"
     function.__doc__ = "\n".join([op.summary, "", *op.schemas])

@@ -1,7 +1,9 @@
 """Repeating a call without binding or planning it again.
 
 For a small tensor, nearly all the time goes to Python. So the first call with some metadata is watched,
-and if all it came to was launches over its own arguments, later ones go straight to those.
+and if all it came to was launches over its own arguments, later ones go straight to those. A driver reports
+only launches that can be repeated. Any other use of memory shows in the count of accesses, so no op has to
+say that it reads a value or launches in a way of its own.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,11 +17,11 @@ from opscope.engine.backends.jobs import Launch
 from opscope.engine.core.dtypes import NUMBER_DTYPES, DType
 from opscope.engine.core.memory import memory_of
 from opscope.engine.core.meta import TensorMeta
-from opscope.engine.core.modes import modes, switched
-from opscope.engine.core.storage import Storage
+from opscope.engine.core.modes import modes
+from opscope.engine.core.storage import Storage, accesses
 from opscope.engine.core.strides import MemoryFormat
 from opscope.engine.core.tensor import Tensor
-from opscope.engine.dispatch.launch import Launched
+from opscope.engine.dispatch.interceptors import Interceptor, Launched, active, intercepting
 from opscope.engine.dispatch.results import aliasing
 
 _MOST_SHORTCUTS = 4096
@@ -36,13 +38,13 @@ _shortcuts: dict[tuple[object, ...], _Shortcut | None] = {}  # None: this call c
 settings.on_change.append(_shortcuts.clear)
 
 
-def with_shortcuts(entry: Callable[..., Any], in_place: bool) -> Callable[..., Any]:
+def with_shortcuts(entry: Callable[..., Any], *, in_place: bool) -> Callable[..., Any]:
     """`entry`, quicker for calls that pass their tensors by position, but for `out`."""
 
     # Calls are what cost here, so this is one flat function on purpose.
     def quick_entry(*args: Any, **kwargs: Any) -> Any:
         out = args[0] if in_place and args else kwargs.get("out") if kwargs else None
-        if modes.observer or modes.substitute or modes.plan_only or modes.launches is not None:
+        if active.interceptors or modes.plan_only:
             return entry(*args, **kwargs)
         key: list[object] = [entry]
         for name in kwargs:
@@ -99,18 +101,30 @@ def _is_option(value: Any) -> bool:
     return kind in (str, DType, MemoryFormat, NoneType) or (kind is tuple and all(map(_is_option, value)))
 
 
+class _Watcher(Interceptor):
+    def __init__(self) -> None:
+        self.launches: list[Launched] = []
+        self.has_warned = False
+
+    def launched(self, launch: Launched) -> None:
+        self.launches.append(launch)
+
+    def warned(self, message: str) -> None:
+        self.has_warned = True
+
+
 def _learn(
     signature: tuple[object, ...], call: Callable[[], Any], args: tuple[Any, ...], out: Tensor | None
 ) -> Any:
-    launches: list[Any] = []  # None for whatever forbids a shortcut
-    meta_before = None if out is None else out.meta
-    with switched(launches=launches):
+    watcher, meta_before, accesses_before = _Watcher(), None if out is None else out.meta, accesses.count
+    with intercepting(_Watcher, watcher):
         result = call()
     if len(_shortcuts) >= _MOST_SHORTCUTS:
         _shortcuts.clear()
-    given = [x for x in args if type(x) is Tensor]
-    is_plain = out is None or (result is out and out.meta is meta_before)
-    can_repeat = is_plain and launches and all(launches) and launches[-1].out is result
+    launches, given = watcher.launches, [x for x in args if type(x) is Tensor]
+    only_launched = accesses.count - accesses_before == sum(1 + len(step.inputs) for step in launches)
+    is_plain = not watcher.has_warned and (out is None or (result is out and out.meta is meta_before))
+    can_repeat = is_plain and only_launched and launches and launches[-1].out is result
     _shortcuts[signature] = _shortcut(launches, given, out) if can_repeat else None
     return result
 
@@ -128,10 +142,6 @@ def _shortcut(launches: Sequence[Launched], given: list[Tensor], out: Tensor | N
         if id(written) not in known and written is not result:
             scratch.append(written)
         known.add(id(written))
-    # A 0-dim tensor may have been taken for a number, unless kernels account for each mention of it.
-    used = [id(x) for tensors in operands for x in tensors[1:]]
-    if any(not x.ndim and used.count(id(x)) < sum(x is y for y in given) for x in given):
-        return None
     allocate, order = memory_of(result.device).allocate, [id(x) for x in (result, *given, *scratch)]
     if [[id(x) for x in tensors] for tensors in operands] == [order]:
         return _Shortcut(launches[0].launch, launches[0].scalars, result.meta, allocate)
@@ -141,7 +151,7 @@ def _shortcut(launches: Sequence[Launched], given: list[Tensor], out: Tensor | N
         (step.launch, _picker([order.index(id(x)) for x in tensors]), step.scalars)
         for step, tensors in zip(launches, operands, strict=True)
     ]
-    scratch_bytes = [x.meta.extent_bytes for x in scratch]
+    scratch_bytes = [x.storage.nbytes for x in scratch]
 
     def launch_all(*addresses: int) -> None:
         blocks = [*map(allocate, scratch_bytes)]  # their owners must outlive the launches

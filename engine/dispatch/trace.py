@@ -3,7 +3,7 @@
 import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, NamedTuple
@@ -12,9 +12,9 @@ from opscope.engine.backends.jobs import Job
 from opscope.engine.core.device import Device
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.meta import TensorMeta
-from opscope.engine.core.modes import forbid_shortcut, modes, switched
 from opscope.engine.core.storage import Storage
 from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.interceptors import Interceptor, active, intercepting
 from opscope.engine.dispatch.op import Op
 from opscope.engine.iterator.plan import Plan, Stage
 
@@ -68,15 +68,20 @@ class OpCall:
         return max(ranked, key=lambda step: (step.is_main, bool(step.stages)), default=None)
 
 
-class Trace:
+class Trace(Interceptor):
     def __init__(self) -> None:
         self.calls: list[OpCall] = []
         self.position: Any = None
+        self.in_backward = False
         self.current: OpCall | None = None
         self.on_tensor: Callable[[Tensor, TensorInfo], None] | None = None  # sees arguments and results
         self._labels: dict[int, tuple[weakref.ref[Tensor], str]] = {}
         self._storage_ids: weakref.WeakKeyDictionary[Storage, int] = weakref.WeakKeyDictionary()
         self._next_storage_id = count()
+
+    def warned(self, message: str) -> None:
+        if self.current:
+            self.current.warnings.append(message)
 
     def label(self, tensor: Tensor, label: str) -> None:
         """Call `tensor` by this name in the plans that follow."""
@@ -118,18 +123,43 @@ class Trace:
 def tracing() -> Iterator[Trace]:
     """Record this thread's op calls. Warnings go into the record, and are not raised."""
     trace = Trace()
-    with switched(observer=trace):
+    with intercepting(Trace, trace):
         yield trace
+
+
+def untraced() -> AbstractContextManager[None]:
+    return intercepting(Trace, None)
+
+
+def current_trace() -> Trace | None:
+    for interceptor in active.interceptors:
+        if isinstance(interceptor, Trace):
+            return interceptor
+    return None
+
+
+def running_trace() -> Trace:
+    """The trace, for code that runs only under one."""
+    trace = current_trace()
+    assert trace
+    return trace
 
 
 def label_of(tensor: Tensor, default: str) -> str:
     """The program's name for a tensor, for messages."""
-    return modes.observer.label_of(tensor, default) if modes.observer else default
+    return trace.label_of(tensor, default) if (trace := current_trace()) else default
+
+
+def labelled(tensor: Tensor, label: str) -> Tensor:
+    """`tensor`, which a trace calls by this name from now on."""
+    if trace := current_trace():
+        trace.label(tensor, label)
+    return tensor
 
 
 def record(step: Step) -> None:
-    if modes.observer and modes.observer.current:
-        modes.observer.current.steps.append(step)
+    if (trace := current_trace()) and trace.current:
+        trace.current.steps.append(step)
 
 
 def note(title: str, detail: str = "", *, skipped: bool = False) -> None:
@@ -138,10 +168,9 @@ def note(title: str, detail: str = "", *, skipped: bool = False) -> None:
 
 
 def warn(message: str, category: type[Warning]) -> None:
-    forbid_shortcut()
-    if modes.observer and modes.observer.current:
-        modes.observer.current.warnings.append(message)
-    else:
+    for interceptor in active.interceptors:
+        interceptor.warned(message)
+    if not ((trace := current_trace()) and trace.current):
         warnings.warn(message, category, stacklevel=_first_frame_outside_engine())
 
 

@@ -10,6 +10,7 @@ from opscope.engine.core.lazy import np
 from opscope.engine.core.meta import TensorMeta
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.calls import run_bound
+from opscope.engine.dispatch.interceptors import BoundCall
 from opscope.engine.dispatch.op import Like, Op, Sample
 from opscope.engine.dispatch.reduction import Dims, Reduction, Types, reduced_dims
 from opscope.engine.dispatch.registry import FUNCTIONS, OPS, define
@@ -143,7 +144,7 @@ def _define_overloaded(side: Side) -> None:
 
     def run(out: Any = None, **arguments: Any) -> Any:
         op = along_dim if "dim" in arguments else OPS[f"{side}imum"] if "other" in arguments else of_all
-        return run_bound(op, arguments, None) if out is None else op.run(**arguments, out=out)
+        return run_bound(BoundCall(op, arguments, None)) if out is None else op.run(**arguments, out=out)
 
     define(
         Op(

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 from opscope.engine.core.device import CPU
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
-from opscope.engine.core.modes import modes, switched
+from opscope.engine.core.modes import grad_mode, modes
 from opscope.engine.core.tensor import Tensor
-from opscope.engine.dispatch.trace import OpCall, Trace
+from opscope.engine.dispatch.trace import OpCall, Trace, running_trace
 from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.compare.conversions import (
     contents_of,
@@ -130,7 +130,7 @@ class Field:
             for tensor, memory in self._borrowed:
                 overwrite(tensor, memory)
             try:
-                with switched(grad_enabled=self._grad_enabled), side.active():
+                with grad_mode(self._grad_enabled), side.active():
                     yield
             except MemoryError:
                 raise
@@ -174,7 +174,7 @@ class Field:
         return chain(calls)
 
     def _around(self, call: Call) -> Any:
-        self.trace = modes.observer
+        self.trace = running_trace()
         is_timed = self._is_timed(call)
         is_tracked = any(tensor.storage.tracked for tensor in operands_of(call))
         theirs = {}

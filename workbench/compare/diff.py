@@ -9,9 +9,8 @@ from opscope.engine.core.device import Device, as_device
 from opscope.engine.core.dtypes import DType, from_numpy_dtype
 from opscope.engine.core.errors import REJECTIONS, OpError
 from opscope.engine.core.lazy import np
-from opscope.engine.core.modes import modes
 from opscope.engine.core.tensor import Tensor
-from opscope.engine.dispatch.trace import OpCall, label_of
+from opscope.engine.dispatch.trace import OpCall, label_of, running_trace
 from opscope.workbench.compare import plans
 from opscope.workbench.compare.bounds import Tolerance, usual_tolerance
 from opscope.workbench.compare.call_diff import CallJudge, quoted
@@ -131,13 +130,13 @@ class _Differ:
         theirs_call = self._mirror.translated(call)
         twins = [self._mirror.twin(tensor) for tensor in operands]
         before = call if is_view(call) or not operands else _on_copies(call)
-        first = len(modes.observer.calls)
+        first = len(running_trace().calls)
         ours, our_error = _attempt(call)
         if our_error and our_error.kind not in REJECTIONS:
             raise our_error
         with self._side.active():
             theirs, their_error = _attempt(theirs_call)
-        traced: list[OpCall] = modes.observer.calls[first:]
+        traced: list[OpCall] = running_trace().calls[first:]
         is_undefined = any("is undefined" in text for made in traced for text in made.warnings)
         diff = CallDiff(len(self._diffs) + 1, call.span)
         if our_error or their_error:

@@ -4,9 +4,8 @@ from typing import Any
 
 from opscope.engine.core.device import Device
 from opscope.engine.core.lazy import np
-from opscope.engine.core.modes import switched
 from opscope.engine.core.tensor import Tensor
-from opscope.engine.dispatch.calls import Out, tensors_in
+from opscope.engine.dispatch.calls import Out, substituting, tensors_in
 from opscope.engine.dispatch.op import Op
 from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.compare.conversions import contents_of, overwrite
@@ -58,7 +57,7 @@ def _gradients(program: Program, device: Device, seed: int, substitute: Any) -> 
         leaves.notice(call)
         if call.name != "backward":
             return run_call(call)
-        with switched(substitute=substitute):
+        with substituting(substitute):
             run_call(call)
         for key, leaf in leaves.after_backward().items():
             if leaf.grad is not None:
@@ -71,7 +70,7 @@ def _gradients(program: Program, device: Device, seed: int, substitute: Any) -> 
 
 def _disturbed(random: Any, op: Op, arguments: dict[str, Any], out: Out) -> Any:
     rounds = op.reference is not None and not op.has(Trait.VIEWS, Trait.COPIES, Trait.CREATES)
-    with switched(substitute=None):
+    with substituting(None):
         errors = allowed_error(evaluate(op, arguments, out), strict=False) if rounds else ()
         result = op.run(**arguments) if out is None else op.run(**arguments, out=out)
     given = {id(tensor.storage) for tensor in tensors_in(arguments.values())}

@@ -18,10 +18,10 @@ from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
 from opscope.engine.core.memory import memory_of
 from opscope.engine.core.meta import TensorMeta
-from opscope.engine.core.modes import modes, switched
+from opscope.engine.core.modes import modes, plan_only
 from opscope.engine.core.storage import Storage
 from opscope.engine.core.tensor import Tensor, dim_index
-from opscope.engine.dispatch.calls import Out, tensors_in
+from opscope.engine.dispatch.calls import Out, substituting, tensors_in
 from opscope.engine.dispatch.op import Op
 from opscope.engine.dispatch.trace import OpCall, tracing
 from opscope.engine.dispatch.traits import Trait
@@ -83,13 +83,13 @@ def evaluate(op: Op, arguments: Mapping[str, Any], out: Out = None) -> Evaluatio
 
 
 def substitute(op: Op, arguments: dict[str, Any], out: Out) -> Any:
-    """For `modes.substitute`. Views, factories and ops without a reference run as usual."""
+    """For `substituting`. Views, factories and ops without a reference run as usual."""
     inputs = list(tensors_in(arguments.values()))
     # Gradients flow through the calls that a composite op makes, so those must be seen.
     is_recorded = op.composite and any(tensor.storage.tracked for tensor in inputs)
     if op.reference is None or op.has(Trait.VIEWS, Trait.CREATES) or is_recorded or modes.plan_only:
         return _run(op, arguments, out)
-    with switched(plan_only=True, substitute=None):
+    with plan_only(), substituting(None):
         result = _run(op, arguments, out)
     results = list(tensors_in([result]))
     if out is None and all(tensor.storage.has_data for tensor in results):
@@ -105,7 +105,7 @@ def substitute(op: Op, arguments: dict[str, Any], out: Out) -> Any:
 
 def reference_mode() -> AbstractContextManager[None]:
     """A block in which this thread's op calls are answered by the reference."""
-    return switched(substitute=substitute)
+    return substituting(substitute)
 
 
 def widened(array: Array) -> Array:
@@ -141,7 +141,7 @@ def _plan(op: Op, arguments: Mapping[str, Any], out: Out) -> tuple[tuple[TensorM
         )
         return stand_ins.setdefault(id(tensor), Tensor(storage, tensor.meta, tensor.offset))
 
-    with switched(plan_only=True, substitute=None), tracing() as trace:
+    with plan_only(), substituting(None), tracing() as trace:
         trace.current = call = OpCall(op, op.name, None, False)
         result = _run(
             op, {k: _each_tensor(x, stand_in) for k, x in arguments.items()}, _each_tensor(out, stand_in)

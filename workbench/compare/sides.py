@@ -9,7 +9,8 @@ from opscope import engine
 from opscope.engine.core.device import CPU, CUDA, Device, as_device
 from opscope.engine.core.errors import OpError, suggestion
 from opscope.engine.core.lazy import np
-from opscope.engine.core.modes import modes, switched
+from opscope.engine.core.modes import default_device, modes
+from opscope.engine.dispatch.trace import untraced
 from opscope.workbench.compare.conversions import Library, MissingBackend, import_torch, torch_has_names
 from opscope.workbench.compare.reference import reference_mode
 from opscope.workbench.compare.torch_backend import TorchBackend
@@ -35,7 +36,8 @@ class Side(NamedTuple):
             stack.enter_context(warnings.catch_warnings(action="ignore"))
             stack.enter_context(np.errstate(all="ignore"))
             stack.enter_context(self.backend.grad_mode(modes.grad_enabled))
-            stack.enter_context(switched(observer=None, default_device=self.device))
+            stack.enter_context(untraced())
+            stack.enter_context(default_device(self.device))
             if self.name == "reference":
                 stack.enter_context(reference_mode())
             yield

@@ -13,7 +13,7 @@ from opscope.engine.core.arrays import tensor_over
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.meta import TensorMeta
-from opscope.engine.core.modes import switched
+from opscope.engine.core.modes import plan_only
 from opscope.engine.dispatch.binding import bind
 from opscope.engine.dispatch.calls import tensors_in
 from opscope.workbench.compare.reference import Array, Evaluation, evaluate, rounded, widened
@@ -164,7 +164,7 @@ def _bound(subject: Subject, call: Call) -> tuple[dict[str, Any], Any]:
 def planned(subject: Subject, call: Call) -> tuple[TensorMeta, ...]:
     """The results' metadata. Raises OpError for a call that the op refuses."""
     bound, out = _bound(subject, call)
-    with switched(plan_only=True), warnings.catch_warnings(action="ignore"):
+    with plan_only(), warnings.catch_warnings(action="ignore"):
         result = subject.op.run(**bound) if out is None else subject.op.run(**bound, out=out)
     return tuple(tensor.meta for tensor in tensors_in([result]))
 

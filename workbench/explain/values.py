@@ -9,9 +9,8 @@ from opscope.engine.core.arrays import read_array
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
 from opscope.engine.core.meta import TensorMeta
-from opscope.engine.core.modes import modes
 from opscope.engine.core.tensor import Tensor
-from opscope.engine.dispatch.trace import TensorInfo, Trace
+from opscope.engine.dispatch.trace import TensorInfo, Trace, running_trace
 from opscope.workbench.language import Call, Program, run_program
 
 
@@ -37,7 +36,7 @@ def values_of(program: Program, number: int, device: str, progress: Callable[[st
     seen = CallValues()
 
     def watch(tensor: Tensor, info: TensorInfo) -> None:
-        trace: Trace = modes.observer
+        trace: Trace = running_trace()
         if len(trace.calls) > number:
             raise _Captured
         if len(trace.calls) < number:
@@ -49,9 +48,9 @@ def values_of(program: Program, number: int, device: str, progress: Callable[[st
             seen.tensors.append(Values(info.label, info.meta, array, is_result))
 
     def run(call: Call) -> Any:
-        if len(modes.observer.calls) >= number:
+        if len(running_trace().calls) >= number:
             raise _Captured
-        modes.observer.on_tensor = watch
+        running_trace().on_tensor = watch
         progress(f"running {call.name}")
         return call.run()
 

@@ -11,9 +11,10 @@ from opscope.engine.core.arrays import write_array
 from opscope.engine.core.device import CPU
 from opscope.engine.core.errors import ErrorKind, OpError
 from opscope.engine.core.meta import tensor_meta
-from opscope.engine.core.modes import modes, switched
+from opscope.engine.core.modes import grad_mode, modes
 from opscope.engine.core.tensor import Tensor, allocate
 from opscope.engine.dispatch.registry import FUNCTIONS, METHODS, PROPERTIES
+from opscope.engine.dispatch.trace import untraced
 from opscope.workbench.language.backend import CallKind
 
 _TABLES: dict[str, dict[str, Callable[..., Any]]] = {
@@ -48,11 +49,11 @@ class EngineBackend:
             return allocate(meta.replace(device=modes.default_device))
         tensor = allocate(meta)
         write_array(tensor)[...] = array
-        with switched(observer=None):
+        with untraced():
             return tensor if modes.default_device is CPU else tensor.to(modes.default_device)
 
     def grad_mode(self, enabled: bool) -> AbstractContextManager[None]:
-        return switched(grad_enabled=enabled)
+        return grad_mode(enabled)
 
     def describe_error(self, error: Exception) -> tuple[ErrorKind, str]:
         modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]

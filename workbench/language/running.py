@@ -9,8 +9,8 @@ from typing import Any
 from opscope import engine
 from opscope.engine.core.device import Device
 from opscope.engine.core.errors import OpError
-from opscope.engine.core.modes import switched
 from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.interceptors import intercepting
 from opscope.engine.dispatch.registry import FUNCTIONS
 from opscope.engine.dispatch.trace import OpCall, Trace, tracing
 from opscope.engine.dispatch.traits import Trait
@@ -120,7 +120,7 @@ def _run(
         try:
             with engine.default_device(device), engine.plan_only(plan_only):
                 FUNCTIONS["manual_seed"](seed)
-                with switched(observer=trace if untraced is None else None):
+                with intercepting(Trace, trace if untraced is None else None):
                     for part in (setup, preamble):
                         if part and part.statements:
                             interpreter.run(part)

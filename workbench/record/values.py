@@ -6,7 +6,7 @@ from typing import Any
 
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
-from opscope.engine.core.modes import switched
+from opscope.engine.dispatch.calls import substituting
 from opscope.engine.dispatch.op import Op
 from opscope.engine.dispatch.registry import SPELLINGS
 from opscope.engine.dispatch.traits import Trait
@@ -65,7 +65,7 @@ def _rounding_bounds(case: RecordedCase, folder: Path) -> list[float]:
         raise OpError("limit", "the call need not run")
 
     def hook(call: Call) -> Any:
-        with switched(substitute=measure if call.span.line > case.program.count("\n") else None):
+        with substituting(measure if call.span.line > case.program.count("\n") else None):
             return call.run()
 
     if subject.tolerance_ulp:

@@ -5,12 +5,11 @@ from functools import lru_cache
 from opscope.engine.backends.jobs import LoopNest, Operand, PointwiseJob
 from opscope.engine.core.lazy import np
 from opscope.engine.core.meta import TensorMeta
-from opscope.engine.core.modes import modes
 from opscope.engine.core.tensor import Tensor, read_address
 from opscope.engine.dispatch.launch import computes, launch
 from opscope.engine.dispatch.op import Like, Sample
 from opscope.engine.dispatch.planning import plan_or_raise, real_loops, real_stride_bytes
-from opscope.engine.dispatch.trace import Step, label_of, record
+from opscope.engine.dispatch.trace import Step, current_trace, label_of, record
 from opscope.engine.iterator import config, plan
 from opscope.engine.ops.copies.writes import copy_body, copy_into
 from opscope.engine.ops.declare import declare
@@ -53,7 +52,7 @@ def flip(input: Tensor, dims: tuple[int, ...]) -> Tensor:
     if not (flipped and meta.numel):
         return copy_into(result, input)
     stages, job = _planned(result.meta, meta, flipped, label_of(input, "input"))
-    if modes.observer:
+    if current_trace():
         detail = "the kernel reads the flipped dims from their ends, with negative strides"
         record(Step("flip", detail, stages=stages, job=job, device=input.device))
     if computes(result):

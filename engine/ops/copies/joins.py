@@ -10,7 +10,7 @@ from opscope.engine.backends.jobs import PointwiseJob
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
 from opscope.engine.core.meta import TensorMeta, tensor_meta
-from opscope.engine.core.modes import modes, plan_only
+from opscope.engine.core.modes import plan_only
 from opscope.engine.core.names import Names, dim_of_name, unify_names
 from opscope.engine.core.overlap import tensors_overlap
 from opscope.engine.core.promotion import can_cast, promote_types
@@ -20,7 +20,7 @@ from opscope.engine.dispatch import launch
 from opscope.engine.dispatch.op import Form, Like, Sample
 from opscope.engine.dispatch.planning import loop_nest
 from opscope.engine.dispatch.tensor_iterator import TensorIterator
-from opscope.engine.dispatch.trace import Step, label_of, record, tracing
+from opscope.engine.dispatch.trace import Step, current_trace, label_of, record, tracing
 from opscope.engine.iterator import config
 from opscope.engine.iterator.operands import refuse_repeated_writes
 from opscope.engine.iterator.outputs import fitted_output
@@ -134,7 +134,7 @@ def _copy_slices(result: Tensor, sources: Sequence[Tensor], dim: int) -> None:
     for meta, members in alike.items():
         target = result.meta.replace(shape=meta.shape, names=None)
         planned, job = _slice_copy(target, meta, members[0][0])
-        if modes.observer:
+        if current_trace():
             detail = _describe_slices([label for label, _, _ in members], dim)
             record(Step("copy", detail, stages=planned.stages, job=job, device=result.device))
         if launch.computes(result):

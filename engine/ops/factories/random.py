@@ -20,7 +20,7 @@ from opscope.engine.dispatch import launch
 from opscope.engine.dispatch.op import Form, Like, Sample
 from opscope.engine.dispatch.planning import operand_of, plan_or_raise
 from opscope.engine.dispatch.registry import FUNCTIONS
-from opscope.engine.dispatch.trace import Step, note, record
+from opscope.engine.dispatch.trace import Step, current_trace, note, record
 from opscope.engine.dispatch.traits import Trait
 from opscope.engine.iterator.config import NULLARY
 from opscope.engine.iterator.operands import refuse_repeated_writes
@@ -78,7 +78,7 @@ def _draw_contiguous(distribution: Distribution, out: Tensor, first: float, seco
     dtype, device = out.dtype.real, out.device
     parts = len(_body(distribution, dtype)[0].results)
     counters, left_over = divmod(out.meta.extent_bytes // dtype.itemsize, parts)
-    if modes.observer:
+    if current_trace():
         stages = plan_or_raise("random", NULLARY, [operand_of(out, "write", "out")]).stages
         job = _job(distribution, dtype, counters or 1) if out.meta.numel else None
         detail = f"each Philox counter gives one value to each of {parts} equal parts of the result"

@@ -11,14 +11,13 @@ from opscope.engine.core.dtypes import NUMBER_DTYPES, DType, Number
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
 from opscope.engine.core.meta import TensorMeta
-from opscope.engine.core.modes import modes
 from opscope.engine.core.numbers import check_fits
 from opscope.engine.core.strides import contiguous_strides
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.launch import LaunchScalars, launch
 from opscope.engine.dispatch.op import Sample
 from opscope.engine.dispatch.planning import loop_nest, plan_or_raise
-from opscope.engine.dispatch.trace import Step, record
+from opscope.engine.dispatch.trace import Step, current_trace, record
 from opscope.engine.iterator.config import NULLARY
 from opscope.engine.iterator.plan import Operand, Stage
 from opscope.engine.ops.declare import declare
@@ -50,7 +49,7 @@ def _planned(
 
 def _generate(name: str, body: Body, numbers: Sequence[Number], out: Tensor) -> Tensor:
     stages, job = _planned(name, body, tuple(NUMBER_DTYPES[type(number)] for number in numbers), out.meta)
-    if modes.observer:
+    if current_trace():
         record(Step(name, stages=stages, job=job if out.meta.numel else None, device=out.device))
     launch(job, [out], [0], LaunchScalars.values(numbers))
     return out

@@ -10,7 +10,6 @@ from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType, Number
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.meta import TensorMeta, tensor_meta
-from opscope.engine.core.modes import modes
 from opscope.engine.core.names import unify_names
 from opscope.engine.core.numbers import check_fits
 from opscope.engine.core.tensor import Tensor, allocate, view_of
@@ -24,7 +23,7 @@ from opscope.engine.dispatch.results import (
     placement,
     plan_result,
 )
-from opscope.engine.dispatch.trace import Step, label_of, note, record
+from opscope.engine.dispatch.trace import Step, current_trace, label_of, note, record
 from opscope.engine.iterator.config import UNARY
 from opscope.engine.iterator.operands import refuse_repeated_writes
 from opscope.engine.ops.copies.writes import copy_into, fill
@@ -64,7 +63,7 @@ class Product:
         inputs = [a, b] if addend is None else [a, b, addend]
         key = (self, not beta, out is None or placement([out], inputs), *[x.meta for x in inputs])
         prepared = remembered(key, self._prepare, inputs, out, bool(beta))
-        if modes.observer and addend is not None:
+        if current_trace() and addend is not None:
             self._note_set_up(prepared, addend, out, beta)
         out = prepared.result.claim(out, inputs)
         target = out if prepared.scratch is None else allocate(prepared.scratch)
@@ -89,7 +88,7 @@ class Product:
     ) -> None:
         for position, matrices in prepared.packed:
             inputs[position] = _packed(inputs[position], matrices, self.labels[position])
-        if modes.observer:
+        if current_trace():
             record(Step(self.name, _describe(job, alpha, beta), job=job, device=out.device, is_main=True))
         if launch.computes(out):
             prepared.launch = prepared.launch or launch.prepared_launch(job, out.device)

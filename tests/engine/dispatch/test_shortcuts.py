@@ -5,6 +5,7 @@ import math
 import pytest
 
 from opscope import engine
+from opscope.engine.dispatch.shortcuts import with_shortcuts
 
 
 def pair(start):
@@ -122,3 +123,23 @@ def test_repeated_calls_of_several_steps():
 def test_a_tensor_that_stands_for_a_number_is_read_each_time():
     x = engine.arange(4.0).view(2, 2)
     assert [x.sum(engine.tensor(dim)).tolist() for dim in (0, 1, 0)] == [[2, 4], [1, 5], [2, 4]]
+
+
+def test_an_op_that_looks_at_values_need_not_opt_out():
+    def negated_if_first_is_negative(x):
+        return -x if x[0].item() < 0 else x * 1
+
+    quick = with_shortcuts(negated_if_first_is_negative, in_place=False)
+    assert [quick(engine.full((2,), x))[1].item() for x in (1.0, -2.0, 3.0)] == [1, 2, 3]
+
+
+def test_a_call_of_plain_launches_is_not_run_again():
+    runs = []
+
+    def doubled_plus_one(x):
+        runs.append(x)
+        return x * 2 + 1
+
+    quick = with_shortcuts(doubled_plus_one, in_place=False)
+    assert [quick(engine.full((2,), x))[1].item() for x in (1.0, 2.0, 3.0)] == [3, 5, 7]
+    assert len(runs) == 1
