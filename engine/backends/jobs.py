@@ -1,7 +1,7 @@
 """What the ops ask a back end to do. A job holds no data, so it can be scheduled and shown without any.
 
 A back end turns a job into a `Launch`, which takes one address for each operand of the job and then
-the job's scalars (Python ints or floats). Operands overlap only as `Operand.same_as` says, every
+the job's scalars (Python ints or floats). Operands overlap only as `ArrayRef.same_as` says, every
 address is a multiple of its element's part size, and a job with no output element is never launched.
 """
 
@@ -18,7 +18,9 @@ Launch = Callable[..., object]
 
 
 @dataclass(frozen=True)
-class Operand:
+class ArrayRef:
+    """How a loop nest walks one operand."""
+
     dtype: DType  # as stored; expressions do their own casts
     stride_bytes: tuple[int, ...]  # one for each dim of the nest; negative only for an input of flip
     same_as: int | None = None  # for an input: the output with the same address, dtype and strides
@@ -30,11 +32,11 @@ class LoopNest:
     """The real tensors' loops, fastest dim first as ATen ordered them. A schedule may reorder them."""
 
     shape: Shape  # at least one dim
-    outputs: tuple[Operand, ...]
-    inputs: tuple[Operand, ...]
+    outputs: tuple[ArrayRef, ...]
+    inputs: tuple[ArrayRef, ...]
 
     @property
-    def operands(self) -> tuple[Operand, ...]:
+    def operands(self) -> tuple[ArrayRef, ...]:
         return self.outputs + self.inputs
 
     @property

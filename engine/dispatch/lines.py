@@ -104,7 +104,7 @@ def cast_first(operand: Operand, dtype: DType) -> Operand:
     return operand._replace(temporary=meta.replace(dtype=dtype, strides=preserved_strides(meta)))
 
 
-def _with_line(operand: jobs.Operand, meta: TensorMeta, along: int) -> jobs.Operand:
+def _with_line(operand: jobs.ArrayRef, meta: TensorMeta, along: int) -> jobs.ArrayRef:
     step = meta.strides[along] if meta.ndim else 1
     return replace(operand, stride_bytes=(step * meta.dtype.itemsize, *operand.stride_bytes))
 

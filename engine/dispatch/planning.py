@@ -82,8 +82,8 @@ def loop_nest(
     table: list[Sequence[int]] = [real_stride_bytes(plan, operand) for operand in operands]
     loops = real_loops(plan, table if index_strides is None else [*table, index_strides])
     rows = list(zip(*(loop.stride_bytes for loop in loops), strict=True))
-    walked = [jobs.Operand(op.meta.dtype, row) for op, row in zip(operands, rows, strict=False) if op.meta]
+    walked = [jobs.ArrayRef(op.meta.dtype, row) for op, row in zip(operands, rows, strict=False) if op.meta]
     if index_strides is not None:
-        walked.append(jobs.Operand(int64, rows[-1], is_index=True))
+        walked.append(jobs.ArrayRef(int64, rows[-1], is_index=True))
     count = len(plan.outputs)
     return jobs.LoopNest(tuple(loop.size for loop in loops), tuple(walked[:count]), tuple(walked[count:]))

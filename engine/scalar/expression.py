@@ -20,7 +20,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from opscope.engine.core import dtypes
@@ -48,15 +47,6 @@ class Expression:
     name: str  # for listings only; may be a user's text
     nodes: tuple[Node, ...]
     results: tuple[tuple[int, ...], ...]  # for each result, the node of each part
-
-    @cached_property
-    def key(self) -> str:
-        """Equal for equal computations, across processes too unless `calls_user_code`."""
-        return repr((self.nodes, self.results))
-
-    @property
-    def calls_user_code(self) -> bool:
-        return any(node.primitive == "call" for node in self.nodes)
 
     def replay(
         self, rewrite: Callable[[Node, Sequence[Value]], Value | None] = lambda node, args: None

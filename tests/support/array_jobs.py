@@ -3,7 +3,7 @@
 import numpy as np
 
 from opscope.engine.backends import cpu
-from opscope.engine.backends.jobs import LoopNest, Operand
+from opscope.engine.backends.jobs import ArrayRef, LoopNest
 from opscope.engine.core import dtypes
 from opscope.engine.core.device import CPU
 
@@ -17,7 +17,7 @@ def nest_of(outputs, inputs):
     shape = np.broadcast_shapes(*(array.shape for array in (*outputs, *inputs)))
 
     def operands(arrays):
-        return tuple(Operand(dtype_of(array), np.broadcast_to(array, shape).strides) for array in arrays)
+        return tuple(ArrayRef(dtype_of(array), np.broadcast_to(array, shape).strides) for array in arrays)
 
     return LoopNest(shape, operands(outputs), operands(inputs))
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from opscope.engine.backends import cuda
-from opscope.engine.backends.jobs import LineJob, LoopNest, Operand, PointwiseJob, ProductJob, ReductionJob
+from opscope.engine.backends.jobs import ArrayRef, LineJob, LoopNest, PointwiseJob, ProductJob, ReductionJob
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import from_numpy_dtype
 from opscope.engine.core.memory import memory_of
@@ -68,21 +68,21 @@ def data(shape, dtype="float32", seed=0):
 
 
 def nest_of(outputs, inputs):
-    """The last dim of the arrays is dim 0. An input that is an `Operand` is taken as it is."""
+    """The last dim of the arrays is dim 0. An input that is an `ArrayRef` is taken as it is."""
     shape = np.broadcast_shapes(
         *(array.shape for array in (*outputs, *inputs) if isinstance(array, np.ndarray))
     )
 
     def operand(array):
-        if isinstance(array, Operand):
+        if isinstance(array, ArrayRef):
             return array
-        return Operand(from_numpy_dtype(array.dtype), np.broadcast_to(array, shape).strides[::-1])
+        return ArrayRef(from_numpy_dtype(array.dtype), np.broadcast_to(array, shape).strides[::-1])
 
     return LoopNest(shape[::-1], tuple(map(operand, outputs)), tuple(map(operand, inputs)))
 
 
 def index_operand(*strides):
-    return Operand(dtypes.int64, strides, is_index=True)
+    return ArrayRef(dtypes.int64, strides, is_index=True)
 
 
 def converted(source, target):
@@ -95,7 +95,7 @@ def pointwise(body, outputs, inputs, expected, kernel, scalars=(), tolerance=0):
     arguments = [argument(k, operand.dtype) for k, operand in enumerate(nest.inputs)]
     results = body(*arguments, *map(launch_scalar, range(len(kinds)), kinds))
     job = PointwiseJob(nest, flatten("body", results if isinstance(results, list) else [results]), kinds)
-    operands = [*outputs, *(7 if isinstance(operand, Operand) else operand for operand in inputs)]
+    operands = [*outputs, *(7 if isinstance(operand, ArrayRef) else operand for operand in inputs)]
     return Case(job, operands, expected, kernel, scalars, tolerance)
 
 
@@ -165,7 +165,7 @@ def far_indices():
 
 def far_sum():
     out, at = data((3, 1, 1), "int64"), 7 + 2**33 * np.arange(10) - 2**40 * np.arange(4)[:, None]
-    nest = LoopNest((10, 4, 3), (Operand(dtypes.int64, (0, 0, 8)),), (index_operand(2**33, -(2**40), 1),))
+    nest = LoopNest((10, 4, 3), (ArrayRef(dtypes.int64, (0, 0, 8)),), (index_operand(2**33, -(2**40), 1),))
     same = converted(dtypes.int64, dtypes.int64)
     job = ReductionJob(nest, (True, True, False), "sum", dtypes.int64, same, same)
     return Case(job, [out, 7], [at.sum() + 40 * np.arange(3).reshape(3, 1, 1)], "inner reduction")

@@ -9,7 +9,7 @@ from textwrap import dedent
 import numpy as np
 
 from opscope.engine.backends import cpu
-from opscope.engine.backends.jobs import LoopNest, Operand, PointwiseJob
+from opscope.engine.backends.jobs import ArrayRef, LoopNest, PointwiseJob
 from opscope.engine.core import dtypes
 from opscope.engine.core.device import CPU
 from opscope.engine.scalar.expression import argument, flatten, launch_scalar
@@ -26,7 +26,7 @@ def job_of(body, outputs, inputs, scalars=()):
     shape = outputs[0].shape
 
     def operand(array):
-        return Operand(dtype_of(array), np.broadcast_to(array, shape).strides[::-1])
+        return ArrayRef(dtype_of(array), np.broadcast_to(array, shape).strides[::-1])
 
     kinds = tuple(dtypes.NUMBER_DTYPES[type(number)] for number in scalars)
     results = body(

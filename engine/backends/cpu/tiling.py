@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from opscope.engine.backends.cpu import movers, sharing, streaming, walk
 from opscope.engine.backends.cpu.movers import Mover
-from opscope.engine.backends.jobs import LoopNest, Operand
+from opscope.engine.backends.jobs import ArrayRef, LoopNest
 from opscope.engine.core.host import last_cache_bytes
 
 SMALL = 4096  # elements; below this no kernel variant is worth its compile time
@@ -86,7 +86,7 @@ def _merged_dims(nest: LoopNest) -> list[Dim]:
     return dims + [single] * (2 - len(dims))
 
 
-def _bring_crossed_dim_forward(dims: list[Dim], operands: tuple[Operand, ...]) -> tuple[int, ...]:
+def _bring_crossed_dim_forward(dims: list[Dim], operands: tuple[ArrayRef, ...]) -> tuple[int, ...]:
     """Make dim 1 the one along which most operands that are scattered along dim 0 lie close together."""
     wishes: dict[int, list[int]] = {}
     for k, operand in enumerate(operands):

@@ -8,7 +8,7 @@ from opscope.engine.backends.blas_layout import LARGEST_BLAS_INT, blas_matrix, t
 from opscope.engine.backends.cuda.kernels import pointwise
 from opscope.engine.backends.cuda.kernels.product import TiledProduct
 from opscope.engine.backends.cuda.program import GemmStep, Place, Program, Span, Step, launch_fact, workspace
-from opscope.engine.backends.jobs import LoopNest, Operand, PointwiseJob, ProductJob
+from opscope.engine.backends.jobs import ArrayRef, LoopNest, PointwiseJob, ProductJob
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.strides import extent
 from opscope.engine.scalar.expression import argument, flatten
@@ -90,7 +90,7 @@ def _letter(matrix: GemmStep.Matrix) -> str:
 def _copy(dtype: DType, target: Batch, source: Batch, shape: tuple[int, int, int]) -> Iterator[Step]:
     dims = sorted(range(3), key=lambda dim: (shape[dim] == 1, target.strides[dim]))
     output, input = (
-        Operand(dtype, tuple(batch.strides[dim] * dtype.itemsize for dim in dims))
+        ArrayRef(dtype, tuple(batch.strides[dim] * dtype.itemsize for dim in dims))
         for batch in (target, source)
     )
     nest = LoopNest(tuple(shape[dim] for dim in dims), (output,), (input,))

@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from opscope.engine.backends.jobs import LoopNest, Operand, PointwiseJob
+from opscope.engine.backends.jobs import ArrayRef, LoopNest, PointwiseJob
 from opscope.engine.core.lazy import np
 from opscope.engine.core.meta import TensorMeta
 from opscope.engine.core.tensor import Tensor, read_address
@@ -29,7 +29,7 @@ def _planned(
     written, read = (real_stride_bytes(planning.plan, operand) for operand in operands[:2])
     loops = real_loops(planning.plan, [written, [-s if dim in flipped else s for dim, s in enumerate(read)]])
     rows = zip(*(loop.stride_bytes for loop in loops), strict=True)
-    output, backwards = (Operand(source.dtype, row) for row in rows)
+    output, backwards = (ArrayRef(source.dtype, row) for row in rows)
     nest = LoopNest(tuple(loop.size for loop in loops), (output,), (backwards,))
     return planning.stages, PointwiseJob(nest, copy_body(source.dtype, source.dtype))
 

@@ -7,7 +7,7 @@ from math import isfinite, sqrt
 from operator import index
 from typing import Any
 
-from opscope.engine.backends.jobs import LoopNest, Operand, PointwiseJob
+from opscope.engine.backends.jobs import ArrayRef, LoopNest, PointwiseJob
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.errors import OpError
@@ -68,8 +68,8 @@ def _body(distribution: Distribution, dtype: DType) -> tuple[Expression, tuple[D
 @lru_cache(maxsize=1024)
 def _job(distribution: Distribution, dtype: DType, counters: int) -> PointwiseJob:
     body, scalars = _body(distribution, dtype)
-    outputs = (Operand(dtype, (dtype.itemsize,)),) * len(body.results)
-    nest = LoopNest((counters,), outputs, (Operand(dtypes.int64, (1,), is_index=True),))
+    outputs = (ArrayRef(dtype, (dtype.itemsize,)),) * len(body.results)
+    nest = LoopNest((counters,), outputs, (ArrayRef(dtypes.int64, (1,), is_index=True),))
     return PointwiseJob(nest, body, scalars)
 
 

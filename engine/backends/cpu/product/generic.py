@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from opscope.engine.backends.jobs import LoopNest, Operand, ProductJob, ReductionJob
+from opscope.engine.backends.jobs import ArrayRef, LoopNest, ProductJob, ReductionJob
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
 from opscope.engine.scalar.expression import Expression, argument, flatten, launch_scalar
@@ -12,8 +12,8 @@ from opscope.engine.scalar.value import Value, make_complex
 def as_reduction(job: ProductJob) -> ReductionJob:
     """Its scalars are the real and imaginary parts of alpha, then those of beta."""
 
-    def operand(*strides: int) -> Operand:
-        return Operand(job.dtype, tuple(stride * job.dtype.itemsize for stride in strides))
+    def operand(*strides: int) -> ArrayRef:
+        return ArrayRef(job.dtype, tuple(stride * job.dtype.itemsize for stride in strides))
 
     (a_batch, a_row, a_column), (b_batch, b_row, b_column) = job.a_strides, job.b_strides
     inputs = operand(a_batch, a_row, 0, a_column), operand(b_batch, 0, b_column, b_row)

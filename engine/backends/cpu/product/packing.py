@@ -3,7 +3,7 @@
 from opscope.engine.backends.cpu import pointwise
 from opscope.engine.backends.cpu.product.plan import BlasPlan, Matrices, Strides
 from opscope.engine.backends.cpu.reduction.folding import conversion
-from opscope.engine.backends.jobs import Launch, LoopNest, Operand, PointwiseJob, ProductJob
+from opscope.engine.backends.jobs import ArrayRef, Launch, LoopNest, PointwiseJob, ProductJob
 from opscope.engine.core.device import CPU
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.memory import memory_of
@@ -38,7 +38,7 @@ def with_copies(multiply: Launch, job: ProductJob, plan: BlasPlan) -> Launch:
 def _copier(matrices: Matrices, target: tuple[DType, Strides], source: tuple[DType, Strides]) -> Launch:
     order = sorted(range(3), key=lambda d: (matrices.shape[d] == 1, target[1][d]))
     output, value = (
-        Operand(dtype, tuple(strides[d] * dtype.itemsize for d in order))
+        ArrayRef(dtype, tuple(strides[d] * dtype.itemsize for d in order))
         for dtype, strides in (target, source)
     )
     nest = LoopNest(tuple(matrices.shape[d] for d in order), (output,), (value,))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from math import inf, prod
 from typing import NamedTuple
 
-from opscope.engine.backends.jobs import LoopNest, Operand
+from opscope.engine.backends.jobs import ArrayRef, LoopNest
 
 SMALL = 1024  # below this many elements, compiling a vectorised variant would never pay
 MAX_WIDTH = 1024  # outputs that one task works on
@@ -85,7 +85,7 @@ def position(dims: Sequence[Dim], point: Sequence[int], shape: Sequence[int]) ->
     return total
 
 
-def span(dim: Dim, operands: Sequence[Operand]) -> float:
+def span(dim: Dim, operands: Sequence[ArrayRef]) -> float:
     """How far one step along the dim moves through memory; the smaller, the better an inner loop it is."""
     pairs = zip(dim.stride_bytes, operands, strict=True)
     return sum(abs(stride) for stride, operand in pairs if not operand.is_index) or inf
@@ -111,10 +111,10 @@ def _input_span(dim: Dim, nest: LoopNest) -> float:
     return span(dim._replace(stride_bytes=dim.stride_bytes[len(nest.outputs) :]), nest.inputs)
 
 
-def steps_of(stride_bytes: Sequence[int], operands: Sequence[Operand]) -> Steps:
+def steps_of(stride_bytes: Sequence[int], operands: Sequence[ArrayRef]) -> Steps:
     """The strides that are compiled in, since LLVM vectorises a load only if it knows the step."""
 
-    def step(stride: int, operand: Operand) -> int | None:
+    def step(stride: int, operand: ArrayRef) -> int | None:
         count, rest = divmod(stride, operand.dtype.itemsize)
         return count if 0 <= count <= MAX_STEP and not rest and not operand.is_index else None
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from opscope.engine.backends.combine import state_dtypes
 from opscope.engine.backends.cpu.reduction import folding
 from opscope.engine.backends.cpu.reduction.layout import ENOUGH_TASKS, MAX_WIDTH, Dim, Layout, lay_out
-from opscope.engine.backends.jobs import LoopNest, Operand, ReductionJob
+from opscope.engine.backends.jobs import ArrayRef, LoopNest, ReductionJob
 from opscope.engine.core.dtypes import DType
 from opscope.engine.scalar.expression import Expression, argument, flatten
 
@@ -49,7 +49,7 @@ def _to_partials(job: ReductionJob, layout: Layout, state: tuple[DType, ...]) ->
     *steps, part_step = _dense_steps(layout.kept)
     kept = tuple(map(redirected, layout.kept, steps))
     reduced = tuple(redirected(dim, 0) for dim in layout.reduced)
-    nest = replace(job.nest, outputs=tuple(Operand(dtype, ()) for dtype in state))
+    nest = replace(job.nest, outputs=tuple(ArrayRef(dtype, ()) for dtype in state))
     part_strides = tuple(part_step * dtype.itemsize for dtype in state) + (0,) * len(nest.inputs)
     first = replace(job, nest=nest, finish=_unchanged(state))
     return Pass(first, replace(layout, kept=kept, reduced=reduced), part_strides)
@@ -57,9 +57,9 @@ def _to_partials(job: ReductionJob, layout: Layout, state: tuple[DType, ...]) ->
 
 def _from_partials(job: ReductionJob, layout: Layout, state: tuple[DType, ...]) -> Pass:
     steps = _dense_steps(layout.kept)
-    inputs = tuple(Operand(dtype, tuple(step * dtype.itemsize for step in steps)) for dtype in state)
+    inputs = tuple(ArrayRef(dtype, tuple(step * dtype.itemsize for step in steps)) for dtype in state)
     outputs = tuple(
-        Operand(output.dtype, (*(dim.stride_bytes[k] for dim in layout.kept), 0))
+        ArrayRef(output.dtype, (*(dim.stride_bytes[k] for dim in layout.kept), 0))
         for k, output in enumerate(job.nest.outputs)
     )
     nest = LoopNest((*(dim.size for dim in layout.kept), layout.parts), outputs, inputs)

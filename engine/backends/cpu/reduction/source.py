@@ -11,7 +11,7 @@ from opscope.engine.backends.cpu import emit
 from opscope.engine.backends.cpu.reduction import folding
 from opscope.engine.backends.cpu.reduction.folding import BLOCK, Names, Writer, assign, loop, names
 from opscope.engine.backends.cpu.reduction.layout import INTERLEAVED_RUN, MIN_VECTOR, Layout, Steps, steps_of
-from opscope.engine.backends.jobs import Combine, Operand, ReductionJob
+from opscope.engine.backends.jobs import ArrayRef, Combine, ReductionJob
 from opscope.engine.core.dtypes import DType
 
 _LONG_BLOCK = 2048  # where nothing is rounded, a block need only stay in the first-level cache
@@ -51,7 +51,7 @@ def variant_of(job: ReductionJob, layout: Layout) -> Variant:
     return Variant(True, True, unknown, across, _ROWS_AT_ONCE, whole_groups=False)
 
 
-def is_packed(steps: Steps, operands: Sequence[Operand]) -> bool:
+def is_packed(steps: Steps, operands: Sequence[ArrayRef]) -> bool:
     """Whether every load can be a vector load."""
     return all(step is not None or operand.is_index for step, operand in zip(steps, operands, strict=True))
 
@@ -76,7 +76,7 @@ def finish_source(job: ReductionJob, layout: Layout) -> str:
 
 
 class _Kernel:
-    def __init__(self, job: ReductionJob, operands: Sequence[Operand], along: Steps, across: Steps) -> None:
+    def __init__(self, job: ReductionJob, operands: Sequence[ArrayRef], along: Steps, across: Steps) -> None:
         self.job = job
         self.operands = operands
         self.steps = list(zip(along, across, strict=True))

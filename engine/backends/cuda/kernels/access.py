@@ -6,7 +6,7 @@ from dataclasses import replace
 from math import prod
 
 from opscope.engine.backends.cuda.kernels.writer import Writer
-from opscope.engine.backends.jobs import LoopNest, Operand
+from opscope.engine.backends.jobs import ArrayRef, LoopNest
 from opscope.engine.core.dtypes import BY_NAME, DType
 
 VECTOR_BYTES = 16
@@ -28,12 +28,12 @@ def accesses_in(source: str) -> set[tuple[str, str, DType, int | None]]:
     return {(name, verb, BY_NAME[dtype], int(width) if width else None) for name, verb, dtype, width in calls}
 
 
-def read(operand: Operand, address: str) -> str:
+def read(operand: ArrayRef, address: str) -> str:
     return f"int64({address})" if operand.is_index else load(operand.dtype, address)
 
 
 def read_lanes(
-    writer: Writer, name: str, operand: Operand, base: str, address: str, width: int | None
+    writer: Writer, name: str, operand: ArrayRef, base: str, address: str, width: int | None
 ) -> Callable[[int], str]:
     """Load `width` neighbours along dim 0 into `name`, and give a way to write each."""
     if width and operand.is_index:
@@ -47,12 +47,12 @@ def read_lanes(
     return lambda lane: name
 
 
-def in_vectors(operand: Operand) -> bool:
+def in_vectors(operand: ArrayRef) -> bool:
     """Whether a vectorised kernel moves this operand in vectors, rather than an element for all lanes."""
     return not operand.is_index and operand.stride_bytes[0] != 0
 
 
-def vector_width(operands: Sequence[Operand]) -> int | None:
+def vector_width(operands: Sequence[ArrayRef]) -> int | None:
     """How many elements along dim 0 make 128 bits of the widest operand, if the strides allow vectors."""
     moved = [operand for operand in operands if in_vectors(operand)]
     if not moved or any(operand.stride_bytes[0] != operand.dtype.itemsize for operand in moved):
@@ -63,7 +63,7 @@ def vector_width(operands: Sequence[Operand]) -> int | None:
 
 
 def vector_alignments(
-    operands: Sequence[Operand], width: int | None, first_buffer: int = 0
+    operands: Sequence[ArrayRef], width: int | None, first_buffer: int = 0
 ) -> dict[int, int]:
     return {
         buffer: width * operand.dtype.itemsize
@@ -75,7 +75,7 @@ def vector_alignments(
 def with_dims(nest: LoopNest, dims: Sequence[int]) -> LoopNest:
     """The nest with only these dims, in this order."""
 
-    def pick(operands: Sequence[Operand]) -> tuple[Operand, ...]:
+    def pick(operands: Sequence[ArrayRef]) -> tuple[ArrayRef, ...]:
         return tuple(replace(op, stride_bytes=tuple(op.stride_bytes[d] for d in dims)) for op in operands)
 
     return LoopNest(tuple(nest.shape[dim] for dim in dims), pick(nest.outputs), pick(nest.inputs))
@@ -96,7 +96,7 @@ def needs_wide_offsets(nest: LoopNest) -> bool:
 def without_idle_strides(nest: LoopNest) -> LoopNest:
     """Zero the strides of size-1 dims, which may hold anything, even numbers too large for a parameter."""
 
-    def clean(operands: Sequence[Operand]) -> tuple[Operand, ...]:
+    def clean(operands: Sequence[ArrayRef]) -> tuple[ArrayRef, ...]:
         return tuple(
             replace(
                 op, stride_bytes=tuple(s * (n > 1) for n, s in zip(nest.shape, op.stride_bytes, strict=True))

@@ -7,7 +7,7 @@ from math import prod
 from opscope.engine.backends.cuda.kernels import access
 from opscope.engine.backends.cuda.kernels.writer import Writer
 from opscope.engine.backends.cuda.program import Place, Step, ceil_div
-from opscope.engine.backends.jobs import LoopNest, Operand, PointwiseJob
+from opscope.engine.backends.jobs import ArrayRef, LoopNest, PointwiseJob
 from opscope.engine.iterator.splitting import Piece, pieces_for_32bit
 
 THREADS = 128
@@ -240,7 +240,7 @@ def _choose(job: PointwiseJob, *, vectors: bool) -> Flat | Tiled:
     return Tiled(job, across, tuple(staged))
 
 
-def _fastest_dim(operand: Operand) -> int:
+def _fastest_dim(operand: ArrayRef) -> int:
     """The dim with the shortest stride; 0 where reading along dim 0 is cheap anyway."""
     if not access.in_vectors(operand):
         return 0
@@ -261,7 +261,7 @@ def _begin(job: PointwiseJob, offsets: Sequence[int]) -> tuple[Writer, list[str]
 
 def _inputs(
     nest: LoopNest, bases: Sequence[str], addresses: Sequence[str]
-) -> Iterator[tuple[str, Operand, str]]:
+) -> Iterator[tuple[str, ArrayRef, str]]:
     count = len(nest.outputs)
     return zip(bases[count:], nest.inputs, addresses[count:], strict=True)
 

@@ -10,7 +10,7 @@ from opscope.engine.backends.cuda.kernels import access
 from opscope.engine.backends.cuda.kernels.teams import BUSY_THREADS, Teams, write_tree
 from opscope.engine.backends.cuda.kernels.writer import Writer
 from opscope.engine.backends.cuda.program import Place, Span, Step, ceil_div, workspace
-from opscope.engine.backends.jobs import LoopNest, Operand, ReductionJob
+from opscope.engine.backends.jobs import ArrayRef, LoopNest, ReductionJob
 from opscope.engine.core.dtypes import DType
 from opscope.engine.scalar.expression import Expression, argument, flatten
 
@@ -113,7 +113,7 @@ class Pass:
             shape,
             tuple(replace(op, stride_bytes=(*op.stride_bytes, 0)) for op in outputs),
             tuple(
-                Operand(dtype, tuple(dtype.itemsize * prod(shape[:dim]) for dim in range(len(shape))))
+                ArrayRef(dtype, tuple(dtype.itemsize * prod(shape[:dim]) for dim in range(len(shape))))
                 for dtype in self.state
             ),
         )

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from opscope.engine.backends import cpu
-from opscope.engine.backends.jobs import LoopNest, Operand, PointwiseJob
+from opscope.engine.backends.jobs import ArrayRef, LoopNest, PointwiseJob
 from opscope.engine.core import dtypes
 from opscope.engine.scalar import maths
 from opscope.engine.scalar.expression import argument, flatten
@@ -48,8 +48,8 @@ def test_a_counter_based_generator_is_vectorised():
     for _ in range(10):
         product = low.to(dtypes.uint64) * 0xD2511F53
         low, high = (product >> 32).to(dtypes.uint32) ^ high, product.to(dtypes.uint32)
-    outputs = (Operand(dtypes.uint32, (4,)),) * 2
-    nest = LoopNest((1000,), outputs, (Operand(dtypes.int64, (1,), is_index=True),))
+    outputs = (ArrayRef(dtypes.uint32, (4,)),) * 2
+    nest = LoopNest((1000,), outputs, (ArrayRef(dtypes.int64, (1,), is_index=True),))
     assert is_vectorised(PointwiseJob(nest, flatten("generator", [low, high])))
 
 

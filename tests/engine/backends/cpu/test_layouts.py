@@ -5,7 +5,7 @@ import pytest
 
 from opscope.engine.backends import cpu
 from opscope.engine.backends.cpu import pointwise, tiling
-from opscope.engine.backends.jobs import LoopNest, Operand, PointwiseJob
+from opscope.engine.backends.jobs import ArrayRef, LoopNest, PointwiseJob
 from opscope.engine.core import dtypes
 from opscope.engine.core.device import CPU
 from opscope.engine.scalar import maths
@@ -108,9 +108,9 @@ def test_an_in_place_body_reads_before_it_writes():
 def test_an_index_operand_counts_from_its_address(shape):
     out = np.zeros((*shape[::-1], 2), "i8")
     steps = (1, 7, 1000)[: len(shape)]
-    column = Operand(dtypes.int64, out.strides[-2::-1])
+    column = ArrayRef(dtypes.int64, out.strides[-2::-1])
     index = argument(0, dtypes.int64)
-    nest = LoopNest(shape, (column, column), (Operand(dtypes.int64, steps, is_index=True),))
+    nest = LoopNest(shape, (column, column), (ArrayRef(dtypes.int64, steps, is_index=True),))
     launch = cpu.prepare(PointwiseJob(nest, flatten("index", [index, -index])), CPU)
     launch(out.ctypes.data, out.ctypes.data + 8, 2**40)
     wanted = 2**40 + np.tensordot(steps, np.indices(shape), 1).T

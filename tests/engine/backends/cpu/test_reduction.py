@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from opscope.engine.backends import cpu
-from opscope.engine.backends.jobs import Operand, ReductionJob
+from opscope.engine.backends.jobs import ArrayRef, ReductionJob
 from opscope.engine.core import dtypes
 from opscope.engine.core.device import CPU
 from opscope.engine.core.dtypes import bool_, complex64, float16, float32, float64, int8, int64
@@ -47,7 +47,7 @@ def reduction_of(x, dims, combine, accumulator):
     nest, arguments = nest_of(outputs, [x]), [*outputs, x]
     if combine.startswith("arg"):
         strides = [math.prod(x.shape[e] for e in dims if e > d) * (d in dims) for d in range(x.ndim)]
-        nest = replace(nest, inputs=(*nest.inputs, Operand(int64, tuple(strides), is_index=True)))
+        nest = replace(nest, inputs=(*nest.inputs, ArrayRef(int64, tuple(strides), is_index=True)))
         arguments.append(0)
     reduced = tuple(d in dims for d in range(x.ndim))
     job = ReductionJob(nest, reduced, combine, accumulator, flatten("load", loaded), flatten("finish", state))

@@ -63,12 +63,12 @@ def test_scheduling_terabytes_imports_no_compiler_and_no_numpy():
     program = """
 import sys
 from opscope.engine.backends import cpu
-from opscope.engine.backends.jobs import LoopNest, Operand, PointwiseJob
+from opscope.engine.backends.jobs import LoopNest, ArrayRef, PointwiseJob
 from opscope.engine.core.dtypes import float32
 from opscope.engine.scalar import maths
 from opscope.engine.scalar.expression import argument, flatten
 n = 1 << 20
-nest = LoopNest((n, n), (Operand(float32, (4, 4 * n)),), (Operand(float32, (4 * n, 4)),))
+nest = LoopNest((n, n), (ArrayRef(float32, (4, 4 * n)),), (ArrayRef(float32, (4 * n, 4)),))
 job = PointwiseJob(nest, flatten("exp", [maths.exp(argument(0, float32))]))
 assert cpu.schedule(job, None).kernel == "tiled transpose" and cpu.code(job, "source")
 assert not {"numba", "llvmlite", "numpy"} & set(sys.modules)

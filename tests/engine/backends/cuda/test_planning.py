@@ -10,7 +10,7 @@ from opscope.engine.backends import cuda
 from opscope.engine.backends.cuda.kernels.writer import divider
 from opscope.engine.backends.cuda.planning import program_for
 from opscope.engine.backends.cuda.simulator.memory import GlobalMemory
-from opscope.engine.backends.jobs import LoopNest, Operand, PointwiseJob, ReductionJob
+from opscope.engine.backends.jobs import ArrayRef, LoopNest, PointwiseJob, ReductionJob
 from opscope.engine.core import dtypes
 from opscope.engine.core.device import CUDA, CUDA_SIM
 from opscope.engine.core.errors import OpError
@@ -20,7 +20,7 @@ SAME = converted(dtypes.float32, dtypes.float32)
 
 
 def copy_job(shape, out_strides, in_strides):
-    operands = (Operand(dtypes.float32, out_strides),), (Operand(dtypes.float32, in_strides),)
+    operands = (ArrayRef(dtypes.float32, out_strides),), (ArrayRef(dtypes.float32, in_strides),)
     return PointwiseJob(LoopNest(shape, *operands), SAME)
 
 
