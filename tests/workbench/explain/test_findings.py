@@ -1,6 +1,6 @@
-import random
-
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from opscope import engine
 from opscope.workbench.explain.editing import change_operand
@@ -95,22 +95,31 @@ def test_a_copy_that_changes_layout_is_preferred_to_one_that_expands():
     )
 
 
-def random_operand(rng, shape):
-    order = rng.sample(range(len(shape)), len(shape))
-    sizes = [1 if rng.random() < 0.15 else shape[dim] for dim in order]
-    step = rng.choice([1, 1, 1, 2])
+@st.composite
+def operands(draw, shape):
+    order = draw(st.permutations(range(len(shape))))
+    sizes = [draw(st.sampled_from([shape[dim]] * 6 + [1])) for dim in order]
+    step = draw(st.sampled_from([1, 1, 1, 2]))
     sizes[-1] *= step
     back = ", ".join(str(order.index(dim)) for dim in range(len(shape)))
-    dtype = rng.choice(["float32", "float32", "int32"])
+    dtype = draw(st.sampled_from(["float32", "float32", "int32"]))
     return f"ones({sizes}, dtype={dtype})[..., ::{step}].permute({back})"
 
 
+@st.composite
+def programs(draw):
+    operand = operands(draw(st.lists(st.sampled_from([32, 20, 3]), min_size=2, max_size=4)))
+    call = draw(st.sampled_from(["a + b", "mul(a, b)", "a.sum(1)"]) | operand.map("a + {}".format))
+    return f"a = {draw(operand)}; b = {draw(operand)}\n{call}"
+
+
 def test_a_remedy_written_into_the_program_cures_its_finding():
-    rng, cured = random.Random(0), set()
-    for _ in range(120):
-        shape = [rng.choice([3, 20, 32]) for _ in range(rng.randint(2, 4))]
-        call = rng.choice(["a + b", "mul(a, b)", f"a + {random_operand(rng, shape)}", "a.sum(1)"])
-        before = explained(f"a = {random_operand(rng, shape)}; b = {random_operand(rng, shape)}\n{call}")
+    cured = set()
+
+    @settings(max_examples=200)
+    @given(programs())
+    def check(program):
+        before = explained(program)
         findings = before.selected.findings
         for finding in findings:
             if not (finding.remedy and finding.remedy.operand):
@@ -123,6 +132,8 @@ def test_a_remedy_written_into_the_program_cures_its_finding():
             counts = [sum(f.code == finding.code for f in side) for side in (after.findings, findings)]
             assert counts[0] < counts[1], (finding, text)
             cured.add(finding.code)
+
+    check()
     assert cured == {"strided-access", "short-inner-loop", "cast-temporary", "missed-fast-path"}
 
 

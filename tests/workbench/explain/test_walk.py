@@ -1,6 +1,8 @@
-import random
 from collections import defaultdict
 from itertools import product
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from opscope.engine.core import dtypes
 from opscope.engine.core.device import CPU
@@ -9,21 +11,23 @@ from opscope.workbench.explain.walk import Lane, Visit, visits
 from tests.support.explaining import explained, report_of
 
 
-def test_a_window_agrees_with_walking_every_element():
-    rng = random.Random(0)
-    for _ in range(300):
-        shape = tuple(rng.randint(0 if rng.random() < 0.1 else 1, 5) for _ in range(rng.randint(0, 4)))
-        strides = tuple(rng.choice([0, 1, 2, 3, 7, 20]) for _ in shape)
-        lane = Lane("x", "read", tensor_meta(shape, strides, dtypes.float32, CPU), 3, 0, 400, shape, strides)
-        touches = defaultdict(list)
-        for position, index in enumerate(product(*map(range, reversed(shape)))):
-            cell = 3 + sum(k * stride for k, stride in zip(reversed(index), strides, strict=True))
-            assert lane.cell_at(position) == cell
-            touches[cell].append(position)
-        start = rng.randint(0, 40)
-        stop = start + rng.randint(1, 60)
-        expected = {cell: Visit(seen[0], len(seen)) for cell, seen in touches.items() if start <= cell < stop}
-        assert visits(lane, start, stop) == expected
+@settings(max_examples=300)
+@given(
+    dims=st.lists(st.tuples(st.integers(0, 5), st.sampled_from([0, 1, 2, 3, 7, 20])), max_size=4),
+    start=st.integers(0, 40),
+    length=st.integers(1, 60),
+)
+def test_a_window_agrees_with_walking_every_element(dims, start, length):
+    shape, strides = tuple(size for size, _ in dims), tuple(stride for _, stride in dims)
+    lane = Lane("x", "read", tensor_meta(shape, strides, dtypes.float32, CPU), 3, 0, 400, shape, strides)
+    touches = defaultdict(list)
+    for position, index in enumerate(product(*map(range, reversed(shape)))):
+        cell = 3 + sum(k * stride for k, stride in zip(reversed(index), strides, strict=True))
+        assert lane.cell_at(position) == cell
+        touches[cell].append(position)
+    stop = start + length
+    expected = {cell: Visit(seen[0], len(seen)) for cell, seen in touches.items() if start <= cell < stop}
+    assert visits(lane, start, stop) == expected
 
 
 def test_the_walk_follows_the_plan_and_not_row_major_order():

@@ -2,7 +2,10 @@
 
 import json
 import os
-import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from opscope.engine.dispatch.registry import FUNCTIONS, METHODS, PROPERTIES
 from opscope.workbench.language import ProgramError, parse, run_program
@@ -10,7 +13,7 @@ from opscope.workbench.render.errors import render_error
 from opscope.workbench.render.results import render_result
 from opscope.workbench.report import CaseReport
 
-ROUNDS = int(os.environ.get("OPSCOPE_FUZZ_ROUNDS", "1500"))
+ROUNDS = int(os.environ.get("OPSCOPE_FUZZ_ROUNDS", "800"))
 ATOMS = (
     "a", "a", "a", "b", "b", "n", "s", "ones(0, 3)", "0", "1", "-1", "2", "3", "-5", "2**62", "2**70", "0.5",
     "1e308", "nan", "2j", "True", "None", "...", "'N'", "'cpu'", "''", "()", "(2, 3)", "[1, 0]", "(a, b)",
@@ -48,54 +51,46 @@ SETUP = parse(
 )  # fmt: skip
 
 
-def random_call(rng):
-    arguments = [rng.choice(ATOMS) for _ in range(rng.choice((0, 1, 1, 2, 2, 3)))]
-    arguments += [f"{rng.choice(KEYWORDS)}={rng.choice(ATOMS)}"] * (rng.random() < 0.3)
-    listed, tensor, (x, y, z) = ", ".join(arguments), rng.choice("abns"), rng.choices(ATOMS, k=3)
-    operator = rng.choice(("+", "*", "**", "%", "//", "<<", "@", "&"))
-    return rng.choice(
-        [
-            *[f"{tensor}.{rng.choice(sorted(METHODS))}({listed})"] * 4,
-            f"{rng.choice(sorted(name for name in FUNCTIONS if name.isidentifier()))}({listed})",
-            f"{rng.choice(sorted(name for name in FUNCTIONS if name.isidentifier()))}({tensor}, {listed})",
-            f"{rng.choice(BUILTINS)}({listed})",
-            f"({x}) {operator} ({y})",
-            f"x = {x}; x {operator}= {y}",
-            f"({x})[{y}:{z}, {rng.choice(ATOMS)}]",
-            f"{tensor}[{x}] = {y}",
-            f"{tensor}.{rng.choice(sorted(PROPERTIES))} = {x}",
-        ]
-    )
+atoms, tensors = st.sampled_from(ATOMS), st.sampled_from("abns")
+operators = st.sampled_from(("+", "*", "**", "%", "//", "<<", "@", "&"))
+functions = st.sampled_from(sorted(name for name in FUNCTIONS if name.isidentifier()))
+keywords = st.builds("{}={}".format, st.sampled_from(KEYWORDS), atoms)
+arguments = st.builds(
+    lambda plain, named: ", ".join(plain + named), st.lists(atoms, max_size=3), st.lists(keywords, max_size=1)
+)
+method_calls = st.builds("{}.{}({})".format, tensors, st.sampled_from(sorted(METHODS)), arguments)
+statements = st.one_of(
+    st.builds("{}({})".format, functions | st.sampled_from(BUILTINS), arguments),
+    st.builds("{}({}, {})".format, functions, tensors, arguments),
+    st.builds("({}) {} ({})".format, atoms, operators, atoms),
+    st.builds("x = {}; x {}= {}".format, atoms, operators, atoms),
+    st.builds("({})[{}:{}, {}]".format, atoms, atoms, atoms, atoms),
+    st.builds("{}[{}] = {}".format, tensors, atoms, atoms),
+    st.builds("{}.{} = {}".format, tensors, st.sampled_from(sorted(PROPERTIES)), atoms),
+)
+JUNK = (*"()[],:;.=*\n\t\r\f '\"#\\é“\0\u2028", ">>> ", "... ", "del ", "with ", "")
 
 
-def mutated(rng, text):
-    for _ in range(rng.randint(1, 3)):
-        at = rng.randrange(len(text) + 1)
-        junk = rng.choice([*"()[],:;.=*\n\t\r\f '\"#\\é“\0\u2028", ">>> ", "... ", "del ", "with ", "", ""])
-        text = text[:at] + junk + text[at + rng.randint(0, 2) :]
+@st.composite
+def damaged_texts(draw):
+    text = f"x = {draw(method_calls)}\n{draw(statements)}"
+    for junk in draw(st.lists(st.sampled_from(JUNK), min_size=1, max_size=3)):
+        at = draw(st.integers(0, len(text)))
+        text = text[:at] + junk + text[at + draw(st.integers(0, 2)) :]
     return text
 
 
-def faults(texts):
-    found = {}
-    for text in texts:
-        try:
-            run = run_program(parse(text), plan_only=True, setup=SETUP, brief=True)
-        except ProgramError as error:
-            render_error(error)
-            continue
-        json.dumps(CaseReport.of(run).to_json(), allow_nan=False)
-        shown = render_error(run.error) if run.error else render_result(run)
-        if run.error and run.error.kind == "internal":
-            found[shown.plain.partition("(at ")[2].partition(")")[0]] = f"{text}: {run.error}"
-    return list(found.values())
-
-
-def test_any_arguments():
-    rng = random.Random(0)
-    assert faults(random_call(rng) for _ in range(ROUNDS)) == []
-
-
-def test_any_text():
-    rng = random.Random(1)
-    assert faults(mutated(rng, f"x = {random_call(rng)}\n{random_call(rng)}") for _ in range(ROUNDS)) == []
+@pytest.mark.parametrize(
+    "texts", [method_calls, statements, damaged_texts()], ids=["methods", "others", "text"]
+)
+@settings(max_examples=ROUNDS)
+@given(data=st.data())
+def test_nonsense_is_no_fault(texts, data):
+    try:
+        run = run_program(parse(data.draw(texts)), plan_only=True, setup=SETUP, brief=True)
+    except ProgramError as error:
+        render_error(error)
+        return
+    json.dumps(CaseReport.of(run).to_json(), allow_nan=False)
+    shown = render_error(run.error) if run.error else render_result(run)
+    assert not run.error or run.error.kind != "internal", shown.plain
