@@ -11,7 +11,7 @@ import typer
 from opscope.engine.core.errors import OpError
 from opscope.workbench import files
 from opscope.workbench.cli.options import DeviceOption, JsonOption, PluginOption, load_plugins
-from opscope.workbench.cli.output import ExitCode, finish
+from opscope.workbench.cli.output import ExitCode, exit_code, finish
 from opscope.workbench.cli.replay_view import ReplayView
 from opscope.workbench.plugins import loaded_plugins
 from opscope.workbench.scenario import Case, Options, Outcome
@@ -118,9 +118,9 @@ def _check_reports(paths: list[Path | None], cases: list[Case]) -> None:
 
 
 def _exit_code(outcomes: Sequence[Outcome], *, ran_users_code: bool) -> ExitCode:
-    kinds = {o.report.error.kind for o in outcomes if o.status == "error" and o.report.error}
-    if "internal" in kinds and not ran_users_code:
+    broken = [outcome.verdict for outcome in outcomes if outcome.status == "error"]
+    if not ran_users_code and any(exit_code(verdict.report.error) is ExitCode.FAULT for verdict in broken):
         return ExitCode.FAULT
-    if "syntax" in kinds:
+    if any(verdict.is_malformed for verdict in broken):
         return ExitCode.USAGE
     return ExitCode.FINDING if any(outcome.is_bad for outcome in outcomes) else ExitCode.OK

@@ -141,6 +141,12 @@ class Verdict:
     changes: dict[Key, Any] = field(default_factory=dict)  # for `--update`, within `expect`; None removes
     seconds: float = 0.0
 
+    @property
+    def is_malformed(self) -> bool:
+        """Whether the case's own text is at fault, so that the verdict says nothing of any op."""
+        error = self.report.error
+        return self.report.status != "passed" and error is not None and error.kind == "syntax"
+
 
 @dataclass
 class Outcome:

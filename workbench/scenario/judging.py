@@ -43,8 +43,7 @@ def with_known_failure(verdict: Verdict, case: Case, options: Options) -> Verdic
     """A known failure must fail: once it passes, the mark would only hide its return."""
     reason = _reason(case.xfail, case.device or options.device, "known to fail")
     report = verdict.report
-    is_malformed = report.error is not None and report.error.kind == "syntax"
-    if not reason or report.status == "skipped" or is_malformed:
+    if not reason or report.status == "skipped" or verdict.is_malformed:
         return verdict
     verdict.reason, verdict.changes = reason, {}
     if report.status != "passed":
