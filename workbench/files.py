@@ -1,6 +1,7 @@
 """Reading text as people save it, and writing it so that no failure leaves half a file."""
 
 import codecs
+import json
 import os
 import stat
 from pathlib import Path
@@ -8,29 +9,6 @@ from pathlib import Path
 from opscope.engine.core.errors import OpError
 
 MAX_FILE_BYTES = 256 * 2**20
-
-# UTF-32 comes first, since its little-endian mark begins with that of UTF-16.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
-
-
-def encoding_of(data: bytes) -> tuple[bytes, str]:
-    """The byte-order mark, which may be empty, and the encoding of what follows it."""
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return mark, encoding
-    # Without a mark, UTF-16 shows as a zero beside each ASCII character.
-    head = data[:4]
-    if len(head) == 4 and not any(head[1::2]) and all(head[::2]):
-        return b"", "utf-16-le"
-    if len(head) == 4 and not any(head[::2]) and all(head[1::2]):
-        return b"", "utf-16-be"
-    return b"", "utf-8"
 
 
 def plain_newlines(text: str) -> str:
@@ -41,14 +19,24 @@ def decode(data: bytes, origin: str) -> str:
     """Text from UTF-8, UTF-16 or UTF-32, with no byte-order mark and `\\n` between lines."""
     if len(data) > MAX_FILE_BYTES:
         raise OpError("limit", f"{origin} is larger than {MAX_FILE_BYTES >> 20} MiB")
-    mark, encoding = encoding_of(data)
-    body = data[len(mark) :]
+    encoding = json.detect_encoding(data)
     try:
-        return plain_newlines(body.decode(encoding))
+        return plain_newlines(data.decode(encoding))
     except UnicodeDecodeError as error:
-        lines = plain_newlines(body[: error.start].decode(encoding, "replace")).split("\n")
+        lines = plain_newlines(error.object[: error.start].decode(encoding, "replace")).split("\n")
         place = f"{origin}:{len(lines)}:{len(lines[-1]) + 1}"
-        raise OpError("syntax", f"{place}: this is not {encoding.upper()} text; save it as UTF-8") from None
+        message = f"{place}: this is not {error.encoding.upper()} text; save it as UTF-8"
+        raise OpError("syntax", message) from None
+
+
+def encode_like(saved: bytes, text: str) -> bytes:
+    """The text in the encoding of a file that has been read, and with its line ends."""
+    encoding = json.detect_encoding(saved)
+    old = saved.decode(encoding)
+    text = text.replace("\n", "\r\n" if "\r\n" in old else "\r" if "\r" in old else "\n")
+    if saved.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):  # Python would write its own order
+        return f"\ufeff{text}".encode(f"{encoding}-be")
+    return text.encode(encoding)
 
 
 def read_bytes(path: Path) -> bytes:

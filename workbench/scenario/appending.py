@@ -3,11 +3,10 @@
 import tomllib
 from pathlib import Path
 
-import tomlkit
-
 from opscope.engine.core.errors import OpError
 from opscope.workbench import files
 from opscope.workbench.scenario.case import Case
+from opscope.workbench.scenario.editing import assignment
 from opscope.workbench.scenario.loading import load_scenario
 
 
@@ -24,14 +23,13 @@ def append_case(path: Path, name: str, program: str, **settings: str | bool) -> 
     if saved and any(case.name in (name, f"{name}[{case.variant}]") for case in load_scenario(path).cases):
         raise OpError("syntax", f"{path} already has a case named `{name}`")
     before = files.decode(saved, str(path))
-    run = tomlkit.string(program, multiline="\n" in program)
+    keys = {"name": name, "run": program, **settings}
     gap = "\n" * (2 - min(2, len(before) - len(before.rstrip("\n")))) if before else ""
-    addition = f"{gap}[[case]]\n{tomlkit.dumps({'name': name, 'run': run, **settings})}"
+    addition = f"{gap}[[case]]\n{''.join(assignment((key,), value) for key, value in keys.items())}"
     try:
         index = len(tomllib.loads(before + addition)["case"]) - 1
     except tomllib.TOMLDecodeError:
         raise OpError("syntax", f"{path} lists its cases inline, so none can be appended") from None
-    _, encoding = files.encoding_of(saved)
-    newline = "\r\n" if "\r\n".encode(encoding) in saved else "\n"
-    files.write_bytes(path, saved + addition.replace("\n", newline).encode(encoding))
+    mark = files.encode_like(saved, "")
+    files.write_bytes(path, saved + files.encode_like(saved, addition).removeprefix(mark))
     return [case for case in load_scenario(path).cases if case.index == index]

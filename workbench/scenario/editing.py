@@ -1,130 +1,69 @@
-"""Setting and removing keys in TOML text. Every line that is not changed stays as it is."""
+"""Setting and removing keys in TOML text. Every comment, and every line that is not changed, stays."""
 
-from collections import defaultdict
-from collections.abc import Mapping
+import textwrap
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-import tomlkit
+import tomlrt
 
-from opscope.workbench.scenario.document import Document, Entry, Key
+from opscope.workbench.scenario.document import Key
 
 _LINE_WIDTH = 100
 
 
-def edited(document: Document, changes: Mapping[Key, Any]) -> str:
-    """The document's text with each key set to its value, or removed if that is None."""
-    editor = _Editor(document)
-    for key, value in changes.items():
-        editor.change(key, value)
-    return editor.text()
+def edited(text: str, changes: Mapping[Key, Any]) -> str:
+    """The text with each key of a case set to its value, or removed if that is None."""
+    data = tomlrt.loads(text)
+    # Removals come last, since a table that has lost all its dotted keys is written inline.
+    for key, value in sorted(changes.items(), key=lambda change: change[1] is None):
+        table: Any = data
+        rest = list(key)
+        while len(rest) > 1 and (isinstance(rest[0], int) or rest[0] in table):
+            table = table[rest.pop(0)]
+        name = str(rest[0])
+        orphans = list(_comments(table, name, its_own=value is None)) if name in table else []
+        if value is None:
+            table.pop(name, None)
+        elif table.is_inline:
+            table.install(list(map(str, rest)), value)
+        else:  # parsed from text, a dotted key stays one
+            table.update(tomlrt.loads(assignment(tuple(rest), value)))
+        if orphans and not (case := data["case"][key[1]]).is_inline:
+            case.leading_comments["run"] = (*case.leading_comments.get("run", ()), *orphans)
+    return tomlrt.dumps(data)
 
 
-def apply_change(data: Any, key: Key, value: Any) -> None:
-    """Make one change in parsed data, be it Python's own or tomlkit's."""
-    *parents, last = key
-    for part in parents:
-        if isinstance(part, str) and part not in data:
-            data[part] = {} if type(data) is dict else tomlkit.inline_table()
-        data = data[part]
-    if value is not None:
-        data[last] = value if type(data) is dict else _item(value)
-    elif last in data:
-        del data[last]
+def _comments(table: Any, name: str, *, its_own: bool = True) -> Iterator[str]:
+    """Those on the lines of a key, and of all the keys under it."""
+    if its_own and not table.is_inline:
+        yield from (line for line in table.leading_block.get(name, ()) if line is not None)
+        yield from [table.comments[name]] if name in table.comments else ()
+    for inner in table[name] if isinstance(table[name], tomlrt.AoT) else [table[name]]:
+        if isinstance(inner, tomlrt.Table):
+            if isinstance(table[name], tomlrt.AoT) or table.has_header(name):
+                yield from filter(None, (*inner.header_leading_comments, inner.header_comment))
+            yield from (comment for key in inner for comment in _comments(inner, key))
 
 
-class _Editor:
-    """Works line by line, since a round trip through tomlkit would move comments that follow a case."""
-
-    def __init__(self, document: Document) -> None:
-        self._document = document
-        self._source = document.source.text
-        self._splices: list[tuple[int, int, str]] = []
-        self._inline: dict[Entry, Any] = {}  # values that are changed inside
-        self._by_case: dict[Key, list[Entry]] = defaultdict(list)
-        for entry in document.entries:
-            if entry.kind != "item":
-                self._by_case[entry.key[:2]].append(entry)
-
-    def change(self, key: Key, value: Any) -> None:
-        around = (self._document.entry(key[:length]) for length in range(1, len(key) + 1))
-        line = next((entry for entry in around if entry and entry.kind == "line"), None)
-        if line and line.key != key:
-            if line not in self._inline:
-                self._inline[line] = _editable(self._source[line.value_start : line.end])
-            apply_change(self._inline[line], key[len(line.key) :], value)
-        elif line and value is not None:
-            self._splices.append((line.value_start, line.end, _value_text(value, self._indent(line))))
-        else:
-            self._remove(key)
-            if value is not None:
-                self._insert(key, value)
-
-    def text(self) -> str:
-        inline = [
-            (line.value_start, line.end, _item(item).as_string()) for line, item in self._inline.items()
-        ]
-        pieces, position = [], 0
-        for start, end, text in sorted([*self._splices, *inline], key=lambda splice: splice[:2]):
-            pieces += [self._source[position:start], text]
-            position = max(position, end)
-        return "".join([*pieces, self._source[position:]])
-
-    def _remove(self, key: Key) -> None:
-        for entry in self._by_case[key[:2]]:
-            if entry.key[: len(key)] == key:
-                start, end = self._source.rfind("\n", 0, entry.start), self._line_end(entry)
-                comment = self._source[entry.end : end].strip()
-                self._splices.append((entry.start, end, comment) if comment else (start, end, ""))
-
-    def _insert(self, key: Key, value: Any) -> None:
-        """Add a line at the end of the innermost table that has a header."""
-        entries = self._by_case[key[:2]]
-        headers = [e.key for e in entries if e.kind == "header" and e.key == key[:-1][: len(e.key)]]
-        table = max(headers, key=len)
-        last = [entry for entry in entries if entry.table == table][-1]
-        name = ".".join(tomlkit.key(str(part)).as_string() for part in key[len(table) :])
-        indent, end = self._indent(last), self._line_end(last)
-        self._splices.append((end, end, f"\n{indent}{name} = {_value_text(value, indent)}"))
-
-    def _line_end(self, entry: Entry) -> int:
-        end = self._source.find("\n", entry.end)
-        return len(self._source) if end < 0 else end
-
-    def _indent(self, entry: Entry) -> str:
-        return self._source[self._source.rfind("\n", 0, entry.start) + 1 : entry.start]
+def assignment(key: Key, value: Any) -> str:
+    """`a.b = value`, and a line end."""
+    names = (tomlrt.dumps({str(part): 0}).removesuffix(" = 0\n") for part in key)
+    return f"{'.'.join(names)} = {_laid_out(value)}\n"
 
 
-def _editable(text: str) -> Any:
-    """A value of several lines keeps its layout and comments through tomlkit. One line is written afresh."""
-    item = tomlkit.value(text)
-    return item if "\n" in text else item.unwrap()
+def _laid_out(value: Any) -> str:
+    """A list of tables gets a line for each, a long list is wrapped, and a program keeps its lines."""
+    if isinstance(value, str) and "\n" in value:
+        return '"""\n' + "\n".join(_inline(line)[1:-1] for line in value.split("\n")) + '"""'
+    text = _inline(value)
+    if isinstance(value, list) and any(isinstance(item, dict) for item in value):
+        lines = [f"{_inline(item)}," for item in value]
+    elif isinstance(value, list) and len(text) > _LINE_WIDTH - 24 and '"' not in text:
+        lines = textwrap.wrap(f"{text[1:-1]},", _LINE_WIDTH - 4, break_on_hyphens=False)
+    else:
+        return text
+    return "\n    ".join(["[", *lines]) + "\n]"
 
 
-def _item(value: Any) -> Any:
-    """A value in its one-line form, tables included."""
-    if type(value) is dict:
-        table = tomlkit.inline_table()
-        table.update({name: _item(item) for name, item in value.items()})
-        return table
-    if type(value) is list:
-        array = tomlkit.array()
-        array.extend(map(_item, value))
-        return array
-    return tomlkit.item(value)
-
-
-def _value_text(value: Any, indent: str) -> str:
-    """A list of tables gets a line for each, and a long list is wrapped."""
-    if not isinstance(value, list):
-        return str(_item(value).as_string())
-    # Python spells numbers as TOML does, and far quicker than tomlkit.
-    items = [repr(item) if type(item) in (int, float) else _item(item).as_string() for item in value]
-    has_tables = any(isinstance(item, dict) for item in value)
-    if not has_tables and len(", ".join(items)) < _LINE_WIDTH - 24:
-        return f"[{', '.join(items)}]"
-    lines: list[str] = []
-    for item in items:
-        if has_tables or not lines or len(lines[-1]) + len(item) + 2 > _LINE_WIDTH:
-            lines.append(f"{indent}   ")
-        lines[-1] += f" {item},"
-    return "\n".join(["[", *lines, f"{indent}]"])
+def _inline(value: Any) -> str:
+    return tomlrt.dumps({"v": tomlrt.Array([value])}).removeprefix("v = [").removesuffix("]\n")

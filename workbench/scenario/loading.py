@@ -25,7 +25,7 @@ _ENDLESS_KEY = re.compile(
     rf"""(?:^|[{{,])[ \t\[]*+(?:(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*\.[ \t]*){{{MAX_DEPTH}}}""", re.M
 )
 _ABOUT_ERRORS = {"error", "message", "warnings", "call", "backward", "steps", "skipped_steps", "absent_steps"}
-_COPIED_KEYS = ("description", "seed", "device", "plan_only", "timeout", "skip", "xfail")
+_COPIED_KEYS = ("description", "device", "plan_only", "timeout", "skip", "xfail")
 
 
 class Scenario(NamedTuple):
@@ -137,7 +137,7 @@ class _Loader:
 
     def load(self) -> list[Case]:
         unsound = {violation.key[:2] for violation in self.violations}
-        if any(key[0] in ("params", "setup") or key == ("case",) for key in unsound):
+        if any(key[0] in ("params", "setup", "seed") or key == ("case",) for key in unsound):
             return []
         tables = {k: table for k, table in enumerate(self.data.get("case", [])) if ("case", k) not in unsound}
         total = 0
@@ -223,7 +223,8 @@ class _Loader:
             against=tuple(table.get("against", ())),
             speed=SpeedBudget(**table["speed"]) if "speed" in table else None,
             kernel=kernel,
-            **{"seed": self.data.get("seed", 0), **{key: table[key] for key in _COPIED_KEYS if key in table}},
+            seed=int(table.get("seed", self.data.get("seed", 0))),  # to JSON Schema, 1.0 is an integer
+            **{key: table[key] for key in _COPIED_KEYS if key in table},
         )
 
 

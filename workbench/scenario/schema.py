@@ -2,26 +2,24 @@
 
 import json
 import math
-import re
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from jsonschema_rs import Draft7Validator, ValidationError
 
 from opscope.engine.core.errors import suggestion
 from opscope.workbench.scenario.document import Key, key_text
 
 SCHEMA_PATH = Path(__file__).with_name("scenario.schema.json")
 
-Rule = dict[str, Any]
-
-_TYPES = {
-    bool: ("boolean",), int: ("integer", "number"), float: ("number",), str: ("string",), list: ("array",),
-    dict: ("object",),
-}  # fmt: skip
+_SCHEMA = json.loads(SCHEMA_PATH.read_bytes())
+_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array", dict: "object"}
 _WORDS = {
     "boolean": "true or false", "integer": "a whole number", "number": "a number", "string": "text in quotes",
-    "array": "a list", "object": "a table",
+    "array": "a list", "object": "a table", None: "a date or time",
 }  # fmt: skip
 
 
@@ -31,115 +29,95 @@ class Violation(NamedTuple):
     of_value: bool = True
 
 
-@cache
-def _schema() -> Rule:
-    schema: Rule = json.loads(SCHEMA_PATH.read_text(encoding="utf-8"))
-    return schema
-
-
 def violations(value: Any, key: Key = (), definition: str | None = None) -> list[Violation]:
     """All that is wrong with a file's data, or with the part of it that a definition describes."""
-    return list(_check(value, _schema()["definitions"][definition] if definition else _schema(), key))
+    errors = _validator(definition).iter_errors(_as_json(value))
+    found = [violation for error in errors for violation in _explained(error, value, key)]
+    return list({v.key if v.of_value else v: v for v in reversed(found)}.values())  # one for each value
 
 
-def _resolved(rule: Rule) -> Rule:
-    return _schema()["definitions"][rule["$ref"].rpartition("/")[2]] if "$ref" in rule else rule
+@cache
+def _validator(definition: str | None) -> Draft7Validator:
+    return Draft7Validator(_SCHEMA | ({"$ref": f"#/definitions/{definition}"} if definition else {}))
 
 
-def _allowed_types(rule: Rule) -> list[str]:
-    return [rule["type"]] if isinstance(rule["type"], str) else rule["type"]
+def _as_json(value: Any) -> Any:
+    """TOML has more than JSON. A date or a huge integer fits no rule, and `nan` or `inf` no bound."""
+    match value:
+        case dict():
+            # An error's path would give the label `007` as the index 7, so such keys are marked.
+            return {n if n[:1].isidentifier() else f"#{n}": _as_json(item) for n, item in value.items()}
+        case list():
+            return [_as_json(item) for item in value]
+        case str():
+            return "" if value.isspace() else value
+        case float():
+            return value if math.isfinite(value) else -0.5
+    return value if isinstance(value, int) and -(2**63) <= value < 2**63 else None
 
 
-def _has_type(value: Any, rule: Rule) -> bool:
-    return any(name in _allowed_types(rule) for name in _TYPES.get(type(value), ()))
+def _explained(error: ValidationError, value: Any, key: Key) -> Iterator[Violation]:
+    """The error in the words of someone who writes TOML."""
+    keyword, details = error.kind.name, error.kind.as_dict()
+    if keyword == "anyOf":  # the complaints are those of the first choice that has the value's type
+        fitting = (
+            errors
+            for errors in details["context"]
+            if not any(e.kind.name == "type" and e.instance_path == error.instance_path for e in errors)
+            and "placeholder" not in errors[0].schema_path
+        )
+        for inner in next(fitting, details["context"][0][:1]):
+            yield from _explained(inner, value, key)
+        return
+    for part in error.instance_path:
+        key += (part.removeprefix("#") if isinstance(part, str) else part,)
+        value = value[key[-1]]
+    rule = reduce(getitem, error.schema_path[:-1], _SCHEMA)
+    if keyword == "additionalProperties":
+        for name in value.keys() - rule["properties"].keys():
+            yield Violation((*key, name), f"unknown key `{name}`{_hint(name, rule, key)}", of_value=False)
+    elif keyword == "propertyNames":
+        name = details["error"].instance.removeprefix("#")
+        wanted = _SCHEMA["definitions"]["params"][keyword]["title"]
+        yield Violation((*key, name), f"`{name}` must be {wanted}", of_value=False)
+    elif keyword == "required":
+        if not any(suggestion(name, [details["property"]]) for name in value):  # or it is only misspelt
+            yield Violation(key, f"this {_name(key)} has no `{details['property']}`", of_value=False)
+    elif key == ("case",):
+        yield Violation(key, "each case starts with a [[case]] line, in double brackets", of_value=False)
+    else:
+        yield Violation(key, f"`{_name(key)}` {_complaint(keyword, rule, value)}")
 
 
-def _check(value: Any, rule: Rule, key: Key) -> Iterator[Violation]:
-    rule = _resolved(rule)
-    if "anyOf" in rule:
-        yield from _check_choices(value, [_resolved(choice) for choice in rule["anyOf"]], key)
-    elif not _has_type(value, rule):
-        yield _wrong(key, rule, value)
-    elif isinstance(value, dict):
-        yield from _check_table(value, rule, key)
-    elif isinstance(value, list):
-        if len(value) < rule.get("minItems", 0):
-            yield Violation(key, f"`{_name(key)}` may not be empty")
-        for index, item in enumerate(value if "items" in rule else ()):
-            yield from _check(item, rule["items"], (*key, index))
-    elif problem := _scalar_problem(value, rule):
-        yield Violation(key, f"`{_name(key)}` {problem}")
-
-
-def _check_choices(value: Any, choices: list[Rule], key: Key) -> Iterator[Violation]:
-    """If no choice fits, the complaint is that of the first choice of the value's type."""
-    complaints = []
-    for choice in choices:
-        if _has_type(value, choice):
-            found = list(_check(value, choice, key))
-            if not found:
-                return
-            if choice is not _schema()["definitions"]["placeholder"]:
-                complaints.append(found)
-    yield from complaints[0] if complaints else [_wrong(key, choices[0], value)]
-
-
-def _check_table(table: dict[str, Any], rule: Rule, key: Key) -> Iterator[Violation]:
-    known, others, naming = (
-        rule.get("properties", {}),
-        rule["additionalProperties"],
-        rule.get("propertyNames"),
-    )
-    hints = []
-    for name, value in table.items():
-        if naming and not re.search(naming["pattern"], name, re.ASCII):
-            yield Violation((*key, name), f"`{name}` must be {naming['title']}", of_value=False)
-        elif name in known or others:
-            yield from _check(value, known.get(name, others), (*key, name))
-        else:
-            hints.append(_hint(name, known, key))
-            yield Violation((*key, name), f"unknown key `{name}`{hints[-1]}", of_value=False)
-    for name in rule.get("required", ()):
-        if name not in table and f"; did you mean `{name}`?" not in hints:
-            yield Violation(key, f"this {_name(key)} has no `{name}`", of_value=False)
-    if len(table) < rule.get("minProperties", 0):
-        yield Violation(key, f"`{_name(key)}` may not be empty")
-
-
-def _hint(name: str, known: Rule, key: Key) -> str:
-    definitions = _schema()["definitions"]
+def _hint(name: str, rule: dict[str, Any], key: Key) -> str:
+    known, definitions = rule["properties"], _SCHEMA["definitions"]
     if "expect" in known and name in definitions["expect"]["properties"]:
         return f"; did you mean `expect.{name}`?"
-    if key and name in _schema()["properties"] and name != "case":
+    if key and name in _SCHEMA["properties"] and name != "case":
         return "; it belongs at the top of the file, above the first [[case]]"
     if not key and name in definitions["case"]["properties"]:
         return "; it belongs under a [[case]] line"
     return suggestion(name, known) or f"; the keys here are {', '.join(known)}"
 
 
-def _scalar_problem(value: Any, rule: Rule) -> str | None:
-    if "enum" in rule and value not in rule["enum"]:
-        choices = [str(choice) for choice in rule["enum"]]
-        return f"cannot be {value!r}{suggestion(str(value), choices) or '; it can be ' + ', '.join(choices)}"
-    if isinstance(value, str):
-        if "pattern" in rule and not re.search(rule["pattern"], value, re.ASCII):
-            return f"must be {rule['title']}, not {value[:40]!r}"
-        return "may not be empty" if len(value.strip()) < rule.get("minLength", 0) else None
-    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+def _complaint(keyword: str, rule: dict[str, Any], value: Any) -> str:
+    if isinstance(value, int) and _as_json(value) is None:
         return "does not fit in 64 bits"
-    if "minimum" in rule and not rule["minimum"] <= value < math.inf:
-        return f"must be finite and at least {rule['minimum']}"
-    if "exclusiveMinimum" in rule and not rule["exclusiveMinimum"] < value < math.inf:
-        return f"must be finite and above {rule['exclusiveMinimum']}"
-    return None
-
-
-def _wrong(key: Key, rule: Rule, value: Any) -> Violation:
-    if key == ("case",):
-        return Violation(key, "each case starts with a [[case]] line, in double brackets", of_value=False)
-    wanted = rule.get("title") or " or ".join(_WORDS[name] for name in _allowed_types(rule))
-    got = _WORDS[_TYPES[type(value)][0]] if type(value) in _TYPES else "a date or time"
-    return Violation(key, f"`{_name(key)}` must be {wanted}, not {got}")
+    match keyword:
+        case "type":
+            types = [rule["type"]] if isinstance(rule["type"], str) else rule["type"]
+            wanted = rule.get("title") or " or ".join(_WORDS[name] for name in types)
+            return f"must be {wanted}, not {_WORDS[_TYPES.get(type(value))]}"
+        case "enum":
+            choices = [str(choice) for choice in rule["enum"]]
+            return (
+                f"cannot be {value!r}{suggestion(str(value), choices) or '; it can be ' + ', '.join(choices)}"
+            )
+        case "pattern":
+            return f"must be {rule['title']}, not {value[:40]!r}"
+        case "minimum" | "exclusiveMinimum":
+            return f"must be finite and {'at least' if keyword == 'minimum' else 'above'} {rule[keyword]}"
+    return "may not be empty"
 
 
 def _name(key: Key) -> str:

@@ -11,7 +11,7 @@ from opscope.engine.core.errors import OpError
 from opscope.workbench import files
 from opscope.workbench.scenario.case import Outcome
 from opscope.workbench.scenario.document import Document, Key
-from opscope.workbench.scenario.editing import apply_change, edited
+from opscope.workbench.scenario.editing import edited
 
 _CASE_START = re.compile(r"\n(?=[ \t]*\[\[[ \t]*case[ \t]*\]\])")
 
@@ -73,7 +73,7 @@ def _changes(outcome: Outcome) -> dict[Key, Any]:
 def _update(document: Document, outcomes: list[Outcome]) -> Update:
     path, before = document.path, document.source.text
     changes = {key: value for outcome in outcomes for key, value in _changes(outcome).items()}
-    after = edited(document, changes)
+    after = edited(before, changes)
     _verify(path, before, after, changes)
     return Update(path, [outcome.case.name for outcome in outcomes], before, after)
 
@@ -83,16 +83,17 @@ def write_update(update: Update) -> None:
     saved = files.read_bytes(path)
     if files.decode(saved, str(path)) != before:
         raise OpError("syntax", f"{path} was edited during the replay, so it is not updated; run again")
-    mark, encoding = files.encoding_of(saved)
-    newline = "\r\n" if "\r\n".encode(encoding) in saved else "\n"
-    files.write_bytes(path, mark + after.replace("\n", newline).encode(encoding))
+    files.write_bytes(path, files.encode_like(saved, after))
 
 
 def _verify(path: Path, before: str, after: str, changes: dict[Key, Any]) -> None:
     """The new text must read as the old data with just these changes."""
     intended = tomllib.loads(before)
-    for key, value in changes.items():
-        apply_change(intended, key, value)
+    for (*parents, last), value in changes.items():
+        table: Any = intended
+        for part in parents:
+            table = table[part] if isinstance(part, int) else table.setdefault(part, {})
+        table[last] = {} if value is None else value
     try:
         is_right = _comparable(tomllib.loads(after)) == _comparable(intended)
     except tomllib.TOMLDecodeError:

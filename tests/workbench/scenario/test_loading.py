@@ -1,9 +1,10 @@
 import json
-import random
 import tomllib
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from opscope.engine import OpError
 from opscope.engine.core import dtypes
@@ -85,6 +86,12 @@ def test_every_error_of_a_file_is_reported_at_its_place(scenario):
         ('[[case]]\nrun = "1"\nsetup = "2"', "at the top of the file"),
         ('[[case]]\nname = "a"\nrun = "1"\n' * 2, "s.toml:5:1: an earlier case is named `a`"),
         ('[[case]]\nrun = "1"\nkernel = "k.py:f"', "needs `like`"),
+        ('[[case]]\nrun = "1"\nvariants.007.skip = 1', "s.toml:3:21: `variants.007.skip` must be text"),
+        ('[[case]]\nrun = "1"\nparams.2n = [1]', "s.toml:3:1: `2n` must be a name"),
+        ('[[case]]\nrun = " "', "`run` may not be empty"),
+        ('[[case]]\nrun = "1"\nexpect.value = 1979-05-27', "not a date or time"),
+        ('[[case]]\nrun = "1"\nexpect.atol = inf', "must be finite and at least 0"),
+        ('seed = 9223372036854775808\n[[case]]\nrun = "1"', "does not fit in 64 bits"),
         ('[[case]]\nrun = "1"\nparams.n = []', "may not be empty"),
         ('[[case]]\nrun = "1"\nparams.n = [1, "1"]', "same label"),
         ('[[case]]\nrun = "1"\nparams.n = ["ab"]\nvariants.abc.skip = true', "did you mean `ab`"),
@@ -129,15 +136,26 @@ def test_parameters_multiply_and_fill(scenario):
     assert last.program().source.text == "a = ones([2, 3], dtype=long)\na.t()"
 
 
-def test_the_scanner_finds_every_value_that_tomllib_does():
-    document, data = Document(Path("s.toml"), TRICKY), tomllib.loads(TRICKY)
-    values = [entry for entry in document.entries if entry.kind != "header"]
-    assert len(values) == 19
-    for entry in values:
-        expected = data
-        for part in entry.key:
-            expected = expected[part]
-        assert tomllib.loads(f"v = {TRICKY[entry.value_start : entry.end]}")["v"] == expected
+def leaves(data, key=()):
+    if isinstance(data, dict | list) and "values" not in key:
+        for part, item in data.items() if isinstance(data, dict) else enumerate(data):
+            yield from leaves(item, (*key, part))
+    else:
+        yield key, data
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        TRICKY,
+        '"é😀" = "😀" # é\n[a."b.\\u00e9"]\nc = [ # one\n  1, # two\n  [2.5e-3, "é"],\n]',
+        'a = """x\\  \n  y"""\nb = 1\n[[c]]\nd = """"x""""\n[[c]]\n1.2 = true\n[[c.e]]\nf = 1979-05-27',
+    ],
+)
+def test_every_value_is_found_in_its_place(text):
+    document, expected = Document(Path("s.toml"), text), dict(leaves(tomllib.loads(text)))
+    found = {key: tomllib.loads(f"v = {document.span(key, of_value=True).text}")["v"] for key in expected}
+    assert found == expected
 
 
 @pytest.mark.parametrize(
@@ -178,46 +196,38 @@ def test_the_schema_knows_the_engines_dtypes():
     assert set(listed) == set(dtypes.BY_NAME)
 
 
-def test_damaged_files_end_in_clear_errors(scenario):
-    rng, loaded = random.Random(0), 0
+KEYS = """params params.m variants variants.2 variants."".skip expect expect.values expect.plan skip name
+title seed case speed against expect.results expect.names expect.value"""
+VALUES = ("1", '"{n}"', "[]", "{}", "[[1], 2]", "true", "1979-05-27", "[{}]", '["{n}"]', "nan", "{ a = 1 }")
+
+
+@st.composite
+def damaged_files(draw):
     lines = TRICKY.split("\n")
-    keys = (
-        "params",
-        "params.m",
-        "variants",
-        "variants.2",
-        "expect",
-        "expect.values",
-        "expect.plan",
-        "skip",
-        "name",
+    at = draw(st.integers(0, len(lines) - 1))
+    cut = draw(st.integers(0, len(lines[at])))
+    added = f"{draw(st.sampled_from(KEYS.split()))} = {draw(st.sampled_from(VALUES))}"
+    lines[at] = draw(
+        st.sampled_from([added, f"{added}\n{lines[at]}", lines[at][:cut] + lines[at][cut + 1 :]])
     )
-    keys += ("title", "seed", "case", "speed", "against", "expect.results", "expect.names", "expect.value")
-    values = (
-        "1",
-        '"{n}"',
-        "[]",
-        "{}",
-        "[[1], 2]",
-        "true",
-        "1979-05-27",
-        "[{}]",
-        '["{n}"]',
-        "nan",
-        "{ a = 1 }",
-    )
-    for _ in range(400):
-        changed, at = list(lines), rng.randrange(len(lines))
-        cut = rng.randint(0, len(lines[at]))
-        added = f"{rng.choice(keys)} = {rng.choice(values)}"
-        changed[at] = rng.choice([added, f"{added}\n{lines[at]}", lines[at][:cut] + lines[at][cut + 1 :]])
+    return "\n".join(lines)
+
+
+def test_damaged_files_end_in_clear_errors(scenario):
+    loaded = []
+
+    @settings(max_examples=400)
+    @given(damaged_files())
+    def check(text):
         try:
-            cases = load_scenario(scenario("\n".join(changed))).cases
+            cases = load_scenario(scenario(text)).cases
         except MalformedScenarios as malformed:
             assert all(render_error(error).plain for error in malformed.errors)
-            continue
+            return
+        loaded.extend(cases)
         for case in cases:
-            loaded += 1
             error = replay_case(case, Options()).to_json()["error"]
-            assert not error or error["kind"] != "internal", changed[at]
-    assert loaded > 50
+            assert not error or error["kind"] != "internal"
+
+    check()
+    assert len(loaded) > 50

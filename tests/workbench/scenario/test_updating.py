@@ -1,9 +1,14 @@
+import re
 import tomllib
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from opscope.engine import OpError
 from opscope.workbench.scenario import Options, load_scenario, replay_case
+from opscope.workbench.scenario.appending import append_case
+from opscope.workbench.scenario.editing import assignment
 from opscope.workbench.scenario.updating import update_files
 
 
@@ -40,14 +45,14 @@ def test_only_what_is_wrong_or_missing_changes(scenario):
         '  name = "[/] <&>"   # odd',
         "  expect.shape = [2, 1]   # stale",
         "  expect.values = [[0.5000001], [1]]",
-        '  run = "tensor([[0.5, 1]]).t()"',
         "  expect.strides = [1, 2]",
         '  expect.dtype = "float32"',
+        '  run = "tensor([[0.5, 1]]).t()"',
         "",
         "# about the next",
         "[[case]]",
-        'run = "ones(2) + ones(3)"',
         "# was so",
+        'run = "ones(2) + ones(3)"',
         'expect.error = "shape"',
         "",
     ]
@@ -114,11 +119,38 @@ def test_typos_skips_and_known_failures_are_not_pinned(scenario):
     assert update_files(observe(scenario("".join(f"[[case]]\n{mark}\n" for mark in marks)))) == []
 
 
-def test_the_encoding_and_line_ends_stay(scenario):
-    path = scenario("")
-    path.write_bytes('[[case]]\r\nrun = "1"\r\n'.encode("utf-16"))
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_the_encoding_and_line_ends_stay(scenario, mark, encoding, newline):
+    def saved(text):
+        return (mark + text.replace("\n", newline)).encode(encoding)
+
+    path, before = scenario(""), '[[case]]\nrun = "1" # é\n'
+    path.write_bytes(saved(before))
     update_files(observe(path))
-    assert path.read_bytes() == '[[case]]\r\nrun = "1"\r\nexpect.value = 1\r\n'.encode("utf-16")
+    assert path.read_bytes() == saved(before + "expect.value = 1\n")
+    append_case(path, "b", "2")
+    assert path.read_bytes() == saved(before + 'expect.value = 1\n\n[[case]]\nname = "b"\nrun = "2"\n')
+
+
+@pytest.mark.parametrize(
+    "expect",
+    [
+        "# one\nexpect.plan.shape = [1]  # two\n# three\n\nexpect.plan.common_dtype = 'int'",
+        "[case.expect]  # one\n# two\nplan = { shape = [1] }  # three",
+        "# one\n\n[case.expect.plan]\n[[case.expect.plan.operands]]  # two\nrole = 'read'  # three",
+    ],
+)
+def test_the_comments_of_a_removed_key_stay(scenario, expect):
+    path = scenario(f'[[case]]\nrun = "1"\n{expect}\n')
+    assert updated(path)[0]["expect"] == {"value": 1}
+    assert sorted(re.findall(r"# (\w+)", path.read_text())) == ["one", "three", "two"]
+
+
+@given(st.text(), st.lists(st.floats(allow_nan=False), max_size=60) | st.text("a\n\r\"'\\é\x7f "))
+def test_any_key_and_value_is_written_as_it_reads_back(name, value):
+    assert tomllib.loads(assignment((name, "k"), value)) == {name: {"k": value}}
 
 
 def test_an_edit_during_the_replay_is_not_lost(scenario):
