@@ -23,6 +23,7 @@ LAYERS = [
     ["workbench.language"],
     ["workbench.report"],
     ["workbench.explain"],
+    ["workbench.accuracy"],
     ["workbench.compare"],
     ["workbench.diagnose"],
     ["workbench.scenario"],

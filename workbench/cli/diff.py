@@ -52,7 +52,7 @@ def command(
     Every call runs on both sides from the same bytes. The default is --against reference, with each op's own
     tolerance; --rtol, --atol and --ulp replace that by their sum.
     """
-    from opscope.workbench.compare.bounds import Tolerance
+    from opscope.workbench.accuracy.policies import Tolerance
     from opscope.workbench.compare.diff import diff_files, diff_program
 
     load_plugins(plugin)

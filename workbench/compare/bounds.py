@@ -3,42 +3,19 @@
 from contextlib import suppress
 from functools import cached_property
 from math import inf
-from typing import NamedTuple
 
-from opscope.engine.core.dtypes import DType
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
 from opscope.engine.dispatch.binding import bind
 from opscope.engine.dispatch.traits import Trait
+from opscope.workbench.accuracy.evaluation import Evaluation, evaluate
+from opscope.workbench.accuracy.floats import Array, mismatches, widened
+from opscope.workbench.accuracy.policies import Tolerance, dtype_default, engine_kernel, other_library
 from opscope.workbench.compare.conversions import Contents, contents_of
 from opscope.workbench.compare.lockstep import operands_of
-from opscope.workbench.compare.reference import Array, Evaluation, evaluate, widened
 from opscope.workbench.compare.sides import Side
-from opscope.workbench.compare.tolerance import TOLERANCES, allowed_error, mismatches, ulp
 from opscope.workbench.language import Call
 from opscope.workbench.language.backend import IN_PLACE_OPERATORS
-
-
-class Tolerance(NamedTuple):
-    """The user's own. If any part is set, their sum replaces the op's tolerance."""
-
-    rtol: float | None = None
-    atol: float | None = None
-    ulp: float | None = None
-
-    @property
-    def is_set(self) -> bool:
-        return any(part is not None for part in self)
-
-    def allowed(self, expected: Array, dtype: DType) -> Array:
-        magnitude = np.nan_to_num(np.abs(widened(expected) + 0.0), posinf=0)
-        steps = (self.ulp or 0) * (ulp(expected, dtype) if dtype.is_inexact else 1)
-        return (self.atol or 0) + (self.rtol or 0) * magnitude + steps
-
-
-def usual_tolerance(dtype: DType) -> Tolerance:
-    """For results of which nothing is known but the dtype."""
-    return Tolerance(*TOLERANCES.get(dtype.real.name, (0, 0)))
 
 
 class Bounds:
@@ -55,17 +32,11 @@ class Bounds:
             return self._tolerance.allowed(theirs, ours.dtype)
         if self._call.op is None or self._call.has(Trait.VIEWS, Trait.COPIES):
             return self._undefined_casts(ours)
-        usual = usual_tolerance(ours.dtype).allowed(theirs, ours.dtype)
         if position is None or not self._evaluation:
-            return usual
-        own = self._own_error[position]
-        if self._side.name == "reference":
-            return own
-        if self._side.library == "engine":
-            return 2 * own
-        # Other libraries use formulas that cancel, and that is no fault where the reference is with us.
-        both = own + allowed_error(self._evaluation, strict=False)[position]
-        return np.where(self._off_reference(position, ours), both, both + usual)
+            return dtype_default(ours.dtype).allowed(theirs, ours.dtype)
+        if self._side.library != "engine":
+            return other_library(self._evaluation, position, ours.values, theirs, ours.dtype)
+        return self._own_error[position] * (1 if self._side.name == "reference" else 2)
 
     def has_reference(self, position: int | None) -> bool:
         return position is not None and self._evaluation is not None
@@ -74,10 +45,7 @@ class Bounds:
         """Whether every element of a result is as near to the reference as the op promises."""
         if position is None or not self._evaluation:
             return False
-        return not self._off_reference(position, result).any()
-
-    def _off_reference(self, position: int, result: Contents) -> Array:
-        return mismatches(result.values, self._expected[position], self._own_error[position])
+        return not mismatches(result.values, self._expected[position], self._own_error[position]).any()
 
     @cached_property
     def _evaluation(self) -> Evaluation | None:
@@ -99,7 +67,7 @@ class Bounds:
     @cached_property
     def _own_error(self) -> tuple[Array, ...]:
         assert self._evaluation
-        return allowed_error(self._evaluation, strict=not self._call.has(Trait.USER_CODE))
+        return engine_kernel(self._evaluation)
 
     def _undefined_casts(self, ours: Contents) -> Array:
         """A float that an integer dtype cannot hold may become anything. All else is copied exactly."""

@@ -9,12 +9,13 @@ from opscope.engine.core.lazy import np
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.trace import label_of
 from opscope.engine.dispatch.traits import Trait
-from opscope.workbench.compare.bounds import Bounds, Tolerance
+from opscope.workbench.accuracy.floats import Array
+from opscope.workbench.accuracy.policies import Tolerance
+from opscope.workbench.compare.bounds import Bounds
 from opscope.workbench.compare.conversions import Contents, contents_of, storage_key, tensors_within
 from opscope.workbench.compare.diff_report import Aspect, CallDiff, Comparison, Mismatch
 from opscope.workbench.compare.lockstep import is_drawn, is_view, operands_of
 from opscope.workbench.compare.mirror import moving_strides, same_layout
-from opscope.workbench.compare.reference import Array
 from opscope.workbench.compare.sides import Side
 from opscope.workbench.compare.values import compare_values, identical
 from opscope.workbench.language import Call

@@ -8,7 +8,7 @@ import ast
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from math import prod, sqrt
+from math import prod
 from typing import Any, NamedTuple
 
 from opscope.engine.core.device import CPU
@@ -18,6 +18,8 @@ from opscope.engine.core.modes import grad_mode, modes
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.trace import OpCall, Trace, running_trace
 from opscope.engine.dispatch.traits import Trait
+from opscope.workbench.accuracy.floats import mismatches
+from opscope.workbench.accuracy.policies import at_a_glance
 from opscope.workbench.compare.conversions import (
     contents_of,
     map_tensors,
@@ -30,7 +32,6 @@ from opscope.workbench.compare.machine import Clock
 from opscope.workbench.compare.mirror import ENGINE_ONLY, Mirror
 from opscope.workbench.compare.sides import Side
 from opscope.workbench.compare.timing import Contender
-from opscope.workbench.compare.tolerance import epsilon
 from opscope.workbench.language import Call, Program, chain
 from opscope.workbench.language.running import preamble_length
 
@@ -246,13 +247,5 @@ def _is_near(mine: Any, other: Any) -> bool:
     ours, theirs = contents_of(mine), contents_of(other)
     if ours.shape != theirs.shape:
         return False
-    if not ours.dtype.is_inexact:
-        return bool(np.array_equal(ours.values, theirs.values))
-    a, b = (x.values.astype(np.float32) if x.dtype.is_half else x.values for x in (ours, theirs))
-    if np.array_equal(a, b):
-        return True
-    with np.errstate(all="ignore"):
-        size = np.abs(a)
-        allowed = sqrt(epsilon(ours.dtype)) / 4 * (size + np.mean(size, where=np.isfinite(size)))
-        far = ~(np.abs(a - b) <= allowed) | np.isinf(size)
-    return bool(np.array_equal(a[far], b[far], equal_nan=True))
+    a, b = ours.values, theirs.values
+    return np.array_equal(a, b) or not mismatches(b, a, at_a_glance(a, ours.dtype)).any()

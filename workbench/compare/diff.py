@@ -8,21 +8,19 @@ from typing import Any, NamedTuple
 from opscope.engine.core.device import Device, as_device
 from opscope.engine.core.dtypes import DType, from_numpy_dtype
 from opscope.engine.core.errors import REJECTIONS, OpError
-from opscope.engine.core.lazy import np
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.trace import OpCall, label_of, running_trace
+from opscope.workbench.accuracy.floats import Array, epsilon, mismatches, widened
+from opscope.workbench.accuracy.policies import Tolerance, dtype_default, to_scale
 from opscope.workbench.compare import plans
-from opscope.workbench.compare.bounds import Tolerance, usual_tolerance
 from opscope.workbench.compare.call_diff import CallJudge, quoted
 from opscope.workbench.compare.conversions import Copier, contents_of, tensors_within
 from opscope.workbench.compare.diff_report import CallDiff, Comparison, DiffReport, Mismatch
 from opscope.workbench.compare.gradients import Key, Leaves, rounding_of_gradients
 from opscope.workbench.compare.lockstep import Progress, is_view, no_progress, operands_of, run_call, run_with
 from opscope.workbench.compare.mirror import Mirror
-from opscope.workbench.compare.reference import Array, widened
 from opscope.workbench.compare.sides import Side, backend_names, side_named
-from opscope.workbench.compare.tolerance import epsilon
-from opscope.workbench.compare.values import beyond, compare_values
+from opscope.workbench.compare.values import compare_values
 from opscope.workbench.language import Call, Program, ProgramError
 from opscope.workbench.language.arrays import load_array
 
@@ -62,7 +60,7 @@ def diff_files(actual: Path, expected: Path, tolerance: Tolerance = _OPS_OWN) ->
         diff.mismatches.append(Mismatch("shape", f"the shapes differ: {ours.shape} and {theirs.shape}"))
     else:
         dtype = max(dtypes, key=lambda one: epsilon(one) if one.is_inexact else 0)
-        allowed = (tolerance if tolerance.is_set else usual_tolerance(dtype)).allowed(theirs, dtype)
+        allowed = (tolerance if tolerance.is_set else dtype_default(dtype)).allowed(theirs, dtype)
         diff.add_values(compare_values("the array", dtype, ours, theirs, allowed))
     comparison.last, comparison.divergences = diff, [diff] if diff.mismatches else []
     return DiffReport(str(actual), [comparison])
@@ -110,10 +108,8 @@ class _Differ:
         for diff, key, label, dtype, ours, theirs in self._gradients:
             allowed = self._tolerance.allowed(theirs, dtype)
             if not self._tolerance.is_set:
-                usual = usual_tolerance(dtype)
-                scale = float(np.max(np.abs(theirs), initial=0, where=np.isfinite(theirs)))
-                allowed = usual._replace(atol=(usual.atol or 0) * min(scale, 1)).allowed(theirs, dtype)
-                if beyond(ours, theirs, allowed).any():
+                allowed = to_scale(theirs, dtype)
+                if mismatches(ours, theirs, allowed).any():
                     self._progress("measuring the rounding of the gradients")
                     rounding = rounding or rounding_of_gradients(program, self._device, seed)
                     allowed = allowed + rounding.get(key, 0)

@@ -8,10 +8,11 @@ from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.calls import Out, substituting, tensors_in
 from opscope.engine.dispatch.op import Op
 from opscope.engine.dispatch.traits import Trait
+from opscope.workbench.accuracy.evaluation import evaluate
+from opscope.workbench.accuracy.floats import Array, rounded, ulp, widened
+from opscope.workbench.accuracy.model import allowed_error
 from opscope.workbench.compare.conversions import contents_of, overwrite
 from opscope.workbench.compare.lockstep import operands_of, run_call, run_with
-from opscope.workbench.compare.reference import Array, evaluate, rounded, widened
-from opscope.workbench.compare.tolerance import allowed_error, ulp
 from opscope.workbench.language import Call, Program
 
 _DISTURBED_RUNS = 4

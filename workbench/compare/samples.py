@@ -9,7 +9,7 @@ from opscope.engine.core.dtypes import DType
 from opscope.engine.core.lazy import np
 from opscope.engine.core.strides import Shape
 from opscope.engine.dispatch.op import Like, Sample
-from opscope.workbench.compare.reference import Array, rounded
+from opscope.workbench.accuracy.floats import Array, rounded
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 

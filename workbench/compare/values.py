@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping
 from itertools import pairwise
-from math import inf, prod
+from math import prod
 from typing import Any, NamedTuple
 
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.lazy import np
 from opscope.engine.core.strides import Shape
-from opscope.workbench.compare.reference import Array, widened
-from opscope.workbench.compare.tolerance import mismatches, ulp
+from opscope.workbench.accuracy.floats import Array, distance, mismatches, ulp, widened
 from opscope.workbench.report import Json, json_number
 
 ULP_BOUNDS = (0, 1, 2, 4, 16, 256, 65536)  # a bucket ends at each; two more hold the larger and the infinite
@@ -87,12 +86,6 @@ def identical(label: str, shape: Shape, dtype: DType) -> ValueDiff:
     return ValueDiff(label, shape, dtype, histogram=(prod(shape), *[0] * (len(ULP_BOUNDS) + 1)))
 
 
-def beyond(actual: Array, expected: Array, allowed: Array) -> Array:
-    """As `mismatches`, but integers too get what is allowed."""
-    wrong = mismatches(actual, expected, allowed)
-    return wrong & ~(_distance(widened(actual), widened(expected)) <= allowed) if wrong.any() else wrong
-
-
 def compare_values(
     label: str,
     dtype: DType,
@@ -103,9 +96,9 @@ def compare_values(
 ) -> ValueDiff:
     """`allowed` is each element's absolute error. `inputs` broadcast to the arrays' shape."""
     actual, expected = widened(actual), widened(expected)
-    wrong = np.asarray(beyond(actual, expected, allowed))
+    wrong = mismatches(actual, expected, allowed)
     with np.errstate(all="ignore"):
-        error = _distance(actual, expected)
+        error = distance(actual, expected)
         relative = np.where(np.isfinite(error) & (error > 0), error / np.abs(expected + 0.0), error)
         ulps = error / ulp(expected, dtype) if dtype.is_inexact else error
     buckets = np.searchsorted([*ULP_BOUNDS, np.finfo(np.float64).max], ulps.reshape(-1))
@@ -127,18 +120,6 @@ def compare_values(
     places = np.flatnonzero(wrong)
     worst = places[np.argsort(-error.reshape(-1)[places], kind="stable")[:_WORST_KEPT]]
     return found._replace(worst=tuple(map(element, worst)), region=_region(wrong), error_map=_map(wrong))
-
-
-def _distance(actual: Array, expected: Array) -> Array:
-    """0 between equal values and between NaNs, and infinite if just one is not finite."""
-    with np.errstate(all="ignore"):
-        if actual.dtype.kind in "biu" and expected.dtype.kind in "biu":
-            # Floats would lose the difference between two large integers.
-            pair = actual.astype(np.int64), expected.astype(np.int64)
-            high, low = np.maximum(*pair).astype(np.uint64), np.minimum(*pair).astype(np.uint64)
-            return np.asarray(high - low, np.float64)
-        distance = np.abs(actual - expected)
-        return np.where(mismatches(actual, expected), np.where(np.isnan(distance), inf, distance), 0.0)
 
 
 def _region(wrong: Array) -> str:

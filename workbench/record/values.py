@@ -11,8 +11,9 @@ from opscope.engine.dispatch.op import Op
 from opscope.engine.dispatch.registry import SPELLINGS
 from opscope.engine.dispatch.traits import Trait
 from opscope.workbench import files
-from opscope.workbench.compare.reference import evaluate
-from opscope.workbench.compare.tolerance import TOLERANCES, allowed_error
+from opscope.workbench.accuracy.evaluation import evaluate
+from opscope.workbench.accuracy.model import allowed_error
+from opscope.workbench.accuracy.policies import dtype_default
 from opscope.workbench.language import Call, parse, run_program
 from opscope.workbench.record.cases import RecordedCase
 from opscope.workbench.record.operands import dtype_of
@@ -36,8 +37,7 @@ def attach_values(cases: list[RecordedCase], scratch: Path, folder: Path) -> set
         bounds = _rounding_bounds(case, folder.parent)
         for position, (expected, result, name) in enumerate(results):
             expected["values"] = f"{folder.name}/{name}"
-            _, default = TOLERANCES.get(dtype_of(result).real.name, (0, np.inf))
-            if bounds and bounds[position] > default:
+            if bounds and bounds[position] > (dtype_default(dtype_of(result)).atol or np.inf):
                 expected["atol"] = float(f"{bounds[position]:.1e}")
     return names
 

@@ -8,7 +8,8 @@ from opscope.engine.core.dtypes import DType
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
 from opscope.engine.core.tensor import Tensor
-from opscope.workbench.compare.tolerance import TOLERANCES
+from opscope.workbench.accuracy.floats import Array, distance, mismatches, widened
+from opscope.workbench.accuracy.policies import Tolerance, dtype_default
 from opscope.workbench.language.arrays import load_array
 from opscope.workbench.scenario.case import Problem
 from opscope.workbench.scenario.document import Key
@@ -23,18 +24,15 @@ def check_values(tensor: Tensor, expect: dict[str, Any], key: Key, folder: Path)
     except OpError as error:
         return Problem(key, str(error))
     got = read_array(tensor).reshape(-1)
-    default_rtol, default_atol = TOLERANCES.get(tensor.dtype.real.name, (0, 0))
-    rtol, atol = expect.get("rtol", default_rtol), expect.get("atol", default_atol)
+    default = dtype_default(tensor.dtype)
+    rtol, atol = expect.get("rtol", default.rtol), expect.get("atol", default.atol)
     with np.errstate(all="ignore"):
-        got, wanted = _widened(got), _rounded(_widened(wanted), tensor.dtype)
-        errors = np.abs(got * 1.0 - wanted)
-        agree = _same(got.real, wanted.real) & _same(got.imag, wanted.imag)
-        if rtol or atol:
-            agree |= np.isfinite(errors) & (errors <= atol + rtol * np.abs(wanted * 1.0))
-    wrong = np.flatnonzero(~agree)
+        got, wanted = widened(got), _rounded(widened(wanted), tensor.dtype)
+    wrong = np.flatnonzero(mismatches(got, wanted, Tolerance(rtol, atol).allowed(wanted, tensor.dtype)))
+    errors = distance(got, wanted)
     if not wrong.size:
         return None
-    worst = wrong[np.argsort(-np.nan_to_num(errors[wrong], nan=np.inf), kind="stable")[:_WORST_SHOWN]]
+    worst = wrong[np.argsort(-errors[wrong], kind="stable")[:_WORST_SHOWN]]
     detail = tuple(
         f"at {[int(i) for i in np.unravel_index(k, tensor.shape)]}: "
         f"expected {_shown(wanted[k], tensor.dtype)}, got {_shown(got[k], tensor.dtype)}, "
@@ -46,7 +44,7 @@ def check_values(tensor: Tensor, expect: dict[str, Any], key: Key, folder: Path)
     )
 
 
-def _expected_array(values: Any, tensor: Tensor, folder: Path) -> "np.ndarray[Any, Any]":
+def _expected_array(values: Any, tensor: Tensor, folder: Path) -> Array:
     """The expected values, flat. If they are nested, it must be in the tensor's shape."""
     if isinstance(values, str) and values.endswith(".npy"):
         array = load_array(folder / values)
@@ -70,23 +68,12 @@ def _numbers(values: Any) -> Any:
     return float(values) if isinstance(values, str) else values
 
 
-def _widened(array: "np.ndarray[Any, Any]") -> "np.ndarray[Any, Any]":
-    """Integers stay integers, so that large ones compare exactly."""
-    kind = array.dtype.kind
-    return array.astype(np.int64 if kind in "biu" else np.complex128 if kind == "c" else np.float64)
-
-
-def _rounded(wanted: "np.ndarray[Any, Any]", dtype: DType) -> "np.ndarray[Any, Any]":
+def _rounded(wanted: Array, dtype: DType) -> Array:
     """`0.1` stands for the nearest number of the dtype, but nothing finite stands for an infinity."""
     if not dtype.is_inexact or (wanted.dtype.kind == "c" and not dtype.is_complex):
         return wanted
-    rounded = _widened(wanted.astype(dtype.numpy))
+    rounded = widened(wanted.astype(dtype.numpy))
     return np.where(np.isfinite(rounded), rounded, wanted)
-
-
-def _same(got: "np.ndarray[Any, Any]", wanted: "np.ndarray[Any, Any]") -> "np.ndarray[Any, Any]":
-    same: np.ndarray[Any, Any] = (got == wanted) | ((got != got) & (wanted != wanted))
-    return same
 
 
 def shortest(number: Any, dtype: DType) -> Any:

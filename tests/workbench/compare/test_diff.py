@@ -8,7 +8,7 @@ from opscope import engine
 from opscope.engine.backends import settings
 from opscope.engine.dispatch import registry
 from opscope.engine.iterator import coalescing
-from opscope.workbench.compare.bounds import Tolerance
+from opscope.workbench.accuracy.policies import Tolerance
 from opscope.workbench.compare.diff import diff_program
 from opscope.workbench.compare.values import compare_values
 from opscope.workbench.language import parse

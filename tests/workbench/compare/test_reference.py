@@ -6,9 +6,11 @@ from opscope.engine.dispatch import launch
 from opscope.engine.dispatch.binding import bind
 from opscope.engine.dispatch.op import Like, Sample
 from opscope.engine.dispatch.registry import OPS
+from opscope.workbench.accuracy.evaluation import evaluate
+from opscope.workbench.accuracy.floats import mismatches, ulp
+from opscope.workbench.accuracy.model import allowed_error, reduction_length
 from opscope.workbench.compare import samples
-from opscope.workbench.compare.reference import evaluate, reference_mode
-from opscope.workbench.compare.tolerance import allowed_error, mismatches, reduction_length, ulp
+from opscope.workbench.compare.reference import reference_mode
 
 
 def evaluation(name, *args, **kwargs):

@@ -1,0 +1,148 @@
+"""The policy for someone else's kernel, which may take any sound route to its result.
+
+It needs no op: a function that gives the results in float64 is enough, so it also suits fused kernels.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import DType, from_numpy_dtype
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.lazy import np
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.dispatch.op import Op
+from opscope.engine.dispatch.traits import Role, Trait
+from opscope.workbench.accuracy.evaluation import Evaluation
+from opscope.workbench.accuracy.floats import Array, epsilon, magnitude, mismatches, rounded, widened
+from opscope.workbench.accuracy.model import allowed_error, reduction_length, sensitivity
+
+# Wider than the engine's own bounds. That of float64 still tells it from float32.
+_RELATIVE = {dtypes.float16: 2e-3, dtypes.bfloat16: 1.6e-2, dtypes.float32: 1e-5, dtypes.float64: 1e-9}
+_INPUT_ULP = 2  # how far the inputs are moved, to see how much an early rounding could matter
+
+
+@dataclass(eq=False)
+class AnyKernel:
+    """What one call should give, and how far an honest kernel may be from it."""
+
+    inputs: Mapping[str, Array]  # in their own dtypes
+    metas: tuple[TensorMeta, ...]  # of the results
+    exact: Callable[[dict[str, Array]], tuple[Array, ...]]  # unrounded, with other values for some inputs
+    op: Op | None = None  # one that the kernel is like
+    evaluation: Evaluation | None = None  # if `exact` is that op's own reference
+    has_out: bool = False  # so the result's dtype does not tell what integers were promoted to
+
+    @cached_property
+    def expected(self) -> tuple[Array, ...]:
+        if self.evaluation:
+            return self.evaluation.expected()
+        return tuple(rounded(x, meta.dtype) for x, meta in zip(self._centre, self.metas, strict=True))
+
+    @property
+    def length(self) -> int:
+        """How many terms go into one element."""
+        if self.evaluation and len(self.metas) == 1:
+            return reduction_length(self.evaluation)
+        largest = max((x.size for x in self.inputs.values()), default=1)
+        return 1 if self._has(Trait.VIEWS) else max(1, largest // max(1, min(x.numel for x in self.metas)))
+
+    def precision(self, position: int) -> DType:
+        """The coarser of the result's dtype and the finest input's."""
+        dtype = self.metas[position].dtype
+        finest = min(self._floats.values(), key=epsilon, default=dtypes.float32 if self.has_out else dtype)
+        return max(dtype, finest, key=epsilon).real
+
+    def allowed(self, position: int) -> Array:
+        """The error that each element of a result may have."""
+        return self._rounding(position, None) + self._slack(position, None)
+
+    def wrong(self, position: int, actual: Array, precision: DType | None = None) -> Array:
+        """A mask of the wrong elements of a result, for a kernel that computes in `precision`."""
+        expected, dtype = self.expected[position], self.metas[position].dtype
+        with np.errstate(all="ignore"):
+            if dtype.is_inexact or actual.dtype.kind in "iu":
+                actual = rounded(actual, dtype)
+            if (actual == expected).all():
+                return np.zeros(expected.shape, bool)
+            allowed = self._rounding(position, precision)
+            wrong = mismatches(actual, expected, allowed)
+            if wrong.any():
+                slack = self._slack(position, precision)
+                wrong &= mismatches(actual, expected, allowed + slack) if dtype.is_inexact else slack == 0
+                wrong &= ~self._open(position, widened(actual))
+        return wrong
+
+    def _has(self, *traits: Trait) -> bool:
+        return self.op is not None and self.op.has(*traits)
+
+    @cached_property
+    def _centre(self) -> tuple[Array, ...]:
+        return self.exact({})
+
+    @cached_property
+    def _floats(self) -> dict[str, DType]:
+        named = {name: from_numpy_dtype(x.dtype) for name, x in self.inputs.items()}
+        return {name: dtype for name, dtype in named.items() if dtype.is_inexact}
+
+    @property
+    def _is_exact(self) -> bool:
+        if not self.evaluation:
+            return False
+        op, arguments = self.evaluation.op, self.evaluation.arguments
+        # The engine is exact in these only with care: the plain formulas round.
+        scales = any(np.any(arguments[name]) for name in op.arguments_with(Role.DIVISOR, Role.SCALE))
+        is_complex_step = op.pointwise and any(x.is_complex for x in self._floats.values())
+        return not (op.tolerance_ulp or scales or is_complex_step)
+
+    def _rounding(self, position: int, precision: DType | None) -> Array:
+        if not self.metas[position].dtype.is_inexact or (self._is_exact and not precision):
+            return 0
+        precision = precision or self.precision(position)
+        size = magnitude(self.expected[position])
+        # A small result may be the difference of terms near 1, as in 1 + erf(x); a softmax is just small.
+        floor = min(1, size.max(initial=0)) if self._has(Trait.REDUCES) else 1
+        drift = self.length * epsilon(precision.opmath) / 8  # of a plain running sum
+        return (_RELATIVE[precision] + drift) * (size + floor)
+
+    def _slack(self, position: int, precision: DType | None) -> Array:
+        """How much the result can move when a step on the way rounds."""
+        slack = np.zeros(self.metas[position].shape)
+        if self._is_exact and len(set(self._floats.values())) < 2 and not precision:
+            return slack
+        if self.evaluation:
+            slack = slack + allowed_error(self.evaluation, strict=False)[position]
+
+        def of(name: str) -> Callable[[Array], Array]:
+            return lambda moved: widened(self.exact({name: moved})[position])
+
+        for name, dtype in self._floats.items():
+            step = _INPUT_ULP * epsilon(precision or dtype)
+            slack = slack + sensitivity(of(name), widened(self.inputs[name]), self._centre[position], step)
+        return slack
+
+    def _open(self, position: int, actual: Array) -> Array:
+        """The elements on which sound kernels differ."""
+        expected, dtype = widened(self.expected[position]), self.metas[position].dtype
+        inputs = [widened(x) for x in self.inputs.values()]
+        if not dtype.is_inexact:
+            return self._overflowing(position) if dtype.is_integer else np.False_
+        exact = np.abs(widened(self._centre[position]))
+        at_the_brink = (dtype.bounds[1] / 4 < exact) & (exact < dtype.bounds[1] * 1.01) & np.isinf(actual)
+        if not any(np.isinf(x).any() for x in inputs) or any(np.isnan(x).any() for x in inputs):
+            return at_the_brink
+        # Whether infinities meet, as in inf - inf or 0 * inf, depends on the order of the steps.
+        is_stepwise = self.op is not None and self.op.rounds_midway
+        if self.op and self.op.tolerance_ulp and self._has(Trait.REDUCES, Trait.CONTRACTS):
+            is_stepwise = self._has(Trait.REDUCES) and max(len(self.metas), len(inputs)) > 1  # layer_norm
+        return at_the_brink | np.isnan(expected) | (is_stepwise & np.isinf(expected) & np.isnan(actual))
+
+    def _overflowing(self, position: int) -> Array:
+        """Integers that wrap, or that float64 could not hold."""
+        try:
+            real = self.exact({k: x.astype(float) for k, x in self.inputs.items() if x.dtype.kind in "iu"})
+        except (TypeError, OpError):  # an op on bits
+            return np.False_
+        low, high = self.metas[position].dtype.bounds
+        return ~((max(low, -(2**53)) <= real[position]) & (real[position] <= min(high, 2**53)))

@@ -1,0 +1,142 @@
+"""An op's NumPy reference at float64, for one call. The engine plans it, and no kernel runs."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from inspect import signature
+from typing import Any
+
+from opscope.engine.core.arrays import read_array
+from opscope.engine.core.dtypes import NUMBER_DTYPES, DType
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.lazy import np
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.modes import plan_only
+from opscope.engine.core.storage import Storage
+from opscope.engine.core.tensor import Tensor, dim_index
+from opscope.engine.dispatch.calls import Out, substituting, tensors_in
+from opscope.engine.dispatch.op import Op
+from opscope.engine.dispatch.trace import OpCall, tracing
+from opscope.engine.iterator.plan import Plan
+from opscope.workbench.accuracy.floats import Array, rounded, widened
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """One call, as the reference sees it."""
+
+    op: Op
+    arguments: dict[str, Any]  # what `op.reference` is given: private, widened arrays in place of tensors
+    metas: tuple[TensorMeta, ...]  # of the results
+    common_dtype: DType | None  # what a pointwise op computes in
+
+    def exact(self, **changes: Any) -> tuple[Array, ...]:
+        """The unrounded results, for these arguments or with some of them replaced."""
+        assert self.op.reference
+        arguments = self.arguments | changes
+        if _names_result_dtype(self.op.reference):
+            arguments["result_dtype"] = self.metas[0].dtype
+        traps = self.common_dtype is not None and self.common_dtype.is_integer
+        try:
+            with np.errstate(all="ignore", divide="raise" if traps else "ignore"), warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                results = self.op.reference(**arguments)
+        except FloatingPointError:
+            raise OpError("argument", "integer division by zero") from None
+        several = results if isinstance(results, tuple | list) else (results,)
+        return tuple(np.broadcast_to(x, meta.shape) for x, meta in zip(several, self.metas, strict=True))
+
+    def expected(self) -> tuple[Array, ...]:
+        """The results in their own dtypes."""
+        return tuple(
+            rounded(rounded(exact, self.precision_of(meta, exact)), meta.dtype)
+            for exact, meta in zip(self.exact(), self.metas, strict=True)
+        )
+
+    def precision_of(self, meta: TensorMeta, exact: Array) -> DType:
+        """The dtype that a result has before it is cast to an `out=` tensor of another."""
+        if self.common_dtype is None or exact.dtype.kind == "b":
+            return meta.dtype
+        return self.common_dtype
+
+
+def evaluate(op: Op, arguments: Mapping[str, Any], out: Out = None) -> Evaluation:
+    """Prepare the reference for a bound call. Nothing is written; a call that the engine refuses raises."""
+    if op.reference is None:
+        raise OpError("unsupported", f"{op.name} has no reference")
+    metas, plan = _plan(op, arguments, out)
+    arguments = _with_numbered_dims(arguments)
+    if plan is None or (common := plan.common_dtype) is None or op.pointwise is None:
+        return Evaluation(
+            op, {name: _each_tensor(x, _wide_copy) for name, x in arguments.items()}, metas, None
+        )
+    return Evaluation(op, _promoted_arguments(op, arguments, plan, common), metas, common)
+
+
+def run_op(op: Op, arguments: Mapping[str, Any], out: Out) -> Any:
+    return op.run(**arguments) if out is None else op.run(**arguments, out=out)
+
+
+def _plan(op: Op, arguments: Mapping[str, Any], out: Out) -> tuple[tuple[TensorMeta, ...], Plan | None]:
+    """The results' metadata and the main plan, from stand-ins that alias each other as the tensors do."""
+    storages: dict[int, Storage] = {}
+    stand_ins: dict[int, Tensor] = {}
+
+    def stand_in(tensor: Tensor) -> Tensor:
+        storage = storages.setdefault(
+            id(tensor.storage), Storage(tensor.device, tensor.storage.nbytes, 0, None)
+        )
+        return stand_ins.setdefault(id(tensor), Tensor(storage, tensor.meta, tensor.offset))
+
+    with plan_only(), substituting(None), tracing() as trace:
+        trace.current = call = OpCall(op, op.name, None, False)
+        result = run_op(
+            op, {k: _each_tensor(x, stand_in) for k, x in arguments.items()}, _each_tensor(out, stand_in)
+        )
+    return tuple(tensor.meta for tensor in tensors_in([result])), call.main_step and call.main_step.plan
+
+
+def _promoted_arguments(op: Op, arguments: Mapping[str, Any], plan: Plan, common: DType) -> dict[str, Any]:
+    """Operands rounded to the common dtype, and other numbers to the dtype of its arithmetic."""
+    kernel = op.pointwise
+    numbers_are_operands = any(operand.is_number for operand in plan.inputs)
+    promoted = dict(arguments)
+    for name, value in arguments.items():
+        is_number = type(value) in NUMBER_DTYPES
+        if isinstance(value, Tensor) or (is_number and numbers_are_operands and name in kernel.inputs):
+            array = np.asarray(value) if is_number else read_array(value)
+            keeps_precision = kernel.exact_numbers and name == kernel.inputs[-1] and array.size == 1
+            target = common.opmath if keeps_precision else common
+            promoted[name] = widened(array if name in kernel.masks else rounded(widened(array), target))
+        elif isinstance(value, float | complex) and common.is_inexact:
+            target = common.opmath if isinstance(value, complex) else common.opmath.real
+            promoted[name] = rounded(value, target).item()
+    return promoted
+
+
+def _with_numbered_dims(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Arrays have no dim names, so a dim that is given by name becomes its position."""
+    named = [tensor for tensor in tensors_in(arguments.values()) if tensor.has_names()]
+
+    def numbered(dim: Any) -> Any:
+        if isinstance(dim, tuple):
+            return tuple(map(numbered, dim))
+        return dim_index(named[0], dim) if isinstance(dim, str) else dim
+
+    return {name: numbered(x) if named and name.startswith("dim") else x for name, x in arguments.items()}
+
+
+def _wide_copy(tensor: Tensor) -> Array:
+    return widened(read_array(tensor))
+
+
+def _each_tensor(value: Any, convert: Callable[[Tensor], Any]) -> Any:
+    if isinstance(value, tuple) and any(isinstance(item, Tensor) for item in value):
+        return tuple(_each_tensor(item, convert) for item in value)
+    return convert(value) if isinstance(value, Tensor) else value
+
+
+@cache
+def _names_result_dtype(reference: Callable[..., Any]) -> bool:
+    return "result_dtype" in signature(reference).parameters

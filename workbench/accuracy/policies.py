@@ -1,0 +1,69 @@
+"""Named bounds on the error of each element, one for each kind of comparison."""
+
+from math import sqrt
+from typing import NamedTuple
+
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.lazy import np
+from opscope.engine.dispatch.traits import Trait
+from opscope.workbench.accuracy.evaluation import Evaluation
+from opscope.workbench.accuracy.floats import Array, epsilon, magnitude, mismatches, ulp
+from opscope.workbench.accuracy.model import allowed_error
+
+# (rtol, atol) by the dtype of one part, as in torch.testing.assert_close. Other dtypes must be equal.
+_DEFAULTS = {
+    "float16": (1e-3, 1e-5),
+    "bfloat16": (1.6e-2, 1e-5),
+    "float32": (1.3e-6, 1e-5),
+    "float64": (1e-7, 1e-7),
+}
+
+
+class Tolerance(NamedTuple):
+    """A bound that is given, not derived: the sum of its parts."""
+
+    rtol: float | None = None
+    atol: float | None = None
+    ulp: float | None = None
+
+    @property
+    def is_set(self) -> bool:
+        return any(part is not None for part in self)
+
+    def allowed(self, expected: Array, dtype: DType) -> Array:
+        steps = self.ulp * (ulp(expected, dtype) if dtype.is_inexact else 1) if self.ulp else 0
+        return (self.atol or 0) + (self.rtol or 0) * magnitude(expected) + steps
+
+
+def dtype_default(dtype: DType) -> Tolerance:
+    """PyTorch's. It suits values near 1."""
+    return Tolerance(*_DEFAULTS.get(dtype.real.name, (0, 0)))
+
+
+def to_scale(expected: Array, dtype: DType) -> Array:
+    """For results of unknown origin: the dtype's default, whose `atol` shrinks with small results."""
+    rtol, atol, _ = dtype_default(dtype)
+    scale = min(1, magnitude(expected).max(initial=0))
+    return Tolerance(rtol, (atol or 0) * scale).allowed(expected, dtype)
+
+
+def at_a_glance(expected: Array, dtype: DType) -> Array:
+    """Half the digits, which tells whether two programs do the same work."""
+    if not dtype.is_inexact:
+        return 0
+    size = magnitude(expected)
+    return sqrt(epsilon(dtype)) / 4 * (size + size.sum() / max(1, size.size))
+
+
+def engine_kernel(evaluation: Evaluation) -> tuple[Array, ...]:
+    """The engine against the reference: what the op's record promises."""
+    return allowed_error(evaluation, strict=not evaluation.op.has(Trait.USER_CODE))
+
+
+def other_library(evaluation: Evaluation, position: int, ours: Array, theirs: Array, dtype: DType) -> Array:
+    """The engine against PyTorch or NumPy, each with its own error."""
+    own = engine_kernel(evaluation)[position]
+    both = own + allowed_error(evaluation, strict=False)[position]
+    # Their formulas may cancel, and that is no fault where the reference is with us.
+    off = mismatches(ours, evaluation.expected()[position], own)
+    return np.where(off, both, both + dtype_default(dtype).allowed(theirs, dtype))
