@@ -4,6 +4,7 @@ It needs no op: a function that gives the results in float64 is enough, so it al
 """
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,7 +16,16 @@ from opscope.engine.core.meta import TensorMeta
 from opscope.engine.dispatch.op import Op
 from opscope.engine.dispatch.traits import Role, Trait
 from opscope.workbench.accuracy.evaluation import Evaluation
-from opscope.workbench.accuracy.floats import Array, epsilon, magnitude, mismatches, rounded, widened
+from opscope.workbench.accuracy.floats import (
+    Array,
+    epsilon,
+    magnitude,
+    mismatches,
+    rounded,
+    smallest_normal,
+    ulp,
+    widened,
+)
 from opscope.workbench.accuracy.model import allowed_error, reduction_length, sensitivity
 
 # Wider than the engine's own bounds. That of float64 still tells it from float32.
@@ -101,10 +111,27 @@ class AnyKernel:
             return 0
         precision = precision or self.precision(position)
         size = magnitude(self.expected[position])
-        # A small result may be the difference of terms near 1, as in 1 + erf(x); a softmax is just small.
-        floor = min(1, size.max(initial=0)) if self._has(Trait.REDUCES) else 1
+        # A result that is small among its neighbours may be what is left of terms of their size.
+        terms = np.maximum(size, np.median(size) if size.size else 0) + min(1, size.max(initial=0))
+        underflow = 2 * ulp(0, precision) + smallest_normal(precision.opmath)
+        return self._relative(precision) * terms + underflow
+
+    def _relative(self, precision: DType) -> float:
         drift = self.length * epsilon(precision.opmath) / 8  # of a plain running sum
-        return (_RELATIVE[precision] + drift) * (size + floor)
+        return _RELATIVE[precision] + drift
+
+    def _reach(self, position: int) -> float:
+        """How large the results get, up to 1, when the inputs take other signs.
+
+        All results may be small because their terms cancel, as 1 + erf(x) does for negative x.
+        """
+        sizes = {name: magnitude(self.inputs[name]) for name, x in self._floats.items() if not x.is_complex}
+        reach = 0.0
+        for sign in (1, -1):
+            with suppress(OpError):  # the reference may refuse such values
+                result = self.exact({name: sign * x for name, x in sizes.items()})[position]
+                reach = max(reach, magnitude(result).max(initial=0))
+        return min(1, reach)
 
     def _slack(self, position: int, precision: DType | None) -> Array:
         """How much the result can move when a step on the way rounds."""
@@ -113,6 +140,9 @@ class AnyKernel:
             return slack
         if self.evaluation:
             slack = slack + allowed_error(self.evaluation, strict=False)[position]
+        if self.metas[position].dtype.is_inexact and not self._has(Trait.REDUCES):
+            beyond = self._reach(position) - magnitude(self.expected[position]).max(initial=0)
+            slack = slack + self._relative(precision or self.precision(position)) * max(0, beyond)
 
         def of(name: str) -> Callable[[Array], Array]:
             return lambda moved: widened(self.exact({name: moved})[position])

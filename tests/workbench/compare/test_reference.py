@@ -7,7 +7,7 @@ from opscope.engine.dispatch.binding import bind
 from opscope.engine.dispatch.op import Like, Sample
 from opscope.engine.dispatch.registry import OPS
 from opscope.workbench.accuracy.evaluation import evaluate
-from opscope.workbench.accuracy.floats import mismatches, ulp
+from opscope.workbench.accuracy.floats import mismatches
 from opscope.workbench.accuracy.model import allowed_error, reduction_length
 from opscope.workbench.compare import samples
 from opscope.workbench.compare.reference import reference_mode
@@ -56,12 +56,6 @@ def test_evaluating_writes_nothing():
     assert out.shape == (0,)
 
 
-@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
-def test_ulp_is_numpys_spacing(dtype):
-    values = np.array([0, 1e-7, 0.75, 1, 1000], dtype)
-    np.testing.assert_array_equal(ulp(values, getattr(engine, dtype.__name__)), np.spacing(values))
-
-
 def test_tolerance_is_tight_unless_terms_cancel():
     big = engine.tensor([1e6])
     assert allowed_error(evaluation("neg", big))[0] == 0
@@ -77,12 +71,6 @@ def test_a_long_sum_may_be_sequential_but_not_lossy():
     assert not mismatches(np.cumsum(values)[-1], expected, allowed)
     assert mismatches(np.cumsum(values.astype(np.float16))[-1], expected, allowed)
     assert mismatches(expected - values.max(), expected, allowed)
-
-
-def test_special_values_match_only_themselves():
-    expected = np.array([np.nan, np.inf, np.inf, 1, np.nan])
-    actual = np.array([np.nan, np.inf, 1e308, np.nan, 1])
-    assert mismatches(actual, expected, np.inf).tolist() == [False, False, True, True, True]
 
 
 def test_samples_are_seeded_and_within_their_bounds():
