@@ -13,7 +13,7 @@ from opscope import engine  # noqa: F401
 from opscope.engine.dispatch.registry import OPS, SPELLINGS
 
 WORKBENCH = Path(__file__).parents[2] / "workbench"
-PENDING = ("diagnose", "record")
+PENDING = ("record",)
 
 OP_NAMES = {*OPS, *SPELLINGS}
 PYTHON_OPERATORS = set(vars(operator))  # the interpreter goes by these for numbers and lists

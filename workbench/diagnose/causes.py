@@ -7,13 +7,13 @@ import numpy as np
 
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
-from opscope.engine.core.errors import OpError
+from opscope.engine.dispatch.traits import Role, Trait
 from opscope.workbench.compare.reference import Array, rounded, widened
 from opscope.workbench.diagnose import hypotheses
+from opscope.workbench.diagnose.harness import Harness
+from opscope.workbench.diagnose.loaded import LoadedCall
 from opscope.workbench.diagnose.memory import Placed, differing
 from opscope.workbench.diagnose.probes import Probe
-from opscope.workbench.diagnose.rig import Rig
-from opscope.workbench.diagnose.subject import Call
 from opscope.workbench.diagnose.trials import FATAL, WRONG, Symptom, Trial
 
 LAYOUT_CAUSES = ("input-strides", "output-strides", "lost-write", "storage-offset", "stride-zero")
@@ -34,9 +34,9 @@ class Diagnosis(NamedTuple):
     layout_of: str | None = None  # the operand whose layout brings it on
 
 
-def diagnose(rig: Rig, trial: Trial, probe: Probe | None = None) -> list[Diagnosis]:
+def diagnose(harness: Harness, trial: Trial, probe: Probe | None = None) -> list[Diagnosis]:
     """One diagnosis for each fault that the trial shows. Its probe allows trying other sizes."""
-    inquiries = {symptom: _Inquiry(rig, trial, symptom, probe) for symptom in trial.symptoms}
+    inquiries = {symptom: _Inquiry(harness, trial, symptom, probe) for symptom in trial.symptoms}
     found = {symptom: inquiry.conclusion() for symptom, inquiry in inquiries.items()}
     # Stray writes that come with wrong values, and go with the same cure, are one fault.
     explained = [x for symptom, x in found.items() if symptom.kind in WRONG and x.cause != "unexplained"]
@@ -56,20 +56,20 @@ def _is_vague(diagnosis: Diagnosis) -> bool:
 
 
 class _Inquiry:
-    def __init__(self, rig: Rig, trial: Trial, symptom: Symptom, probe: Probe | None) -> None:
-        self.rig, self.trial, self.symptom, self.probe = rig, trial, symptom, probe
-        self.call, self.kind = trial.call, symptom.kind
+    def __init__(self, harness: Harness, trial: Trial, symptom: Symptom, probe: Probe | None) -> None:
+        self.harness, self.trial, self.symptom, self.probe = harness, trial, symptom, probe
+        self.call, self.kind, self.description = trial.call, symptom.kind, harness.description
 
     def conclusion(self) -> Diagnosis:
         lines: tuple[Callable[[], Diagnosis | None], ...] = ()
         if self.kind in WRONG:
             lines = (
-                self._far, self._non_finite, self._needs_cleared_output, self._layout, self._broadcast,
-                self._types, self._unusual, self._reads_output, self._unwritten, self._reads_outside,
-                self._omission, self._coarse, self._unexplained,
+                self._index_overflow, self._non_finite, self._needs_cleared_output, self._layout,
+                self._broadcast, self._types, self._unusual, self._reads_output, self._unwritten,
+                self._reads_outside, self._omission, self._coarse, self._unexplained,
             )  # fmt: skip
         elif self.kind in (*FATAL, "spilled", "shape"):
-            lines = (self._far, self._layout)
+            lines = (self._index_overflow, self._layout)
         cause = _PLAIN_CAUSES.get(self.kind, self.kind)
         return next(filter(None, (line() for line in lines)), None) or self._as(cause, self.symptom.operand)
 
@@ -80,17 +80,17 @@ class _Inquiry:
     def _cures(self, operands: dict[str, Placed]) -> bool:
         return self._passes(self.call.changing(operands))
 
-    def _passes(self, call: Call) -> bool:
-        trial = self.rig.attempt(call)
+    def _passes(self, call: LoadedCall) -> bool:
+        trial = self.harness.attempt(call)
         return trial is not None and not trial.shows(self.symptom)
 
-    def _far(self) -> Diagnosis | None:
-        for name, operand in self.call.operands.items():
-            if not operand.is_far or not (
-                near := self.rig.attempt(self.call.changing({name: operand.drawn_in()}))
+    def _index_overflow(self) -> Diagnosis | None:
+        for name, operand in self.call.tensors.items():
+            if not operand.is_huge or not (
+                near := self.harness.attempt(self.call.changing({name: operand.compacted()}))
             ):
                 continue
-            others = diagnose(self.rig, near)
+            others = diagnose(self.harness, near)
             if near.shows(self.symptom) or any(other.layout_of == name for other in others):
                 return others[0]._replace(evidence=self.trial.symptoms[self.symptom]) if others else None
             last = int(operand.cells(operand.places).max())
@@ -101,31 +101,31 @@ class _Inquiry:
         return None
 
     def _non_finite(self) -> Diagnosis | None:
-        operands = self.call.operands.items()
+        operands = self.call.tensors.items()
         for name, operand in ((k, x) for k, x in operands if not np.isfinite(widened(x.values)).all()):
             if not self._cured_by_taming(name):
                 continue
             if self.symptom == Symptom("lost", name):  # it may well have been written, with the same bits
                 self.trial.symptoms[self.symptom] = f"`{name}` comes out as it went in."
             holds = f"`{name}` holds {operand.unusual or 'NaN or inf'}"
-            is_unread = name in self.call.outs or (
-                name in self.call.written and self.rig.subject.op.family == "copy"
-            )
             if self.call.arguments.get("beta") == 0 and name == "self":
                 return self._as("beta-zero", name, f"{holds}, which beta=0 must ignore; finite values pass.")
-            if is_unread:
+            if self._is_unread(name):
                 cause = "beta-zero" if self.call.arguments.get("beta") == 0 else "reads-output"
                 return self._as(cause, name, f"On entry {holds}, which must not matter; finite values pass.")
             return self._as("special-values", name, f"{holds}; with finite values the call passes.")
         return None
 
+    def _is_unread(self, name: str) -> bool:
+        return name in self.call.outs or self.description.roles.get(name) is Role.OVERWRITTEN
+
     def _cured_by_taming(self, name: str) -> bool:
-        operand = self.call.operands[name]
+        operand = self.call.tensors[name]
         tame = np.resize(np.linspace(0.55, 0.95, 11), operand.shape)
         if not operand.dtype.is_inexact:
             return self._cures({name: operand.holding(tame * 3)})
         odd = ~np.isfinite(widened(operand.values))
-        if not odd.any() or self.rig.subject.op.family != "reduction":
+        if not odd.any() or not self.description.has(Trait.REDUCES):
             return self._cures({name: operand.holding(tame)})
         # A reduction that skips an element, or starts from 0, misses a finite outlier too.
         return all(
@@ -133,16 +133,15 @@ class _Inquiry:
         )
 
     def _needs_cleared_output(self) -> Diagnosis | None:
-        cleared = {name: self.call.operands[name].holding(0) for name in self.call.outs}
+        cleared = {name: self.call.tensors[name].holding(0) for name in self.call.outs}
         return self._reads_output() if cleared and self._cures(cleared) else None
 
     def _reads_output(self) -> Diagnosis | None:
-        ignores_self = self.rig.subject.op.family == "copy"
-        for name in self.call.written if ignores_self else self.call.outs:
-            before, first = self.call.operands[name], self.trial.results[name]
+        for name in filter(self._is_unread, self.call.written):
+            before, first = self.call.tensors[name], self.trial.results[name]
             for value in (0, -55):
                 refilled = before.holding(value)
-                other = self.rig.attempt(self.call.changing({name: refilled}))
+                other = self.harness.attempt(self.call.changing({name: refilled}))
                 if not other or name not in other.results:
                     continue
                 second = other.results[name]
@@ -152,11 +151,11 @@ class _Inquiry:
         return None
 
     def _is_repeatable(self) -> bool:
-        again = self.rig.attempt(self.call)
+        again = self.harness.attempt(self.call)
         return again is not None and not _results_differ(self.trial, again)
 
     def _layout(self) -> Diagnosis | None:
-        odd = {k: x for k, x in self.call.operands.items() if x.offset or not x.is_contiguous}
+        odd = {k: x for k, x in self.call.tensors.items() if x.offset or not x.is_contiguous}
         name = next((k for k, x in odd.items() if self._cures({k: x.packed()})), None)
         if name is None and len(odd) > 1 and self._cures({k: x.packed() for k, x in odd.items()}):
             name = self.symptom.operand if self.symptom.operand in odd else next(iter(odd))
@@ -170,19 +169,19 @@ class _Inquiry:
             return self._as(_PLAIN_CAUSES.get(self.kind, self.kind), name, cure, layout_of=name)
         if stored := hypotheses.misfilled_result(self.trial):
             return self._as("output-strides", None, stored, cure, is_confirmed=True, layout_of=name)
-        cause, replay = self._layout_cause(name, is_offset)
+        cause, replay = self._layout_cause(name, is_offset=is_offset)
         return self._as(cause, name, replay, cure, is_confirmed=bool(replay), layout_of=name)
 
-    def _layout_cause(self, name: str, is_offset: bool) -> tuple[str, str | None]:
-        rig, trial = self.rig, self.trial
+    def _layout_cause(self, name: str, *, is_offset: bool) -> tuple[str, str | None]:
+        harness, trial = self.harness, self.trial
         if self.symptom == Symptom("lost", name):
             return "lost-write", "The result went to a copy."
         if is_offset:
-            return "storage-offset", hypotheses.ignored_offset(rig, trial, name)
-        if stored := hypotheses.miswritten_strides(rig, trial, name):
+            return "storage-offset", hypotheses.ignored_offset(harness, trial, name)
+        if stored := hypotheses.miswritten_strides(harness, trial, name):
             return "output-strides", stored
-        read = hypotheses.misread_strides(rig, trial, name) if name in self.call.inputs else None
-        if self.call.operands[name].is_expanded:
+        read = hypotheses.misread_strides(harness, trial, name) if name in self.call.inputs else None
+        if self.call.tensors[name].is_expanded:
             return "stride-zero", read
         is_output = name in self.call.written and (not read or Symptom("spilled", name) in trial.symptoms)
         return ("output-strides", None) if is_output else ("input-strides", read)
@@ -190,14 +189,14 @@ class _Inquiry:
     def _broadcast(self) -> Diagnosis | None:
         shape = self.trial.expectation.metas[0].shape
         for name, operand in self.call.inputs.items():
-            is_addend = name == "self" and "beta" in self.rig.subject.option_names
-            if operand.shape == shape or not (is_addend or self.rig.subject.is_elementwise):
+            is_addend = name == "self" and self.description.takes("beta")
+            if operand.shape == shape or not (is_addend or self.description.has(Trait.ELEMENTWISE)):
                 continue
             smaller = {
                 k: x for k, x in self.call.inputs.items() if x.shape != shape and (k == name or not is_addend)
             }
             is_rank_typed = not operand.shape and len({x.dtype for x in self.call.inputs.values()}) > 1
-            if is_rank_typed and hypotheses.early_cast(self.rig, self.trial):
+            if is_rank_typed and hypotheses.early_cast(self.harness, self.trial):
                 return None
             if self._cures({k: x.packed(shape) for k, x in smaller.items()}):
                 cure = f"`{name}` broadcasts from {operand.shape} to {shape}; a full-sized copy of it passes."
@@ -206,7 +205,7 @@ class _Inquiry:
 
     def cured_by_dtype(self) -> DType | None:
         """A dtype in which the same values pass."""
-        typed = {k: x for k, x in self.call.operands.items() if not self._has_fixed_dtype(k, x)}
+        typed = {k: x for k, x in self.call.tensors.items() if not self._has_fixed_dtype(k, x)}
         for dtype in (dtypes.float32, dtypes.float64):
             if all(x.dtype is dtype for k, x in typed.items() if k not in self.call.outs):
                 return (
@@ -218,21 +217,19 @@ class _Inquiry:
 
     def _has_fixed_dtype(self, name: str, operand: Placed) -> bool:
         """A mask, or indices."""
-        is_index = name in self.call.outs and (
-            name == "indices" or self.rig.subject.op.name.startswith("arg")
-        )
-        return is_index or (operand.dtype is dtypes.bool_ and len(self.call.operands) > 1)
+        is_index = self.description.roles.get(name) is Role.INDEX
+        return is_index or (operand.dtype is dtypes.bool_ and len(self.call.tensors) > 1)
 
     def _types(self) -> Diagnosis | None:
-        rig, trial = self.rig, self.trial
+        harness, trial = self.harness, self.trial
         given = list(dict.fromkeys(x.dtype for x in self.call.inputs.values()))
         if self.kind != "values" and len(given) < 2:
             return None
-        if rig.subject.accumulates and (wrapped := hypotheses.wrapped_integers(trial)):
+        if self.description.accumulates and (wrapped := hypotheses.wrapped_integers(trial)):
             return self._as(
                 "narrow-accumulator", None, f"The total wraps as {wrapped} would.", is_confirmed=True
             )
-        if cast := hypotheses.early_cast(rig, trial):
+        if cast := hypotheses.early_cast(harness, trial):
             return self._as("promotion", *cast, is_confirmed=True)
         if self.kind != "values" or not given:
             return None
@@ -240,7 +237,9 @@ class _Inquiry:
         cure = f"The same values pass in {dtype}." if dtype else None
         is_long = trial.expectation.length >= _LONG
         is_large = any(operand.unusual.startswith("large") for operand in self.call.inputs.values())
-        accumulates = rig.subject.accumulates or (not rig.subject.is_ours and trial.expectation.length > 1)
+        accumulates = self.description.accumulates or (
+            not self.description.op and trial.expectation.length > 1
+        )
         is_strained = given[0].itemsize <= 2 and (is_long or is_large or self._is_slight())
         if accumulates and is_strained and (dtype or (is_long and not self._takes_float32())):
             terms = f"Each result takes {trial.expectation.length:,} {given[0]} terms."
@@ -257,8 +256,8 @@ class _Inquiry:
         return all(np.allclose(widened(actual), widened(expected), 0.1, 0.1) for actual, expected in pairs)
 
     def _takes_float32(self) -> bool:
-        wide = {name: operand.cast(dtypes.float32) for name, operand in self.call.operands.items()}
-        trial = self.rig.attempt(self.call.changing(wide))
+        wide = {name: operand.cast(dtypes.float32) for name, operand in self.call.tensors.items()}
+        trial = self.harness.attempt(self.call.changing(wide))
         return trial is not None and trial.has_returned
 
     def _overflows_half(self) -> bool:
@@ -292,11 +291,8 @@ class _Inquiry:
         assert self.symptom.operand
         for block in (32, 256) if self.probe and self.probe.letters else ():
             assert self.probe
-            try:
-                trial = self.rig.run(self.rig.build(self.probe.aligned(block, lengthwise=block > 32)))
-            except OpError:
-                continue
-            if trial.has_returned and self.symptom not in trial.symptoms:
+            trial = self.harness.attempt(self.probe.aligned(block, lengthwise=block > 32))
+            if trial and trial.has_returned and self.symptom not in trial.symptoms:
                 return True
         return False
 
@@ -318,15 +314,15 @@ class _Inquiry:
 
     def _reads_outside(self) -> Diagnosis | None:
         for name, operand in self.call.inputs.items():
-            other = self.rig.attempt(self.call.changing({name: operand.surrounded_by(-55)}))
+            other = self.harness.attempt(self.call.changing({name: operand.surrounded_by(-55)}))
             if other and _results_differ(self.trial, other) and self._is_repeatable():
                 return self._as("out-of-bounds", name, f"The result depends on memory outside `{name}`.")
         return None
 
     def _omission(self) -> Diagnosis | None:
         """No cause has a name for these, but they must not pass for rounding."""
-        rig, trial = self.rig, self.trial
-        hint = hypotheses.ignored_option(rig, trial) or hypotheses.dropped_terms(rig, trial)
+        harness, trial = self.harness, self.trial
+        hint = hypotheses.ignored_option(harness, trial) or hypotheses.dropped_terms(harness, trial)
         return self._as("unexplained", None, hint, is_confirmed=True) if hint else None
 
     def _coarse(self) -> Diagnosis | None:
@@ -335,10 +331,10 @@ class _Inquiry:
         # A formula that is slightly off has small errors too, but no exact cases.
         is_stored_so = all((rounded(x, precision) == x).all() for x in self.trial.results.values())
         whole = {name: x.holding(np.ceil(widened(x.values).real)) for name, x in self.call.inputs.items()}
-        is_likely = is_stored_so or precision is dtypes.float32 or self.rig.subject.accumulates
+        is_likely = is_stored_so or precision is dtypes.float32 or self.description.accumulates
         if not (is_likely or self._cures(whole)):
             return None
-        cause = "narrow-accumulator" if self.rig.subject.accumulates else "promotion"
+        cause = "narrow-accumulator" if self.description.accumulates else "promotion"
         return self._as(cause, None, f"The errors are those of arithmetic in {precision}.")
 
     def _unexplained(self) -> Diagnosis:

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from itertools import islice
 
 import numpy as np
 
@@ -13,13 +12,13 @@ from opscope.engine.core.errors import OpError, suggestion
 from opscope.workbench.diagnose import layouts
 from opscope.workbench.diagnose.causes import diagnose
 from opscope.workbench.diagnose.grouping import grouped
-from opscope.workbench.diagnose.hunt import Failure, Hunt
-from opscope.workbench.diagnose.probes import Probe, sample_probes
+from opscope.workbench.diagnose.harness import Harness, harnesses, start_process
+from opscope.workbench.diagnose.probes import Probe
+from opscope.workbench.diagnose.probing import Failure, ProbeRunner
 from opscope.workbench.diagnose.process import KernelProcess
 from opscope.workbench.diagnose.programs import program_text
 from opscope.workbench.diagnose.report import CheckReport, Finding, Request, Unsupported
 from opscope.workbench.diagnose.repro import repro_script
-from opscope.workbench.diagnose.rig import Rig, start_process
 from opscope.workbench.diagnose.shrinking import shrink
 from opscope.workbench.diagnose.trials import Trial
 
@@ -43,25 +42,24 @@ def check_kernel(
     with ExitStack() as stack, np.errstate(all="ignore"):
         process = process or stack.enter_context(start_process(request, lambda: progress(latest[0])))
         tell(latest[0])
-        rig = Rig(request, process)
-        _choose_arrays(rig, asked)
-        hunt = Hunt(rig, _claimed_dtypes(rig, asked), tell)
-        hunt.run()
-        groups = grouped(hunt.failures)
-        findings = [_finding(rig, group, _SHRINKING_SECONDS / len(groups), tell) for group in groups]
+        harness = _chosen(harnesses(request, process), asked)
+        runner = ProbeRunner(harness, _claimed_dtypes(harness, asked), tell)
+        runner.run()
+        groups = grouped(runner.failures)
+        findings = [_finding(harness, group, _SHRINKING_SECONDS / len(groups), tell) for group in groups]
     raised = {x.trial.error["text"] for group in groups for x in group if x.trial.error}
     return CheckReport(
-        request._replace(arrays=rig.arrays),
+        harness.request,
         findings,
         [
             Unsupported(tuple(labels), message)
-            for message, labels in hunt.refusals.items()
+            for message, labels in runner.refusals.items()
             if message not in raised
         ],
-        tuple(dtype.name for dtype in hunt.claimed if dtype in hunt.accepted),
-        hunt.probes,
-        dict(hunt.skipped),
-        rig.calls,
+        tuple(dtype.name for dtype in runner.claimed if dtype in runner.accepted),
+        runner.probes,
+        dict(runner.skipped),
+        harness.calls,
         time.monotonic() - started,
     )
 
@@ -83,64 +81,63 @@ def _check_layouts(request: Request) -> None:
             raise OpError("syntax", f"there is no layout `{name}`{hint}")
 
 
-def _claimed_dtypes(rig: Rig, asked: list[DType]) -> list[DType]:
-    op = rig.subject.op
-    usual = [dtypes.BY_NAME[name] for name in _USUAL_DTYPES if (name, rig.arrays) != ("bfloat16", "numpy")]
-    claimed = [x for x in asked or usual if x in op.dtypes] or ([] if asked else list(op.dtypes))
+def _claimed_dtypes(harness: Harness, asked: list[DType]) -> list[DType]:
+    description = harness.description
+    usual = [
+        dtypes.BY_NAME[name] for name in _USUAL_DTYPES if (name, harness.arrays) != ("bfloat16", "numpy")
+    ]
+    claimed = [x for x in asked or usual if x in description.dtypes] or (
+        [] if asked else list(description.dtypes)
+    )
     if not claimed:
-        raise OpError("syntax", f"{op.name} takes none of these dtypes, but {', '.join(map(str, op.dtypes))}")
+        raise OpError(
+            "syntax",
+            f"{description.name} takes none of these dtypes, but {', '.join(map(str, description.dtypes))}",
+        )
     return sorted(claimed, key=lambda dtype: dtype is not dtypes.float32)
 
 
-def _choose_arrays(rig: Rig, asked: list[DType]) -> None:
-    """Keep the likelier library, unless the kernel raises on it and not on the other."""
-    if len(rig.array_choices) == 1:
-        return
-    for arrays in rig.array_choices:
-        rig.arrays = arrays
-        probes = islice(sample_probes(rig.subject, _claimed_dtypes(rig, asked)[0]), 2)
-        trials = [trial for probe in probes if (trial := _attempt(rig, probe))]
+def _chosen(choices: list[Harness], asked: list[DType]) -> Harness:
+    """That of the likelier library, unless the kernel raises on it and not on the other."""
+    for harness in choices if choices[1:] else ():
+        dtype = _claimed_dtypes(harness, asked)[0]
+        trials = [
+            x for sample in harness.description.samples[:2] if (x := harness.attempt(sample.in_dtype(dtype)))
+        ]
         if not trials or not all(trial.error for trial in trials):
-            return
-    rig.arrays = rig.array_choices[0]
+            return harness
+    return choices[0]
 
 
-def _attempt(rig: Rig, probe: Probe) -> Trial | None:
-    try:
-        return rig.attempt(rig.build(probe))
-    except OpError:
-        return None
-
-
-def _finding(rig: Rig, group: list[Failure], seconds: float, tell: Callable[[str], None]) -> Finding:
+def _finding(harness: Harness, group: list[Failure], seconds: float, tell: Callable[[str], None]) -> Finding:
     first = least = group[0]
     cause, deadline = first.diagnosis.cause, time.monotonic() + seconds
 
     def still_fails(probe: Probe) -> bool:
         nonlocal least
         tell(f"shrinking {cause}")
-        if time.monotonic() > deadline or not (trial := _attempt(rig, probe)):
+        if time.monotonic() > deadline or not (trial := harness.attempt(probe)):
             return False
         if not trial.kinds & first.trial.kinds or _error_type(trial) != _error_type(first.trial):
             return False
-        for found in diagnose(rig, trial, probe):
+        for found in diagnose(harness, trial, probe):
             if found[:2] == first.diagnosis[:2] and found.is_confirmed >= first.diagnosis.is_confirmed:
                 least = Failure(probe, trial, found)
                 return True
         return False
 
-    shrink(first.probe, rig.subject, still_fails)
+    shrink(first.probe, harness.description, still_fails)
     probe, trial, diagnosis = least
     operands = dict.fromkeys(failure.diagnosis.operand for failure in group)
     return Finding(
         cause,
         diagnosis.operand,
         diagnosis.evidence,
-        program_text(rig.subject, probe, trial.call),
+        program_text(harness.description, probe, trial.call),
         _wrong_cells(trial),
         tuple(name for name in operands if name and name != diagnosis.operand),
         len({id(failure.probe) for failure in group}),
-        repro_script(rig, probe, trial, diagnosis),
+        repro_script(harness, probe, trial, diagnosis),
     )
 
 
@@ -149,15 +146,15 @@ def _error_type(trial: Trial) -> str | None:
 
 
 def _wrong_cells(trial: Trial) -> dict[str, tuple[int, ...]]:
-    cells = {name: trial.call.operands[name].cells(places) for name, places in trial.strays.items()}
+    cells = {name: trial.call.tensors[name].cells(places) for name, places in trial.strays.items()}
     for (name, _), meta in zip(trial.results.items(), trial.expectation.metas, strict=False):
         if name not in trial.wrong:
             continue
-        operand = trial.call.operands.get(name)
+        operand = trial.call.tensors.get(name)
         strides, offset = (operand.strides, operand.offset) if operand else (meta.strides, 0)
         own = np.argwhere(trial.wrong[name]) @ np.array(strides, np.int64) + offset
         cells[name] = np.union1d(own, cells.get(name, own))
-    sizes = {name: operand.size for name, operand in trial.call.operands.items()}
+    sizes = {name: operand.size for name, operand in trial.call.tensors.items()}
     return {
         name: tuple(int(cell) for cell in found[:_MOST_CELLS] if 0 <= cell < sizes.get(name, cell + 1))
         for name, found in cells.items()

@@ -23,11 +23,14 @@ import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
+from inspect import Parameter, Signature
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from opscope.workbench.calls import Symbol, TensorSpec, map_tensors
 
 POISON_BYTE = 0x7B  # fills fresh memory; a huge, finite number in every dtype
 STATUS = struct.Struct("q")
@@ -36,7 +39,7 @@ Message = dict[str, Any]
 _M_PERTURB = -6
 _MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0
 _MOST_RESULT_ELEMENTS = 2**26
-_FAR_ALLOWANCE_BYTES = 2**30
+_HUGE_ALLOWANCE_BYTES = 2**30
 
 
 class _Allocation(np.ndarray):
@@ -49,7 +52,7 @@ class Block:
     """One storage, in a mapping with room on both sides for a kernel's strays."""
 
     def __init__(self, spec: Message, device: str) -> None:
-        self.spec, self.dtype = spec, spec["dtype"]
+        self.spec = spec
         self.mapping = mmap.mmap(-1, spec["room"] * 2 + spec["nbytes"], mmap.MAP_PRIVATE | _MAP_NORESERVE)
         self.bytes = np.frombuffer(self.mapping, np.uint8)
         self.address = self.bytes.ctypes.data + spec["room"]
@@ -62,13 +65,13 @@ class Block:
         spans = zip(self.spec["starts"], self.spec["windows"], strict=True)
         return [self.bytes[self.spec["room"] + start :][: len(data)] for start, data in spans]
 
-    def array(self, shape: Any, strides: Any, offset: int) -> Any:
-        dtype = _numpy_dtype(self.dtype)
+    def array(self, view: TensorSpec) -> Any:
+        dtype = _numpy_dtype(view.dtype)
         size = dtype.itemsize
         root = _Allocation(max(self.spec["nbytes"] // size, 1), dtype, self.mapping, self.spec["room"])
-        return np.ndarray(shape, dtype, root, offset * size, [stride * size for stride in strides])
+        return np.ndarray(view.shape, dtype, root, view.offset * size, [step * size for step in view.strides])
 
-    def tensor(self, shape: Any, strides: Any, offset: int) -> Any:
+    def tensor(self, view: TensorSpec) -> Any:
         import torch
 
         flat = torch.from_numpy(self._storage(self.spec["nbytes"]))
@@ -78,8 +81,8 @@ class Block:
                 self.moved = torch.from_numpy(self._storage(tail)).to(self.device, copy=True)
                 self.address = self.moved.data_ptr()
             flat = self.moved
-        blank = torch.empty(0, dtype=getattr(torch, self.dtype), device=flat.device)
-        return blank.set_(flat.untyped_storage(), offset, shape, strides)
+        blank = torch.empty(0, dtype=getattr(torch, view.dtype), device=flat.device)
+        return blank.set_(flat.untyped_storage(), view.offset, view.shape, view.strides)
 
     def _storage(self, nbytes: int) -> Any:
         return self.bytes[self.spec["room"] :][: max(nbytes, 1)]
@@ -134,13 +137,15 @@ def describe(file: str, name: str) -> Message:
     if not callable(function):
         return {"functions": [key for key, value in vars(module).items() if callable(value)]}
     _poison_fresh_memory()
-    parameters = None
-    with contextlib.suppress(TypeError, ValueError):
+    signature = None
+    with contextlib.suppress(TypeError, ValueError):  # its defaults and annotations stay in this process
         listed = inspect.signature(function).parameters.values()
-        parameters = [(each.name, int(each.kind), each.default is each.empty) for each in listed]
+        signature = Signature(
+            [Parameter(x.name, x.kind, default=x.default if x.default is x.empty else None) for x in listed]
+        )
     code = getattr(inspect.unwrap(function), "__code__", None)
     named = [vars(module).get(word) for word in code.co_names] if code else [function]
-    return {"parameters": parameters, "uses": _libraries(named), "imports": _libraries(vars(module).values())}
+    return {"signature": signature, "uses": _libraries(named), "imports": _libraries(vars(module).values())}
 
 
 def _libraries(values: Any) -> set[str]:
@@ -170,21 +175,27 @@ def _poisoning(allocate: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def call(file: str, name: str, job: Message) -> Message:
-    """Call a function on fresh storage. Tell what it returned, and what it left in memory."""
+    """LoadedCall a function on fresh storage. Tell what it returned, and what it left in memory."""
     is_torch = job["arrays"] == "torch"
     try:
         blocks = [Block(spec, job["device"]) for spec in job["blocks"]]
         view = Block.tensor if is_torch else Block.array
-        operands = {key: view(blocks[block], *layout) for key, (block, *layout) in job["operands"].items()}
+        operands = {spec: view(blocks[spec.storage], spec) for spec in job["call"].operands.values()}
     except Exception as error:
         return {"unbuilt": _described(error, file)["text"]}
-    args, kwargs = (_filled(job[key], operands, is_torch) for key in ("args", "kwargs"))
+    args, kwargs = (
+        {
+            key: _constant(x, is_torch=is_torch) if isinstance(x, Symbol) else map_tensors(operands.get, x)
+            for key, x in given.items()
+        }
+        for given in (job["call"].args, job["call"].kwargs)
+    )
     function = _function(file, name)
     reply: Message = {}
     started, cpu_started = time.perf_counter(), time.process_time()
     try:
-        with _limited_memory() if job["is_far"] else contextlib.nullcontext():
-            returned = function(*args, **kwargs)
+        with _limited_memory() if any(x["is_huge"] for x in job["blocks"]) else contextlib.nullcontext():
+            returned = function(*args.values(), **kwargs)
         several = returned if isinstance(returned, tuple | list) else [returned]
         reply["results"] = [_result(value, blocks) for value in several]
         reply["shapes"] = {key: tuple(operand.shape) for key, operand in operands.items()}
@@ -195,27 +206,18 @@ def call(file: str, name: str, job: Message) -> Message:
     return reply | {"seconds": seconds, "memory": [b.contents() for b in blocks]}
 
 
-def _filled(value: Any, operands: Message, is_torch: bool) -> Any:
-    """Operands and constants of the library travel as {"operand": name} and {"constant": name}."""
-    if isinstance(value, tuple | list):
-        return type(value)(_filled(item, operands, is_torch) for item in value)
-    if not isinstance(value, dict):
-        return value
-    if value.keys() == {"operand"}:
-        return operands[value["operand"]]
-    if value.keys() == {"constant"}:
-        name = value["constant"]
-        return getattr(sys.modules["torch"], name) if is_torch else _numpy_dtype(name)
-    return {key: _filled(item, operands, is_torch) for key, item in value.items()}
+def _constant(symbol: Symbol, *, is_torch: bool) -> Any:
+    name = symbol.text.removeprefix("torch.")
+    return getattr(sys.modules["torch"], name) if is_torch else _numpy_dtype(name)
 
 
 @contextlib.contextmanager
 def _limited_memory() -> Iterator[None]:
-    """A kernel that copies a whole far-flung storage must fail, and not fill the machine."""
+    """A kernel that copies a whole huge storage must fail, and not fill the machine."""
     before = resource.getrlimit(resource.RLIMIT_AS)
     with contextlib.suppress(OSError, ValueError):
         used = int(Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE
-        resource.setrlimit(resource.RLIMIT_AS, (used + _FAR_ALLOWANCE_BYTES, before[1]))
+        resource.setrlimit(resource.RLIMIT_AS, (used + _HUGE_ALLOWANCE_BYTES, before[1]))
     try:
         yield
     finally:

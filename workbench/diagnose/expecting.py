@@ -1,36 +1,31 @@
 """What a call should give, and how far an honest kernel may be from it."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from opscope.engine.core import dtypes
-from opscope.engine.core.arrays import tensor_over
 from opscope.engine.core.dtypes import DType
-from opscope.engine.core.errors import OpError
 from opscope.engine.core.meta import TensorMeta
-from opscope.engine.core.modes import plan_only
-from opscope.engine.dispatch.binding import bind
-from opscope.engine.dispatch.calls import tensors_in
-from opscope.workbench.compare.reference import Array, Evaluation, evaluate, rounded, widened
+from opscope.engine.dispatch.traits import Role, Trait
+from opscope.workbench.compare.reference import Array, Evaluation, rounded, widened
 from opscope.workbench.compare.tolerance import allowed_error, epsilon, mismatches, reduction_length
-from opscope.workbench.diagnose.subject import Call, Subject, map_slots, slots_in
+from opscope.workbench.diagnose.description import Description
+from opscope.workbench.diagnose.errors import InvalidCall
+from opscope.workbench.diagnose.loaded import LoadedCall
 
 # A user's kernel may take any sound route to its result, so these are wider than the engine's own bounds.
 # That of float64 still tells it from float32.
 _RELATIVE = {dtypes.float16: 2e-3, dtypes.bfloat16: 1.6e-2, dtypes.float32: 1e-5, dtypes.float64: 1e-9}
 _INPUT_ULP = 2  # how far the inputs are moved, to see how much an early rounding could matter
-_EXACT_ONLY_WITH_CARE = ("remainder", "fmod", "round")
 
 
 @dataclass(eq=False)
 class Expectation:
-    subject: Subject
-    call: Call
+    description: Description
+    call: LoadedCall
     metas: tuple[TensorMeta, ...]
     expected: tuple[Array, ...] | None  # None for an op whose values are random or undefined
     exact: Callable[[dict[str, Array]], tuple[Array, ...]]  # unrounded, with other values for some inputs
@@ -43,7 +38,7 @@ class Expectation:
         spread = largest // max(1, min(meta.numel for meta in self.metas))
         if self.evaluation and len(self.metas) == 1:
             return reduction_length(self.evaluation)
-        return max(1, spread if self.subject.op.family != "view" else 1)
+        return max(1, spread if not self.description.has(Trait.VIEWS) else 1)
 
     def wrong(self, position: int, actual: Array, precision: DType | None = None) -> Array:
         """A mask of the wrong elements of a result, for a kernel that computes in `precision`."""
@@ -73,20 +68,18 @@ class Expectation:
 
     @property
     def _is_exact(self) -> bool:
-        op = self.subject.op
-        is_roundabout = op.name in _EXACT_ONLY_WITH_CARE and (op.name != "round" or self._has_options)
+        if not self.evaluation:
+            return False
+        op = self.evaluation.op
+        is_roundabout = self.call.arguments.keys() & op.arguments_with(Role.DIVISOR, Role.SCALE)
         is_complex_step = any(x.is_complex for x in self._floats.values()) and op.pointwise
-        return bool(self.evaluation and not (op.tolerance_ulp or is_roundabout or is_complex_step))
-
-    @property
-    def _has_options(self) -> bool:
-        return len(self.call.arguments) > len(self.call.operands)
+        return not (op.tolerance_ulp or is_roundabout or is_complex_step)
 
     def precision(self, position: int) -> DType:
         """The coarser of the result's dtype and the finest input's."""
         dtype = self.metas[position].dtype
         finest = min(self._floats.values(), key=epsilon, default=None)
-        if finest is None and self.subject.form == "out":
+        if finest is None and self.description.output == "out":
             finest = dtypes.float32  # what integers promote to
         return max(dtype, finest or dtype, key=epsilon).real
 
@@ -97,7 +90,7 @@ class Expectation:
         precision = precision or self.precision(position)
         size = np.nan_to_num(np.abs(widened(self.expected[position])), posinf=0)
         # A small result may be the difference of terms near 1, as in 1 + erf(x); a softmax is just small.
-        floor = min(1, size.max(initial=0)) if self.subject.op.family == "reduction" else 1
+        floor = min(1, size.max(initial=0)) if self.description.has(Trait.REDUCES) else 1
         drift = self.length * epsilon(precision.opmath) / 8  # of a plain running sum
         return (_RELATIVE[precision] + drift) * (size + floor)
 
@@ -111,7 +104,7 @@ class Expectation:
             slack = slack + allowed_error(self.evaluation, strict=False)[position]
         centre = widened(self.exact({})[position]) * 1.0
         for name, dtype in self._floats.items():
-            values = widened(self.call.operands[name].values)
+            values = widened(self.call.tensors[name].values)
             step = _INPUT_ULP * epsilon(precision or dtype)
             moved = (self.exact({name: values + step * way})[position] for way in _ways(values))
             changes = [np.nan_to_num(np.abs(widened(result) - centre), posinf=0) for result in moved]
@@ -132,16 +125,18 @@ class Expectation:
         ):
             return at_the_brink
         # Whether infinities meet, as in inf - inf or 0 * inf, depends on the order of the steps.
-        op = self.subject.op
-        is_compound = op.family == "reduction" and max(len(self.metas), len(inputs)) > 1  # such as layer_norm
-        is_stepwise = is_compound if self.subject.accumulates else op.rounds_midway
+        op = self.description.op
+        is_compound = (
+            self.description.has(Trait.REDUCES) and max(len(self.metas), len(inputs)) > 1
+        )  # such as layer_norm
+        is_stepwise = is_compound if self.description.accumulates else bool(op and op.rounds_midway)
         return at_the_brink | np.isnan(expected) | (is_stepwise & np.isinf(expected) & np.isnan(actual))
 
     def _overflowing(self, position: int, inputs: dict[str, Array]) -> Array:
         """Integers that wrap, or that float64 could not hold."""
         try:
             real = self.exact({name: x.astype(float) for name, x in inputs.items() if x.dtype.kind in "iu"})
-        except (TypeError, OpError):  # an op on bits
+        except (TypeError, InvalidCall):  # an op on bits
             return np.False_
         low, high = self.metas[position].dtype.bounds
         return ~((max(low, -(2**53)) <= real[position]) & (real[position] <= min(high, 2**53)))
@@ -151,40 +146,3 @@ def _ways(values: Array) -> Iterator[Array]:
     finite = np.where(np.isfinite(values), values, 0)
     yield from (finite, -finite, np.abs(finite))
     yield finite * np.random.default_rng(0).choice((-1, 1), values.shape)
-
-
-def _bound(subject: Subject, call: Call) -> tuple[dict[str, Any], Any]:
-    tensors = {name: tensor_over(operand.values) for name, operand in call.operands.items()}
-    given = {name: map_slots(value, tensors.get) for name, value in call.arguments.items()}
-    out = given.pop("out", None)
-    bound = bind(subject.op, (), given)[1]
-    return bound, tensors[call.written[0]] if subject.form == "in-place" else out
-
-
-def planned(subject: Subject, call: Call) -> tuple[TensorMeta, ...]:
-    """The results' metadata. Raises OpError for a call that the op refuses."""
-    bound, out = _bound(subject, call)
-    with plan_only(), warnings.catch_warnings(action="ignore"):
-        result = subject.op.run(**bound) if out is None else subject.op.run(**bound, out=out)
-    return tuple(tensor.meta for tensor in tensors_in([result]))
-
-
-def op_expectation(subject: Subject, call: Call) -> Expectation:
-    """By the op's own reference. Raises OpError for a call that the op refuses."""
-    if subject.op.reference is None:
-        return Expectation(subject, call, planned(subject, call), None, lambda _: ())
-    with warnings.catch_warnings(action="ignore"):
-        evaluation = evaluate(subject.op, *_bound(subject, call))
-
-    def exact(changes: dict[str, Array]) -> tuple[Array, ...]:
-        def values(name: str) -> Array:
-            return changes[name] if name in changes else widened(call.operands[name].values)
-
-        changed = {
-            "input" if name == "self" else name: map_slots(value, values)
-            for name, value in call.arguments.items()
-            if changes.keys() & set(slots_in(value))
-        }
-        return evaluation.exact(**changed)
-
-    return Expectation(subject, call, evaluation.metas, evaluation.expected(), exact, evaluation)

@@ -2,8 +2,8 @@
 
 from opscope.engine.core.dtypes import DType
 from opscope.workbench.diagnose.causes import LAYOUT_CAUSES
-from opscope.workbench.diagnose.hunt import Failure
-from opscope.workbench.diagnose.survey import GROUPS
+from opscope.workbench.diagnose.probing import Failure
+from opscope.workbench.diagnose.variations import GROUPS
 
 _VAGUE = ("raises", "unexplained")
 _STRIDES = ("input-strides", "output-strides")
@@ -65,7 +65,7 @@ def _dtypes_of(failure: Failure) -> set[DType]:
 
 
 def _is_offset(failure: Failure) -> bool:
-    return any(operand.offset for operand in failure.trial.call.operands.values())
+    return any(operand.offset for operand in failure.trial.call.tensors.values())
 
 
 def _confirmed(cause: str, failures: list[Failure]) -> int:

@@ -7,28 +7,28 @@ import numpy as np
 
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
-from opscope.engine.core.errors import OpError
 from opscope.engine.core.strides import Strides, contiguous_strides
 from opscope.workbench.compare.reference import rounded, widened
 from opscope.workbench.compare.tolerance import epsilon
+from opscope.workbench.diagnose.errors import InvalidCall
+from opscope.workbench.diagnose.harness import Harness
+from opscope.workbench.diagnose.loaded import LoadedCall
 from opscope.workbench.diagnose.memory import GUARD, Placed
-from opscope.workbench.diagnose.rig import Rig
-from opscope.workbench.diagnose.subject import Call
 from opscope.workbench.diagnose.trials import Trial
 
 _COARSE_FIRST = (dtypes.bfloat16, dtypes.float16, dtypes.float32)
 
 
-def explains(rig: Rig, trial: Trial, call: Call) -> bool:
+def explains(harness: Harness, trial: Trial, call: LoadedCall) -> bool:
     """Whether the kernel's results are the reference's for another call."""
     try:
-        return bool(trial.wrong) and trial.fits(rig.expect(call))
-    except OpError:
+        return bool(trial.wrong) and trial.fits(harness.reference.expect(call))
+    except InvalidCall:
         return False
 
 
-def _misread(rig: Rig, trial: Trial, name: str, seen: Placed | None) -> bool:
-    return seen is not None and explains(rig, trial, trial.call.changing({name: seen.packed()}))
+def _misread(harness: Harness, trial: Trial, name: str, seen: Placed | None) -> bool:
+    return seen is not None and explains(harness, trial, trial.call.changing({name: seen.packed()}))
 
 
 def _assumed_strides(operand: Placed) -> Iterator[tuple[Strides, str]]:
@@ -41,22 +41,22 @@ def _assumed_strides(operand: Placed) -> Iterator[tuple[Strides, str]]:
     return ((guess, words) for guess, words in guesses.items() if guess != strides)
 
 
-def misread_strides(rig: Rig, trial: Trial, name: str) -> str | None:
-    operand = trial.call.operands[name]
+def misread_strides(harness: Harness, trial: Trial, name: str) -> str | None:
+    operand = trial.call.tensors[name]
     for strides, words in _assumed_strides(operand):
-        if _misread(rig, trial, name, operand.seen_as(strides)):
+        if _misread(harness, trial, name, operand.seen_as(strides)):
             return f"That is what reading `{name}` {words} gives."
     return None
 
 
-def miswritten_strides(rig: Rig, trial: Trial, name: str) -> str | None:
+def miswritten_strides(harness: Harness, trial: Trial, name: str) -> str | None:
     if name not in trial.results:
         return None
-    before = trial.call.operands[name]
+    before = trial.call.tensors[name]
     for strides, words in _assumed_strides(before):
         if landed := trial.after[name].seen_as(strides):
             moved = replace(trial, results=trial.results | {name: landed.values})
-            if moved.fits(trial.expectation) or _misread(rig, moved, name, before.seen_as(strides)):
+            if moved.fits(trial.expectation) or _misread(harness, moved, name, before.seen_as(strides)):
                 return f"The values are stored in `{name}` {words}."
     return None
 
@@ -72,14 +72,14 @@ def misfilled_result(trial: Trial) -> str | None:
     return None
 
 
-def ignored_offset(rig: Rig, trial: Trial, name: str) -> str | None:
-    operand = trial.call.operands[name]
-    if _misread(rig, trial, name, operand.seen_as(operand.steps, GUARD)):
+def ignored_offset(harness: Harness, trial: Trial, name: str) -> str | None:
+    operand = trial.call.tensors[name]
+    if _misread(harness, trial, name, operand.seen_as(operand.steps, GUARD)):
         return f"That is what reading `{name}` from the start of its storage gives."
     return None
 
 
-def early_cast(rig: Rig, trial: Trial) -> tuple[str | None, str] | None:
+def early_cast(harness: Harness, trial: Trial) -> tuple[str | None, str] | None:
     """The operand, if it is one alone, that the kernel seems to convert before it computes."""
     inputs = trial.call.inputs
     # Any overflow gives inf, so that alone does not point to a dtype that no input has.
@@ -94,9 +94,9 @@ def early_cast(rig: Rig, trial: Trial) -> tuple[str | None, str] | None:
             k: x for k, x in cast.items() if not np.array_equal(x.values, inputs[k].values, equal_nan=True)
         }
         for name, operand in lossy.items():
-            if explains(rig, trial, trial.call.changing({name: operand})):
+            if explains(harness, trial, trial.call.changing({name: operand})):
                 return name, f"That is what casting `{name}` to {target} first gives."
-        if len(lossy) > 1 and explains(rig, trial, trial.call.changing(lossy)):
+        if len(lossy) > 1 and explains(harness, trial, trial.call.changing(lossy)):
             return None, f"That is what casting the inputs to {target} first gives."
     return None
 
@@ -125,24 +125,24 @@ def wrapped_integers(trial: Trial) -> DType | None:
     return next((x for x in narrower if (rounded(expected[0], x) == actual).all()), None)
 
 
-def ignored_option(rig: Rig, trial: Trial) -> str | None:
+def ignored_option(harness: Harness, trial: Trial) -> str | None:
     call = trial.call
-    for name in call.arguments.keys() - call.operands.keys() - {"out"}:
+    for name in call.options:
         rest = {key: value for key, value in call.arguments.items() if key != name}
-        if rig.subject.has_default(name) and explains(rig, trial, replace(call, arguments=rest)):
+        if name in harness.description.defaults and explains(harness, trial, replace(call, kwargs=rest)):
             return f"That is what the op gives without `{name}`."
     return None
 
 
-def dropped_terms(rig: Rig, trial: Trial) -> str | None:
+def dropped_terms(harness: Harness, trial: Trial) -> str | None:
     """A sum that leaves out the last elements along a dim."""
-    if not rig.subject.accumulates or not trial.call.inputs:
+    if not harness.description.accumulates or not trial.call.inputs:
         return None
     name, operand = list(trial.call.inputs.items())[-1]
     for dim, size in enumerate(operand.shape):
         for count in sorted({1, *(size % 2**power for power in range(1, 13))} - {0}):
             cleared = operand.packed().holding(operand.values)
             np.moveaxis(cleared.values, dim, 0)[size - count :] = 0
-            if size and explains(rig, trial, trial.call.changing({name: cleared})):
+            if size and explains(harness, trial, trial.call.changing({name: cleared})):
                 return f"That is what leaving out the last {count} of `{name}` along dim {dim} gives."
     return None

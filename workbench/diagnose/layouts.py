@@ -81,7 +81,7 @@ def _offset(shape: Shape) -> Arrangement:
     return Arrangement((count + _OFFSET + 1,), view, contiguous_strides(shape), _OFFSET)
 
 
-def _flung(shape: Shape, strides: Strides, offset: int) -> Arrangement:
+def _strided(shape: Shape, strides: Strides, offset: int) -> Arrangement:
     view = f".as_strided({shape}, {strides}, {offset})"
     return Arrangement((offset + extent(shape, strides),), view, strides, offset)
 
@@ -90,7 +90,7 @@ def _reaching(cell: int) -> Callable[[Shape], Arrangement | None]:
     def arrange(shape: Shape) -> Arrangement | None:
         if not shape or shape[0] < 2:
             return None
-        return _flung(shape, (cell // (shape[0] - 1) + 1024, *contiguous_strides(shape)[1:]), 0)
+        return _strided(shape, (cell // (shape[0] - 1) + 1024, *contiguous_strides(shape)[1:]), 0)
 
     return arrange
 
@@ -105,7 +105,7 @@ CONTIGUOUS = Layout("contiguous", "contiguous", _contiguous)
 TRANSPOSED = Layout("transposed", "transposed", _transposed)
 STEPPED = Layout("stepped", "stepped", _stepped)
 OFFSET = Layout("offset", "at a storage offset", _offset)
-NEAR = (
+ORDINARY = (
     TRANSPOSED,
     STEPPED,
     Layout("padded", "padded", _padded),
@@ -115,13 +115,18 @@ NEAR = (
     Layout("expanded", "expanded", _expanded),
     Layout("expanded", "expanded", _expanded_inner),
 )
-FAR = (
+HUGE = (
     Layout("huge", "reaching past element 2^31", _reaching(2**31)),
-    Layout("huge", "starting past element 2^31", lambda x: _flung(x, contiguous_strides(x), 2**31 + 1024)),
+    Layout("huge", "starting past element 2^31", lambda x: _strided(x, contiguous_strides(x), 2**31 + 1024)),
     Layout("huge", "reaching past element 2^32", _reaching(2**32)),
 )
 # The last three are matters of shape.
-NAMES = (*dict.fromkeys(layout.name for layout in (CONTIGUOUS, *NEAR, *FAR)), "broadcast", "empty", "0-dim")
+NAMES = (
+    *dict.fromkeys(layout.name for layout in (CONTIGUOUS, *ORDINARY, *HUGE)),
+    "broadcast",
+    "empty",
+    "0-dim",
+)
 
 
 def _listed(shape: Shape) -> str:

@@ -8,16 +8,17 @@ import numpy as np
 
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.strides import MemoryFormat, Shape, Strides, contiguous_strides, extent, has_format
+from opscope.workbench.calls import TensorSpec
 from opscope.workbench.compare.reference import Array, rounded
 
 GUARD = 64  # cells that are watched on each side of a storage
-FAR_BYTES = 2**28  # of a larger storage, only the surroundings of the operand's slices are held
+HUGE_BYTES = 2**28  # of a larger storage, only the surroundings of the operand's slices are held
 SENTINEL = 77  # fills an output and its surroundings; it fits every dtype
 
 
 @dataclass(frozen=True, eq=False)
 class Placed:
-    """`memory` is a row of equal windows on the storage: just one, unless the operand is far-flung."""
+    """`memory` is a row of equal windows on the storage: just one, unless the operand is huge."""
 
     dtype: DType
     shape: Shape
@@ -40,7 +41,7 @@ class Placed:
         return self._over(np.arange(len(self.memory)))
 
     @property
-    def is_far(self) -> bool:
+    def is_huge(self) -> bool:
         return self.starts != (-GUARD,)
 
     @property
@@ -50,6 +51,9 @@ class Placed:
     @property
     def is_expanded(self) -> bool:
         return any(size > 1 and not stride for size, stride in zip(self.shape, self.strides, strict=True))
+
+    def spec(self, storage: int) -> TensorSpec:
+        return TensorSpec(self.dtype.name, self.shape, self.strides, self.offset, storage)
 
     def _over(self, memory: Array) -> Array:
         size = memory.itemsize
@@ -87,8 +91,8 @@ class Placed:
         memory, size = self.memory[self.offset :], self.size - self.offset
         return replace(self, memory=memory, offset=0, origin=GUARD, size=size)
 
-    def drawn_in(self) -> "Placed":
-        """A far-flung operand with its windows side by side: the same kind of layout, at small offsets."""
+    def compacted(self) -> "Placed":
+        """A huge operand with its windows side by side: the same kind of layout, at small offsets."""
         near = place(self.dtype, self.shape, self.steps, self.origin - GUARD, len(self.memory) - 2 * GUARD)
         if self.offset:
             near = replace(near, offset=GUARD, origin=2 * GUARD, size=near.size + GUARD)
@@ -98,7 +102,7 @@ class Placed:
     def seen_as(self, steps: Strides, origin: int | None = None) -> "Placed | None":
         """What a kernel with other ideas of the layout would see; None if that leaves the known memory."""
         origin = self.origin if origin is None else origin
-        if self.is_far or origin + extent(self.shape, steps) > len(self.memory):
+        if self.is_huge or origin + extent(self.shape, steps) > len(self.memory):
             return None
         return replace(self, strides=steps, steps=steps, origin=origin, offset=origin - GUARD)
 
@@ -108,9 +112,11 @@ def place(
 ) -> Placed:
     """An operand in a storage of `size` cells. Without `memory`, all cells hold the sentinel."""
     starts, origin, steps, length = (-GUARD,), offset + GUARD, strides, size + 2 * GUARD
-    if size * dtype.itemsize > FAR_BYTES:
-        far = [dim for dim, stride in enumerate(strides) if stride * dtype.itemsize > FAR_BYTES // shape[dim]]
-        dim = max(far, key=strides.__getitem__, default=None)
+    if size * dtype.itemsize > HUGE_BYTES:
+        distant = [
+            dim for dim, stride in enumerate(strides) if stride * dtype.itemsize > HUGE_BYTES // shape[dim]
+        ]
+        dim = max(distant, key=strides.__getitem__, default=None)
         width = extent(shape, [0 if k == dim else stride for k, stride in enumerate(strides)]) + 2 * GUARD
         count, stride = (1, 0) if dim is None else (shape[dim], strides[dim])
         if count == 1 or width <= stride:

@@ -1,26 +1,19 @@
 """A probe: a call described by sizes, dtypes, layouts and values, which can be varied and shrunk."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from opscope.engine.core.device import CPU
-from opscope.engine.core.dtypes import DType
-from opscope.engine.core.errors import OpError
-from opscope.engine.core.meta import tensor_meta
-from opscope.engine.core.storage import Storage
+from opscope.engine.core.dtypes import DType, float32
 from opscope.engine.core.strides import Shape
-from opscope.engine.core.tensor import Tensor
-from opscope.engine.dispatch.binding import bind
-from opscope.engine.dispatch.op import Like, Sample
+from opscope.engine.dispatch.op import Like
 from opscope.workbench.compare.reference import rounded
-from opscope.workbench.compare.samples import letters_of, map_likes
+from opscope.workbench.diagnose.errors import InvalidCall
 from opscope.workbench.diagnose.layouts import CONTIGUOUS, Arrangement, Layout
+from opscope.workbench.diagnose.loaded import TENSOR, count_tensors
 from opscope.workbench.diagnose.memory import GUARD, SENTINEL, Placed, place
-from opscope.workbench.diagnose.subject import Call, Slot, Subject, slots_in
 from opscope.workbench.diagnose.values import Values
 
 # Unequal, so that a mixed-up dim shows.
@@ -28,7 +21,7 @@ _SIZES = {"m": 3, "n": 5, "k": 4, "b": 2, "c": 6}
 _BLOCK = 32  # a multiple of the usual vector widths
 
 
-class Operand(NamedTuple):
+class TensorRecipe(NamedTuple):
     dims: tuple[str, ...] | None  # letters and numbers; None for an `out`, which has the result's shape
     dtype: DType | None  # None for an `out` of the result's dtype
     values: Values
@@ -38,21 +31,21 @@ class Operand(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Probe:
-    arguments: dict[str, Any]
-    operands: dict[str, Operand]
+    arguments: dict[str, Any]  # with TENSOR for each tensor
+    operands: dict[str, TensorRecipe]  # in the same order
     sizes: dict[str, int]
     group: str = "plain"  # what kind of thing sets it apart from its parent
     label: str = "a plain call"
     parent: "Probe | None" = field(default=None, repr=False)
 
     @property
-    def inputs(self) -> dict[str, Operand]:
+    def inputs(self) -> dict[str, TensorRecipe]:
         return {name: operand for name, operand in self.operands.items() if operand.dims is not None}
 
     @property
     def options(self) -> list[str]:
         """The arguments that hold no tensor."""
-        return [name for name, value in self.arguments.items() if not any(slots_in(value))]
+        return [name for name, value in self.arguments.items() if not count_tensors(value)]
 
     @property
     def letters(self) -> list[str]:
@@ -103,56 +96,44 @@ class Probe:
         }
         return replace(self, operands=self.operands | inputs)
 
-    def aligned(self, block: int = _BLOCK, lengthwise: bool = False) -> "Probe":
+    def aligned(self, block: int = _BLOCK, *, lengthwise: bool = False) -> "Probe":
         """With no empty dim, and no tail after the last block: of every dim, or of the last two."""
         probe = self.respelled({"0": (str(_BLOCK),)})
         letters = probe.letters[-2:] if lengthwise else probe.letters
         return probe.resized(**{x: max(1, -(-probe.sizes[x] // block)) * block for x in letters})
 
 
-def sample_probes(subject: Subject, dtype: DType) -> Iterator[Probe]:
-    """The op's sample calls that suit the form."""
-    for sample in subject.op.samples:
-        probe = _probe_of(subject, sample, dtype).in_dtype(dtype)
-        if subject.form != "in-place" or isinstance(next(iter(probe.arguments.values())), Slot):
-            yield probe
+def sample_probe(given: dict[str, Any], outs: list[str]) -> Probe:
+    """A probe in float32, from arguments with a `Like` for each tensor."""
+    operands: dict[str, TensorRecipe] = {}
 
-
-def _probe_of(subject: Subject, sample: Sample, dtype: DType) -> Probe:
-    blank = Tensor(Storage(CPU, 0, 0, None), tensor_meta((), (), dtype, CPU))
-    schema, _ = bind(subject.op, *map_likes(sample, lambda _: blank))
-    names = [argument.name for argument in schema.arguments]
-    given = dict(zip(names, sample.args, strict=False)) | sample.kwargs
-    operands: dict[str, Operand] = {}
-
-    def slot(name: str, value: Any) -> Any:
+    def held(name: str, value: Any) -> Any:
         if isinstance(value, Like):
-            values = Values(value.low, value.high, len(operands))
-            dims = tuple(value.dims.split())
-            operands[name] = Operand(dims, value.dtype or dtype, values, follows=value.dtype is None)
-            return Slot(name)
+            values, dims = Values(value.low, value.high, len(operands)), tuple(value.dims.split())
+            operands[name] = TensorRecipe(dims, value.dtype or float32, values, follows=value.dtype is None)
+            return TENSOR
         is_list = type(value) in (tuple, list)
-        return tuple(slot(f"{name}{k}", item) for k, item in enumerate(value)) if is_list else value
+        return tuple(held(f"{name}{k}", item) for k, item in enumerate(value)) if is_list else value
 
-    arguments = {name: slot(name, given[name]) for name in names if name in given}
-    if subject.form == "out":
-        outs = [result.name or "out" for result in schema.returns]
-        operands |= dict.fromkeys(outs, Operand(None, None, Values(SENTINEL, SENTINEL)))
-        arguments["out"] = tuple(map(Slot, outs)) if len(outs) > 1 else Slot(outs[0])
-    return Probe(arguments, operands, _SIZES | {x: 3 for x in letters_of(sample) if x not in _SIZES})
+    arguments = {name: held(name, value) for name, value in given.items()}
+    if outs:
+        operands |= dict.fromkeys(outs, TensorRecipe(None, None, Values(SENTINEL, SENTINEL)))
+        arguments["out"] = (TENSOR,) * len(outs) if outs[1:] else TENSOR
+    probe = Probe(arguments, operands, {})
+    return probe.resized(**dict.fromkeys(probe.letters, 3) | _SIZES)
 
 
-def arrangement(operand: Operand, shape: Shape) -> Arrangement:
+def arrangement(operand: TensorRecipe, shape: Shape) -> Arrangement:
     if (arranged := operand.layout.arrange(shape)) is None or (0 in shape and operand.layout != CONTIGUOUS):
-        raise OpError("shape", f"a tensor of shape {shape} cannot be {operand.layout.description}")
+        raise InvalidCall("shape", f"a tensor of shape {shape} cannot be {operand.layout.description}")
     return arranged
 
 
-def placed(operand: Operand, shape: Shape, dtype: DType) -> Placed:
+def placed(operand: TensorRecipe, shape: Shape, dtype: DType) -> Placed:
     """The operand in memory. Gaps and guard bands hold more values of the same kind."""
     arranged, values = arrangement(operand, shape), operand.values
     result = place(dtype, shape, arranged.strides, arranged.offset, prod(arranged.base))
-    if result.is_far:
+    if result.is_huge:
         result.values[...] = values.cells(dtype, 0, prod(shape)).reshape(shape)
     elif values.is_constant:
         result.memory[GUARD:-GUARD] = values.cells(dtype, 0, 1)
@@ -161,10 +142,3 @@ def placed(operand: Operand, shape: Shape, dtype: DType) -> Placed:
     if values.mark and 0 not in shape:
         result.values[values.marked_index(shape)] = rounded(np.asarray(values.mark[0]), dtype)
     return replace(result, unusual=values.unusual)
-
-
-def inputs_of(probe: Probe, subject: Subject) -> Call:
-    """The call without its `out`. Raises OpError if a layout does not suit a shape."""
-    operands = {name: placed(x, probe.shape_of(name), x.dtype) for name, x in probe.inputs.items() if x.dtype}
-    arguments = probe.without("out").arguments
-    return Call(arguments, operands, subject.written(arguments))

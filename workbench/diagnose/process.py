@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from opscope.engine.core.errors import OpError, suggestion
 from opscope.workbench.children import Child, Ending
@@ -40,7 +40,7 @@ class Function(NamedTuple):
 class Ended(Exception):
     """The worker crashed, or was stopped because it took too long."""
 
-    def __init__(self, cause: str, how: str) -> None:
+    def __init__(self, cause: Literal["crash", "timeout"], how: str) -> None:
         super().__init__(how)
         self.cause = cause
 
@@ -48,7 +48,7 @@ class Ended(Exception):
 class KernelProcess:
     """Starts when it is first needed, and again after each crash. `waiting` may raise to cancel."""
 
-    def __init__(self, preload_torch: bool, waiting: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, *, preload_torch: bool, waiting: Callable[[], None] = lambda: None) -> None:
         self.waiting = waiting
         self._preload = ["torch"] if preload_torch else []
         self._server: Child | None = None

@@ -1,6 +1,6 @@
 """A probe as text: a program in opscope's language, and a script that needs no opscope."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from keyword import iskeyword
 from math import isfinite, prod
 from typing import Any
@@ -9,33 +9,35 @@ import numpy as np
 
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
-from opscope.engine.core.strides import MemoryFormat, Shape
+from opscope.engine.core.strides import Shape
 from opscope.engine.dispatch.op import Form
+from opscope.workbench.calls import Symbol
 from opscope.workbench.compare.reference import Array, widened
+from opscope.workbench.diagnose.description import Description
+from opscope.workbench.diagnose.loaded import LoadedCall
 from opscope.workbench.diagnose.memory import GUARD, Placed
 from opscope.workbench.diagnose.probes import Probe, arrangement
-from opscope.workbench.diagnose.subject import Call, Slot, Subject
 from opscope.workbench.diagnose.values import Values, formula, imaginary
 
 _MOST_LITERALS = 24
 
 
-def program_text(subject: Subject, probe: Probe, call: Call) -> str:
+def program_text(description: Description, probe: Probe, call: LoadedCall) -> str:
     """It makes the very values that the kernel was given."""
-    lines = [line for name in call.operands for line in _definition(name, probe, call.operands[name])]
-    return "\n".join([*lines, _call_text(subject, call)])
+    lines = [line for name in call.tensors for line in _definition(name, probe, call.tensors[name])]
+    return "\n".join([*lines, _call_text(description, call)])
 
 
 def _definition(name: str, probe: Probe, operand: Placed) -> Iterator[str]:
     values, dtype = probe.operands[name].values, operand.dtype
     arranged = arrangement(probe.operands[name], operand.shape)
-    if operand.is_far:
+    if operand.is_huge:
         yield f"{name} = torch.empty({operand.size}{_dtype_option(dtype)}){arranged.view}"
         yield f"{name}.copy_({_tensor(values, operand.shape, dtype, operand.values)})"
     else:
         storage = operand.memory[GUARD:-GUARD].reshape(arranged.base)
         yield f"{name} = {_tensor(values, arranged.base, dtype, storage)}{arranged.view}"
-    if values.mark and (operand.values.size if operand.is_far else operand.size) > _MOST_LITERALS:
+    if values.mark and (operand.values.size if operand.is_huge else operand.size) > _MOST_LITERALS:
         yield f"{name}[{', '.join(map(str, values.marked_index(operand.shape)))}] = {literal(values.mark[0])}"
 
 
@@ -77,20 +79,18 @@ def listed(cells: Array) -> Any:
 
 
 def literal(value: Any, library: str = "torch") -> str:
-    if isinstance(value, Slot):
-        return value.name
+    if isinstance(value, Symbol):
+        return value.text.replace("torch.", f"{library}.")
     if isinstance(value, list):
         return f"[{', '.join(literal(item, library) for item in value)}]"
     if isinstance(value, tuple):
         return f"({', '.join(literal(item, library) for item in value)}{',' * (len(value) == 1)})"
-    if isinstance(value, DType | MemoryFormat):
-        return f"{library}.{value}"
     if isinstance(value, float) and not isfinite(value):
         return f"{'-' * (value < 0)}{library}.{abs(value)}"
     return "..." if value is Ellipsis else repr(value)
 
 
-def arguments_text(args: list[Any], kwargs: dict[str, Any], library: str = "torch") -> str:
+def arguments_text(args: Iterable[Any], kwargs: dict[str, Any], library: str = "torch") -> str:
     words = [literal(value, library) for value in args]
     for name, value in kwargs.items():
         text = literal(value, library)
@@ -98,17 +98,19 @@ def arguments_text(args: list[Any], kwargs: dict[str, Any], library: str = "torc
     return ", ".join(words)
 
 
-def _call_text(subject: Subject, call: Call) -> str:
-    op, kwargs = subject.op, dict(call.arguments)
-    if not subject.is_ours:
-        return f"{literal(tuple(map(Slot, call.operands)))}  # the operands of {op.name}"
+def _call_text(description: Description, call: LoadedCall) -> str:
+    op, kwargs = description.op, call.mapped(Symbol)
+    if not op:
+        return f"{literal(tuple(map(Symbol, call.tensors)))}  # the operands of {call.op}"
     args = []
-    for name in subject.positions(kwargs):
-        is_by_position = subject.may_be_tensor(name) or iskeyword(name) or isinstance(kwargs.get(name), tuple)
+    for name in description.positions(kwargs):
+        is_by_position = (
+            name in description.tensor_names or iskeyword(name) or type(kwargs.get(name)) is tuple
+        )
         if name not in kwargs or not is_by_position:
             break
         args.append(kwargs.pop(name))
-    if subject.form != "in-place" and Form.FUNCTION in op.forms:
+    if description.output != "in-place" and Form.FUNCTION in op.forms:
         return f"torch.{op.name}({arguments_text(args, kwargs)})"
-    name = f"{args[0].name}.{op.name}{'_' * (subject.form == 'in-place')}"
+    name = f"{args[0]}.{op.name}{'_' * (description.output == 'in-place')}"
     return name if Form.PROPERTY in op.forms else f"{name}({arguments_text(args[1:], kwargs)})"

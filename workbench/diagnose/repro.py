@@ -7,12 +7,13 @@ from textwrap import wrap
 import numpy as np
 
 from opscope.engine.core import dtypes
+from opscope.workbench.calls import Symbol
 from opscope.workbench.compare.reference import widened
 from opscope.workbench.diagnose.causes import Diagnosis
+from opscope.workbench.diagnose.harness import Harness
 from opscope.workbench.diagnose.memory import GUARD, SENTINEL, Placed
 from opscope.workbench.diagnose.probes import Probe
 from opscope.workbench.diagnose.programs import arguments_text, formula_text, listed, literal
-from opscope.workbench.diagnose.rig import Rig
 from opscope.workbench.diagnose.trials import Trial
 from opscope.workbench.diagnose.values import Values
 
@@ -57,31 +58,31 @@ def check(what, actual, expected, error=0):
 """
 
 
-def repro_script(rig: Rig, probe: Probe, trial: Trial, diagnosis: Diagnosis) -> str:
-    library = "torch" if rig.arrays == "torch" else "np"
-    args, kwargs = rig.subject.handed(trial.call.arguments, rig.parameters)
-    needs_bfloat16 = library == "np" and any(x.dtype is dtypes.bfloat16 for x in trial.call.operands.values())
-    name, *attributes = rig.kernel.name.split(".")
-    watched = [key for key in trial.strays if not trial.call.operands[key].is_far]
+def repro_script(harness: Harness, probe: Probe, trial: Trial, diagnosis: Diagnosis) -> str:
+    library = "torch" if harness.arrays == "torch" else "np"
+    call = harness.description.call_of(harness.kernel.signature, trial.call.mapped(Symbol))
+    needs_bfloat16 = library == "np" and any(x.dtype is dtypes.bfloat16 for x in trial.call.tensors.values())
+    name, *attributes = harness.kernel.function.name.split(".")
+    watched = [key for key in trial.strays if not trial.call.tensors[key].is_huge]
     lines = [
         *(f"# {line}" for line in wrap(f"{diagnosis.cause}: {diagnosis.evidence}", 100)),
         "import runpy\nimport sys\nfrom pathlib import Path\n",
         *(["import ml_dtypes"] if needs_bfloat16 else []),
         "import torch\n" if library == "torch" else "import numpy as np\n",
-        f"FILE = Path(sys.argv[1] if sys.argv[1:] else {str(rig.kernel.path)!r})",
-        *([f"DEVICE = {rig.request.device!r}"] if library == "torch" else []),
+        f"FILE = Path(sys.argv[1] if sys.argv[1:] else {str(harness.kernel.function.path)!r})",
+        *([f"DEVICE = {harness.request.device!r}"] if library == "torch" else []),
         "sys.path.insert(0, str(FILE.parent))",
         ".".join([f"kernel = runpy.run_path(str(FILE))[{name!r}]", *attributes]),
         "\n",
-        _HELPERS[rig.arrays].format(spare=_SPARE, sentinel=SENTINEL) + "\n",
+        _HELPERS[harness.arrays].format(spare=_SPARE, sentinel=SENTINEL) + "\n",
         _CHECK + "\n",
         *(
             line
-            for key, operand in trial.call.operands.items()
+            for key, operand in trial.call.tensors.items()
             for line in _operand(key, probe.operands[key].values, operand, library)
         ),
         *(f"{key}_before = copy({key}_memory)" for key in watched),
-        f"result = kernel({arguments_text(args, kwargs, library)})\n",
+        f"result = kernel({arguments_text(call.args.values(), call.kwargs, library)})\n",
         *_promises(trial, library),
         *(line for key in watched for line in _unchanged(key, trial)),
         *_spot_checks(trial),
@@ -91,7 +92,7 @@ def repro_script(rig: Rig, probe: Probe, trial: Trial, diagnosis: Diagnosis) -> 
 
 
 def _operand(name: str, values: Values, operand: Placed, library: str) -> Iterator[str]:
-    cells = operand.values.ravel() if operand.is_far else operand.memory[GUARD:-GUARD]
+    cells = operand.values.ravel() if operand.is_huge else operand.memory[GUARD:-GUARD]
     if len(cells) <= _MOST_LITERALS:
         text = literal(listed(cells), library)
     elif values.is_constant:
@@ -99,7 +100,7 @@ def _operand(name: str, values: Values, operand: Placed, library: str) -> Iterat
     else:
         text = formula_text(values, operand.dtype, len(cells), library)
     layout = f"shape={operand.shape}, strides={operand.strides}"
-    layout += f", offset={operand.offset}" * bool(operand.offset) + f", size={operand.size}" * operand.is_far
+    layout += f", offset={operand.offset}" * bool(operand.offset) + f", size={operand.size}" * operand.is_huge
     yield f"{name}, {name}_memory = operand({text}, {library}.{operand.dtype}, {layout})"
     if values.mark and len(cells) > _MOST_LITERALS:
         yield f"{name}[{values.marked_index(operand.shape)}] = {literal(values.mark[0], library)}"
@@ -111,7 +112,7 @@ def _variables(trial: Trial) -> list[str]:
 
 
 def _promises(trial: Trial, library: str) -> Iterator[str]:
-    first = next(iter(trial.call.operands), "")
+    first = next(iter(trial.call.tensors), "")
     for name, meta in zip(_variables(trial), trial.expectation.metas, strict=True):
         if "shape" in trial.kinds:
             yield f"assert tuple({name}.shape) == {meta.shape}, {name}.shape"
@@ -129,7 +130,7 @@ def _promises(trial: Trial, library: str) -> Iterator[str]:
 
 
 def _unchanged(name: str, trial: Trial) -> Iterator[str]:
-    operand = trial.call.operands[name]
+    operand = trial.call.tensors[name]
     cells = [int(x) for x in operand.cells(trial.strays[name]) if 0 <= x < operand.size + _SPARE]
     yield f"for cell in {cells[: 4 * _MOST_SPOTS]}:"
     yield f'    check(f"cell {{cell}} of the storage of {name}", {name}_memory[cell], {name}_before[cell])'

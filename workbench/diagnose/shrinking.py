@@ -2,17 +2,17 @@
 
 from collections.abc import Callable, Iterator
 
+from opscope.workbench.diagnose.description import Description
 from opscope.workbench.diagnose.layouts import CONTIGUOUS
 from opscope.workbench.diagnose.probes import Probe
-from opscope.workbench.diagnose.subject import Subject
 
 _TRIED_IN_TURN = 5  # faults need not grow with size, so the smallest sizes are all tried
 
 
-def shrink(probe: Probe, subject: Subject, still_fails: Callable[[Probe], bool]) -> Probe:
+def shrink(probe: Probe, description: Description, still_fails: Callable[[Probe], bool]) -> Probe:
     for _ in range(2):  # one dim's least size may depend on the others
         before = probe
-        while simpler := next(filter(still_fails, _simpler(probe, subject)), None):
+        while simpler := next(filter(still_fails, _simpler(probe, description)), None):
             probe = simpler
         for letter in sorted(probe.letters, key=probe.sizes.__getitem__):
             probe = _least_size(probe, letter, still_fails)
@@ -21,9 +21,9 @@ def shrink(probe: Probe, subject: Subject, still_fails: Callable[[Probe], bool])
     return probe
 
 
-def _simpler(probe: Probe, subject: Subject) -> Iterator[Probe]:
+def _simpler(probe: Probe, description: Description) -> Iterator[Probe]:
     for name in probe.options:
-        if subject.has_default(name):
+        if name in description.defaults:
             yield probe.without(name)
     for name, operand in probe.operands.items():
         if operand.layout != CONTIGUOUS:

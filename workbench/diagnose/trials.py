@@ -1,6 +1,6 @@
 """One call of the kernel, and what was wrong with it."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -9,11 +9,14 @@ from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.meta import TensorMeta
 from opscope.engine.core.strides import MemoryFormat, has_format
+from opscope.engine.dispatch.binding import signatures
+from opscope.engine.dispatch.traits import Trait
+from opscope.workbench.calls import TensorSpec
 from opscope.workbench.compare.reference import Array
 from opscope.workbench.diagnose.child import POISON_BYTE, Message
 from opscope.workbench.diagnose.expecting import Expectation
+from opscope.workbench.diagnose.loaded import CONSTANTS, LoadedCall
 from opscope.workbench.diagnose.memory import SENTINEL, Placed, differing
-from opscope.workbench.diagnose.subject import Call
 
 Kind = Literal[
     "crash", "timeout", "raises",  # it did not return
@@ -24,8 +27,6 @@ Kind = Literal[
 FATAL = ("crash", "timeout", "raises")
 WRONG = ("untouched", "values", "lost")  # the mildest first
 
-_VIEWS_THAT_MAY_COPY = ("reshape", "reshape_as", "flatten")
-
 
 class Symptom(NamedTuple):
     kind: Kind
@@ -34,7 +35,7 @@ class Symptom(NamedTuple):
 
 @dataclass(eq=False)
 class Trial:
-    call: Call
+    call: LoadedCall
     expectation: Expectation
     symptoms: dict[Symptom, str] = field(default_factory=dict)  # with a sentence on each
     error: Message | None = None
@@ -56,7 +57,7 @@ class Trial:
     @property
     def wrote_nothing(self) -> bool:
         """To its outputs."""
-        before = self.call.operands
+        before = self.call.tensors
         return not any(differing(before[k].memory, self.after[k].memory).any() for k in self.call.written)
 
     def shows(self, symptom: Symptom) -> bool:
@@ -82,17 +83,9 @@ def array_of(result: Message) -> Array:
     return np.frombuffer(result["data"], dtype).reshape(result["shape"])
 
 
-def memory_after(call: Call, reply: Message) -> dict[str, Placed]:
-    blocks = list(dict.fromkeys(id(operand.memory) for operand in call.operands.values()))
-    return {
-        name: replace(x, memory=reply["memory"][blocks.index(id(x.memory))].view(x.dtype.numpy))
-        for name, x in call.operands.items()
-    }
-
-
 def judge(expectation: Expectation, reply: Message, arrays: str) -> Trial:
     call = expectation.call
-    trial = Trial(call, expectation, {}, reply.get("error"), reply["seconds"], memory_after(call, reply))
+    trial = Trial(call, expectation, {}, reply.get("error"), reply["seconds"], reply["after"])
     if error := trial.error:
         place = f" at {error['place']}" if error["place"] else ""
         trial.symptoms[Symptom("raises")] = f"The kernel raised {error['text'].rstrip('.')}{place}."
@@ -109,11 +102,11 @@ def judge(expectation: Expectation, reply: Message, arrays: str) -> Trial:
 
 def _judge_roles(trial: Trial) -> None:
     call = trial.call
-    for name, before in call.operands.items():
+    for name, before in call.tensors.items():
         changed = differing(before.memory, trial.after[name].memory)
         for written in call.written:
-            if call.operands[written].memory is before.memory and changed.any():
-                changed[call.operands[written].places] = False
+            if call.tensors[written].memory is before.memory and changed.any():
+                changed[call.tensors[written].places] = False
         if not changed.any():
             continue
         trial.strays[name] = np.flatnonzero(changed)
@@ -136,12 +129,10 @@ def _spill(name: str, operand: Placed, places: Array) -> str:
     return f"The kernel wrote {where} of `{name}`."
 
 
-def _take_written(trial: Trial, shapes: dict[str, tuple[int, ...]]) -> None:
+def _take_written(trial: Trial, shapes: dict[TensorSpec, tuple[int, ...]]) -> None:
     for name, meta in zip(trial.call.written, trial.expectation.metas, strict=True):
-        if shapes[name] != meta.shape:
-            trial.symptoms[Symptom("shape", name)] = (
-                f"`{name}` was resized from {meta.shape} to {shapes[name]}."
-            )
+        if (shape := shapes[trial.call.specs[name]]) != meta.shape:
+            trial.symptoms[Symptom("shape", name)] = f"`{name}` was resized from {meta.shape} to {shape}."
             return
     trial.results = {name: trial.after[name].values for name in trial.call.written}
 
@@ -165,27 +156,33 @@ def _take_returned(trial: Trial, arrays: str) -> None:
 
 
 def _judge_promises(trial: Trial, result: Message, meta: TensorMeta, arrays: str) -> None:
-    call, subject = trial.call, trial.expectation.subject
+    call, description = trial.call, trial.expectation.description
     if result["dtype"] != meta.dtype.name and not (arrays == "numpy" and _is_numpys_way(call, result, meta)):
         given = " and ".join(dict.fromkeys(x.dtype.name for x in call.inputs.values())) or "these arguments"
         sentence = f"For {given} the result is {result['dtype']}, where it should be {meta.dtype}."
         trial.symptoms[Symptom("dtype")] = sentence
     if not trial.expectation.evaluation or not meta.numel:
         return
-    name, first = subject.op.name, next(iter(call.operands), None)
-    asked = call.arguments.get("memory_format", MemoryFormat.CONTIGUOUS if name == "contiguous" else None)
-    if asked not in (None, MemoryFormat.PRESERVE) and not has_format(meta.shape, result["strides"], asked):
+    first = next(iter(call.tensors), None)
+    given_format = call.arguments.get("memory_format")
+    asked = CONSTANTS[given_format] if given_format else description.defaults.get("memory_format")
+    if asked and asked is not MemoryFormat.PRESERVE and not has_format(meta.shape, result["strides"], asked):
         trial.symptoms[Symptom("strides")] = (
             f"The result has strides {result['strides']}, which is not {asked}."
         )
-    if subject.op.family == "view" and name not in _VIEWS_THAT_MAY_COPY and result["is_view"] is False:
+    if description.has(Trait.VIEWS) and not description.has(Trait.MAY_COPY) and result["is_view"] is False:
         sentence = f"The result is a copy, not a view, so a write to it would never reach `{first}`."
         trial.symptoms[Symptom("copied", first)] = sentence
-    if name == "clone" and result["is_view"]:
+    may_alias = any(
+        result.type.alias
+        for each in signatures(trial.expectation.evaluation.op)
+        for result in each.schema.returns
+    )
+    if description.has(Trait.CONVERTS) and not may_alias and result["is_view"]:
         trial.symptoms[Symptom("aliased", first)] = f"The result is no copy: it shares memory with `{first}`."
 
 
-def _is_numpys_way(call: Call, result: Message, meta: TensorMeta) -> bool:
+def _is_numpys_way(call: LoadedCall, result: Message, meta: TensorMeta) -> bool:
     """Whether NumPy's own promotion gives this dtype where PyTorch's gives a narrower one."""
     given = [operand.dtype for operand in call.inputs.values()]
     if dtypes.bfloat16 in (*given, meta.dtype) or "dtype" in call.arguments:
@@ -206,7 +203,7 @@ def _judge_values(trial: Trial) -> None:
         if not wrong.any():
             continue
         trial.wrong[name] = wrong
-        before = trial.call.operands.get(name)
+        before = trial.call.tensors.get(name)
         left = wrong & (~differing(before.values, actual) if before else _is_poison(actual))
         operand = name if before else None
         if before and not differing(before.memory, trial.after[name].memory).any():
@@ -240,7 +237,7 @@ def _mismatch(trial: Trial, position: int, shown: Array) -> str:
     name = list(trial.results)[position]
     wrong, index = trial.wrong[name], tuple(_first(shown))
     actual, expected = trial.results[name][index], trial.expectation.expected[position][index]
-    what = f"`{name}`" if name in trial.call.operands else "the result"
+    what = f"`{name}`" if name in trial.call.tensors else "the result"
     if not index:
         return f"The value of {what} is {actual!s}, not {expected!s}."
     share = _share(wrong.sum(), wrong.size)

@@ -8,14 +8,16 @@ from typing import NamedTuple
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.errors import OpError
+from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.diagnose.causes import Diagnosis, diagnose
+from opscope.workbench.diagnose.errors import InvalidCall, ReferenceRejected, Unbuildable, Uncallable
+from opscope.workbench.diagnose.harness import Harness
 from opscope.workbench.diagnose.layouts import CONTIGUOUS
-from opscope.workbench.diagnose.probes import Probe, sample_probes
+from opscope.workbench.diagnose.loaded import LoadedCall
+from opscope.workbench.diagnose.probes import Probe
 from opscope.workbench.diagnose.refusals import is_out_of_memory, is_refusal
-from opscope.workbench.diagnose.rig import Rig, Uncallable
-from opscope.workbench.diagnose.subject import Call
-from opscope.workbench.diagnose.survey import FACTORS, Survey
 from opscope.workbench.diagnose.trials import WRONG, Symptom, Trial
+from opscope.workbench.diagnose.variations import FACTORS, Variations
 
 _MOST_TIMEOUTS = 4
 _SLOWEST_PROBE_SECONDS = 0.5
@@ -28,48 +30,51 @@ class Failure(NamedTuple):
     diagnosis: Diagnosis
 
 
-class Hunt:
-    def __init__(self, rig: Rig, claimed: Sequence[DType], progress: Callable[[str], None]) -> None:
-        self.rig, self.claimed, self.progress = rig, claimed, progress
+class ProbeRunner:
+    def __init__(self, harness: Harness, claimed: Sequence[DType], progress: Callable[[str], None]) -> None:
+        self.harness, self.claimed, self.progress = harness, claimed, progress
         self.failures: list[Failure] = []
         self.refusals: dict[str, list[str]] = {}  # the inputs, by the message
         self.accepted: set[DType] = set()
         self.skipped: Counter[str] = Counter()
         self.probes = 0
-        self.deadline = time.monotonic() + rig.request.budget
+        self.deadline = time.monotonic() + harness.request.budget
         self._seen: dict[Probe, set[Symptom] | None] = {}  # None for a probe that the kernel did not answer
         self._deadly: set[str] = set()  # the labels of probes that ended the process
         self._paces: dict[bool, float] = {}  # seconds for an element, by whether all operands are contiguous
         self._own_paces: dict[Probe | None, float] = {}
         self._first_refusal: Failure | None = None
         self._misfit: OpError | None = None
-        self._survey = Survey(rig.subject, claimed, rig.arrays)
+        self._variations = Variations(harness.description, claimed, harness.arrays)
 
     def run(self) -> None:
-        carriers = next(filter(None, map(self._carriers, self.claimed)), None)
-        if carriers:
-            self.deadline = max(self.deadline, time.monotonic() + self.rig.request.budget / 2)
-            for probe in self._survey.variations(carriers):
+        seeds = next(filter(None, map(self._seeds, self.claimed)), None)
+        if seeds:
+            self.deadline = max(self.deadline, time.monotonic() + self.harness.request.budget / 2)
+            for probe in self._variations.around(seeds):
                 self._try(probe)
         elif self._first_refusal and not self.failures:  # a kernel that takes nothing is not a clean one
             self.failures.append(self._first_refusal)
         elif not self.failures:
             why = self._misfit or "no call is valid with these dtypes and layouts"
-            raise OpError("syntax", f"cannot check `{self.rig.kernel.name}` as {self.rig.subject}: {why}")
+            raise OpError(
+                "syntax",
+                f"cannot check `{self.harness.kernel.function.name}` as {self.harness.description}: {why}",
+            )
 
-    def _carriers(self, dtype: DType) -> list[Probe]:
+    def _seeds(self, dtype: DType) -> list[Probe]:
         """For each sample, a call on which to vary: one with right values if there is one."""
-        samples = list(sample_probes(self.rig.subject, dtype))
-        carriers: list[Probe] = []
-        for probe in self._survey.starting_points(samples):
+        samples = [sample.in_dtype(dtype) for sample in self.harness.description.samples]
+        seeds: list[Probe] = []
+        for probe in self._variations.starting_points(samples):
             if dtype is not self.claimed[0]:
                 probe = probe.labelled("dtype", dtype.name) if probe.group == "plain" else probe
-            answered = list(self._answered(probe, with_alternatives=not carriers or probe.group != "number"))
-            carriers += [x for x in answered if self._is_right(x)] or answered[:1]
-        return carriers
+            answered = list(self._answered(probe, with_alternatives=not seeds or probe.group != "number"))
+            seeds += [x for x in answered if self._is_right(x)] or answered[:1]
+        return seeds
 
-    def _answered(self, probe: Probe, with_alternatives: bool) -> Iterator[Probe]:
-        for candidate in (probe, *(self._survey.alternatives(probe) if with_alternatives else ())):
+    def _answered(self, probe: Probe, *, with_alternatives: bool) -> Iterator[Probe]:
+        for candidate in (probe, *(self._variations.alternatives(probe) if with_alternatives else ())):
             if candidate is not probe:
                 candidate = candidate.varying(None, probe.group, probe.label)
             self._try(candidate, is_quiet=candidate is not probe)
@@ -81,7 +86,7 @@ class Hunt:
     def _is_right(self, probe: Probe) -> bool:
         return not any(symptom.kind in (*WRONG, "shape") for symptom in self._seen[probe] or ())
 
-    def _try(self, probe: Probe, is_quiet: bool = False) -> None:
+    def _try(self, probe: Probe, *, is_quiet: bool = False) -> None:
         if probe in self._seen:
             return
         self._seen[probe] = None
@@ -98,7 +103,7 @@ class Hunt:
         if trial.has_returned:
             self._seen[probe] = set(trial.symptoms) | inherited
             self._note_success(probe, trial)
-        elif self._is_excused(probe, trial, is_quiet):
+        elif self._is_excused(probe, trial, is_quiet=is_quiet):
             return
         if is_quiet and self.failures:
             return
@@ -106,10 +111,10 @@ class Hunt:
         for symptom in list(trial.symptoms):
             if symptom in inherited or (is_wrong_already and symptom.kind in WRONG):
                 del trial.symptoms[symptom]
-        self.failures += [Failure(probe, trial, found) for found in diagnose(self.rig, trial, probe)]
+        self.failures += [Failure(probe, trial, found) for found in diagnose(self.harness, trial, probe)]
 
     def _is_claimed(self, probe: Probe) -> bool:
-        request = self.rig.request
+        request = self.harness.request
         names = {operand.layout.name for operand in probe.operands.values()}
         if "huge" in names and request.device != "cpu":  # device memory is not virtual
             return False
@@ -123,7 +128,7 @@ class Hunt:
         return not request.layouts or names <= {CONTIGUOUS.name, *request.layouts}
 
     def _reason_to_skip(self, probe: Probe) -> str | None:
-        if self.rig.timeouts >= _MOST_TIMEOUTS:
+        if self.harness.timeouts >= _MOST_TIMEOUTS:
             return "the kernel kept hanging"
         if probe.label in self._deadly:
             return "a like one ended the process"
@@ -135,39 +140,41 @@ class Hunt:
 
     def _trial(self, probe: Probe) -> Trial | None:
         try:
-            call = self.rig.build(probe)
-            return self.rig.run(call) if self._is_fair(call) else None
+            call = self.harness.build(probe)
+            return self.harness.run(call) if self._is_fair(call) else None
         except Uncallable as error:
             self._misfit = self._misfit or error
             self._refuse(probe, str(error))
-        except OpError as error:
-            if error.kind == "syntax" or (error.kind == "device" and not self.probes):
+        except ReferenceRejected as error:
+            self._misfit = self._misfit or error
+        except Unbuildable:
+            if not self.probes:
                 raise
-            if self.rig.reference and "reference" in str(error):
-                self._misfit = self._misfit or error
+        except InvalidCall:
+            pass
         return None
 
-    def _is_fair(self, call: Call) -> bool:
+    def _is_fair(self, call: LoadedCall) -> bool:
         """Whether a kernel can be expected to give the op's answer."""
-        if any(call.operands[name].is_expanded for name in call.written):
+        if any(call.tensors[name].is_expanded for name in call.written):
             return False  # which of the results lands in a shared cell is undefined
-        if any(x.unusual and not x.dtype.is_inexact for k, x in call.operands.items() if k in call.outs):
+        if any(x.unusual and not x.dtype.is_inexact for k, x in call.tensors.items() if k in call.outs):
             return False  # they hold no NaN
         inputs = call.inputs.values()
         if all(x.dtype.is_inexact for x in inputs):
             return True
-        result = self.rig.metas(call)[0].dtype
+        result = self.harness.reference.metas(call)[0].dtype
         if not result.is_inexact and any(type(call.arguments.get(name)) is float for name in FACTORS):
             return False  # some of PyTorch's ops truncate such a factor, and others refuse it
         if result.is_inexact and any(x.unusual == "large integers" for x in inputs):
             return False
         # Few kernels mean to do arithmetic on bools, or float maths on bytes, where NumPy uses float16.
         is_small = all(x.dtype.itemsize <= 2 and not x.dtype.is_inexact for x in inputs)
-        is_on_bools = (
-            all(x.dtype is dtypes.bool_ for x in inputs) and self.rig.subject.op.family != "reduction"
+        is_on_bools = all(x.dtype is dtypes.bool_ for x in inputs) and not self.harness.description.has(
+            Trait.REDUCES
         )
-        is_rare = (result.is_inexact and is_small) or (is_on_bools and self.rig.subject.op.tolerance_ulp > 0)
-        return bool(self.rig.request.dtypes) or not is_rare
+        is_rare = (result.is_inexact and is_small) or (is_on_bools and self.harness.description.computes)
+        return bool(self.harness.request.dtypes) or not is_rare
 
     def _note_success(self, probe: Probe, trial: Trial) -> None:
         if probe.dtype:
@@ -177,7 +184,7 @@ class Hunt:
             self._own_paces[probe] = pace
             self._paces[key] = min(pace, self._paces.get(key, pace))
 
-    def _is_excused(self, probe: Probe, trial: Trial, is_quiet: bool) -> bool:
+    def _is_excused(self, probe: Probe, trial: Trial, *, is_quiet: bool) -> bool:
         """Whether a call that did not return is no fault."""
         error = trial.error
         if probe.group == "huge" and (is_out_of_memory(error) if error else "timeout" in trial.kinds):

@@ -6,9 +6,10 @@ from math import inf, nan
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.strides import Shape
+from opscope.engine.dispatch.traits import Role, Trait
 from opscope.workbench.diagnose import layouts
+from opscope.workbench.diagnose.description import Description
 from opscope.workbench.diagnose.probes import Probe
-from opscope.workbench.diagnose.subject import Subject
 from opscope.workbench.diagnose.values import Values
 
 # From the most telling to the least: a fault that a commoner input shows is reported first.
@@ -27,16 +28,16 @@ _MARKS = ((nan, 0.5), (nan, 0), (nan, 1), (inf, 0.5), (-inf, 0.5), (0.0, 0.5), (
 _MOST_MAJOR = 5
 
 
-class Survey:
-    def __init__(self, subject: Subject, claimed: Sequence[DType], arrays: str) -> None:
-        self.subject, self.claimed, self.arrays = subject, claimed, arrays
-        self.is_pointwise = subject.is_elementwise
+class Variations:
+    def __init__(self, description: Description, claimed: Sequence[DType], arrays: str) -> None:
+        self.description, self.claimed, self.arrays = description, claimed, arrays
+        self.is_pointwise = description.has(Trait.ELEMENTWISE)
 
     def starting_points(self, samples: list[Probe]) -> Iterator[Probe]:
         """The samples, the first also without its options, and with factors that are no whole numbers."""
         first = bare = samples[0]
         for name in first.options:
-            bare = bare.without(name) if self.subject.has_default(name) else bare
+            bare = bare.without(name) if name in self.description.defaults else bare
         probes = [bare, *samples] if bare is not first else list(samples)
         for probe in samples:
             if factors := [x for x in FACTORS if type(probe.arguments.get(x)) is int]:
@@ -46,14 +47,14 @@ class Survey:
             yield self._described(probe, bare)
 
     def _described(self, probe: Probe, bare: Probe) -> Probe:
-        numbers = [name for name in probe.options if self.subject.may_be_tensor(name)]
+        numbers = [name for name in probe.options if name in self.description.tensor_names]
         if numbers:
             return probe.labelled("number", f"a number as `{numbers[0]}`")
         if any("0" in (x.dims or ()) for x in probe.operands.values()):
             return probe.labelled("degenerate", "an empty dim")
         for name, operand in probe.inputs.items():
             if name in bare.operands and operand.dims != bare.operands[name].dims:
-                if self.subject.op.family == "reduction" or self.subject.op.name in ("matmul", "linear"):
+                if self.description.has(Trait.REDUCES, Trait.ANY_RANK):
                     return probe.labelled("rank" if operand.dims else "degenerate", _rank_label(operand.dims))
                 return probe.labelled("broadcast", f"`{name}` broadcast")
         if probe.arguments == bare.arguments:
@@ -70,37 +71,37 @@ class Survey:
             yield from (cleared, cleared.aligned())
         yield from self._ranks(probe)
 
-    def variations(self, carriers: list[Probe]) -> Iterator[Probe]:
+    def around(self, seeds: list[Probe]) -> Iterator[Probe]:
         """The cheap and telling ones first, in case time runs out."""
-        major = self._major(carriers)
-        for probe in carriers:
-            yield from self._layouts(probe, layouts.NEAR if probe in major else layouts.NEAR[:2])
+        major = self._major(seeds)
+        for probe in seeds:
+            yield from self._layouts(probe, layouts.ORDINARY if probe in major else layouts.ORDINARY[:2])
             yield from self._poisoned(probe)
         for probe in major:
             yield from self._sizes(probe, _ROUND_VECTORS if probe is major[0] else (1, 8, 17, 67))
             yield from self._degenerate(probe)
-        for probe in carriers:
+        for probe in seeds:
             yield from self._special(probe, is_thorough=probe in major)
         for probe in major[:3]:
-            yield from self._layouts(probe, layouts.FAR, "huge")
+            yield from self._layouts(probe, layouts.HUGE, "huge")
         yield from self._large(major[0], is_thorough=True)
-        yield from self._dtypes(carriers, major, [dtype for dtype in self.claimed if dtype.is_half])
+        yield from self._dtypes(seeds, major, [dtype for dtype in self.claimed if dtype.is_half])
         for probe in major:
             yield from self._other_ranks(probe, is_thorough=probe in major[:3])
             yield from self._mixed(probe)
             yield from self._broadcast(probe)
-        yield from self._dtypes(carriers, major, [dtype for dtype in self.claimed if not dtype.is_half])
+        yield from self._dtypes(seeds, major, [dtype for dtype in self.claimed if not dtype.is_half])
         for probe in major[1:3]:
             yield from self._large(probe, is_thorough=False)
 
-    def _dtypes(self, carriers: list[Probe], major: list[Probe], chosen: list[DType]) -> Iterator[Probe]:
+    def _dtypes(self, seeds: list[Probe], major: list[Probe], chosen: list[DType]) -> Iterator[Probe]:
         for dtype in chosen:
-            for probe in carriers:
+            for probe in seeds:
                 yield from self._in_dtype(probe, dtype, is_thorough=probe in major)
 
-    def _major(self, carriers: list[Probe]) -> list[Probe]:
+    def _major(self, seeds: list[Probe]) -> list[Probe]:
         """Those that get every variation. Pointwise calls differ little, so few of them do."""
-        ordinary = [x for x in carriers if x.group in ("plain", "option", "rank")] or carriers
+        ordinary = [x for x in seeds if x.group in ("plain", "option", "rank")] or seeds
         if self.is_pointwise:
             return list(dict.fromkeys([ordinary[0], *ordinary[1:2]]))
         return ordinary[:_MOST_MAJOR]
@@ -121,7 +122,9 @@ class Survey:
     def _poisoned(self, probe: Probe) -> Iterator[Probe]:
         """NaN where the op must not look."""
         unread = [name for name in probe.operands if name not in probe.inputs]
-        ignores_self = probe.arguments.get("beta") == 0 or self.subject.op.name in ("copy", "fill", "zero")
+        ignores_self = (
+            probe.arguments.get("beta") == 0 or self.description.roles.get("self") is Role.OVERWRITTEN
+        )
         for name in [*(["self"] if ignores_self else []), *unread]:
             for value in (nan, inf, 0):
                 values = probe.operands[name].values.constant(value, _spoken(value) if value else "")
@@ -134,7 +137,7 @@ class Survey:
         for size in (1, 4, 32):
             square = probe.resized(**dict.fromkeys(probe.letters, size))
             yield (square := square.varying(probe, "size", f"dims of size {size}"))
-            yield from self._layouts(square, layouts.NEAR[:1])
+            yield from self._layouts(square, layouts.ORDINARY[:1])
 
     def _degenerate(self, probe: Probe) -> Iterator[Probe]:
         for letter in probe.letters:
@@ -146,7 +149,7 @@ class Survey:
             yield point
             yield from self._layouts(point, [layouts.OFFSET], "degenerate")
 
-    def _special(self, probe: Probe, is_thorough: bool) -> Iterator[Probe]:
+    def _special(self, probe: Probe, *, is_thorough: bool) -> Iterator[Probe]:
         if not (probe.dtype and probe.dtype.is_floating_point and probe.letters):
             return
         # Both a vector body and a tail.
@@ -156,12 +159,12 @@ class Survey:
         for name, operand in probe.inputs.items():
             if operand.follows:
                 zeros = zeros.changing(name, values=operand.values.constant(0, "zeros"))
-                for values in _special_values(operand.values, probe.dtype, is_thorough):
+                for values in _special_values(operand.values, probe.dtype, is_thorough=is_thorough):
                     label = f"{values.unusual} in `{name}`"
                     yield wide.changing(name, values=values).varying(wide, "special", label)
         yield zeros.varying(wide, "special", "zeros")
 
-    def _in_dtype(self, probe: Probe, dtype: DType, is_thorough: bool) -> Iterator[Probe]:
+    def _in_dtype(self, probe: Probe, dtype: DType, *, is_thorough: bool) -> Iterator[Probe]:
         if probe.dtype is None:
             return
         typed = probe if dtype is probe.dtype else probe.in_dtype(dtype).varying(probe, "dtype", dtype.name)
@@ -175,7 +178,7 @@ class Survey:
             yield from self._special(typed, is_thorough=False) if dtype.is_inexact else ()
             for letter in typed.letters[-1:]:
                 yield typed.resized(**{letter: 67}).varying(typed, "dtype", "a dim of size 67")
-        if self.subject.op.family in ("reduction", "product") or not self.subject.is_ours:
+        if self.description.has(Trait.REDUCES, Trait.CONTRACTS) or not self.description.op:
             yield from self._long(typed)
         if dtype in (dtypes.int32, dtypes.int64):
             yield from self._large_integers(typed)
@@ -184,16 +187,16 @@ class Survey:
         assert probe.dtype
         positive = probe
         for name, operand in probe.inputs.items():
-            if operand.values.low <= 0 < operand.values.high and self.subject.accumulates:
+            if operand.values.low <= 0 < operand.values.high and self.description.accumulates:
                 positive = positive.changing(name, values=operand.values._replace(low=0.5))
         for letter in probe.letters if probe.dtype.itemsize <= 4 else ():
             parent = probe
             for size in _LONG:
                 narrow = positive.resized(**dict.fromkeys(probe.letters, 2) | {letter: size})
                 yield (parent := narrow.varying(parent, "long", f"a dim of size {size:,}"))
-        if probe.dtype is dtypes.float16 and self.subject.accumulates and len(probe.inputs) == 1:
+        if probe.dtype is dtypes.float16 and self.description.accumulates and len(probe.inputs) == 1:
             ((name, operand),) = probe.inputs.items()
-            if self.subject.op.name in ("sum", "mean", "cumsum", "norm", "linalg_vector_norm", "std"):
+            if self.description.has(Trait.HOMOGENEOUS):
                 values = operand.values._replace(low=-4e4, high=4e4, unusual="large values")
                 yield probe.changing(name, values=values).varying(probe, "large", "large values")
 
@@ -206,18 +209,12 @@ class Survey:
 
     def _beyond_half(self, probe: Probe) -> Iterator[Probe]:
         """A number that float16 cannot hold, which PyTorch keeps in float32. NumPy would not."""
-        kernel, inputs = self.subject.op.pointwise, list(probe.inputs)
-        if not kernel or self.arrays != "torch":
-            return
-        if "value" in probe.arguments and "tensor1" in inputs:
-            option, small = "value", "tensor1"
-        elif kernel.exact_numbers and "other" in probe.options and self.subject.op.name == "mul":
-            option, small = "other", inputs[0]
-        else:
-            return
-        values = probe.operands[small].values._replace(low=0.005, high=0.02)
-        varied = probe.with_options(**{option: 131072.0}).changing(small, values=values)
-        yield varied.varying(probe, "mixed", f"{option}=131072.0")
+        for option in probe.options if self.arrays == "torch" else ():
+            if self.description.roles.get(option) is Role.SCALE:
+                small = list(probe.inputs)[-2:][0]  # a factor of what it scales
+                values = probe.operands[small].values._replace(low=0.005, high=0.02)
+                varied = probe.with_options(**{option: 131072.0}).changing(small, values=values)
+                yield varied.varying(probe, "mixed", f"{option}=131072.0")
 
     def _mixed(self, probe: Probe) -> Iterator[Probe]:
         main = probe.dtype
@@ -251,11 +248,11 @@ class Survey:
                     rank = max((x.dims or () for x in ranked.inputs.values()), key=len)
                     yield ranked.varying(probe, "rank" if rank else "degenerate", _rank_label(rank))
 
-    def _other_ranks(self, probe: Probe, is_thorough: bool) -> Iterator[Probe]:
+    def _other_ranks(self, probe: Probe, *, is_thorough: bool) -> Iterator[Probe]:
         for ranked in self._ranks(probe):
             yield ranked
             if is_thorough:
-                yield from self._layouts(ranked, layouts.NEAR[:-1])
+                yield from self._layouts(ranked, layouts.ORDINARY[:-1])
                 for size in (1, 16, 37, 1031) if len(ranked.letters) == 1 else ():
                     varied = ranked.resized(**{ranked.letters[0]: size})
                     yield varied.varying(ranked, "size", f"a dim of size {size:,}")
@@ -266,7 +263,7 @@ class Survey:
             for fewer in dict.fromkeys([dims[1:], (*dims[:-1], "1"), ()]):
                 yield probe.changing(name, dims=fewer).varying(probe, "broadcast", f"`{name}` broadcast")
 
-    def _large(self, probe: Probe, is_thorough: bool) -> Iterator[Probe]:
+    def _large(self, probe: Probe, *, is_thorough: bool) -> Iterator[Probe]:
         if not probe.letters:
             return
         sides = dict(zip(probe.letters, (131, 67, 37), strict=False))
@@ -282,7 +279,7 @@ class Survey:
                     yield from self._layouts(parent, [layouts.TRANSPOSED])
 
 
-def _special_values(ordinary: Values, dtype: DType, is_thorough: bool) -> Iterator[Values]:
+def _special_values(ordinary: Values, dtype: DType, *, is_thorough: bool) -> Iterator[Values]:
     for value, position in _MARKS if is_thorough else _MARKS[:1]:
         yield ordinary._replace(mark=(value, position), unusual=_spoken(value))
     if not is_thorough:

@@ -1,0 +1,129 @@
+"""A kernel in its process, with the reference that it is held against."""
+
+import re
+from collections.abc import Callable
+from importlib.util import find_spec
+
+from opscope.engine.core.errors import OpError
+from opscope.workbench import files
+from opscope.workbench.diagnose.child import Message
+from opscope.workbench.diagnose.description import describe_op, describe_signature
+from opscope.workbench.diagnose.errors import InvalidCall, ReferenceRejected
+from opscope.workbench.diagnose.expecting import Expectation
+from opscope.workbench.diagnose.invoking import Invoker
+from opscope.workbench.diagnose.loaded import LoadedCall
+from opscope.workbench.diagnose.probes import Probe, placed
+from opscope.workbench.diagnose.process import Ended, Function, KernelProcess
+from opscope.workbench.diagnose.references import OpReference, UserReference
+from opscope.workbench.diagnose.report import Request
+from opscope.workbench.diagnose.trials import Symptom, Trial, judge
+
+
+def start_process(request: Request, waiting: Callable[[], None] = lambda: None) -> KernelProcess:
+    """Checks first what can be checked without it."""
+    if request.arrays not in (None, "torch", "numpy"):
+        raise OpError("syntax", f"--arrays is torch or numpy, not `{request.arrays}`")
+    if not request.like and not request.reference:
+        raise OpError("syntax", "say what the kernel should compute: --like OP, or --reference FILE.py:FUNC")
+    if request.device != "cpu" and request.arrays == "numpy":
+        raise OpError("syntax", "NumPy arrays have no device; --device needs --arrays torch")
+    source = files.read_bytes(Function.parse(request.kernel).path)
+    if request.reference:
+        Function.parse(request.reference)
+    if request.like:
+        describe_op(request.like)
+    if (request.arrays == "torch" or request.device != "cpu") and not find_spec("torch"):
+        raise OpError("unsupported", "torch is not installed; `pip install torch` adds it")
+    imports_torch = re.search(rb"^(import|from) torch\b", source, re.MULTILINE)
+    return KernelProcess(preload_torch=bool(request.arrays == "torch" or imports_torch), waiting=waiting)
+
+
+class Harness:
+    """`request.arrays` must be settled. A call that gets no verdict raises InvalidCall."""
+
+    def __init__(self, request: Request, process: KernelProcess) -> None:
+        assert request.arrays
+        self.request, self.arrays, self.timeout = request, request.arrays, request.timeout
+        kernel = Function.parse(request.kernel)
+        reference = Function.parse(request.reference) if request.reference else None
+        if request.like:
+            described = describe_op(request.like, reference)
+        else:
+            assert reference
+            described = describe_signature(kernel.name, process.load(kernel)["signature"], reference)
+        self.description = described
+        self.kernel = Invoker(process, kernel, described, self.arrays)
+        # What tells the shape of an `out`, and what tells the results.
+        self._planner: OpReference | UserReference
+        self.reference: OpReference | UserReference
+        if described.reference:
+            invoker = Invoker(process, described.reference, described, self.arrays)
+            self._planner = self.reference = UserReference(invoker, request.timeout)
+        if described.op:
+            self._planner = OpReference(described, described.op)
+            self.reference = self.reference if reference else self._planner
+        self.calls = self.timeouts = 0
+        self.slowest = 0.0
+
+    def build(self, probe: Probe) -> LoadedCall:
+        tensors = {
+            name: placed(x, probe.shape_of(name), x.dtype) for name, x in probe.inputs.items() if x.dtype
+        }
+        if outs := {name: x for name, x in probe.operands.items() if name not in tensors}:
+            metas = self._planner.metas(self.description.call(probe.without("out").arguments, tensors))
+            if len(outs) != len(metas):
+                raise ReferenceRejected("shape", f"the reference gives {len(metas)} results")
+            for (name, recipe), meta in zip(outs.items(), metas, strict=True):
+                tensors[name] = placed(recipe, meta.shape, recipe.dtype or meta.dtype)
+        return self.description.call(probe.arguments, tensors)
+
+    def run(self, call: LoadedCall) -> Trial:
+        expectation = self.reference.expect(call)
+        trial = self._trial(expectation, self.request.device)
+        is_huge = any(tensor.is_huge for tensor in call.tensors.values())
+        is_plain = (self.arrays, self.request.device) == ("torch", "cpu") and not is_huge
+        if trial.error and is_plain and "storage" in trial.error["text"].lower():
+            # Torch has stopped an overrun, or needs memory of its own. A copy has the guard band inside.
+            copied = self._trial(expectation, "cpu:0")
+            is_harmless_overrun = "out of bounds" in trial.error["text"] and not copied.symptoms
+            return copied if copied.has_returned and not is_harmless_overrun else trial
+        return trial
+
+    def attempt(self, call: LoadedCall | Probe) -> Trial | None:
+        try:
+            return self.run(self.build(call) if isinstance(call, Probe) else call)
+        except InvalidCall:
+            return None
+
+    def _trial(self, expectation: Expectation, device: str) -> Trial:
+        try:
+            reply = self.kernel.run(expectation.call, device, self.timeout)
+        except Ended as ended:
+            self.calls += 1
+            if ended.cause == "timeout":
+                self.timeouts += 1
+                self.timeout = min(self.timeout, 1 + 3 * self.slowest)
+            return Trial(expectation.call, expectation, {Symptom(ended.cause): f"The kernel {ended}."})
+        self.calls += 1
+        self.slowest = max(self.slowest, reply["seconds"])
+        return judge(expectation, reply, self.arrays)
+
+
+def harnesses(request: Request, process: KernelProcess) -> list[Harness]:
+    """One for each library that the kernel may take."""
+    choices = _array_choices(request, process.load(Function.parse(request.kernel)))
+    return [Harness(request._replace(arrays=arrays), process) for arrays in choices]
+
+
+def _array_choices(request: Request, facts: Message) -> list[str]:
+    """The likelier library first: the one that the function names, or else its module."""
+    if request.arrays or request.device != "cpu":
+        return [request.arrays or "torch"]
+    if not find_spec("torch"):
+        return ["numpy"]
+    for libraries in (facts["uses"], facts["imports"]):
+        if libraries & {"torch", "triton"}:
+            return ["torch", "numpy"]
+        if libraries & {"numpy", "numba"}:
+            return ["numpy", "torch"]
+    return ["torch", "numpy"]

@@ -1,0 +1,130 @@
+"""Where the right results come from: the op's own reference, or a function of the user's."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from opscope.engine.core import dtypes
+from opscope.engine.core.arrays import tensor_over
+from opscope.engine.core.device import CPU
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.meta import TensorMeta, tensor_meta
+from opscope.engine.core.modes import plan_only
+from opscope.engine.dispatch.binding import bind
+from opscope.engine.dispatch.calls import tensors_in
+from opscope.engine.dispatch.op import Op
+from opscope.workbench.calls import Symbol
+from opscope.workbench.compare.reference import Array, evaluate, rounded, widened
+from opscope.workbench.diagnose.description import Description, is_required
+from opscope.workbench.diagnose.errors import InvalidCall, ReferenceRejected, Unbuildable, Uncallable
+from opscope.workbench.diagnose.expecting import Expectation
+from opscope.workbench.diagnose.invoking import Invoker
+from opscope.workbench.diagnose.loaded import CONSTANTS, LoadedCall
+from opscope.workbench.diagnose.process import Ended
+from opscope.workbench.diagnose.trials import array_of
+
+
+class OpReference:
+    def __init__(self, description: Description, op: Op) -> None:
+        self.description, self.op = description, op
+
+    def metas(self, call: LoadedCall) -> tuple[TensorMeta, ...]:
+        with _op_call(), plan_only():
+            bound, out = self._bound(call)
+            result = self.op.run(**bound) if out is None else self.op.run(**bound, out=out)
+        return tuple(tensor.meta for tensor in tensors_in([result]))
+
+    def expect(self, call: LoadedCall) -> Expectation:
+        if self.op.reference is None:
+            return Expectation(self.description, call, self.metas(call), None, lambda _: ())
+        with _op_call():
+            evaluation = evaluate(self.op, *self._bound(call))
+
+        def exact(changes: dict[str, Array]) -> tuple[Array, ...]:
+            arrays = call.mapped(lambda k: changes[k] if k in changes else widened(call.tensors[k].values))
+            is_changed = call.mapped(changes.__contains__)
+            names = [name for name in arrays.keys() - call.options.keys() if np.any(is_changed[name])]
+            with _op_call():
+                return evaluation.exact(**{"input" if k == "self" else k: arrays[k] for k in names})
+
+        with _op_call():
+            expected = evaluation.expected()
+        return Expectation(self.description, call, evaluation.metas, expected, exact, evaluation)
+
+    def _bound(self, call: LoadedCall) -> tuple[dict[str, Any], Any]:
+        tensors = {name: tensor_over(placed.values) for name, placed in call.tensors.items()}
+        given = {k: CONSTANTS[x] if isinstance(x, Symbol) else x for k, x in call.mapped(tensors.get).items()}
+        out = given.pop("out", None)
+        is_in_place = self.description.output == "in-place"
+        return bind(self.op, (), given)[1], tensors[call.written[0]] if is_in_place else out
+
+
+@contextmanager
+def _op_call() -> Iterator[None]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except OpError as error:
+        raise InvalidCall(error.kind, str(error)) from None
+
+
+class UserReference:
+    """It gets contiguous operands on the CPU."""
+
+    def __init__(self, invoker: Invoker, timeout: float) -> None:
+        self.invoker, self.description, self.timeout = invoker, invoker.description, timeout
+        self.takes_out = is_required(invoker.signature and invoker.signature.parameters.get("out"))
+
+    def metas(self, call: LoadedCall) -> tuple[TensorMeta, ...]:
+        if call.written:
+            self._results(call)
+            written = (call.tensors[name] for name in call.written)
+            return tuple(tensor_meta(x.shape, None, x.dtype, CPU) for x in written)
+        if self.description.output == "out" and self.takes_out:
+            shape = np.broadcast_shapes(*(x.shape for x in call.tensors.values()))
+            dtype = max((x.dtype for x in call.tensors.values()), key=lambda x: (x.kind, x.itemsize))
+            return (tensor_meta(shape, None, dtype, CPU),)
+        results = self._results(call)
+        return tuple(tensor_meta(x.shape, None, dtypes.from_numpy_dtype(x.dtype), CPU) for x in results)
+
+    def expect(self, call: LoadedCall) -> Expectation:
+        metas = self.metas(call)
+
+        def exact(changes: dict[str, Array]) -> tuple[Array, ...]:
+            wide = {name: x.packed().cast(_wide(x.dtype)) for name, x in call.tensors.items()}
+            wide |= {name: wide[name].holding(values) for name, values in changes.items()}
+            try:
+                return self._results(call.changing(wide))
+            except ReferenceRejected:  # a reference for one dtype only
+                narrow = {name: x.cast(call.tensors[name].dtype) for name, x in wide.items()}
+                return self._results(call.changing(narrow))
+
+        expected = tuple(rounded(x, meta.dtype) for x, meta in zip(exact({}), metas, strict=True))
+        return Expectation(self.description, call, metas, expected, exact)
+
+    def _results(self, call: LoadedCall) -> tuple[Array, ...]:
+        call = call.changing({name: tensor.packed() for name, tensor in call.tensors.items()})
+        try:
+            reply = self.invoker.run(call, "cpu", self.timeout, with_out=self.takes_out)
+        except Ended as ended:
+            raise OpError("syntax", f"the reference {ended}") from None
+        except (Uncallable, Unbuildable) as error:
+            raise ReferenceRejected("argument", str(error)) from None
+        if "error" in reply:
+            raise ReferenceRejected("argument", f"the reference raised {reply['error']['text']}")
+        if any("other" in result for result in reply["results"]):
+            if not call.written:
+                raise ReferenceRejected("argument", "the reference returned no array")
+            return tuple(reply["after"][name].values for name in call.written)
+        results = tuple(map(array_of, reply["results"]))
+        if call.written and [x.shape for x in results] != [call.tensors[k].shape for k in call.written]:
+            raise ReferenceRejected("shape", "the reference's result does not have the shape of the output")
+        return results
+
+
+def _wide(dtype: DType) -> DType:
+    return dtypes.from_numpy_dtype(widened(np.empty(0, dtype.numpy)).dtype)
