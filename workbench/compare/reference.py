@@ -13,10 +13,7 @@ from opscope.engine.core.modes import modes, plan_only
 from opscope.engine.dispatch.calls import Out, substituting, tensors_in
 from opscope.engine.dispatch.op import Op
 from opscope.engine.dispatch.traits import Trait
-from opscope.workbench.accuracy.evaluation import Evaluation, evaluate, run_op
-from opscope.workbench.accuracy.floats import Array, rounded, widened
-
-__all__ = ["Array", "Evaluation", "evaluate", "reference_mode", "rounded", "widened"]  # for diagnose
+from opscope.workbench.accuracy.evaluation import evaluate, run_op
 
 
 def substitute(op: Op, arguments: dict[str, Any], out: Out) -> Any:

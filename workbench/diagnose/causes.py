@@ -8,7 +8,8 @@ import numpy as np
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
 from opscope.engine.dispatch.traits import Role, Trait
-from opscope.workbench.compare.reference import Array, rounded, widened
+from opscope.workbench.accuracy.floats import Array, mismatches, rounded, widened
+from opscope.workbench.accuracy.policies import at_a_glance
 from opscope.workbench.diagnose import hypotheses
 from opscope.workbench.diagnose.harness import Harness
 from opscope.workbench.diagnose.loaded import LoadedCall
@@ -252,8 +253,8 @@ class _Inquiry:
 
     def _is_slight(self) -> bool:
         """Whether the errors are a few roundings, and no wrong formula."""
-        pairs = zip(self.trial.results.values(), self.trial.expectation.expected or (), strict=False)
-        return all(np.allclose(widened(actual), widened(expected), 0.1, 0.1) for actual, expected in pairs)
+        pairs = zip(self.trial.results.values(), self.trial.expectation.expected, strict=False)
+        return not any(mismatches(actual, x, at_a_glance(x, dtypes.bfloat16)).any() for actual, x in pairs)
 
     def _takes_float32(self) -> bool:
         wide = {name: operand.cast(dtypes.float32) for name, operand in self.call.tensors.items()}

@@ -6,10 +6,10 @@ from importlib.util import find_spec
 
 from opscope.engine.core.errors import OpError
 from opscope.workbench import files
+from opscope.workbench.accuracy.any_kernel import AnyKernel
 from opscope.workbench.diagnose.child import Message
 from opscope.workbench.diagnose.description import describe_op, describe_signature
 from opscope.workbench.diagnose.errors import InvalidCall, ReferenceRejected
-from opscope.workbench.diagnose.expecting import Expectation
 from opscope.workbench.diagnose.invoking import Invoker
 from opscope.workbench.diagnose.loaded import LoadedCall
 from opscope.workbench.diagnose.probes import Probe, placed
@@ -79,12 +79,12 @@ class Harness:
 
     def run(self, call: LoadedCall) -> Trial:
         expectation = self.reference.expect(call)
-        trial = self._trial(expectation, self.request.device)
+        trial = self._trial(call, expectation, self.request.device)
         is_huge = any(tensor.is_huge for tensor in call.tensors.values())
         is_plain = (self.arrays, self.request.device) == ("torch", "cpu") and not is_huge
         if trial.error and is_plain and "storage" in trial.error["text"].lower():
             # Torch has stopped an overrun, or needs memory of its own. A copy has the guard band inside.
-            copied = self._trial(expectation, "cpu:0")
+            copied = self._trial(call, expectation, "cpu:0")
             is_harmless_overrun = "out of bounds" in trial.error["text"] and not copied.symptoms
             return copied if copied.has_returned and not is_harmless_overrun else trial
         return trial
@@ -95,18 +95,18 @@ class Harness:
         except InvalidCall:
             return None
 
-    def _trial(self, expectation: Expectation, device: str) -> Trial:
+    def _trial(self, call: LoadedCall, expectation: AnyKernel, device: str) -> Trial:
         try:
-            reply = self.kernel.run(expectation.call, device, self.timeout)
+            reply = self.kernel.run(call, device, self.timeout)
         except Ended as ended:
             self.calls += 1
             if ended.cause == "timeout":
                 self.timeouts += 1
                 self.timeout = min(self.timeout, 1 + 3 * self.slowest)
-            return Trial(expectation.call, expectation, {Symptom(ended.cause): f"The kernel {ended}."})
+            return Trial(call, expectation, {Symptom(ended.cause): f"The kernel {ended}."})
         self.calls += 1
         self.slowest = max(self.slowest, reply["seconds"])
-        return judge(expectation, reply, self.arrays)
+        return judge(call, expectation, reply, self.arrays)
 
 
 def harnesses(request: Request, process: KernelProcess) -> list[Harness]:

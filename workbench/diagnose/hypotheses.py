@@ -8,8 +8,7 @@ import numpy as np
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.strides import Strides, contiguous_strides
-from opscope.workbench.compare.reference import rounded, widened
-from opscope.workbench.compare.tolerance import epsilon
+from opscope.workbench.accuracy.floats import epsilon, rounded, widened
 from opscope.workbench.diagnose.errors import InvalidCall
 from opscope.workbench.diagnose.harness import Harness
 from opscope.workbench.diagnose.loaded import LoadedCall

@@ -8,8 +8,8 @@ import numpy as np
 
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.strides import MemoryFormat, Shape, Strides, contiguous_strides, extent, has_format
+from opscope.workbench.accuracy.floats import Array, rounded
 from opscope.workbench.calls import TensorSpec
-from opscope.workbench.compare.reference import Array, rounded
 
 GUARD = 64  # cells that are watched on each side of a storage
 HUGE_BYTES = 2**28  # of a larger storage, only the surroundings of the operand's slices are held

@@ -9,7 +9,7 @@ import numpy as np
 from opscope.engine.core.dtypes import DType, float32
 from opscope.engine.core.strides import Shape
 from opscope.engine.dispatch.op import Like
-from opscope.workbench.compare.reference import rounded
+from opscope.workbench.accuracy.floats import rounded
 from opscope.workbench.diagnose.errors import InvalidCall
 from opscope.workbench.diagnose.layouts import CONTIGUOUS, Arrangement, Layout
 from opscope.workbench.diagnose.loaded import TENSOR, count_tensors

@@ -11,8 +11,8 @@ from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.strides import Shape
 from opscope.engine.dispatch.op import Form
+from opscope.workbench.accuracy.floats import Array, widened
 from opscope.workbench.calls import Symbol
-from opscope.workbench.compare.reference import Array, widened
 from opscope.workbench.diagnose.description import Description
 from opscope.workbench.diagnose.loaded import LoadedCall
 from opscope.workbench.diagnose.memory import GUARD, Placed

@@ -17,15 +17,25 @@ from opscope.engine.core.modes import plan_only
 from opscope.engine.dispatch.binding import bind
 from opscope.engine.dispatch.calls import tensors_in
 from opscope.engine.dispatch.op import Op
+from opscope.workbench.accuracy.any_kernel import AnyKernel
+from opscope.workbench.accuracy.evaluation import evaluate
+from opscope.workbench.accuracy.floats import Array, widened
 from opscope.workbench.calls import Symbol
-from opscope.workbench.compare.reference import Array, evaluate, rounded, widened
 from opscope.workbench.diagnose.description import Description, is_required
 from opscope.workbench.diagnose.errors import InvalidCall, ReferenceRejected, Unbuildable, Uncallable
-from opscope.workbench.diagnose.expecting import Expectation
 from opscope.workbench.diagnose.invoking import Invoker
 from opscope.workbench.diagnose.loaded import CONSTANTS, LoadedCall
 from opscope.workbench.diagnose.process import Ended
 from opscope.workbench.diagnose.trials import array_of
+
+
+class _AnyValues(AnyKernel):
+    """For an op that has no reference, such as a random one."""
+
+    expected = ()
+
+    def wrong(self, position: int, actual: Array, precision: DType | None = None) -> Array:
+        return np.zeros(np.shape(actual), bool)
 
 
 class OpReference:
@@ -38,9 +48,9 @@ class OpReference:
             result = self.op.run(**bound) if out is None else self.op.run(**bound, out=out)
         return tuple(tensor.meta for tensor in tensors_in([result]))
 
-    def expect(self, call: LoadedCall) -> Expectation:
+    def expect(self, call: LoadedCall) -> AnyKernel:
         if self.op.reference is None:
-            return Expectation(self.description, call, self.metas(call), None, lambda _: ())
+            return _AnyValues(_inputs(call), self.metas(call), lambda _: ())
         with _op_call():
             evaluation = evaluate(self.op, *self._bound(call))
 
@@ -48,12 +58,12 @@ class OpReference:
             arrays = call.mapped(lambda k: changes[k] if k in changes else widened(call.tensors[k].values))
             is_changed = call.mapped(changes.__contains__)
             names = [name for name in arrays.keys() - call.options.keys() if np.any(is_changed[name])]
-            with _op_call():
-                return evaluation.exact(**{"input" if k == "self" else k: arrays[k] for k in names})
+            return evaluation.exact(**{"input" if k == "self" else k: arrays[k] for k in names})
 
+        expectation = AnyKernel(_inputs(call), evaluation.metas, exact, self.op, evaluation, bool(call.outs))
         with _op_call():
-            expected = evaluation.expected()
-        return Expectation(self.description, call, evaluation.metas, expected, exact, evaluation)
+            _ = expectation.expected  # it may refuse the values
+        return expectation
 
     def _bound(self, call: LoadedCall) -> tuple[dict[str, Any], Any]:
         tensors = {name: tensor_over(placed.values) for name, placed in call.tensors.items()}
@@ -91,7 +101,7 @@ class UserReference:
         results = self._results(call)
         return tuple(tensor_meta(x.shape, None, dtypes.from_numpy_dtype(x.dtype), CPU) for x in results)
 
-    def expect(self, call: LoadedCall) -> Expectation:
+    def expect(self, call: LoadedCall) -> AnyKernel:
         metas = self.metas(call)
 
         def exact(changes: dict[str, Array]) -> tuple[Array, ...]:
@@ -103,8 +113,9 @@ class UserReference:
                 narrow = {name: x.cast(call.tensors[name].dtype) for name, x in wide.items()}
                 return self._results(call.changing(narrow))
 
-        expected = tuple(rounded(x, meta.dtype) for x, meta in zip(exact({}), metas, strict=True))
-        return Expectation(self.description, call, metas, expected, exact)
+        expectation = AnyKernel(_inputs(call), metas, exact, self.description.op, has_out=bool(call.outs))
+        _ = expectation.expected
+        return expectation
 
     def _results(self, call: LoadedCall) -> tuple[Array, ...]:
         call = call.changing({name: tensor.packed() for name, tensor in call.tensors.items()})
@@ -124,6 +135,10 @@ class UserReference:
         if call.written and [x.shape for x in results] != [call.tensors[k].shape for k in call.written]:
             raise ReferenceRejected("shape", "the reference's result does not have the shape of the output")
         return results
+
+
+def _inputs(call: LoadedCall) -> dict[str, Array]:
+    return {name: tensor.values for name, tensor in call.inputs.items()}
 
 
 def _wide(dtype: DType) -> DType:

@@ -7,8 +7,8 @@ from textwrap import wrap
 import numpy as np
 
 from opscope.engine.core import dtypes
+from opscope.workbench.accuracy.floats import widened
 from opscope.workbench.calls import Symbol
-from opscope.workbench.compare.reference import widened
 from opscope.workbench.diagnose.causes import Diagnosis
 from opscope.workbench.diagnose.harness import Harness
 from opscope.workbench.diagnose.memory import GUARD, SENTINEL, Placed

@@ -13,7 +13,7 @@ from opscope.engine.dispatch.binding import bind
 from opscope.engine.dispatch.calls import tensors_in
 from opscope.engine.dispatch.op import Op
 from opscope.workbench import language
-from opscope.workbench.compare.reference import widened
+from opscope.workbench.accuracy.floats import widened
 from opscope.workbench.diagnose.causes import Diagnosis, diagnose
 from opscope.workbench.diagnose.description import Description
 from opscope.workbench.diagnose.harness import harnesses, start_process

@@ -11,11 +11,11 @@ from opscope.engine.core.meta import TensorMeta
 from opscope.engine.core.strides import MemoryFormat, has_format
 from opscope.engine.dispatch.binding import signatures
 from opscope.engine.dispatch.traits import Trait
+from opscope.workbench.accuracy.any_kernel import AnyKernel
+from opscope.workbench.accuracy.floats import Array
 from opscope.workbench.calls import TensorSpec
-from opscope.workbench.compare.reference import Array
 from opscope.workbench.diagnose.child import POISON_BYTE, Message
-from opscope.workbench.diagnose.expecting import Expectation
-from opscope.workbench.diagnose.loaded import CONSTANTS, LoadedCall
+from opscope.workbench.diagnose.loaded import LoadedCall
 from opscope.workbench.diagnose.memory import SENTINEL, Placed, differing
 
 Kind = Literal[
@@ -36,7 +36,7 @@ class Symptom(NamedTuple):
 @dataclass(eq=False)
 class Trial:
     call: LoadedCall
-    expectation: Expectation
+    expectation: AnyKernel
     symptoms: dict[Symptom, str] = field(default_factory=dict)  # with a sentence on each
     error: Message | None = None
     seconds: float = 0
@@ -67,7 +67,7 @@ class Trial:
         worse = ("shape", *WRONG[WRONG.index(symptom.kind) :]) if symptom.kind in WRONG else ()
         return bool(self.kinds.intersection(worse))
 
-    def fits(self, expectation: Expectation, precision: DType | None = None) -> bool:
+    def fits(self, expectation: AnyKernel, precision: DType | None = None) -> bool:
         """Whether the results are those of another expectation."""
         shapes = [result.shape for result in self.results.values()]
         return shapes == [meta.shape for meta in expectation.metas] and not any(
@@ -83,8 +83,7 @@ def array_of(result: Message) -> Array:
     return np.frombuffer(result["data"], dtype).reshape(result["shape"])
 
 
-def judge(expectation: Expectation, reply: Message, arrays: str) -> Trial:
-    call = expectation.call
+def judge(call: LoadedCall, expectation: AnyKernel, reply: Message, arrays: str) -> Trial:
     trial = Trial(call, expectation, {}, reply.get("error"), reply["seconds"], reply["after"])
     if error := trial.error:
         place = f" at {error['place']}" if error["place"] else ""
@@ -156,29 +155,24 @@ def _take_returned(trial: Trial, arrays: str) -> None:
 
 
 def _judge_promises(trial: Trial, result: Message, meta: TensorMeta, arrays: str) -> None:
-    call, description = trial.call, trial.expectation.description
+    call, evaluation = trial.call, trial.expectation.evaluation
     if result["dtype"] != meta.dtype.name and not (arrays == "numpy" and _is_numpys_way(call, result, meta)):
         given = " and ".join(dict.fromkeys(x.dtype.name for x in call.inputs.values())) or "these arguments"
         sentence = f"For {given} the result is {result['dtype']}, where it should be {meta.dtype}."
         trial.symptoms[Symptom("dtype")] = sentence
-    if not trial.expectation.evaluation or not meta.numel:
+    if not evaluation or not meta.numel:
         return
-    first = next(iter(call.tensors), None)
-    given_format = call.arguments.get("memory_format")
-    asked = CONSTANTS[given_format] if given_format else description.defaults.get("memory_format")
+    op, first = evaluation.op, next(iter(call.tensors), None)
+    asked = evaluation.arguments.get("memory_format")
     if asked and asked is not MemoryFormat.PRESERVE and not has_format(meta.shape, result["strides"], asked):
         trial.symptoms[Symptom("strides")] = (
             f"The result has strides {result['strides']}, which is not {asked}."
         )
-    if description.has(Trait.VIEWS) and not description.has(Trait.MAY_COPY) and result["is_view"] is False:
+    if op.has(Trait.VIEWS) and not op.has(Trait.MAY_COPY) and result["is_view"] is False:
         sentence = f"The result is a copy, not a view, so a write to it would never reach `{first}`."
         trial.symptoms[Symptom("copied", first)] = sentence
-    may_alias = any(
-        result.type.alias
-        for each in signatures(trial.expectation.evaluation.op)
-        for result in each.schema.returns
-    )
-    if description.has(Trait.CONVERTS) and not may_alias and result["is_view"]:
+    may_alias = any(result.type.alias for each in signatures(op) for result in each.schema.returns)
+    if op.has(Trait.CONVERTS) and not may_alias and result["is_view"]:
         trial.symptoms[Symptom("aliased", first)] = f"The result is no copy: it shares memory with `{first}`."
 
 

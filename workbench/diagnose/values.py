@@ -8,7 +8,7 @@ import numpy as np
 
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
-from opscope.workbench.compare.reference import Array, rounded
+from opscope.workbench.accuracy.floats import Array, rounded
 
 _PERIOD = 1009  # a prime
 _MULTIPLIERS = (623, 418, 739, 291, 557, 853)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from opscope.engine.core.arrays import read_array
-from opscope.workbench.diagnose import checking
+from opscope.workbench.diagnose import checking, layouts
 from opscope.workbench.diagnose.process import KernelProcess
 from opscope.workbench.diagnose.report import ADVICE, Request
 from opscope.workbench.language import parse, run_program
@@ -21,6 +21,8 @@ EXAMPLES = {arrays: ROOT / "docs" / "examples" / f"faulty_{arrays}.py" for array
 MORE = ROOT / "tests" / "support" / "numpy_kernels.py"
 TORCH_OPS = ROOT / "tests" / "support" / "torch_ops.py"
 FLOAT32 = {"dtypes": ("float32",)}
+# On some CPUs the BLAS under PyTorch's mv overflows its 32-bit offsets, and check rightly says so.
+NOT_HUGE = {"layouts": tuple(name for name in layouts.NAMES if name != "huge")}
 UNSAFE_IN_THIS_PROCESS = ("crash", "timeout")
 
 
@@ -47,6 +49,8 @@ def options_for(name, expected):
     """Only faults of types, and correct kernels, are worth the time of every dtype."""
     if expected in ("none", "promotion", "narrow-accumulator") or "float64" in name:
         return {}
+    if "addmv" in name:
+        return FLOAT32 | NOT_HUGE
     return FLOAT32 | ({"timeout": 2} if expected == "timeout" else {})
 
 
@@ -124,7 +128,9 @@ def test_options_narrow_the_probes(check):
 
 @pytest.mark.parametrize("like", ["addcdiv_", "log_softmax", "mv.out", "copy_", "reshape", "exp.out"])
 def test_pytorch_passes(check, like):
-    report = check(f"{TORCH_OPS}:{like.removesuffix('.out')}", like, "torch")
+    report = check(
+        f"{TORCH_OPS}:{like.removesuffix('.out')}", like, "torch", **(NOT_HUGE if like == "mv.out" else {})
+    )
     assert report.findings == []
     assert report.probes > 50
 
