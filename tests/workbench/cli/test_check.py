@@ -21,6 +21,10 @@ SWIGLU = """
 import numpy as np
 def plain(gate, up):
     return gate / (1 + np.exp(-gate)) * up
+def rewritten(gate, up):
+    return up * gate * (np.tanh(gate / 2) + 1) / 2
+def swapped(gate, up):
+    return plain(up, gate)
 def fused(gate, up):
     return plain(gate, up.ravel("K").reshape(up.shape))
 """
@@ -56,7 +60,11 @@ def test_a_finding_becomes_a_case_that_fails_until_the_kernel_is_fixed(folder, c
 
 def test_a_reference_of_the_users_own(folder):
     (folder / "k.py").write_text(SWIGLU)
-    assert opscope("check", "k.py:plain", "--reference", "k.py:plain", "--dtypes", "float32,half").status == 0
+    for kernel, causes in (("rewritten", []), ("swapped", ["unexplained"])):
+        done = opscope(
+            "check", f"k.py:{kernel}", "--reference", "k.py:plain", "--dtypes", "float32,half", "--json"
+        )
+        assert (done.status, [x["cause"] for x in done.json["findings"]]) == (len(causes), causes)
     done = opscope("check", "k.py:fused", "--reference", "k.py:plain", *QUICK, "--json", "--save", "k.toml")
     assert [(x["cause"], x["operand"]) for x in done.json["findings"]] == [("input-strides", "up")]
     assert "input-strides in `up`" in opscope("replay", "k.toml", "--run-kernels").out
