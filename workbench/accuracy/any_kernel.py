@@ -61,7 +61,8 @@ class AnyKernel:
     def precision(self, position: int) -> DType:
         """The coarser of the result's dtype and the finest input's."""
         dtype = self.metas[position].dtype
-        finest = min(self._floats.values(), key=epsilon, default=dtypes.float32 if self.has_out else dtype)
+        choose = min if self.op else max  # a fused function may round any input's steps in that input's dtype
+        finest = choose(self._floats.values(), key=epsilon, default=dtypes.float32 if self.has_out else dtype)
         return max(dtype, finest, key=epsilon).real
 
     def allowed(self, position: int) -> Array:

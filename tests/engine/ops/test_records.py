@@ -23,8 +23,9 @@ from opscope.engine.dispatch.binding import bind
 from opscope.engine.dispatch.calls import tensors_in
 from opscope.engine.dispatch.op import Form
 from opscope.engine.dispatch.registry import OPS
-from opscope.workbench.compare.reference import evaluate, widened
-from opscope.workbench.compare.tolerance import allowed_error, epsilon, mismatches
+from opscope.workbench.accuracy.evaluation import evaluate
+from opscope.workbench.accuracy.floats import epsilon, mismatches, widened
+from opscope.workbench.accuracy.model import allowed_error
 from tests.support import op_cases
 from tests.support.op_cases import POISON, SCENES, Case, Operand, convert
 
