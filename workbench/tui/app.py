@@ -49,6 +49,7 @@ class Workbench(App[None]):
         self.choosers |= {name: Chooser(id=name, classes="row") for name in ("tabs", "keys")}
         self._hints: list[Action] = []
         self._plan_seconds = 0.0
+        self._is_mid_edit = False  # all that is typed in one visit to the editor is undone as one
         self._pending_plan: Timer | None = None
         self._shown: object = None
         self.ansi_theme_dark, self.ansi_theme_light = themes.DARK_ANSI, themes.LIGHT_ANSI
@@ -121,6 +122,9 @@ class Workbench(App[None]):
 
     def _follow_editor(self) -> None:
         if self.editor.text != self.desk.session.document.text:
+            if not self._is_mid_edit:
+                self.desk.history.remember(self.desk.session.document.text)
+                self._is_mid_edit = True
             started = thread_time()
             self.desk.session.edit(self.editor.text)
             self._plan_seconds = thread_time() - started
@@ -143,6 +147,9 @@ class Workbench(App[None]):
         self.attempt(event.job.deliver)
 
     def on_descendant_focus(self) -> None:
+        if not self.editor.has_focus:
+            self._follow_editor()
+            self._is_mid_edit = False
         self._draw_footer()
 
     def _tick(self) -> None:
@@ -194,6 +201,7 @@ class Workbench(App[None]):
 
     def set_text(self, text: str) -> None:
         self.editor.load_text(text)
+        self._is_mid_edit = False
 
     def say(self, words: str) -> None:
         self.notify(words, markup=False)

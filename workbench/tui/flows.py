@@ -14,7 +14,6 @@ from opscope.workbench.tui.pages.page import WorkedPage
 
 
 def edit(desk: Desk) -> None:
-    desk.history.remember(desk.session.document.text)
     desk.host.focus_editor(True)
 
 

@@ -119,3 +119,17 @@ def test_what_cannot_be_opened_exits_2(folder, monkeypatch, target, words):
     monkeypatch.chdir(folder)
     done = opscope("tui", target)
     assert (done.status, words in done.err) == (2, True)
+
+
+async def test_undo_after_an_edit_by_mouse_restores_the_same_case(folder):
+    async with using(folder / "a.toml") as user:
+        await user.press(".")
+        second = user.text
+        for _ in range(2):
+            await user.click("-a.t()")
+            await user.press("end", *"+1", "escape")
+        assert user.text == second + "+1+1"
+        await user.press("u")
+        assert user.text == second + "+1"
+        await user.press("u")
+        assert user.text == second
