@@ -85,6 +85,10 @@ def _replace(path: Path, data: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
+def is_toml(path: Path | str) -> bool:
+    return str(path).lower().endswith(".toml")
+
+
 def bundled_scenarios() -> Path:
     """The scenario library: inside the package in a wheel, beside it in a checkout."""
     package = Path(__file__).parents[1]

@@ -108,7 +108,7 @@ def command(
 
 
 def _is_scenario(target: str) -> bool:
-    return target.partition("::")[0].endswith(".toml") or os.path.isdir(target)
+    return target.partition("::")[0].lower().endswith(".toml") or os.path.isdir(target)
 
 
 def _refuse(subject: str, given: dict[str, object]) -> None:
@@ -127,7 +127,7 @@ def _check_outputs(save: Path | None, markdown: Path | None, targets: list[str])
     """Refuse, before the work is done, a file that would take the place of something else."""
     for path in filter(None, (save, markdown)):
         is_input = path.exists() and any(os.path.exists(x) and path.samefile(x) for x in targets)
-        if path.is_dir() or path.suffix == ".toml" or is_input:
+        if path.is_dir() or path.suffix.lower() == ".toml" or is_input:
             raise OpError("syntax", f"{path} is a folder, a scenario or the program; name a file of its own")
 
 

@@ -1,10 +1,12 @@
 """`opscope replay`."""
 
 import math
+import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -14,9 +16,11 @@ from opscope.workbench.cli.options import DeviceOption, JsonOption, PluginOption
 from opscope.workbench.cli.output import ExitCode, exit_code, finish
 from opscope.workbench.cli.replay_view import ReplayView
 from opscope.workbench.plugins import loaded_plugins
-from opscope.workbench.scenario import Case, Options, Outcome
+from opscope.workbench.scenario import Options, Outcome
 from opscope.workbench.scenario.judging import has_gpu
+from opscope.workbench.scenario.reports import Replay, Unfinished, is_report
 from opscope.workbench.scenario.schema import SCHEMA_PATH
+from opscope.workbench.scenario.selecting import select
 
 EXAMPLES = (
     "opscope replay --bundled tour.toml",
@@ -35,6 +39,17 @@ def _positive(seconds: float) -> float:
     if not 0 < seconds < math.inf:
         raise typer.BadParameter("give a number of seconds above 0")
     return seconds
+
+
+def _report_option(description: str, unfinished: Callable[[], str]) -> Any:
+    """An earlier report is void from the moment that its option is read, however this replay then ends."""
+
+    def void(path: Path | None) -> Path | None:
+        if path and is_report(path):
+            files.write_text(path, unfinished())
+        return path
+
+    return typer.Option(metavar="FILE", help=description, callback=void, is_eager=True)
 
 
 def command(
@@ -73,8 +88,10 @@ def command(
         bool, typer.Option("--bundled", help="Look for PATH in opscope's own library.")
     ] = False,
     as_json: JsonOption = False,
-    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a JUnit XML report.")] = None,
-    markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a Markdown report.")] = None,
+    junit: Annotated[Path | None, _report_option("Write a JUnit XML report.", Unfinished().junit)] = None,
+    markdown: Annotated[
+        Path | None, _report_option("Write a Markdown report.", Unfinished().markdown)
+    ] = None,
     github: Annotated[bool, typer.Option("--github", help="Print annotations for GitHub Actions.")] = False,
     schema: Annotated[
         bool, typer.Option("--schema", callback=_print_schema, is_eager=True, help="Print the JSON Schema.")
@@ -82,37 +99,51 @@ def command(
 ) -> None:
     """Run scenario files."""
     started = time.monotonic()
-    load_plugins(plugin)
     if bundled:
         targets = [str(files.bundled_scenarios() / target) for target in targets or [""]]
+    targets = targets or []
+    _check_reports([junit, markdown], targets)
     view = ReplayView(as_json, verbose, github)
-    cases = view.select(targets or [], keywords, shard)
-    if list_only:
-        view.listing(cases)
-        return
-    _check_reports([junit, markdown], cases)
-    if device == "cuda" and not plan_only and not has_gpu():
-        raise OpError(
-            "device", "there is no usable GPU (`opscope doctor` says why); try cuda-sim or --plan-only"
-        )
-    if enforce_speed and plan_only:
-        raise OpError("syntax", "--enforce-speed needs data, so it cannot go with --plan-only")
-    options = Options(device, plan_only, run_kernels, timeout, enforce_speed=enforce_speed)
-    if update and view.update(cases, options, jobs):
-        cases = view.select(targets or [], keywords, shard)
-    result = view.replay(cases, options, jobs, exit_first)
+
+    def write_reports(result: Replay | Unfinished) -> None:
+        for path, report in ((junit, result.junit), (markdown, result.markdown)):
+            if path:
+                files.write_text(path, report())
+
+    try:
+        load_plugins(plugin)
+        cases = select(targets, keywords, shard)
+        if list_only:
+            view.listing(cases)
+            return
+        options = Options(device, plan_only, run_kernels, timeout, enforce_speed=enforce_speed)
+        _check_options(options)
+        if update and view.update(cases, options, jobs):
+            cases = select(targets, keywords, shard)
+        result = view.replay(cases, options, jobs, exit_first)
+    except OpError as refusal:
+        with suppress(OpError):  # the refusal matters more than a report that cannot be written
+            write_reports(Unfinished(str(refusal)))
+        view.refuse(refusal)
     view.totals(result, time.monotonic() - started, len(cases) - len(result.outcomes))
-    for path, report in ((junit, result.junit), (markdown, result.markdown)):
-        if path:
-            files.write_text(path, report())
+    write_reports(result)
     finish(_exit_code(result.outcomes, ran_users_code=run_kernels or bool(loaded_plugins())))
 
 
-def _check_reports(paths: list[Path | None], cases: list[Case]) -> None:
+def _check_options(options: Options) -> None:
+    if options.device == "cuda" and not options.plan_only and not has_gpu():
+        raise OpError(
+            "device", "there is no usable GPU (`opscope doctor` says why); try cuda-sim or --plan-only"
+        )
+    if options.enforce_speed and options.plan_only:
+        raise OpError("syntax", "--enforce-speed needs data, so it cannot go with --plan-only")
+
+
+def _check_reports(paths: list[Path | None], targets: list[str]) -> None:
     """Refuse, before the work is done, a report that would take the place of something else."""
-    scenarios = {path.resolve() for path in {case.path for case in cases}}
+    scenarios = {os.path.realpath(name) for target in targets for name in (target, target.partition("::")[0])}
     for path in paths:
-        if path and (path.is_dir() or path.suffix == ".toml" or path.resolve() in scenarios):
+        if path and (path.is_dir() or files.is_toml(path) or os.path.realpath(path) in scenarios):
             what = "a folder" if path.is_dir() else "a scenario file"
             raise OpError("syntax", f"{path} is {what}; name the report's own file")
 

@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, NoReturn
 
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.words import counted
-from opscope.workbench.cli.output import ExitCode, console, finish, print_json, show_error
+from opscope.workbench.cli.output import console, exit_code, finish, print_json, show_error
 from opscope.workbench.report import error_json
 from opscope.workbench.scenario import Case, MalformedScenarios, Options, Outcome, replay
 from opscope.workbench.scenario.reports import Replay, annotation, rerun_flags
-from opscope.workbench.scenario.selecting import select
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -31,25 +30,17 @@ class ReplayView:
     def _console(self) -> "Console":
         return console(stderr=self._as_json)
 
-    def select(self, targets: list[str], keywords: str | None, shard: str | None) -> list[Case]:
-        try:
-            if not targets:
-                raise OpError("syntax", "name scenario files or folders, or pass --bundled for opscope's own")
-            return select(targets, keywords, shard)
-        except OpError as refusal:
-            self._refuse(refusal.errors if isinstance(refusal, MalformedScenarios) else [refusal])
-
-    def _refuse(self, errors: list[OpError]) -> NoReturn:
+    def refuse(self, refusal: OpError) -> NoReturn:
+        errors, title = [refusal], "opscope replay"
+        if isinstance(refusal, MalformedScenarios):
+            errors, title = refusal.errors, "malformed scenario"
         for error in errors:
             show_error(error)
             if self._github:
-                print(
-                    annotation(str(error), getattr(error, "span", None), "malformed scenario"),
-                    file=self._stream,
-                )
+                print(annotation(str(error), getattr(error, "span", None), title), file=self._stream)
         if self._as_json:
             print_json({"format": 1, "cases": [], "errors": [error_json(error) for error in errors]})
-        finish(ExitCode.USAGE)
+        finish(exit_code(refusal))
 
     def listing(self, cases: list[Case]) -> None:
         from opscope.workbench.render.errors import printable
@@ -65,10 +56,11 @@ class ReplayView:
         """Whether any file changed."""
         from opscope.workbench.render.errors import printable
         from opscope.workbench.render.replay import diff_lines
-        from opscope.workbench.scenario.updating import update_files
+        from opscope.workbench.scenario.updating import cautions, update_files
 
         with _progress(cases, options._replace(updating=True), jobs) as (outcomes, _):
-            updates = update_files(outcomes)
+            observed = list(outcomes)
+        updates = update_files(observed)
         for update in updates:
             for line in diff_lines(update.diff()):
                 self._console.print(line, soft_wrap=True)
@@ -76,6 +68,8 @@ class ReplayView:
             self._console.print(
                 printable(f"updated {count} in {update.path}\n"), style="bold", soft_wrap=True
             )
+        for caution in cautions(observed):
+            console(stderr=True).print(printable(f"warning: {caution}"), style="yellow", soft_wrap=True)
         if not updates:
             self._console.print("nothing to update")
         return bool(updates)

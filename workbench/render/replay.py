@@ -1,6 +1,5 @@
 """A replay in the terminal: each failure, what an update changed, and the totals."""
 
-from collections import Counter
 from collections.abc import Iterable
 
 from rich.text import Text
@@ -17,7 +16,7 @@ _DIFF_STYLES = {"-": "red", "+": "green", "@": "cyan"}
 def render_status(outcome: Outcome) -> Text:
     line = Text.assemble((f"{outcome.status.upper():7} ", f"bold {STATUS_STYLES[outcome.status]}"))
     line.append(printable(outcome.case.id))
-    return line.append(f"  ({printable(outcome.verdict.reason)})", "dim") if outcome.verdict.reason else line
+    return line.append(f"  ({printable(outcome.remark)})", "dim") if outcome.remark else line
 
 
 def render_failure(outcome: Outcome, rerun_command: str, width: int = 100) -> Text:
@@ -35,14 +34,9 @@ def diff_lines(lines: Iterable[str]) -> list[Text]:
 
 
 def render_totals(replay: Replay, seconds: float, not_run: int = 0) -> Text:
-    """The reasons for skips and known failures, counted, and then the totals."""
-    reasons = Counter(
-        (o.status, o.verdict.reason) for o in replay.outcomes if o.status in ("skipped", "xfailed")
-    )
-    lines = [
-        Text(f"{n:,} {status}: {printable(reason)}", "yellow") for (status, reason), n in reasons.items()
-    ]
+    lines = [Text(remark, "yellow") for remark in replay.remarks]
     is_bad = any(outcome.is_bad for outcome in replay.outcomes)
-    totals = Text.assemble((replay.summary, "bold red" if is_bad else "bold green"))
+    colour = "red" if is_bad else "green" if replay.counts["passed"] else "yellow"
+    totals = Text.assemble((replay.summary, f"bold {colour}"))
     totals.append(f", {not_run:,} not run" if not_run else "").append(f" in {seconds:.1f} s", "dim")
     return Text("\n").join([*lines, totals])

@@ -15,7 +15,7 @@ def append_case(path: Path, name: str, program: str, **settings: str | bool) -> 
 
     There are several cases if the file has parameters.
     """
-    if path.suffix != ".toml":
+    if not files.is_toml(path):
         raise OpError("syntax", f"a scenario file's name ends in .toml, unlike {path}")
     if not name.strip():
         raise OpError("syntax", "a case needs a name")

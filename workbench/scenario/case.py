@@ -139,7 +139,15 @@ class Verdict:
     problems: list[Problem] = field(default_factory=list)
     reason: str = ""  # why it is skipped, or known to fail
     changes: dict[Key, Any] = field(default_factory=dict)  # for `--update`, within `expect`; None removes
+    cautions: list[str] = field(default_factory=list)  # what `--update` must say of them
+    unchecked: dict[str, str] = field(default_factory=dict)  # keys that the case gives in vain, and why
     seconds: float = 0.0
+
+    @property
+    def remarks(self) -> list[str]:
+        """What keeps this from being a plain pass or failure."""
+        unchecked = (f"`{key}` not checked: {why}" for key, why in self.unchecked.items())
+        return [self.reason] if self.reason else list(unchecked)
 
     @property
     def is_malformed(self) -> bool:
@@ -175,6 +183,10 @@ class Outcome:
     def is_bad(self) -> bool:
         return self.status in ("failed", "error")
 
+    @property
+    def remark(self) -> str:
+        return "; ".join(self.verdict.remarks)
+
     def span(self, problem: Problem) -> Span:
         error = self.report.error
         if not problem.key and isinstance(error, ProgramError) and error.span:
@@ -186,5 +198,9 @@ class Outcome:
             {"key": key_text(p.key), "message": p.message, "detail": p.detail, "line": self.span(p).line}
             for p in self.problems
         ]
-        extra = {"file": str(self.case.path), "reason": self.verdict.reason or None, "failures": failures}
-        return self.report.to_json() | extra
+        return self.report.to_json() | {
+            "file": str(self.case.path),
+            "reason": self.remark or None,
+            "failures": failures,
+            "unchecked": list(self.verdict.unchecked),
+        }

@@ -15,6 +15,7 @@ from opscope.workbench.language.running import Run, main_call
 from opscope.workbench.report import CaseReport, Json, call_plan_json
 from opscope.workbench.scenario.case import Problem
 from opscope.workbench.scenario.document import Key
+from opscope.workbench.scenario.step_titles import known_titles
 from opscope.workbench.scenario.values import check_values
 
 LAYOUT_KEYS = ("shape", "strides", "dtype", "names", "device")
@@ -24,11 +25,16 @@ STEP_KEYS = ("steps", "skipped_steps", "absent_steps")
 _EXPECT: Key = ("expect",)
 
 
-def problems_of(expect: dict[str, Any], run: Run, report: CaseReport, folder: Path) -> list[Problem]:
+def expects_error(expect: dict[str, Any]) -> bool:
+    return "error" in expect or "message" in expect
+
+
+def problems_of(expect: dict[str, Any], run: Run | None, report: CaseReport, folder: Path) -> list[Problem]:
+    """There is no run of a program that does not parse. Values without data are left to `unread_values`."""
     problems = list(error_problems(expect, report.error))
     if problems or not expect:
         return problems
-    if not report.error:
+    if run and not report.error:
         problems += _result_problems(expect, run, report, folder)
     if "warnings" in expect and not _all_match(expect["warnings"], report.warnings):
         problems.append(_mismatch((*_EXPECT, "warnings"), expect["warnings"], report.warnings))
@@ -86,11 +92,11 @@ def _canonical_table(table: Json) -> Json:
 
 def _result_problems(expect: dict[str, Any], run: Run, report: CaseReport, folder: Path) -> Iterator[Problem]:
     tensors = run.tensors
-    if asked := [name for name in TENSOR_KEYS if name in expect]:
-        if tensors:
-            yield from _tensor_problems(expect, tensors[0], report.results[0], _EXPECT, folder)
-        else:
-            yield Problem((*_EXPECT, asked[0]), f"the result is {_shown(report.value)}, which is no tensor")
+    if tensors:
+        yield from _tensor_problems(expect, tensors[0], report.results[0], _EXPECT, folder)
+    else:
+        message = f"the result is {_shown(report.value)}, which is no tensor"
+        yield from (Problem((*_EXPECT, name), message) for name in TENSOR_KEYS if name in expect)
     if "results" in expect:
         if len(expect["results"]) != len(tensors):
             yield Problem(
@@ -125,6 +131,16 @@ def _tensor_problems(
         yield problem
 
 
+def unread_values(expect: dict[str, Any], run: Run) -> Iterator[tuple[Key, Tensor]]:
+    """The keys that give values for a tensor that has no data."""
+    tensors = run.tensors
+    results = zip(expect.get("results", ()), tensors, strict=False)
+    tables = [((*_EXPECT, "results", k), table, tensor) for k, (table, tensor) in enumerate(results)]
+    for key, table, tensor in (*((_EXPECT, expect, first) for first in tensors[:1]), *tables):
+        if "values" in table and not tensor.storage.has_data:
+            yield (*key, "values"), tensor
+
+
 def chosen_call(expect: dict[str, Any], run: Run) -> OpCall | None:
     """The call that `plan` and the steps describe."""
     if "call" not in expect and "backward" not in expect:
@@ -135,13 +151,13 @@ def chosen_call(expect: dict[str, Any], run: Run) -> OpCall | None:
     return main_call(calls)
 
 
-def _call_problems(expect: dict[str, Any], run: Run) -> Iterator[Problem]:
+def _call_problems(expect: dict[str, Any], run: Run | None) -> Iterator[Problem]:
     asked = [name for name in ("call", "backward", "plan", *STEP_KEYS) if name in expect]
     if not asked:
         return
-    call = chosen_call(expect, run)
+    call = chosen_call(expect, run) if run else None
     if call is None:
-        made = list(dict.fromkeys(call.spelling for call in run.calls))
+        made = list(dict.fromkeys(call.spelling for call in run.calls)) if run else []
         hint = suggestion(expect.get("call", ""), set(made) - {expect.get("call", "")})
         yield Problem(
             (*_EXPECT, asked[0]), f"the case makes no such op call{hint}", (f"its calls: {_shown(made)}",)
@@ -157,6 +173,10 @@ def _call_problems(expect: dict[str, Any], run: Run) -> Iterator[Problem]:
             yield _mismatch((*_EXPECT, name), expect[name], titles)
     if present := [title for title in ran if title in expect.get("absent_steps", ())]:
         yield Problem((*_EXPECT, "absent_steps"), f"`{call.spelling}` took the steps {_shown(present)}")
+    for k, title in enumerate(expect.get("absent_steps", ())):
+        if title not in (known := known_titles().union(ran, skipped)):
+            message = f"no step is ever titled {_shown(title)}{suggestion(title.lower(), known)}"
+            yield Problem((*_EXPECT, "absent_steps", k), message, (f"its steps: {_shown(ran)}",))
 
 
 def step_titles(call: OpCall, *, skipped: bool) -> list[str]:

@@ -2,16 +2,18 @@
 
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from opscope.engine.backends import backend_of
-from opscope.engine.core.device import CUDA
-from opscope.engine.core.errors import OpError
+from opscope.engine.core.device import CUDA, META
+from opscope.engine.core.errors import REJECTIONS, OpError
 from opscope.workbench.language import ProgramError, run_program
 from opscope.workbench.language.engine_backend import describe_fault
 from opscope.workbench.report import CaseReport, status_of
-from opscope.workbench.scenario import comparisons, expectations, snapshots
+from opscope.workbench.scenario import comparisons, expectations, pinning
 from opscope.workbench.scenario.case import Case, Mark, Options, Problem, Verdict
 from opscope.workbench.scenario.comparisons import Skipped
+from opscope.workbench.scenario.document import Key
 
 
 def judge(case: Case, options: Options) -> Verdict:
@@ -45,7 +47,7 @@ def with_known_failure(verdict: Verdict, case: Case, options: Options) -> Verdic
     report = verdict.report
     if not reason or report.status == "skipped" or verdict.is_malformed:
         return verdict
-    verdict.reason, verdict.changes = reason, {}
+    verdict.reason, verdict.changes, verdict.cautions = reason, {}, []
     if report.status != "passed":
         report.status = "xfailed"
     elif options.plan_only and not case.plan_only:
@@ -83,11 +85,11 @@ def _observe(case: Case, options: Options) -> Verdict:
     except ProgramError as error:
         if error.span and error.span.source.origin == "setup":
             raise  # no expectation is about the set-up
-        problems = list(expectations.error_problems(case.expect, error))
-        verdict = Verdict(CaseReport.of_error(error, case.name), problems)
+        report = CaseReport.of_error(error, case.name)
+        verdict = Verdict(report, expectations.problems_of(case.expect, None, report, case.path.parent))
     skips: list[str] = []
-    if not verdict.report.error:
-        verdict.problems += _comparison_problems(case, options, skips)
+    if not (verdict.report.error and verdict.problems):
+        verdict.problems += _comparison_problems(case, options, verdict, skips)
     if verdict.problems:
         is_unexpected = verdict.report.error and any(not problem.key for problem in verdict.problems)
         verdict.report.status = status_of(verdict.report.error) if is_unexpected else "failed"
@@ -100,31 +102,58 @@ def _on_the_engine(case: Case, options: Options) -> Verdict:
     """Raises ProgramError for a case that does not parse, or whose set-up fails."""
     setup, program = case.parts()
     needs_all_calls = options.updating or "call" in case.expect or "backward" in case.expect
-    run = run_program(program, options.device, options.plan_only, case.seed, setup, brief=not needs_all_calls)
+    run_with = partial(run_program, program, options.device, options.plan_only, case.seed, setup)
+    watch = pinning.Poison()
+    run = run_with(watch if options.updating else None, brief=not needs_all_calls)
     if error := run.error:
         if options.plan_only and not case.plan_only and "metadata only" in str(error):
             raise Skipped("it reads values, which planning does not have")
         if error.span and error.span.source is setup.source:
             raise error
     report = CaseReport.of(run, case.name)
-    problems = expectations.problems_of(case.expect, run, report, case.path.parent)
-    changes = snapshots.changes(case, options, run, report, problems) if options.updating else {}
-    return Verdict(report, problems, changes=changes)
+    verdict = Verdict(report, expectations.problems_of(case.expect, run, report, case.path.parent))
+    if options.updating:
+        pinning.propose(case, run, verdict, run_with if watch.found_any else None)
+    for key, tensor in expectations.unread_values(case.expect, run):
+        if tensor.device is META:
+            verdict.problems.append(Problem(key, "cannot be checked, since a meta tensor has no values"))
+        else:
+            verdict.problems += _without_data(key, case, verdict)
+    return verdict
 
 
-def _comparison_problems(case: Case, options: Options, skips: list[str]) -> Iterator[Problem]:
+def _without_data(key: Key, case: Case, verdict: Verdict) -> Iterator[Problem]:
+    """A replay that only plans leaves the check to another. A case that only plans can never have it."""
+    if case.plan_only:
+        yield Problem(key, "cannot be checked, since a `plan_only` case has no data; remove one of the two")
+    else:
+        verdict.unchecked[str(key[-1])] = "--plan-only has no data"
+
+
+def _comparison_problems(
+    case: Case, options: Options, verdict: Verdict, skips: list[str]
+) -> Iterator[Problem]:
     """A check that cannot be made here leaves its reason in `skips`, and the others are still made."""
-    checks: list[tuple[Callable[..., list[Problem]], object]] = [
-        *((comparisons.agreement_problems, backend) for backend in case.against),
-        (comparisons.kernel_problems, case.kernel),
+    checks: list[tuple[str, Callable[..., list[Problem]], object]] = [
+        *(("against", comparisons.agreement_problems, backend) for backend in case.against),
+        ("kernel", comparisons.kernel_problems, case.kernel),
+        ("speed", comparisons.speed_problems, case.speed),
     ]
-    if options.plan_only:
-        checks = []
-    # A case that only plans is still timed, so that a large benchmark costs nothing in a plain replay.
-    if options.enforce_speed and (case.plan_only or not options.plan_only):
-        checks.append((comparisons.speed_problems, case.speed))
-    for check, subject in checks:
-        try:
-            yield from check(case, subject, options.device) if subject else ()
-        except Skipped as skipped:
-            skips.append(str(skipped))
+    error = verdict.report.error
+    for key, check, subject in checks:
+        if not subject:
+            continue
+        if error and not (key == "against" and error.kind in REJECTIONS):  # a backend must refuse it too
+            verdict.unchecked[key] = "the case ends in an error"
+        elif key == "speed" and not options.enforce_speed:
+            verdict.unchecked[key] = "pass --enforce-speed to measure it"
+        # A case that only plans is still timed, so that a large benchmark costs nothing in a plain replay.
+        elif options.plan_only and not (key == "speed" and case.plan_only):
+            yield from _without_data((key,), case, verdict)
+            if key == "kernel":
+                skips.append("its kernel is not run under --plan-only")
+        else:
+            try:
+                yield from check(case, subject, options.device)
+            except Skipped as skipped:
+                skips.append(str(skipped))

@@ -19,7 +19,7 @@ from opscope.workbench.scenario.schema import Violation
 MAX_CASES = 200_000  # in one file, counting each combination of parameters
 MAX_DEPTH = 80  # of keys and lists; a tensor's values need 64
 
-_OTHER_TOOLS_FILES = {"pyproject.toml", "ruff.toml", "uv.toml", "pytest.toml", "Cargo.toml"}
+_OTHER_TOOLS_FILES = {"pyproject.toml", "ruff.toml", "uv.toml", "pytest.toml", "cargo.toml"}
 _TOML_PLACE = re.compile(r" \(at (?:line (\d+), column (\d+)|end of document)\)$")
 _ENDLESS_KEY = re.compile(
     rf"""(?:^|[{{,])[ \t\[]*+(?:(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*\.[ \t]*){{{MAX_DEPTH}}}""", re.M
@@ -45,18 +45,29 @@ class MalformedScenarios(OpError):
 
 def is_scenario_file(path: Path) -> bool:
     """Whether a file that is found in a folder is taken for a scenario."""
-    return path.suffix == ".toml" and not path.name.startswith(".") and path.name not in _OTHER_TOOLS_FILES
+    return (
+        files.is_toml(path) and not path.name.startswith(".") and path.name.lower() not in _OTHER_TOOLS_FILES
+    )
 
 
 def scenario_files(path: Path) -> list[Path]:
-    """The file itself, or the scenario files anywhere under a folder, in a stable order."""
+    """The file itself, or the scenario files anywhere under a folder, in a stable order.
+
+    A folder that cannot be listed and a broken link are among them, so that loading them says so.
+    """
     if not os.path.isdir(path):
         return [path]
-    found = []
-    for folder, folders, names in os.walk(path):
-        is_environment = "pyvenv.cfg" in names
-        folders[:] = [] if is_environment else [name for name in folders if not name.startswith(".")]
-        found += [file for name in names if is_scenario_file(file := Path(folder, name)) and file.is_file()]
+    found: list[Path] = []
+    visited = set()
+    walk = os.walk(path, onerror=lambda error: found.append(Path(error.filename)), followlinks=True)
+    for folder, folders, names in walk:
+        if (real := os.path.realpath(folder)) in visited:
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = [] if "pyvenv.cfg" in names else sorted(n for n in folders if not n.startswith("."))
+        named = (file for name in names if is_scenario_file(file := Path(folder, name)))
+        found += [file for file in named if os.path.isfile(file) or not os.path.exists(file)]
     return sorted(found)
 
 

@@ -4,6 +4,7 @@ Cases run in pytest's own process, so they see the ops that a conftest.py regist
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,9 @@ from opscope.workbench.scenario import Case, MalformedScenarios, Options, load_s
 from opscope.workbench.scenario.loading import is_scenario_file
 from opscope.workbench.scenario.reports import Replay, rerun_flags
 
-_CASE_HEADER = re.compile(r"^\s*(\[\[\s*cases?\s*\]\]|case\s*=\s*\[)", re.MULTILINE)
+_UNCHECKED = "opscope-unchecked"
+# Misspelt headers too, so that such a file is refused and not passed over.
+_CASE_HEADER = re.compile(r"""^\s*(\[+\s*["']?cases?["']?\s*[.\]]|["']?cases?["']?\s*=\s*\[)""", re.M | re.I)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -29,6 +32,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    if files.is_toml(file_path) and parent.session.isinitpath(file_path):
+        return ScenarioFile.from_parent(parent, path=file_path)
     if not is_scenario_file(file_path):
         return None
     try:
@@ -36,6 +41,13 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
     except OpError:
         has_cases = True  # collecting it says why it cannot be read
     return ScenarioFile.from_parent(parent, path=file_path) if has_cases else None
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    passes = terminalreporter.stats.get("passed", ())
+    remarks = Counter(text for test in passes for name, text in test.user_properties if name == _UNCHECKED)
+    for remark, count in remarks.items():
+        terminalreporter.write_line(f"{count:,} passed with {remark}", yellow=True)
 
 
 class ScenarioFile(pytest.File):
@@ -64,6 +76,7 @@ class CaseItem(pytest.Item):
             pytest.xfail(printable(outcome.verdict.reason))
         if outcome.is_bad:
             pytest.fail(Replay([outcome], rerun_flags(options)).failure_text(outcome), pytrace=False)
+        self.user_properties += [(_UNCHECKED, remark) for remark in outcome.verdict.remarks]
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, self.case.span().line - 1, self.name

@@ -12,6 +12,8 @@ from opscope.workbench.scenario.loading import load_scenarios, scenario_files
 
 def select(targets: Sequence[str], keywords: str | None = None, shard: str | None = None) -> list[Case]:
     """The cases of files, folders and `FILE::NAME`s, in order and each once. None at all is an error."""
+    if not targets:
+        raise OpError("syntax", "name scenario files or folders, or pass --bundled for opscope's own")
     wanted = [_split(target) for target in targets]
     by_file = {
         os.path.realpath(found.path): found.cases for found in load_scenarios(path for path, _ in wanted)

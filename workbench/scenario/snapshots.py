@@ -3,31 +3,29 @@
 from typing import Any
 
 from opscope.engine.core.dtypes import BY_NAME
-from opscope.engine.core.errors import REJECTIONS
-from opscope.engine.dispatch.traits import Trait
-from opscope.workbench.language import Call, Run, run_program
+from opscope.workbench.language import Run
 from opscope.workbench.report import CaseReport, Json, call_plan_json
-from opscope.workbench.scenario.case import Case, Options, Problem
+from opscope.workbench.scenario.case import Case, Problem
 from opscope.workbench.scenario.document import Key
-from opscope.workbench.scenario.expectations import STEP_KEYS, TENSOR_KEYS, chosen_call, step_titles
+from opscope.workbench.scenario.expectations import (
+    STEP_KEYS,
+    TENSOR_KEYS,
+    chosen_call,
+    expects_error,
+    step_titles,
+)
 from opscope.workbench.scenario.values import shortest
 
 _RESULT_KEYS = (*TENSOR_KEYS, "rtol", "atol", "results", "value", "plan")
 
 
-def changes(
-    case: Case, options: Options, run: Run, report: CaseReport, problems: list[Problem]
-) -> dict[Key, Any]:
+def changes(case: Case, run: Run, report: CaseReport, problems: list[Problem]) -> dict[Key, Any]:
     """New values by their keys within `expect`; None removes a key. What holds already is left alone."""
-    if report.error and report.error.kind not in REJECTIONS:
-        return {}  # a typo or a fault is nothing to pin
     expect = case.expect
     wrong = {problem.key[1:] for problem in problems}
-    if (report.error is None) == bool({"error", "message"} & expect.keys()):
+    if (report.error is None) == expects_error(expect):
         wrong |= {(name,) for name in expect}  # the case has changed sides, so nothing else was checked
-    observed = (
-        _observed_error(expect, report) if report.error else _observed_result(case, options, run, report)
-    )
+    observed = _observed_error(expect, report) if report.error else _observed_result(expect, run, report)
     observed |= _observed_on_request(expect, run, report)
     return {
         key: value
@@ -55,9 +53,8 @@ def _observed_error(expect: dict[str, Any], report: CaseReport) -> dict[Key, Any
     return observed
 
 
-def _observed_result(case: Case, options: Options, run: Run, report: CaseReport) -> dict[Key, Any]:
-    expect, repeatable = case.expect, _repeatable(case, options, run, report)
-    tables = [_tensor_table(result, keep) for result, keep in zip(report.results, repeatable, strict=True)]
+def _observed_result(expect: dict[str, Any], run: Run, report: CaseReport) -> dict[Key, Any]:
+    tables = [_tensor_table(result) for result in report.results]
     observed: dict[Key, Any] = {("error",): None, ("message",): None}
     if not tables:
         observed |= {(name,): None for name in (*TENSOR_KEYS, "results")}
@@ -77,11 +74,11 @@ def _observed_result(case: Case, options: Options, run: Run, report: CaseReport)
     return observed | {("plan", name): value for name, value in plan.items()}
 
 
-def _tensor_table(result: Json, with_values: bool) -> Json:
+def _tensor_table(result: Json) -> Json:
     table = {name: result[name] for name in ("shape", "strides", "dtype")}
     if any(result["names"]):
         table["names"] = _without_null(result["names"])
-    if with_values and result["values"] is not None:
+    if result["values"] is not None:
         table["values"] = _tidy(result["values"], result["dtype"])
     return table
 
@@ -100,26 +97,6 @@ def _observed_on_request(expect: dict[str, Any], run: Run, report: CaseReport) -
         ran, skipped, _ = STEP_KEYS
         observed |= {ran: step_titles(call, skipped=False), skipped: step_titles(call, skipped=True)}
     return {(name,): value for name, value in observed.items() if name in expect}
-
-
-def _repeatable(case: Case, options: Options, run: Run, report: CaseReport) -> list[bool]:
-    """For each result, whether its values are the same whatever uninitialised memory holds."""
-    if options.plan_only or not any(call.op.has(Trait.UNINITIALISED) for call in run.trace.calls):
-        return [True] * len(report.results)
-    setup, program = case.parts()
-
-    def results_with(filler: int) -> list[Json]:
-        def fill(call: Call) -> Any:
-            result = call.run()
-            if call.has(Trait.UNINITIALISED):
-                elements = result.storage.nbytes // result.dtype.itemsize
-                result.detach().rename(None).as_strided((elements,), (1,), 0).fill_(filler)
-            return result
-
-        return CaseReport.of(run_program(program, options.device, False, case.seed, setup, fill)).results
-
-    zeros, ones = results_with(0), results_with(1)
-    return [zeros[k : k + 1] == ones[k : k + 1] == [result] for k, result in enumerate(report.results)]
 
 
 def _tidy(values: Any, dtype: str) -> Any:

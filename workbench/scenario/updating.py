@@ -61,6 +61,11 @@ def proposed_updates(outcomes: Iterable[Outcome]) -> list[Update]:
     return [_update(document, changed) for document, changed in by_file.items()]
 
 
+def cautions(outcomes: Iterable[Outcome]) -> list[str]:
+    """What an update leaves out, and each error that it comes to expect."""
+    return [f"{outcome.case.id}: {caution}" for outcome in outcomes for caution in outcome.verdict.cautions]
+
+
 def _changes(outcome: Outcome) -> dict[Key, Any]:
     """By their keys in the file. One combination of parameters never changes what the others expect."""
     case = outcome.case

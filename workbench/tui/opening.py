@@ -17,7 +17,7 @@ def opening(target: str | None, device: str = "cpu") -> tuple[Session, Library]:
     file, _, name = (target or "").partition("::")
     if target is None:
         library = Library([bundled / "tour.toml", bundled])
-    elif os.path.isdir(file) or (file.endswith(".toml") and (os.path.exists(file) or "(" not in file)):
+    elif os.path.isdir(file) or (files.is_toml(file) and (os.path.exists(file) or "(" not in file)):
         library = Library([Path(file)])
     else:
         return Session(_program(target), device), Library([bundled / "tour.toml", bundled])

@@ -46,17 +46,19 @@ def run_all(desk: Desk) -> None:
 
 def accept(desk: Desk) -> None:
     """Run the selected case or file, and show what `replay --update` would write before writing it."""
-    from opscope.workbench.scenario.updating import proposed_updates, write_update
+    from opscope.workbench.scenario.updating import cautions, proposed_updates, write_update
 
     shelf = _selected(desk).shelf
 
     def offer(outcomes: list[Outcome]) -> None:
+        warnings = cautions(outcomes)
         if not (updates := proposed_updates(outcomes)):
-            raise OpError("argument", "there is nothing new to accept")
+            raise OpError("argument", warnings[0] if warnings else "there is nothing new to accept")
         (update,) = updates
 
         def view(width: int, height: int) -> list[Text]:
-            return [part for line in diff_lines(update.diff()[2:]) for part in folded(line, width)]
+            lines = diff_lines([*(f"warning: {warning}" for warning in warnings), *update.diff()[2:]])
+            return [part for line in lines for part in folded(line, width)]
 
         def write() -> None:
             write_update(update)
@@ -69,7 +71,7 @@ def accept(desk: Desk) -> None:
 
 def save_case(desk: Desk) -> None:
     from opscope.workbench.scenario.appending import append_case
-    from opscope.workbench.scenario.updating import update_files
+    from opscope.workbench.scenario.updating import cautions, update_files
 
     explanation, report = desk.session.current()
     settings: dict[str, str | bool] = {} if explanation.device == "cpu" else {"device": explanation.device}
@@ -86,7 +88,10 @@ def save_case(desk: Desk) -> None:
 
         def record(outcomes: list[Outcome]) -> None:
             update_files(outcomes)
-            desk.host.say(f"Saved {name} in {path}, with what it gives now as its expectations.")
+            caution = "".join(f". {text}" for text in cautions(outcomes)[:1])
+            desk.host.say(
+                f"Saved {name} in {path}{caution or ', with what it gives now as its expectations'}."
+            )
             _replay(desk, _reloaded(shelf, names))
 
         rows = _reloaded(shelf, names)

@@ -1,8 +1,17 @@
+import re
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from opscope import engine
+from opscope.engine.dispatch.pointwise import Pointwise
+from opscope.engine.dispatch.reduction import Reduction
+from opscope.engine.ops.products.driver import Product
+from opscope.workbench.language import parse, run_program
 from opscope.workbench.scenario import Options, Problem, comparisons, judging, load_scenario, replay_case
+from opscope.workbench.scenario.step_titles import known_titles
 from tests.support.registry import restored_registry
 
 BACKWARD = "x = ones(2, 3, requires_grad=True); (x * ones(3)).backward(ones(2, 3)); ones(7) + 1"
@@ -100,7 +109,8 @@ def test_a_changed_plan_is_a_diff(replayed):
         ("ones(2)", 'xfail = "known"\nexpect.values = [0, 0]', {"plan_only": True}, "skipped"),
         ("onse(2)", 'skip.cuda = "slow"', {"device": "cuda", "plan_only": True}, "skipped"),
         ("ones(2)", 'skip.cuda = "slow"', {}, "passed"),
-        ("ones(2)", "expect.values = [0, 0]", {"plan_only": True}, "passed"),
+        ("ones(2)", 'kernel = "k.py:f"\nlike = "add"', {"plan_only": True}, "skipped"),
+        ("ones(2", 'expect.error = "syntax"\nxfail = true', {}, "failed"),
         ("ones(1).item()", "", {"plan_only": True}, "skipped"),
         ("ones(10**12) + 1", 'plan_only = true\ndevice = "cuda"\nexpect.device = "cuda"', {}, "passed"),
         ("ones(2)", 'device = "cuda"', {}, "skipped"),
@@ -110,6 +120,66 @@ def test_a_changed_plan_is_a_diff(replayed):
 def test_statuses(replayed, monkeypatch, run, keys, options, status):
     monkeypatch.setattr(judging, "has_gpu", lambda: False)
     assert replayed(run, keys, **options).status == status
+
+
+@pytest.mark.parametrize("plan_only", [False, True])
+@pytest.mark.parametrize(
+    ("run", "keys", "words"),
+    [
+        ("ones(1, device='meta')", "expect.values = [7]", "meta tensor"),
+        ("ones(1), ones(1).to('meta')", "expect.results = [{}, { values = [1] }]", "meta tensor"),
+        ("ones(1)", "plan_only = true\nexpect.values = [1]", "`plan_only` case"),
+        ("ones(1)", "plan_only = true\nexpect.results = [{ values = [1] }]", "`plan_only` case"),
+        ("ones(1)", "plan_only = true\nagainst = ['reference']", "`plan_only` case"),
+        ("ones(1)", "plan_only = true\nkernel = 'k.py:f'\nlike = 'add'", "`plan_only` case"),
+        (COPY_ON_WRITE, "expect.absent_steps = ['copy on writ']", "did you mean `copy on write`"),
+        ("-ones(1)", "expect.absent_steps = ['copy', 'Read First']", "did you mean `read first`"),
+        ("-ones(1)", "expect.absent_steps = ['clone']", "no step is ever titled"),
+        ("ones(2", "expect = { error = 'syntax', steps = ['add'] }", "no such op call"),
+        ("ones(2", "expect = { error = 'syntax', warnings = ['resized'] }", "got []"),
+    ],
+)
+def test_what_can_never_be_checked_fails(replayed, run, keys, words, plan_only):
+    outcome = replayed(run, keys, plan_only=plan_only)
+    assert (outcome.status, len(outcome.problems)) == ("failed", 1)
+    assert words in outcome.problems[0].message
+
+
+@pytest.mark.parametrize(
+    ("run", "keys", "plan_only", "unchecked"),
+    [
+        ("ones(1)", "expect.values = [7]\nagainst = ['numpy']", True, ["values", "against"]),
+        ("ones(1)", "expect.results = [{ values = [7] }]", True, ["values"]),
+        ("ones(1)", "expect.shape = [1]", True, []),
+        ("ones(1)", "expect.values = [1]", False, []),
+        ("-ones(1)", "speed = { against = 'numpy', ratio = 1e9 }", False, ["speed"]),
+        ("ones(2", "expect.error = 'syntax'\nagainst = ['numpy']", False, ["against"]),
+    ],
+)
+def test_a_pass_says_what_it_left_unchecked(replayed, run, keys, plan_only, unchecked):
+    report = replayed(run, keys, plan_only=plan_only).to_json()
+    assert (report["status"], report["unchecked"]) == ("passed", unchecked)
+    assert re.findall(r"`(\w+)` not checked", report["reason"] or "") == unchecked
+
+
+def test_a_backend_must_refuse_what_the_case_expects_to_be_refused(replayed, monkeypatch):
+    case = "ones(2) + ones(3)", "expect.error = 'shape'\nagainst = ['reference']"
+    assert replayed(*case).status == "passed"
+    monkeypatch.setattr(comparisons, "agreement_problems", lambda *_: [Problem(("against",), "accepts it")])
+    assert replayed(*case).status == "failed"
+
+
+def test_every_title_that_the_engine_gives_a_step_is_known():
+    modules = [module for name, module in sys.modules.items() if name.startswith("opscope.engine.ops.")]
+    kernels = [found for module in modules for found in vars(module).values()]
+    titles = {kernel.name for kernel in kernels if type(kernel) in (Pointwise, Reduction, Product)}
+    made = "rand(1), randn(1), randint(2, (1,)), ones(1).bernoulli_(), arange(1), linspace(0, 1, 2), eye(2)"
+    titles |= {step.title for call in run_program(parse(made), plan_only=True).calls for step in call.steps}
+    makers = r'\b(?:note|Step|plan_or_raise|Pointwise|Reduction|Product)\(\s*"([^"]+)"'
+    for path in Path(engine.__file__).parent.rglob("*.py"):
+        titles.update(re.findall(makers, path.read_text(encoding="utf-8")))
+    assert len(titles) > 40
+    assert titles - known_titles() == set()
 
 
 def test_an_error_in_the_setup_meets_no_expectation(replayed):

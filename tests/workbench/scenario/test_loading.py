@@ -174,6 +174,20 @@ def test_folders_hold_scenarios_and_other_files(scenario):
     assert [str(found.path) for found in load_scenarios([Path(), Path("b.toml")])] == ["b.toml", "sub/ä.toml"]
 
 
+def test_no_scenario_in_a_folder_is_passed_over(scenario):
+    for name in ("cases/UP.TOML", "cases/Cargo.TOML", "elsewhere/b.toml"):
+        scenario('[[case]]\nrun = "1"', name)
+    Path("cases/linked").symlink_to("../elsewhere")
+    Path("cases/loop").symlink_to(".")
+    assert [str(found.path) for found in load_scenarios([Path("cases")])] == [
+        "cases/UP.TOML",
+        "cases/linked/b.toml",
+    ]
+    Path("cases/broken.toml").symlink_to("gone.toml")
+    with pytest.raises(MalformedScenarios, match="cannot read cases/broken"):
+        load_scenarios([Path("cases")])
+
+
 def test_selection(scenario):
     scenario(
         '[[case]]\nname = "Add"\nparams.n = [1, 2]\nrun = "1"\n[[case]]\nname = "mul and div"\nrun = "1"'

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -79,6 +80,87 @@ def test_every_report_keeps_names_as_text(scenario):
     ]
     assert r"### failed: \[/\] &lt;&amp;&gt; 'a\|b'" in Path("m.md").read_text()
     assert "\x1b" not in done.out + Path("m.md").read_text()
+
+
+PARTLY = '[[case]]\nrun = "ones(1)"\nexpect.values = [7]'
+REMARK = "`values` not checked: --plan-only has no data"
+
+
+def test_every_report_says_what_a_pass_left_unchecked(scenario):
+    done = opscope("replay", scenario(PARTLY), "--plan-only", "-v", "--junit=j.xml", "--markdown=m.md")
+    assert (done.status, done.out.count(REMARK)) == (0, 2)
+    assert ElementTree.parse("j.xml").findtext(".//testcase/system-out") == REMARK
+    assert REMARK in Path("m.md").read_text().replace("\\", "")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["bad.toml"], "not valid TOML"),
+        (["gone.toml"], "cannot read"),
+        (["s.toml", "-k", "nothing"], "matches"),
+        (["s.toml", "--plugin=gone.py"], "plugin"),
+        (["s.toml", "--plan-only", "--enforce-speed"], "needs data"),
+        (["s.toml", "--device=cdua"], "did not run"),
+        (["s.toml", "--jobs=0"], "did not run"),
+    ],
+)
+def test_no_green_report_outlives_a_replay_that_ends_early(scenario, arguments, words):
+    scenario("[[case", "bad.toml")
+    reports = "--junit=j.xml", "--markdown=m.md"
+    assert opscope("replay", scenario(PARTLY), "--plan-only", *reports).status == 0
+    assert opscope("replay", *arguments, *reports).status == 2
+    root = ElementTree.parse("j.xml").getroot()
+    assert (root.get("errors"), words in root.findtext(".//testcase/error")) == ("1", True)
+    assert words in Path("m.md").read_text() and "passed" not in Path("m.md").read_text()
+
+
+def test_a_report_never_replaces_a_scenario(scenario):
+    for name in ("cases.txt", "UP.TOML"):
+        assert opscope("replay", scenario("[[case", name), "--junit", name).status == 2
+        assert Path(name).read_text() == "[[case"
+
+
+@pytest.mark.parametrize("text", [MIXED + PARTLY, "[[case"], ids=["replayed", "malformed"])
+def test_junit_keeps_to_the_xunit_schema(scenario, text):
+    allowed = {
+        "testsuites": {"name", "time", "tests", "failures", "errors"},
+        "testsuite": {"name", "time", "tests", "failures", "errors", "skipped", "file"},
+        "testcase": {"name", "time", "classname"},
+        "system-out": set(),
+        **{tag: {"type", "message"} for tag in ("failure", "error", "skipped")},
+    }
+    opscope("replay", scenario(text), "--plan-only", "--junit=j.xml")
+    for element in ElementTree.parse("j.xml").iter():
+        assert element.attrib.keys() <= allowed[element.tag]
+        assert re.fullmatch(r"\d+\.\d{3}", element.get("time", "0.000"))
+
+
+@pytest.mark.parametrize(
+    ("repositories", "workspace", "file"),
+    [
+        (["."], "", "a/b/s.toml"),
+        ([], ".", "a/b/s.toml"),
+        ([".", "a"], ".", "a/b/s.toml"),
+        (["a"], ".", "b/s.toml"),
+    ],
+)
+def test_annotations_name_files_from_the_repositorys_root(
+    tmp_path, monkeypatch, repositories, workspace, file
+):
+    (tmp_path / "a/b").mkdir(parents=True)
+    (tmp_path / "a/b/s.toml").write_text("titel = 1")
+    for folder in repositories:
+        (tmp_path / folder / ".git").mkdir()
+    monkeypatch.setenv("GITHUB_WORKSPACE", workspace and str(tmp_path))
+    monkeypatch.chdir(tmp_path / "a/b")
+    for target in ("s.toml", "../b", tmp_path):
+        assert opscope("replay", target, "--github").out.startswith(f"::error file={file},line=1,")
+
+
+def test_update_warns_of_what_it_leaves_alone(scenario):
+    done = opscope("replay", scenario('[[case]]\nrun = "ones(3).sum(dimm=0)"'), "--plan-only", "--update")
+    assert (done.status, "warning: s.toml::case-1: not updated" in done.err) == (1, True)
 
 
 def test_the_rerun_command_runs_that_case_alone(scenario):
@@ -165,10 +247,14 @@ def test_ctrl_c_is_quiet_and_leaves_no_worker(scenario):
 
 
 def test_pytest_collects_cases_on_request(scenario):
-    scenario(MIXED), scenario("[tool]", "other.toml")
+    scenario(MIXED), scenario("[tool]", "other.toml"), scenario(PARTLY, "UP.TOML")
     plugin = ["-p", "workbench.scenario.pytest_plugin", "--opscope-plan-only"]
     environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     command = [sys.executable, "-m", "pytest", *plugin, "-k", "not later"]
     done = subprocess.run(command, capture_output=True, text=True, env=environment)
-    assert "1 failed, 1 passed, 1 deselected" in done.stdout
+    assert "1 failed, 2 passed, 1 deselected" in done.stdout
+    assert f"1 passed with {REMARK}" in done.stdout
     assert "s.toml:7:1: expect.shape: expected [3], got [2]" in done.stdout
+    scenario('[case]\nrun = "1"', "single.toml")
+    done = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert (done.returncode, "double brackets" in done.stdout) == (2, True)

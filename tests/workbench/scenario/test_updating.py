@@ -9,7 +9,7 @@ from opscope.engine import OpError
 from opscope.workbench.scenario import Options, load_scenario, replay_case
 from opscope.workbench.scenario.appending import append_case
 from opscope.workbench.scenario.editing import assignment
-from opscope.workbench.scenario.updating import update_files
+from opscope.workbench.scenario.updating import cautions, update_files
 
 
 def observe(path, **options):
@@ -35,7 +35,7 @@ def test_only_what_is_wrong_or_missing_changes(scenario):
 
         # about the next
         [[case]]
-        run = "ones(2) + ones(3)"
+        run = "ones(2).shape"
         expect.shape = [2]  # was so
         expect.dtype = "float32"
     """)
@@ -52,8 +52,12 @@ def test_only_what_is_wrong_or_missing_changes(scenario):
         "# about the next",
         "[[case]]",
         "# was so",
-        'run = "ones(2) + ones(3)"',
-        'expect.error = "shape"',
+        'run = "ones(2).shape"',
+        "expect.value = [2]",
+        "expect.plan.shape = [2]",
+        "expect.plan.operands = [",
+        '    { role = "write", dtype = "float32", strides = [4] },',
+        "]",
         "",
     ]
 
@@ -100,9 +104,72 @@ def test_each_combination_gets_its_own_expectations(scenario):
     assert case["variants"]["2.5"]["expect"]["dtype"] == "float32"
 
 
-def test_uninitialised_values_are_not_pinned(scenario):
-    garbage, written = updated(scenario('[[case]]\nrun = "empty(2)"\n[[case]]\nrun = "empty(2).fill_(3)"'))
-    assert ("values" in garbage["expect"], written["expect"]["values"]) == (False, [3, 3])
+@pytest.mark.parametrize(
+    "run",
+    [
+        "empty(2)",
+        "empty(100000).sum().item()",
+        "empty(3) > 5",
+        "empty(3).isnan()",
+        "empty(3) * 0",
+        "empty(4, dtype=long).argmax()",
+        "(empty(9) == 1).any()",
+        "ones(2).new_empty(3).tolist()",
+        "ones(1).resize_(3)",
+        "x = empty(2); x[0] = 1; x",
+        "empty_strided((2,), (2,)).fill_(1).as_strided((3,), (1,))",
+    ],
+)
+def test_uninitialised_values_are_not_pinned(scenario, run):
+    path = scenario(f'[[case]]\nrun = "{run}"')
+    outcomes = observe(path)
+    update_files(outcomes)
+    assert not load_scenario(path).cases[0].expect.keys() & {"values", "value"}
+    assert "uninitialised memory" in cautions(outcomes)[0]
+
+
+def test_a_shape_that_follows_uninitialised_memory_is_not_pinned(scenario):
+    assert update_files(observe(scenario('[[case]]\nrun = "ones(1 + int(empty(1) > 0))"'))) == []
+
+
+def test_what_does_not_depend_on_uninitialised_memory_is_pinned(scenario):
+    runs = ["empty(2).fill_(3)", "x = empty(2); x.zero_(); x._version", "ones(1).resize_(3)[:1]"]
+    runs += ["x = empty(0); add(ones(2), 1, out=x)", "empty(2), ones(1)"]
+    cases = [case["expect"] for case in updated(scenario("".join(f'[[case]]\nrun = "{r}"\n' for r in runs)))]
+    assert [case.get("values", case.get("value")) for case in cases[:4]] == [[3, 3], 1, [1], [2, 2]]
+    assert [result.get("values") for result in cases[4]["results"]] == [None, [1]]
+
+
+@pytest.mark.parametrize(
+    ("run", "keys", "words"),
+    [
+        ("ones(3).sum(dimm=0)", "", "looks like a typo"),
+        ("add(ones(3))", "", "looks like a typo"),
+        ("ones(3).sum(dimm=0)", "expect.error = 'shape'", "looks like a typo"),
+        ("ones(3).summ()", "", "no rejection"),
+        ("ones(2) + ones(3)", "expect.values = [2, 2]", "should run, but raises `shape`"),
+        ("ones(2) + ones(3)", "expect.steps = ['add']", "should run, but raises `shape`"),
+    ],
+)
+def test_a_typo_or_a_breakage_does_not_become_an_expected_error(scenario, run, keys, words):
+    outcomes = observe(scenario(f'[[case]]\nrun = "{run}"\n{keys}'))
+    assert update_files(outcomes) == []
+    assert words in cautions(outcomes)[0]
+
+
+@pytest.mark.parametrize(
+    ("run", "keys", "error", "words"),
+    [
+        ("ones(2) + ones(3)", "", "shape", "now expects an error of the kind `shape`"),
+        ("ones(2) + ones(3)", "expect.error = 'dtype'", "shape", "now expects an error of the kind `shape`"),
+        ("ones(2)", "expect.error = 'dtype'", None, "expected an error, and now expects a result"),
+    ],
+)
+def test_a_change_of_the_expected_error_comes_with_a_warning(scenario, run, keys, error, words):
+    path = scenario(f'[[case]]\nrun = "{run}"\n{keys}')
+    assert words in cautions(observe(path))[0]
+    assert updated(path)[0]["expect"].get("error") == error
+    assert cautions(observe(path)) == []
 
 
 def test_planning_leaves_values_alone(scenario):

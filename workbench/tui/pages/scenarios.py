@@ -28,6 +28,8 @@ class ScenariosPage(Page):
         if row.case:
             mark = (_MARKS[outcome.status], STATUS_STYLES[outcome.status]) if outcome else ("·", "dim")
             status = f"  {outcome.status}" if outcome and outcome.status != "passed" else ""
+            if outcome and outcome.verdict.unchecked and not status:
+                status = f"  but for {', '.join(outcome.verdict.unchecked)}"
             return Text.assemble("   ", mark, " ", printable(row.case.name), (status, mark[1]))
         counts = Counter(outcome.status for outcome in list(shelf.outcomes.values()))
         item = Text.assemble(" − " if shelf.is_open else " + ", (shelf.path.name, "bold"))
@@ -57,11 +59,7 @@ class ScenariosPage(Page):
         program = indented(
             Text(printable(line), "cyan") for line in f"{case.setup}\n{case.run}".strip().split("\n")
         )
-        title = (
-            render_status(outcome)
-            if outcome and outcome.verdict.reason
-            else Text(printable(case.name), "bold")
-        )
+        title = render_status(outcome) if outcome and outcome.remark else Text(printable(case.name), "bold")
         return [title, *[prose(" ".join(case.description.split()))] * bool(case.description), *program]
 
     def command(self) -> str:
