@@ -97,7 +97,8 @@ def _layouts_to_try(first: Plan, final: Plan) -> Iterator[tuple[str, TensorMeta,
             own = tuple(dim - missing for dim in order if dim >= missing)
             if len(own) == meta.ndim:
                 yield operand.label, meta, meta.shape, own
-            if meta.shape != shape and not operand.is_output:
+            # A fixed shape is no broadcast: it leaves out the dim that the op works along.
+            if meta.shape != shape and not operand.is_output and first.config.static_shape is None:
                 yield operand.label, meta, shape, order
 
 

@@ -2,8 +2,9 @@
 
 import ast
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from opscope import engine
@@ -11,7 +12,7 @@ from opscope.engine.core.device import Device
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.interceptors import intercepting
-from opscope.engine.dispatch.registry import FUNCTIONS
+from opscope.engine.dispatch.registry import FUNCTIONS, SPELLINGS
 from opscope.engine.dispatch.trace import OpCall, Trace, tracing
 from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.language.backend import Call, Hook
@@ -26,6 +27,7 @@ class Run:
     program: Program
     trace: Trace  # the position of each call is its Span
     plan_only: bool
+    again: "Callable[[Hook], Run]"  # the same run, with another hook
     value: Any = None
     error: ProgramError | None = None
     variables: dict[str, Any] = field(default_factory=dict)
@@ -94,9 +96,16 @@ def preamble_length(program: Program) -> int:
     """How many statements come before the last one that does more than name a value."""
     for count in reversed(range(len(program.statements))):
         statement = program.statements[count]
-        if not (isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Name | ast.Attribute)):
+        if not (isinstance(statement, ast.Expr) and _only_names(statement.value)):
             return count
     return 0
+
+
+def _only_names(node: ast.expr) -> bool:
+    """True of `x` and `x.grad`, and not of `x.T` or `x.max(0).values`."""
+    if isinstance(node, ast.Attribute):
+        return node.attr not in SPELLINGS and _only_names(node.value)
+    return isinstance(node, ast.Name)
 
 
 def _run(
@@ -115,7 +124,8 @@ def _run(
             return hook(call) if hook else call.run()
 
         interpreter = Interpreter(EngineBackend(), traced, trace.label)
-        run = Run(program, trace, plan_only, variables=interpreter.variables)
+        again = partial(run_program, program, device, plan_only, seed, setup)
+        run = Run(program, trace, plan_only, again, variables=interpreter.variables)
         preamble, rest = program.split(untraced or 0)
         try:
             with engine.default_device(device), engine.plan_only(plan_only):

@@ -83,6 +83,25 @@ def test_a_remedy_is_tried_with_and_without_its_copy(call):
         assert trial.remedy.target.strides == (1, 256)
 
 
+@pytest.mark.parametrize("call", ["x.max(1)", "x.min(1, keepdim=True)", "x.cumsum(1)"])
+def test_a_remedy_keeps_the_shape_of_an_operand_that_is_not_broadcast(call):
+    trials = row_of(f"x = rand(512, 512); {call}").advice.trials
+    assert {trial.remedy.target.shape for trial in trials} <= {(512, 512)}
+
+
+@pytest.mark.parametrize(
+    ("last", "timed"),
+    [
+        ("x.max(0).values", "x.max(0).values"),
+        ("(x * 2).shape", "(x * 2).shape"),
+        ("x.T", "x.T"),
+        ("y = x.max(0); y.values", "y = x.max(0)"),
+    ],
+)
+def test_an_attribute_does_not_hide_the_last_call(last, timed):
+    assert row_of(f"x = randn(10, 100); {last}").timed == timed
+
+
 def test_small_calls_are_tried_in_a_batch():
     trial = row_of("ones(2, 4) + ones(4)").advice.trials[0]
     assert (trial.remedy.action, trial.prepared.ratio) == ("batch", pytest.approx(4))
