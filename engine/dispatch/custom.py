@@ -15,6 +15,7 @@ from opscope.engine.dispatch.op import Form, Like, Op, Sample
 from opscope.engine.dispatch.pointwise import Pointwise
 from opscope.engine.dispatch.returns import check_returned, scalar_collection_problem
 from opscope.engine.dispatch.schema import Schema, parse_schema
+from opscope.engine.dispatch.traits import Trait
 from opscope.engine.iterator import config
 from opscope.engine.scalar.value import Value
 
@@ -159,6 +160,7 @@ def _as_pointwise(op: Op, signature: Signature, function: Function, int_to_float
         op,
         run=lambda out=None, **arguments: kernel(*(arguments[name] for name in names), out=out),
         reference=op.reference or elementwise,
+        traits=Trait.NONE if op.reference else Trait.OWN_REFERENCE,
         forms=Form.FUNCTION | Form.OUT,
         dtypes=dtypes.REALS,
         pointwise=kernel,

@@ -16,6 +16,7 @@ class Trait(Flag):
     VIEWS = auto()  # the result shares the input's memory
     CREATES = auto()  # no tensor's values are read
     USER_CODE = auto()  # its steps are unknown, and each may round
+    OWN_REFERENCE = auto()  # its reference is its own function, uncompiled
     ASSIGNS = COPIES | ELEMENTWISE  # one tensor is copied onto another
 
     CONVERTS = auto()  # the result is the input itself, in another dtype, layout or device

@@ -69,6 +69,22 @@ class AnyKernel:
         """The error that each element of a result may have."""
         return self._rounding(position, None) + self._slack(position, None)
 
+    def least_allowed(self, position: int, ulps: float) -> Array:
+        """A tighter bound, if the function proves to be elementwise: `ulps`, and what may cancel."""
+        centre, precision = self._centre[position], self.precision(position)
+        allowed = ulps * ulp(centre, precision)
+        for name in self._floats:
+            values, function = widened(self.inputs[name]), self._function_of(name, position)
+            nudged = values.copy()
+            nudged.flat[:1] = 2 * nudged.flat[:1] + 1
+            if values.size > centre.size or mismatches(function(nudged), centre).sum() > 1:
+                return self.allowed(position)
+            # A long step, scaled down, sees the slope but makes little of a jump, as at floor(2.0).
+            stretch = epsilon(precision) ** (-1 / 3)
+            step = _INPUT_ULP * epsilon(precision) * stretch
+            allowed = allowed + sensitivity(function, values, centre, step, mixes=False) / stretch
+        return allowed
+
     def wrong(self, position: int, actual: Array, precision: DType | None = None) -> Array:
         """A mask of the wrong elements of a result, for a kernel that computes in `precision`."""
         expected, dtype = self.expected[position], self.metas[position].dtype
@@ -144,14 +160,13 @@ class AnyKernel:
         if self.metas[position].dtype.is_inexact and not self._has(Trait.REDUCES):
             beyond = self._reach(position) - magnitude(self.expected[position]).max(initial=0)
             slack = slack + self._relative(precision or self.precision(position)) * max(0, beyond)
-
-        def of(name: str) -> Callable[[Array], Array]:
-            return lambda moved: widened(self.exact({name: moved})[position])
-
         for name, dtype in self._floats.items():
-            step = _INPUT_ULP * epsilon(precision or dtype)
-            slack = slack + sensitivity(of(name), widened(self.inputs[name]), self._centre[position], step)
+            step, function = _INPUT_ULP * epsilon(precision or dtype), self._function_of(name, position)
+            slack = slack + sensitivity(function, widened(self.inputs[name]), self._centre[position], step)
         return slack
+
+    def _function_of(self, name: str, position: int) -> Callable[[Array], Array]:
+        return lambda moved: widened(self.exact({name: moved})[position])
 
     def _open(self, position: int, actual: Array) -> Array:
         """The elements on which sound kernels differ."""

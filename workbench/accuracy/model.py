@@ -7,6 +7,7 @@ an early rounding acts like a change of the inputs, whose effect the float64 ref
 from collections.abc import Callable, Iterator
 from math import sqrt
 
+from opscope.engine.core.dtypes import DType
 from opscope.engine.core.lazy import np
 from opscope.engine.dispatch.traits import Trait, inner_size, line_or_block
 from opscope.workbench.accuracy.evaluation import Evaluation
@@ -31,6 +32,11 @@ def reduction_length(evaluation: Evaluation) -> int:
         return 1
     length = op.reduction_length or (inner_size if op.has(Trait.CONTRACTS) else line_or_block)
     return max(1, length(shapes, evaluation.arguments.get("dim"), evaluation.metas[0].numel))
+
+
+def underflow(dtype: DType) -> float:
+    """What a step on the way may lose to underflow, though the result does not."""
+    return smallest_normal(dtype.opmath) / epsilon(dtype.opmath)
 
 
 def sensitivity(
@@ -66,8 +72,8 @@ def _allowed(evaluation: Evaluation, values: Array, position: int, strict: bool)
     allowed = (ulps + sqrt(reduction_length(evaluation) - 1)) * ulp(values, working)
     if epsilon(stored) > epsilon(working):
         allowed = allowed + ulp(values, stored)
-    if op.rounds_midway or accumulates:  # a step on the way may underflow, though the result does not
-        allowed = allowed + smallest_normal(working.opmath) / epsilon(working.opmath)
+    if op.rounds_midway or accumulates:
+        allowed = allowed + underflow(working)
     if op.rounds_midway or accumulates or is_complex_arithmetic:
         # The roundings of many terms mostly offset each other.
         step = (min(ulps, 4) if accumulates else max(ulps, 2)) * epsilon(working)

@@ -40,11 +40,12 @@ def dtype_default(dtype: DType) -> Tolerance:
     return Tolerance(*_DEFAULTS.get(dtype.real.name, (0, 0)))
 
 
-def to_scale(expected: Array, dtype: DType) -> Array:
-    """For results of unknown origin: the dtype's default, whose `atol` shrinks with small results."""
+def to_scale(expected: Array, dtype: DType) -> Tolerance:
+    """For results of unknown origin: the dtype's default, whose `atol` shrinks with the typical element."""
     rtol, atol, _ = dtype_default(dtype)
-    scale = min(1, magnitude(expected).max(initial=0))
-    return Tolerance(rtol, (atol or 0) * scale).allowed(expected, dtype)
+    sizes = magnitude(expected)
+    typical = float(np.median(sizes[sizes > 0])) if sizes.any() else 0
+    return Tolerance(rtol, (atol or 0) * min(1, typical))
 
 
 def at_a_glance(expected: Array, dtype: DType) -> Array:
@@ -64,6 +65,12 @@ def other_library(evaluation: Evaluation, position: int, ours: Array, theirs: Ar
     """The engine against PyTorch or NumPy, each with its own error."""
     own = engine_kernel(evaluation)[position]
     both = own + allowed_error(evaluation, strict=False)[position]
-    # Their formulas may cancel, and that is no fault where the reference is with us.
+    # Their formulas may cancel, and that is no fault where the reference is with us. What cancels is about
+    # as large as the result for positive inputs.
+    floats = {
+        k: x for k, x in evaluation.arguments.items() if isinstance(x, np.ndarray) and x.dtype.kind == "f"
+    }
+    positive = evaluation.exact(**{name: np.abs(x) for name, x in floats.items()})[position]
+    cancelled = np.maximum(*(to_scale(x, dtype).allowed(theirs, dtype) for x in (theirs, positive)))
     off = mismatches(ours, evaluation.expected()[position], own)
-    return np.where(off, both, both + dtype_default(dtype).allowed(theirs, dtype))
+    return np.where(off, both, both + cancelled)

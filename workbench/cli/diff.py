@@ -50,7 +50,8 @@ def command(
     """Compare a program's results on the engine and other backends.
 
     Every call runs on both sides from the same bytes. The default is --against reference, with each op's own
-    tolerance; --rtol, --atol and --ulp replace that by their sum.
+    tolerance; --rtol, --atol and --ulp replace that by their sum. Exit status 4 means that nothing
+    differed, but something could not be compared.
     """
     from opscope.workbench.accuracy.policies import Tolerance
     from opscope.workbench.compare.diff import diff_files, diff_program
@@ -70,7 +71,7 @@ def command(
         from opscope.workbench.render.lines import Fitted
 
         show(Fitted(lambda width: diff_lines(report, width)))
-    finish(ExitCode.OK if report.agrees and not report.error else ExitCode.FINDING)
+    finish({"passed": ExitCode.OK, "failed": ExitCode.FINDING}.get(report.verdict, ExitCode.INCONCLUSIVE))
 
 
 def _two_files(first: str, second: Path | None, against: list[str]) -> tuple[Path, Path]:

@@ -1,7 +1,6 @@
 """Trying the remedies of a plan's findings, and measuring what they gain."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from math import ceil
 from typing import Any, NamedTuple
 
@@ -9,8 +8,8 @@ from opscope import engine
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.trace import OpCall, TensorInfo
 from opscope.workbench.compare.contenders import Field
-from opscope.workbench.compare.conversions import map_tensors, tensors_within
-from opscope.workbench.compare.lockstep import operands_of
+from opscope.workbench.compare.conversions import tensors_within
+from opscope.workbench.compare.lockstep import operands_of, with_tensors
 from opscope.workbench.compare.speedups import LOOSE_MARGIN, Speedup
 from opscope.workbench.compare.timing import Timer
 from opscope.workbench.explain.findings import Finding, findings_of
@@ -94,7 +93,7 @@ def _converted(field: Field, call: Call, traced: OpCall, remedy: Remedy) -> Runs
         return None
     is_written = any(is_described(operand, info) for info in traced.results)
     ready = remedy.apply(operand)
-    remedied = _with(call, lambda tensor: ready if tensor is operand else tensor).bound()
+    remedied = with_tensors(call, lambda tensor: ready if tensor is operand else tensor).bound()
     is_read = any(operand is tensor for tensor in tensors_within(call.args))
 
     def with_copy() -> None:
@@ -115,7 +114,7 @@ def _batched(call: Call) -> Runs | None:
     rank = max(tensor.ndim for tensor in operands)
     pieces = {id(x): [x[(None,) * (rank - x.ndim)]] * _BATCH for x in operands}
     stacks = {key: engine.stack(piece) for key, piece in pieces.items()}
-    single, batched = call.bound(), _with(call, lambda tensor: stacks[id(tensor)]).bound()
+    single, batched = call.bound(), with_tensors(call, lambda tensor: stacks[id(tensor)]).bound()
 
     def one_by_one() -> None:
         for _ in range(_BATCH):
@@ -127,7 +126,3 @@ def _batched(call: Call) -> Runs | None:
         batched()
 
     return one_by_one, batched, with_copy
-
-
-def _with(call: Call, swap: Callable[[Tensor], Tensor]) -> Call:
-    return replace(call, args=map_tensors(call.args, swap), kwargs=map_tensors(call.kwargs, swap))

@@ -10,7 +10,7 @@ from opscope.engine.dispatch.binding import bind
 from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.accuracy.evaluation import Evaluation, evaluate
 from opscope.workbench.accuracy.floats import Array, mismatches, widened
-from opscope.workbench.accuracy.policies import Tolerance, dtype_default, engine_kernel, other_library
+from opscope.workbench.accuracy.policies import Tolerance, engine_kernel, other_library, to_scale
 from opscope.workbench.compare.conversions import Contents, contents_of
 from opscope.workbench.compare.lockstep import operands_of
 from opscope.workbench.compare.sides import Side
@@ -33,7 +33,7 @@ class Bounds:
         if self._call.op is None or self._call.has(Trait.VIEWS, Trait.COPIES):
             return self._undefined_casts(ours)
         if position is None or not self._evaluation:
-            return dtype_default(ours.dtype).allowed(theirs, ours.dtype)
+            return to_scale(theirs, ours.dtype).allowed(theirs, ours.dtype)
         if self._side.library != "engine":
             return other_library(self._evaluation, position, ours.values, theirs, ours.dtype)
         return self._own_error[position] * (1 if self._side.name == "reference" else 2)

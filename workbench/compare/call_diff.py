@@ -17,7 +17,7 @@ from opscope.workbench.compare.diff_report import Aspect, CallDiff, Comparison, 
 from opscope.workbench.compare.lockstep import is_drawn, is_view, operands_of
 from opscope.workbench.compare.mirror import moving_strides, same_layout
 from opscope.workbench.compare.sides import Side
-from opscope.workbench.compare.values import compare_values, identical
+from opscope.workbench.compare.values import ValueDiff, compare_values, identical
 from opscope.workbench.language import Call
 
 _OFFSETS_SHOWN = 6
@@ -71,10 +71,18 @@ class CallJudge:
         self, aspect: Aspect, what: str, ours: object, theirs: object, *, known: bool = False
     ) -> None:
         message = f"{what}: {ours} here, {theirs} on {self.side.name}"
-        if known or self.side.library == "numpy":
+        if known or self._is_known():
             self._note(message)
         else:
             self.diff.mismatches.append(Mismatch(aspect, message))
+
+    def _is_known(self) -> bool:
+        return self.side.library == "numpy"
+
+    def _add(self, found: ValueDiff) -> None:
+        self.diff.add_values(found)
+        if found.is_all_nan:
+            self._note(f"{found.label} is NaN throughout on both sides, which says little about the call")
 
     def _note(self, message: str) -> None:
         self.comparison.note(f"{quoted(self.call)}: {message}")
@@ -131,7 +139,7 @@ class CallJudge:
             verdict = "agrees with the engine" if backed else "does not agree with the engine either"
             self.diff.add_values(found, f"; the reference {verdict}")
         else:
-            self.diff.add_values(found)
+            self._add(found)
 
     def _inputs(self, result: Contents) -> Iterator[tuple[str, Array]]:
         """The operands that have one element for each of the result's."""

@@ -7,7 +7,7 @@ compared. All are then timed on the very same memory, since where a buffer lies 
 import ast
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from math import prod
 from typing import Any, NamedTuple
 
@@ -22,12 +22,18 @@ from opscope.workbench.accuracy.floats import mismatches
 from opscope.workbench.accuracy.policies import at_a_glance
 from opscope.workbench.compare.conversions import (
     contents_of,
-    map_tensors,
     overwrite,
     shared_view,
     tensors_within,
 )
-from opscope.workbench.compare.lockstep import is_drawn, is_view, operands_of, run_call, run_with
+from opscope.workbench.compare.lockstep import (
+    is_drawn,
+    is_view,
+    operands_of,
+    run_call,
+    run_with,
+    with_tensors,
+)
 from opscope.workbench.compare.machine import Clock
 from opscope.workbench.compare.mirror import ENGINE_ONLY, Mirror
 from opscope.workbench.compare.sides import Side
@@ -164,15 +170,12 @@ class Field:
         inputs = {id(x) for x in self._inputs() if not x.storage.tracked and entrant.side.device is CPU}
         library = entrant.side.library
         shared = {id(twin): shared_view(x, library) for x, twin in entrant.twins if id(x) in inputs}
-
-        def moved(value: Any) -> Any:
-            return map_tensors(value, lambda tensor: shared.get(id(tensor), tensor))
-
-        calls = [
-            (replace(call, args=moved(call.args), kwargs=moved(call.kwargs)), result)
-            for call, result in entrant.recorded
-        ]
-        return chain(calls)
+        return chain(
+            [
+                (with_tensors(call, lambda x: shared.get(id(x), x)), result)
+                for call, result in entrant.recorded
+            ]
+        )
 
     def _around(self, call: Call) -> Any:
         self.trace = running_trace()

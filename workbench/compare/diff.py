@@ -1,27 +1,41 @@
 """`diff`: a program on the engine and on other backends, call by call from the same bytes."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from opscope.engine.core.device import Device, as_device
+from opscope.engine.core.device import META, Device, as_device
 from opscope.engine.core.dtypes import DType, from_numpy_dtype
 from opscope.engine.core.errors import REJECTIONS, OpError
+from opscope.engine.core.modes import grad_mode, modes
 from opscope.engine.core.tensor import Tensor
-from opscope.engine.dispatch.trace import OpCall, label_of, running_trace
+from opscope.engine.dispatch.calls import substituting
+from opscope.engine.dispatch.trace import OpCall, label_of, running_trace, untraced
+from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.accuracy.floats import Array, epsilon, mismatches, widened
-from opscope.workbench.accuracy.policies import Tolerance, dtype_default, to_scale
+from opscope.workbench.accuracy.policies import Tolerance, to_scale
 from opscope.workbench.compare import plans
 from opscope.workbench.compare.call_diff import CallJudge, quoted
 from opscope.workbench.compare.conversions import Copier, contents_of, tensors_within
 from opscope.workbench.compare.diff_report import CallDiff, Comparison, DiffReport, Mismatch
 from opscope.workbench.compare.gradients import Key, Leaves, rounding_of_gradients
-from opscope.workbench.compare.lockstep import Progress, is_view, no_progress, operands_of, run_call, run_with
-from opscope.workbench.compare.mirror import Mirror
+from opscope.workbench.compare.lazy_views import LazyViews
+from opscope.workbench.compare.lockstep import (
+    Progress,
+    is_drawn,
+    is_view,
+    no_progress,
+    operands_of,
+    run_call,
+    run_with,
+    with_tensors,
+)
+from opscope.workbench.compare.mirror import ENGINE_ONLY, Mirror
+from opscope.workbench.compare.registered import RegisteredJudge
 from opscope.workbench.compare.sides import Side, backend_names, side_named
+from opscope.workbench.compare.slopes import slopes_of
 from opscope.workbench.compare.values import compare_values
-from opscope.workbench.language import Call, Program, ProgramError
+from opscope.workbench.language import Call, Program, ProgramError, Run
 from opscope.workbench.language.arrays import load_array
 
 _OPS_OWN = Tolerance()
@@ -41,11 +55,11 @@ def diff_program(
     report = DiffReport(device.type, [])
     for side in sides:
         differ = _Differ(side, device, tolerance, progress)
-        error = run_with(program, device, seed, differ.around).error
-        if error and error.kind not in REJECTIONS:
+        run = run_with(program, device, seed, differ.around)
+        if (error := run.error) and error.kind not in REJECTIONS:
             raise error
         report.error = error and ProgramError(error.kind, str(error), error.span)  # without its frames
-        report.comparisons.append(differ.finished(program, seed))
+        report.comparisons.append(differ.finished(run, seed))
     return report
 
 
@@ -60,7 +74,7 @@ def diff_files(actual: Path, expected: Path, tolerance: Tolerance = _OPS_OWN) ->
         diff.mismatches.append(Mismatch("shape", f"the shapes differ: {ours.shape} and {theirs.shape}"))
     else:
         dtype = max(dtypes, key=lambda one: epsilon(one) if one.is_inexact else 0)
-        allowed = (tolerance if tolerance.is_set else dtype_default(dtype)).allowed(theirs, dtype)
+        allowed = (tolerance if tolerance.is_set else to_scale(theirs, dtype)).allowed(theirs, dtype)
         diff.add_values(compare_values("the array", dtype, ours, theirs, allowed))
     comparison.last, comparison.divergences = diff, [diff] if diff.mismatches else []
     return DiffReport(str(actual), [comparison])
@@ -86,11 +100,20 @@ class _Differ:
         self._diffs: list[CallDiff] = []
         self._leaves = Leaves()
         self._gradients: list[_Gradient] = []
+        self._lazy_views = LazyViews()
+        self._differentiated: list[tuple[Call, dict[int, str]]] = []  # calls of registered ops
+        self._compares_values = False
 
     def around(self, call: Call) -> Any:
         self._progress(f"{self._side.name}: {quoted(call)}")
         self._leaves.notice(call)
-        if self._mirror.takes(call):
+        self._lazy_views.use(operands_of(call) if call.name not in ENGINE_ONLY - {"tolist"} else [])
+        if _is_on_meta(call):
+            self._comparison.leave_out(f"{quoted(call)} is not compared: a meta tensor has no values")
+            return run_call(call)
+        if call.has(Trait.USER_CODE) and self._side.name in ("reference", "numpy"):
+            result = self._by_its_reference(call)
+        elif self._mirror.takes(call):
             result = self._on_both_sides(call)
         else:
             result = run_call(call)
@@ -102,23 +125,69 @@ class _Differ:
             self._comparison.note(f"{library} has no named tensors, so names are not compared")
         return result
 
-    def finished(self, program: Program, seed: int) -> Comparison:
+    def finished(self, run: Run, seed: int) -> Comparison:
         """Gradients are judged last, since measuring their rounding runs the program again."""
         rounding: dict[Key, Array] | None = None
         for diff, key, label, dtype, ours, theirs in self._gradients:
             allowed = self._tolerance.allowed(theirs, dtype)
             if not self._tolerance.is_set:
-                allowed = to_scale(theirs, dtype)
+                allowed = to_scale(theirs, dtype).allowed(theirs, dtype)
                 if mismatches(ours, theirs, allowed).any():
                     self._progress("measuring the rounding of the gradients")
-                    rounding = rounding or rounding_of_gradients(program, self._device, seed)
+                    rounding = rounding or rounding_of_gradients(run.program, self._device, seed)
                     allowed = allowed + rounding.get(key, 0)
-            diff.add_values(compare_values(label, dtype, ours, theirs, allowed))
+            found = compare_values(label, dtype, ours, theirs, allowed)
+            if found.mismatched or not diff.mismatches:  # two sides with one wrong derivative prove nothing
+                diff.add_values(found)
+            if found.is_all_nan:
+                self._comparison.note(f"{label} is NaN throughout on both sides, which says little")
+        self._lazy_views.use(list(tensors_within(run.value)))
         comparison = self._comparison
+        if not (self._compares_values or comparison.not_compared or run.error):
+            comparison.leave_out("nothing is compared: the program only makes or describes its inputs")
         comparison.calls = len(self._diffs)
         comparison.divergences = [diff for diff in self._diffs if diff.mismatches]
         comparison.last = next((diff for diff in reversed(self._diffs) if diff.values), None)
         return comparison
+
+    def _by_its_reference(self, call: Call) -> Any:
+        operands, before = operands_of(call), _on_copies(call)
+        wanted = {k: label_of(x, "an operand") for k, x in enumerate(operands) if x.requires_grad}
+        twin_call = self._mirror.translated(call) if wanted and self._mirror.follows_autograd else None
+        versions = [tensor.storage.version for tensor in operands]
+        ours, diff = run_call(call), CallDiff(len(self._diffs) + 1, call.span)
+        twins = operands_of(before)
+        judge = RegisteredJudge(
+            call, before, twins, self._side, self._tolerance, False, diff, self._comparison
+        )
+        judge.judge_result(ours, _written(operands, versions))
+        if diff.values or diff.mismatches:
+            self._diffs.append(diff)
+            self._compares_values = True
+        if twin_call is None:
+            self._mirror.pass_over(call, ours)
+            return ours
+        with self._side.active(), substituting(None):  # only to carry the history on
+            self._catch_up(call, ours, run_call(twin_call), operands)
+        if modes.grad_enabled and diff.values and not diff.mismatches:
+            self._differentiated.append((before, wanted))
+        return ours
+
+    def _check_derivatives(self, diff: CallDiff) -> None:
+        while self._differentiated:
+            call, labels = self._differentiated.pop(0)
+            try:
+                with self._side.active(), substituting(None):
+                    found = list(slopes_of(call, list(labels)))
+            except OpError as error:
+                self._comparison.leave_out(f"the derivative of {quoted(call)} is not compared: {error}")
+                continue
+            for slopes in found:
+                what = f"the derivative of {quoted(call)} for `{labels[slopes.operand]}`"
+                if problem := slopes.problem:
+                    diff.mismatches.append(Mismatch("values", f"{what} {problem}"))
+                elif not slopes.is_telling:
+                    self._comparison.leave_out(f"{what} is not compared: its reference has no slope here")
 
     def _on_both_sides(self, call: Call) -> Any:
         operands = operands_of(call)
@@ -142,17 +211,28 @@ class _Differ:
             self._pass_over(call, ours)
             return ours
         self._diffs.append(diff)
+        self._compares_values |= not is_drawn(call)
         if call.name == "backward":
+            self._check_derivatives(diff)
             self._collect_gradients(diff)
             return ours
-        written = [x for x, version in zip(operands, versions, strict=True) if x.storage.version != version]
+        written = _written(operands, versions)
         judge = CallJudge(
             call, before, twins, self._side, self._tolerance, is_undefined, diff, self._comparison
         )
         judge.judge(ours, theirs, written)
         self._check_plans(traced, diff)
+        self._follow_lazy_views(call, ours, written, diff)
         self._catch_up(call, ours, theirs, operands if diff.mismatches else written)
         return ours
+
+    def _follow_lazy_views(self, call: Call, result: Any, written: list[Tensor], diff: CallDiff) -> None:
+        if self._side.library != "torch":
+            return
+        with grad_mode(False), untraced():
+            self._lazy_views.after_write(written, diff)
+            if call.has(Trait.LAZY_IN_TORCH):
+                self._lazy_views.add(call, result)
 
     def _catch_up(self, call: Call, ours: Any, theirs: Any, stale: list[Tensor]) -> None:
         if self._mirror.follows_autograd:
@@ -165,7 +245,7 @@ class _Differ:
         if call.name == "backward":
             self._leaves.after_backward()
             why = "NumPy has no autograd" if self._side.library == "numpy" else "it could not make every call"
-            self._comparison.note(f"gradients are not compared on {self._side.name}: {why}")
+            self._comparison.leave_out(f"gradients are not compared on {self._side.name}: {why}")
         self._mirror.pass_over(call, result)
 
     def _errors(
@@ -173,7 +253,7 @@ class _Differ:
     ) -> None:
         side = self._side
         if theirs and theirs.kind == "unsupported":
-            self._comparison.note(f"{quoted(call)} is not compared: {theirs}")
+            self._comparison.leave_out(f"{quoted(call)} is not compared: {theirs}")
             return
         self._diffs.append(diff)
         if ours and theirs and (side.library != "engine" or ours.kind == theirs.kind):
@@ -193,7 +273,9 @@ class _Differ:
             or (kind == "overlap" and side.library == "torch")
             or (kind == "autograd" and not self._mirror.follows_autograd)
         )
-        if is_known:
+        if is_known and not ours:
+            self._comparison.leave_out(f"{quoted(call)} is not compared: {message}")
+        elif is_known:
             self._comparison.note(f"{quoted(call)}: {message}")
         else:
             diff.mismatches.append(Mismatch("error", message))
@@ -212,6 +294,8 @@ class _Differ:
                 diff.mismatches += [Mismatch("plan", text) for text in plans.plan_differences(step)]
 
     def _collect_gradients(self, diff: CallDiff) -> None:
+        if self._side.name == "reference":
+            self._comparison.note("the reference shares the built-in ops' derivatives; torch has its own")
         pairs = [(key, x, self._mirror.twin(x).grad) for key, x in self._leaves.after_backward().items()]
         for key, leaf, theirs in pairs:
             label = f"`{label_of(leaf, 'a leaf')}.grad`"
@@ -232,6 +316,14 @@ def _attempt(call: Call) -> tuple[Any, OpError | None]:
         return None, error
 
 
+def _written(operands: list[Tensor], versions: list[int]) -> list[Tensor]:
+    return [x for x, version in zip(operands, versions, strict=True) if x.storage.version != version]
+
+
+def _is_on_meta(call: Call) -> bool:
+    given = (*call.args, *call.kwargs.values(), *(tensor.device for tensor in operands_of(call)))
+    return any(isinstance(value, Device | str) and str(value) == META.type for value in given)
+
+
 def _on_copies(call: Call) -> Call:
-    args, kwargs = Copier("engine")((call.args, call.kwargs))
-    return replace(call, args=args, kwargs=kwargs)
+    return with_tensors(call, Copier("engine"))

@@ -9,6 +9,7 @@ from opscope.workbench.language import Span
 from opscope.workbench.report import Json, error_json
 
 Aspect = Literal["error", "shape", "dtype", "strides", "names", "aliasing", "values", "storage", "plan"]
+Verdict = Literal["passed", "failed", "inconclusive"]
 
 
 class Mismatch(NamedTuple):
@@ -52,10 +53,20 @@ class Comparison:
     divergences: list[CallDiff] = field(default_factory=list)  # in the program's order
     last: CallDiff | None = None  # the last call that computed values
     notes: list[str] = field(default_factory=list)  # known differences, and what could not be compared
+    not_compared: list[str] = field(default_factory=list)  # those of the notes that leave the verdict open
+
+    @property
+    def verdict(self) -> Verdict:
+        return "failed" if self.divergences else "inconclusive" if self.not_compared else "passed"
 
     @property
     def agrees(self) -> bool:
-        return not self.divergences
+        return self.verdict == "passed"
+
+    def leave_out(self, text: str) -> None:
+        if text not in self.notes:
+            self.not_compared.append(text)
+        self.note(text)
 
     def note(self, text: str) -> None:
         if text not in self.notes:
@@ -65,11 +76,13 @@ class Comparison:
         return {
             "against": self.against,
             "agrees": self.agrees,
+            "verdict": self.verdict,
             "calls_compared": self.calls,
             "plans_compared": self.plans,
             "divergences": [call.to_json() for call in self.divergences],
             "last_call": self.last and self.last.to_json(),
             "notes": self.notes,
+            "not_compared": self.not_compared,
         }
 
 
@@ -83,11 +96,18 @@ class DiffReport:
     def agrees(self) -> bool:
         return all(comparison.agrees for comparison in self.comparisons)
 
+    @property
+    def verdict(self) -> Verdict:
+        if self.error or any(comparison.divergences for comparison in self.comparisons):
+            return "failed"
+        return "passed" if self.agrees else "inconclusive"
+
     def to_json(self) -> Json:
         return {
             "format": 1,
             "subject": self.subject,
             "agrees": self.agrees,
+            "verdict": self.verdict,
             "error": self.error and error_json(self.error),
             "comparisons": [comparison.to_json() for comparison in self.comparisons],
         }

@@ -1,6 +1,7 @@
 """Running a program on the engine with a job of ours around each call."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from opscope.engine.core import dtypes
@@ -9,7 +10,7 @@ from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.traits import Trait
-from opscope.workbench.compare.conversions import overwrite
+from opscope.workbench.compare.conversions import map_tensors, overwrite
 from opscope.workbench.language import Call, Hook, Program, Run, run_program
 
 Progress = Callable[[str], None]
@@ -50,7 +51,7 @@ def run_call(call: Call) -> Any:
         raise
     except Exception as error:
         raise OpError(*call.backend.describe_error(error)) from error
-    if isinstance(result, Tensor) and call.has(Trait.UNINITIALISED):
+    if isinstance(result, Tensor) and call.has(Trait.UNINITIALISED) and result.storage.has_data:
         filler = 1 if result.dtype is dtypes.bool_ else _FILLER
         overwrite(result, np.full(result.storage.nbytes, filler, np.uint8))
     return result
@@ -73,3 +74,7 @@ def operands_of(call: Call) -> list[Tensor]:
             if isinstance(item, Tensor):
                 found[id(item)] = item
     return list(found.values())
+
+
+def with_tensors(call: Call, swap: Callable[[Any], Any]) -> Call:
+    return replace(call, args=map_tensors(call.args, swap), kwargs=map_tensors(call.kwargs, swap))

@@ -51,6 +51,7 @@ class ValueDiff(NamedTuple):
     worst: tuple[Element, ...] = ()  # mismatches only
     region: str = ""  # an index that covers every mismatch, such as "[:, 2:5]"
     error_map: tuple[tuple[float, ...], ...] = ()  # the share of each cell that mismatches
+    is_all_nan: bool = False  # on both sides
 
     @property
     def numel(self) -> int:
@@ -106,7 +107,7 @@ def compare_values(
     max_abs, max_rel, max_ulp = (float(np.max(x, initial=0)) for x in (error, relative, ulps))
     found = ValueDiff(label, actual.shape, dtype, int(wrong.sum()), max_abs, max_rel, max_ulp, histogram)
     if not found.mismatched:
-        return found
+        return found._replace(is_all_nan=bool(actual.size and np.isnan(actual).all()))
 
     def element(flat: int) -> Element:
         index = tuple(map(int, np.unravel_index(flat, actual.shape)))

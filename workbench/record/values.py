@@ -4,21 +4,18 @@ import re
 from pathlib import Path
 from typing import Any
 
-from opscope.engine.core.errors import OpError
-from opscope.engine.core.lazy import np
-from opscope.engine.dispatch.calls import substituting
+from opscope.engine.core.dtypes import DType
 from opscope.engine.dispatch.op import Op
 from opscope.engine.dispatch.registry import SPELLINGS
 from opscope.engine.dispatch.traits import Trait
 from opscope.workbench import files
-from opscope.workbench.accuracy.evaluation import evaluate
-from opscope.workbench.accuracy.model import allowed_error
-from opscope.workbench.accuracy.policies import dtype_default
-from opscope.workbench.language import Call, parse, run_program
+from opscope.workbench.accuracy.policies import to_scale
+from opscope.workbench.language.arrays import load_array
 from opscope.workbench.record.cases import RecordedCase
 from opscope.workbench.record.operands import dtype_of
 
 _OUR_FILE = re.compile(r"[0-9a-f]{16}\.npy")
+_ONE_STEP_ULP = 2  # the tolerance of a single arithmetic step or maths function, at most
 
 
 def values_folder_of(output: Path) -> Path:
@@ -34,11 +31,9 @@ def attach_values(cases: list[RecordedCase], scratch: Path, folder: Path) -> set
         files.write_bytes(folder / name, (scratch / name).read_bytes())
     for case in checked:
         results = zip(case.expectations, case.call.results, case.call.result_files, strict=True)
-        bounds = _rounding_bounds(case, folder.parent)
-        for position, (expected, result, name) in enumerate(results):
+        for expected, result, name in results:
             expected["values"] = f"{folder.name}/{name}"
-            if bounds and bounds[position] > (dtype_default(dtype_of(result)).atol or np.inf):
-                expected["atol"] = float(f"{bounds[position]:.1e}")
+            expected |= _tolerance(SPELLINGS[case.call.op], dtype_of(result), folder / name)
     return names
 
 
@@ -54,20 +49,11 @@ def _is_repeatable(case: RecordedCase) -> bool:
     return op is not None and not op.has(Trait.CREATES) and not case.plan_only and not case.disagreement
 
 
-def _rounding_bounds(case: RecordedCase, folder: Path) -> list[float]:
-    """How far apart two honest results may lie: each of the two is allowed its error."""
-    subject = SPELLINGS[case.call.op]
-    bounds: list[float] = []
-
-    def measure(op: Op, arguments: dict[str, Any], out: Any) -> Any:
-        for bound in allowed_error(evaluate(op, arguments, out), strict=False):
-            bounds.append(2 * float(np.max(bound, initial=0, where=np.isfinite(bound))))
-        raise OpError("limit", "the call need not run")
-
-    def hook(call: Call) -> Any:
-        with substituting(measure if call.span.line > case.program.count("\n") else None):
-            return call.run()
-
-    if subject.tolerance_ulp:
-        run_program(parse(case.program, folder=folder), hook=hook)
-    return bounds
+def _tolerance(op: Op, dtype: DType, results: Path) -> dict[str, Any]:
+    """Each element gets its own bound, so that an outlier loosens no other's."""
+    if not dtype.is_inexact:
+        return {}
+    if op.tolerance_ulp <= _ONE_STEP_ULP:
+        return {"tolerance": "rounding"}
+    # PyTorch's formula may cancel where ours does not, as in the tail of gelu.
+    return {"tolerance": "rounding", "atol": float(f"{to_scale(load_array(results), dtype).atol:.1e}")}

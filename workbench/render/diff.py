@@ -39,16 +39,19 @@ def _comparison(subject: str, comparison: Comparison, width: int) -> list[Text]:
     first = comparison.divergences[0] if comparison.divergences else None
     if first:
         mark, title = Text("✗ ", "bold red"), Text(f"{subject} differs from {comparison.against}", "bold")
+    elif comparison.not_compared:
+        mark = Text("? ", "bold yellow")
+        title = Text(f"inconclusive: {subject} was not fully compared with {comparison.against}", "bold")
     else:
         mark, title = Text("✓ ", "bold green"), Text(f"{subject} agrees with {comparison.against}", "bold")
-    shown = first or comparison.last
+    shown = first or (comparison.last if comparison.agrees else None)
     if not shown or shown.span:
         plans = f" and {counted(comparison.plans, 'plan')}" if comparison.plans else ""
         title = Text.assemble(title, (f"  {counted(comparison.calls, 'call')}{plans} compared", "dim"))
     body = [
         *(_call(shown, subject, comparison.against, width - 2) if shown else []),
         *_later(comparison.divergences[1:], width - 2),
-        *_notes(comparison.notes, width - 2),
+        *_notes(sorted(comparison.notes, key=lambda note: note not in comparison.not_compared), width - 2),
     ]
     return [*hanging(mark, title, width), *indented(body)]
 
@@ -83,7 +86,9 @@ def _call(diff: CallDiff, subject: str, against: str, width: int) -> list[Text]:
 def _errors(found: ValueDiff, width: int) -> list[Text]:
     what = f"{found.label}, {found.dtype} {found.shape}"
     if not found.max_abs:
-        return wrapped(prose(f"{what}: identical"), width)
+        return wrapped(
+            prose(f"{what}: {'NaN throughout, on both sides' if found.is_all_nan else 'identical'}"), width
+        )
     errors = f"{found.max_abs:.3g} absolute, {found.max_rel:.3g} relative, {_ulps(found.max_ulp)} ULP"
     verdict = "" if found.mismatched else "within tolerance, "
     return wrapped(prose(f"{what}: {verdict}largest error {errors}"), width)

@@ -20,6 +20,8 @@ def agreement_problems(case: Case, backend: str, device: str) -> list[Problem]:
         comparison = diff_program(case.program(), [backend], device, case.seed).comparisons[0]
     except MissingBackend as error:
         raise Skipped(str(error)) from None
+    if comparison.verdict == "inconclusive":
+        raise Skipped(f"not fully compared with {backend}: {comparison.not_compared[0]}")
     problems = []
     for call in comparison.divergences[:1]:
         first, *others = (mismatch.message for mismatch in call.mismatches)

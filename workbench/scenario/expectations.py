@@ -16,7 +16,7 @@ from opscope.workbench.report import CaseReport, Json, call_plan_json
 from opscope.workbench.scenario.case import Problem
 from opscope.workbench.scenario.document import Key
 from opscope.workbench.scenario.step_titles import known_titles
-from opscope.workbench.scenario.values import check_values
+from opscope.workbench.scenario.values import TOLERANCE_KEYS, check_values
 
 LAYOUT_KEYS = ("shape", "strides", "dtype", "names", "device")
 TENSOR_KEYS = (*LAYOUT_KEYS, "values")
@@ -93,7 +93,7 @@ def _canonical_table(table: Json) -> Json:
 def _result_problems(expect: dict[str, Any], run: Run, report: CaseReport, folder: Path) -> Iterator[Problem]:
     tensors = run.tensors
     if tensors:
-        yield from _tensor_problems(expect, tensors[0], report.results[0], _EXPECT, folder)
+        yield from _tensor_problems(expect, tensors[0], run, report.results[0], _EXPECT, folder)
     else:
         message = f"the result is {_shown(report.value)}, which is no tensor"
         yield from (Problem((*_EXPECT, name), message) for name in TENSOR_KEYS if name in expect)
@@ -102,10 +102,10 @@ def _result_problems(expect: dict[str, Any], run: Run, report: CaseReport, folde
             yield Problem(
                 (*_EXPECT, "results"), f"expected {len(expect['results'])} tensors, got {len(tensors)}"
             )
-        tolerances = {name: expect[name] for name in ("rtol", "atol") if name in expect}
+        tolerances = {name: expect[name] for name in TOLERANCE_KEYS if name in expect}
         for k, (wanted, tensor) in enumerate(zip(expect["results"], tensors, strict=False)):
             key = (*_EXPECT, "results", k)
-            yield from _tensor_problems(tolerances | wanted, tensor, report.results[k], key, folder)
+            yield from _tensor_problems(tolerances | wanted, tensor, run, report.results[k], key, folder)
     if "value" in expect:
         if tensors:
             yield Problem((*_EXPECT, "value"), "the result is a tensor; its elements go in `expect.values`")
@@ -121,13 +121,13 @@ def _same_value(wanted: Any, got: Any) -> bool:
 
 
 def _tensor_problems(
-    expect: dict[str, Any], tensor: Tensor, seen: Json, key: Key, folder: Path
+    expect: dict[str, Any], tensor: Tensor, run: Run, seen: Json, key: Key, folder: Path
 ) -> Iterator[Problem]:
     for name in LAYOUT_KEYS:
         if name in expect and (wanted := _canonical(name, expect[name])) != seen[name]:
             yield _mismatch((*key, name), wanted, seen[name])
     checks_values = "values" in expect and tensor.storage.has_data
-    if checks_values and (problem := check_values(tensor, expect, (*key, "values"), folder)):
+    if checks_values and (problem := check_values(tensor, run, expect, (*key, "values"), folder)):
         yield problem
 
 

@@ -7,13 +7,14 @@ from functools import partial
 from opscope.engine.backends import backend_of
 from opscope.engine.core.device import CUDA, META
 from opscope.engine.core.errors import REJECTIONS, OpError
-from opscope.workbench.language import ProgramError, run_program
+from opscope.workbench.language import ProgramError, Run, run_program
 from opscope.workbench.language.engine_backend import describe_fault
 from opscope.workbench.report import CaseReport, status_of
 from opscope.workbench.scenario import comparisons, expectations, pinning
 from opscope.workbench.scenario.case import Case, Mark, Options, Problem, Verdict
 from opscope.workbench.scenario.comparisons import Skipped
 from opscope.workbench.scenario.document import Key
+from opscope.workbench.scenario.values import is_all_nan
 
 
 def judge(case: Case, options: Options) -> Verdict:
@@ -119,7 +120,21 @@ def _on_the_engine(case: Case, options: Options) -> Verdict:
             verdict.problems.append(Problem(key, "cannot be checked, since a meta tensor has no values"))
         else:
             verdict.problems += _without_data(key, case, verdict)
+    _remark_on_nan(case, run, verdict)
     return verdict
+
+
+def _remark_on_nan(case: Case, run: Run, verdict: Verdict) -> None:
+    """NaN that is written out in the case is meant. From a file, a backend or an update, it may not be."""
+    why = "a result is NaN throughout, as it would be for many other ops"
+    given = [table["values"] for table in (case.expect, *case.expect.get("results", ())) if "values" in table]
+    is_unseen = any(str(values).endswith(".npy") for values in given) or (case.against and not given)
+    is_pinned = any(key[-1] in ("values", "results") for key in verdict.changes)
+    if (is_unseen or is_pinned) and any(map(is_all_nan, run.tensors)):
+        if is_pinned:
+            verdict.cautions.append(why)
+        elif not verdict.problems:
+            verdict.unchecked["values"] = why
 
 
 def _without_data(key: Key, case: Case, verdict: Verdict) -> Iterator[Problem]:

@@ -14,9 +14,9 @@ from opscope.workbench.scenario.expectations import (
     expects_error,
     step_titles,
 )
-from opscope.workbench.scenario.values import shortest
+from opscope.workbench.scenario.values import TOLERANCE_KEYS, are_too_small_for_default, shortest
 
-_RESULT_KEYS = (*TENSOR_KEYS, "rtol", "atol", "results", "value", "plan")
+_RESULT_KEYS = (*TENSOR_KEYS, *TOLERANCE_KEYS, "results", "value", "plan")
 
 
 def changes(case: Case, run: Run, report: CaseReport, problems: list[Problem]) -> dict[Key, Any]:
@@ -27,11 +27,19 @@ def changes(case: Case, run: Run, report: CaseReport, problems: list[Problem]) -
         wrong |= {(name,) for name in expect}  # the case has changed sides, so nothing else was checked
     observed = _observed_error(expect, report) if report.error else _observed_result(expect, run, report)
     observed |= _observed_on_request(expect, run, report)
-    return {
+    changed = {
         key: value
         for key, value in observed.items()
         if (any(key[: len(prefix)] == prefix for prefix in wrong) and value != _lookup(expect, key))
         or (_lookup(expect, key) is None and value is not None)
+    }
+    # A tolerance is only added along with the values, so that those already there keep their meaning.
+    return {
+        key: value
+        for key, value in changed.items()
+        if key[-1] != "tolerance"
+        or value is None
+        or ((*key[:-1], "values") in changed and "atol" not in expect)
     }
 
 
@@ -80,6 +88,8 @@ def _tensor_table(result: Json) -> Json:
         table["names"] = _without_null(result["names"])
     if result["values"] is not None:
         table["values"] = _tidy(result["values"], result["dtype"])
+        if are_too_small_for_default(table["values"], BY_NAME[result["dtype"]]):
+            table["tolerance"] = "rounding"
     return table
 
 

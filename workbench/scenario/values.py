@@ -1,5 +1,6 @@
 """Holding a tensor's values against expected ones."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,27 +9,33 @@ from opscope.engine.core.dtypes import DType
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
 from opscope.engine.core.tensor import Tensor
-from opscope.workbench.accuracy.floats import Array, distance, mismatches, widened
+from opscope.workbench.accuracy.floats import Array, distance, magnitude, mismatches, widened
 from opscope.workbench.accuracy.policies import Tolerance, dtype_default
+from opscope.workbench.language import Call, Run
 from opscope.workbench.language.arrays import load_array
 from opscope.workbench.scenario.case import Problem
 from opscope.workbench.scenario.document import Key
 
+TOLERANCE_KEYS = ("rtol", "atol", "tolerance")
 _WORST_SHOWN = 5
 
 
-def check_values(tensor: Tensor, expect: dict[str, Any], key: Key, folder: Path) -> Problem | None:
-    """`expect` has `values`, and may have `rtol` and `atol`."""
+def check_values(tensor: Tensor, run: Run, expect: dict[str, Any], key: Key, folder: Path) -> Problem | None:
+    """`tensor` is a result of `run`. `expect` has `values`, and may have the `TOLERANCE_KEYS`."""
     try:
         wanted = _expected_array(expect["values"], tensor, folder)
     except OpError as error:
         return Problem(key, str(error))
     got = read_array(tensor).reshape(-1)
-    default = dtype_default(tensor.dtype)
-    rtol, atol = expect.get("rtol", default.rtol), expect.get("atol", default.atol)
+    default, adds_rounding = dtype_default(tensor.dtype), "tolerance" in expect and tensor.dtype.is_inexact
+    rtol, atol = expect.get("rtol", default.rtol), expect.get("atol", 0 if adds_rounding else default.atol)
     with np.errstate(all="ignore"):
         got, wanted = widened(got), _rounded(widened(wanted), tensor.dtype)
-    wrong = np.flatnonzero(mismatches(got, wanted, Tolerance(rtol, atol).allowed(wanted, tensor.dtype)))
+    allowed = Tolerance(rtol, atol).allowed(wanted, tensor.dtype)
+    wrong = np.flatnonzero(mismatches(got, wanted, allowed))
+    for rounding in _rounding_bounds(tensor, run) if adds_rounding and wrong.size else ():
+        if not (wrong := np.flatnonzero(mismatches(got, wanted, allowed + rounding))).size:
+            break
     errors = distance(got, wanted)
     if not wrong.size:
         return None
@@ -39,9 +46,34 @@ def check_values(tensor: Tensor, expect: dict[str, Any], key: Key, folder: Path)
         f"error {errors[k]:.3g}"
         for k in worst
     )
-    return Problem(
-        key, f"{wrong.size:,} of {got.size:,} elements differ (rtol {rtol:g}, atol {atol:g})", detail
-    )
+    bound = f"rtol {rtol:g}, atol {atol:g}{', and rounding' * adds_rounding}"
+    return Problem(key, f"{wrong.size:,} of {got.size:,} elements differ ({bound})", detail)
+
+
+def are_too_small_for_default(values: Any, dtype: DType) -> bool:
+    """Whether the default `atol` would leave fewer than four digits of some element checked."""
+    if not dtype.is_inexact or not (sizes := magnitude(_numbers(values))).size:
+        return False
+    return bool(min(sizes[sizes > 0], default=0) < 1e4 * (dtype_default(dtype).atol or 0))
+
+
+def is_all_nan(tensor: Tensor) -> bool:
+    has_floats = tensor.dtype.is_inexact and tensor.numel() and tensor.storage.has_data
+    return bool(has_floats and np.isnan(read_array(tensor)).all())
+
+
+def _rounding_bounds(tensor: Tensor, run: Run) -> Iterator[Array]:
+    from opscope.workbench.compare.rounding import Disturbing, rounding_bounds
+
+    position = next(k for k, result in enumerate(run.tensors) if result is tensor)
+
+    def observe(disturbing: Disturbing) -> dict[int, Array]:
+        with disturbing():
+            results = run.again(Call.run).tensors
+        return {k: read_array(result) for k, result in enumerate(results) if k == position}
+
+    for bounds in rounding_bounds({position: read_array(tensor)}, observe):
+        yield np.broadcast_to(bounds[position], tensor.shape).reshape(-1)
 
 
 def _expected_array(values: Any, tensor: Tensor, folder: Path) -> Array:

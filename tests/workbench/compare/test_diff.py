@@ -173,6 +173,62 @@ def test_a_wrong_derivative_is_caught(torch, monkeypatch):
     assert call.mismatches[0].message == "5 of 5 elements of `w.grad` differ"
 
 
+@pytest.mark.parametrize(
+    ("rest", "found"),
+    [
+        ("z.mul_(2); c", ["aliasing"]),
+        ("c.mul_(2); z + 1", ["aliasing"]),
+        ("d = c[:1]; z[0] = 5; d.tolist()", ["aliasing"]),
+        ("y = c * 2; z.mul_(2); y + z", []),
+        ("z.mul_(c); z", []),
+        ("c = z[:1].conj(); z[1] = 0; c", []),
+    ],
+)
+def test_a_conjugate_differs_from_torchs_once_a_write_is_missed(torch, rest, found):
+    assert aspects(compared(f"z = tensor([3+4j, 1j]); c = z.conj(); {rest}", "torch")) == found
+
+
+def test_a_fault_of_torchs_is_caught_in_small_values_but_its_cancellation_is_not(torch, monkeypatch):
+    assert compared("F.gelu(tensor([-6.0, -5.0]))", "torch").agrees
+    monkeypatch.setattr(torch, "mul", lambda a, b: -a * b)
+    assert aspects(compared("x = full((2,), 1e-4); mul(x, x)", "torch")) == ["values"]
+
+
+@pytest.mark.parametrize(
+    ("text", "against", "reason"),
+    [
+        ("randn(3)", "reference", "nothing is compared"),
+        ("empty(3, device='meta') + 1", "reference", "meta tensor"),
+        ("x = ones(2, requires_grad=True); x.sum().backward()", "numpy", "gradients are not compared"),
+    ],
+)
+def test_what_was_not_compared_gets_no_tick(text, against, reason):
+    done = opscope("diff", text, "--against", against)
+    assert (done.status, reason in done.out, "✓" in done.out, "identical" in done.out) == (
+        4,
+        True,
+        False,
+        False,
+    )
+    report = opscope("diff", text, "--against", against, "--json").json
+    assert (report["verdict"], report["agrees"]) == ("inconclusive", False)
+    assert reason in report["comparisons"][0]["not_compared"][0]
+
+
+def test_a_result_that_is_all_nan_is_remarked_on():
+    assert "NaN throughout" in opscope("diff", "full((2,), -1.0).sqrt()").out
+    assert "NaN" not in opscope("diff", "tensor([-1.0, 1.0]).sqrt()").out
+
+
+@pytest.mark.parametrize(
+    ("mine", "theirs"), [([0.0, 0.0], [1e-8, 2e-8]), ([complex(np.nan, 1)], [complex(5, np.nan)])]
+)
+def test_two_files_differ_in_small_values_and_in_parts(tmp_path, mine, theirs):
+    np.save(tmp_path / "mine.npy", mine)
+    np.save(tmp_path / "theirs.npy", theirs)
+    assert opscope("diff", tmp_path / "mine.npy", tmp_path / "theirs.npy").status == 1
+
+
 def test_a_refusal_by_both_sides_agrees(torch):
     done = opscope("diff", "ones(2) + ones(3)", "--against", "reference,torch", "--json")
     assert (done.status, done.json["agrees"], done.json["error"]["kind"]) == (1, True, "shape")
