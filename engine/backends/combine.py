@@ -35,6 +35,12 @@ def merge(combine: Combine, accumulator: DType) -> Expression:
     return flatten(combine, [rule[combine](*values)])
 
 
+@cache
+def unchanged(state: tuple[DType, ...]) -> Expression:
+    """What loads or finishes a partial result, between two passes."""
+    return flatten("partial result", [argument(k, dtype) for k, dtype in enumerate(state)])
+
+
 def _first_extreme(*values: Value, largest: bool) -> list[Value]:
     """NaN beats every number, and the lower position wins a tie."""
     a, a_at, b, b_at = values

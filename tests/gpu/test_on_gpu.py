@@ -4,6 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from opscope import engine
 from opscope.engine.backends import cuda
@@ -11,6 +13,7 @@ from opscope.engine.core import dtypes
 from opscope.engine.core.device import CUDA
 from opscope.engine.dispatch.registry import OPS
 from tests.support import cuda_cases as cases
+from tests.support.array_strategies import products
 from tests.support.cuda_samples import assert_same_results, run_sample, sample_dtype
 
 SIDE = 2048  # enough blocks to fill the card many times over, so that a race can show
@@ -45,9 +48,10 @@ def test_op_agrees_with_the_simulator(name):
 
 
 @pytest.mark.parametrize("dtype", [*dtypes.FLOATS, *dtypes.COMPLEXES], ids=str)
-def test_cublas_layouts(dtype):
-    for seed in range(25):
-        cases.random_product(seed, dtype.numpy, 3e-2 if dtype.is_half else 1e-4).check(CUDA)
+@settings(max_examples=25)
+@given(st.data())
+def test_cublas_layouts(dtype, data):
+    data.draw(products(dtype.numpy, 3e-2 if dtype.is_half else 1e-4)).check(CUDA)
 
 
 def test_a_sum_repeats_exactly():

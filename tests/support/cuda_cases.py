@@ -209,30 +209,6 @@ def small_product(dtype, tolerance, alpha=2, beta=3):
     return product(a, b, data((2, 18, 5), dtype, 2), alpha, beta, tolerance)
 
 
-def scattered(rng, shape, dtype, *, flips=True):
-    """An array of this shape with shuffled dims, steps and an offset."""
-    order = rng.permutation(len(shape)) if rng.random() < 0.6 else np.arange(len(shape))
-    steps = rng.choice([1, 1, 1, 1, 2, -1 if flips else 1], len(shape))
-    start = rng.choice([0, 0, 1])
-    stored = [shape[dim] * abs(steps[dim]) + start for dim in order]
-    block = data(stored, dtype, rng.integers(99))
-    view = block[tuple(slice(start, None) for _ in shape)].transpose(np.argsort(order))
-    return view[tuple(slice(None, None, step) for step in steps)]
-
-
-def random_product(seed, dtype, tolerance):
-    rng = np.random.default_rng(seed)
-    batch, m, n, k = rng.choice([1, 2]), *rng.choice([1, 1, 2, 5, 18], 3)
-    a, b = (
-        np.broadcast_to(
-            scattered(rng, [n if rng.random() < 0.85 else 1 for n in shape], dtype, flips=False), shape
-        )
-        for shape in ((batch, m, k), (batch, k, n))
-    )
-    out = scattered(rng, (batch, m, n), dtype, flips=False)
-    return product(a, b, out, 2, seed % 3, tolerance)
-
-
 CASES = {
     **{f"contiguous-{dtype}": partial(contiguous, dtype.numpy) for dtype in dtypes.ALL},
     "in-place": in_place,

@@ -1,66 +1,33 @@
-"""The names that kernel source may use, each with its numba type and its LLVM code.
-
-numba's own `@intrinsic` loads all of numba's library when first used, and types every call slowly.
-"""
+"""The names that a kernel may use, each with its numba type and its LLVM code."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.core.datamodel import models, register_default
 
 from opscope.engine.backends.bfloat16 import from_bfloat16, to_bfloat16
 from opscope.engine.backends.cpu import halves
+from opscope.engine.backends.cpu.language import Record
 from opscope.engine.backends.cpu.machine import processor
+from opscope.engine.backends.cpu.numba_adapter import WORDS, Global, RecordPointer, Site
+from opscope.engine.backends.printer import TYPE_NAMES
 from opscope.engine.scalar.expression import MATHS
 
 I8, I32, I64 = map(ir.IntType, (8, 32, 64))
-WORDS = types.CPointer(types.int64)
 NAMESPACE: dict[str, object] = {"inf": math.inf, "nan": math.nan}
 
 
-class Site(NamedTuple):
-    """A call that is being lowered."""
-
-    builder: Any
-    context: Any
-    result: Any  # its numba type
-    types: Sequence[Any]  # of the arguments
-    vector_loops: dict[Any, int]  # by the last block of each loop that called `vectorise`: its `vectors`
-
-    @property
-    def llvm_result(self) -> Any:
-        return self.context.get_value_type(self.result)
-
-
-class Intrinsic(types.Callable, types.Dummy):
-    """A function of kernel source. `typing` gives its result's type, and `build` its code."""
-
-    def __init__(self, name: str, typing: Callable[..., Any], build: Callable[..., Any]) -> None:
-        super().__init__(f"intrinsic {name}")
-        self.typing, self.build = typing, build
-
-    def get_call_type(self, context: Any, args: Any, kws: Any) -> Any:
-        return self.typing(*args)(*args)
-
-    def get_call_signatures(self) -> tuple[list[Any], bool]:
-        return [], True
-
-    def get_impl_key(self, signature: Any) -> "Intrinsic":
-        return self
-
-
-register_default(Intrinsic)(models.OpaqueModel)
-
-
-class Global:
-    """What source sees under an intrinsic's name: a value whose numba type is the intrinsic."""
-
-    def __init__(self, name: str, typing: Callable[..., Any], build: Callable[..., Any]) -> None:
-        self._numba_type_ = Intrinsic(name, typing, build)
+def scope(names: Mapping[str, Any]) -> dict[str, Any]:
+    """A kernel's globals, with the intrinsics in place of their declarations, and records as type names."""
+    records = {
+        name: Global(f"{value.__module__}.{name}", partial(RecordPointer, value), Site.converted)
+        for name, value in names.items()
+        if isinstance(value, type) and issubclass(value, Record)
+    }
+    return {**names, **records, **NAMESPACE}
 
 
 def intrinsic(typing: Any, name: str = "") -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -78,30 +45,28 @@ def _first(*args: Any) -> Any:
     return types.unliteral(args[0])
 
 
-def _named(type_name: Intrinsic) -> Any:
+def _named(type_name: Any) -> Any:
     """The type that a name such as `float32` converts to."""
     return type_name.typing()
 
 
-def _declare(site: Site, name: str, result: Any, args: Sequence[Any]) -> Any:
-    signature = ir.FunctionType(result, [arg.type for arg in args])
-    return cgutils.get_or_insert_function(site.builder.module, signature, name)
+def _pointer_to(type_name: Any) -> Any:
+    return kind if isinstance(kind := _named(type_name), RecordPointer) else types.CPointer(kind)
 
 
 def _call_llvm(site: Site, name: str, *args: Any) -> Any:
     kind = args[0].type
-    return site.builder.call(_declare(site, f"llvm.{name}.{kind.intrinsic_name}", kind, args), args)
+    return site.builder.call(site.declare(f"llvm.{name}.{kind.intrinsic_name}", kind, args), args)
 
 
 # Conversions
 
 
-def _convert(site: Site, x: Any) -> Any:
-    return site.context.cast(site.builder, x, types.unliteral(site.types[0]), site.result)
-
-
-for _name in ("boolean", "float32", "float64", *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64))):
-    intrinsic(getattr(types, _name), _name)(_convert)
+for _name in TYPE_NAMES:
+    intrinsic(getattr(types, _name), _name)(Site.converted)
+    intrinsic(getattr(types, _name), f"bits_as_{_name}")(
+        lambda site, x: site.builder.bitcast(x, site.llvm_result)
+    )
 
 for _result, _builds in (
     (types.float32, (halves.from_float16, from_bfloat16)),
@@ -109,11 +74,6 @@ for _result, _builds in (
 ):
     for _build in _builds:
         intrinsic(_result, _build.__name__)(lambda site, x, build=_build: build(site.builder, x))
-
-
-@intrinsic(lambda x, target: _named(target))
-def bitcast(site: Site, x: Any, target: Any) -> Any:
-    return site.builder.bitcast(x, site.llvm_result)
 
 
 # Arithmetic
@@ -178,7 +138,7 @@ def _maths(name: str) -> Callable[..., Any]:
     def build(site: Site, *args: Any) -> Any:
         if name in ("floor", "ceil", "trunc", "rint", "sqrt", "copysign"):
             return _call_llvm(site, name, *args)
-        function = _declare(site, name + "f" * (site.result == types.float32), site.llvm_result, args)
+        function = site.declare(name + "f" * (site.result == types.float32), site.llvm_result, args)
         for attribute in ("readnone", "nounwind", "nobuiltin"):  # nobuiltin: no rewriting that rounds anew
             function.attributes.add(attribute)
         return site.builder.call(function, args)
@@ -193,7 +153,7 @@ for _name in MATHS:
 # Memory
 
 
-@intrinsic(lambda address, element: types.CPointer(_named(element)))
+@intrinsic(lambda address, element: _pointer_to(element))
 def ptr(site: Site, address: Any, element: Any) -> Any:
     return site.builder.inttoptr(address, site.llvm_result)
 
@@ -203,22 +163,30 @@ def address_of(site: Site, pointer: Any) -> Any:
     return site.builder.ptrtoint(pointer, I64)
 
 
-@intrinsic(lambda element, count: types.CPointer(_named(element)))
+@intrinsic(lambda element, count: _pointer_to(element))
 def stack(site: Site, element: Any, count: Any) -> Any:
     """Uninitialised room for a constant count of elements, aligned to a cache line."""
     with site.builder.goto_entry_block():
-        room = site.builder.alloca(site.context.get_data_type(site.result.dtype), site.types[1].literal_value)
+        room = site.builder.alloca(site.llvm_result.pointee, site.types[1].literal_value)
     room.align = 64
     return room
 
 
+@intrinsic(WORDS)
+def by_reference(site: Site, value: Any) -> Any:
+    with site.builder.goto_entry_block():
+        room = site.builder.alloca(I64)
+    site.builder.store(value, room)
+    return room
+
+
 @intrinsic(types.none)
-def vectorise(site: Site, vectors: Any = None) -> None:
+def vectorise(site: Site, vectors: Any) -> None:
     """As a loop's last statement: promise that no iteration touches what another one writes.
 
     A constant count of `vectors` for each trip keeps the processor busy during a long chain of arithmetic.
     """
-    site.vector_loops[site.builder.block] = 1 if vectors is None else site.types[0].literal_value
+    site.vector_loops[site.builder.block] = site.types[0].literal_value
 
 
 @intrinsic(types.none)
@@ -252,7 +220,7 @@ def transpose(site: Site, target: Any, target_step: Any, source: Any, source_ste
 @intrinsic(types.none)
 def prefetch(site: Site, address: Any) -> None:
     args = [site.builder.inttoptr(address, I8.as_pointer()), I32(0), I32(3), I32(1)]  # data, to read and keep
-    site.builder.call(_declare(site, "llvm.prefetch.p0", ir.VoidType(), args), args)
+    site.builder.call(site.declare("llvm.prefetch.p0", ir.VoidType(), args), args)
 
 
 @intrinsic(types.none)
@@ -266,33 +234,33 @@ def stream_line(site: Site, target: Any, source: Any) -> None:
 @intrinsic(types.none)
 def stream_fence(site: Site) -> None:
     if processor().triple.startswith("x86"):
-        site.builder.call(_declare(site, "llvm.x86.sse.sfence", ir.VoidType(), []), [])
+        site.builder.call(site.declare("llvm.x86.sse.sfence", ir.VoidType(), []), [])
 
 
-# Threads. `words[index]` is an int64 that other threads use too.
-
-
-@intrinsic(types.int64)
-def atomic_load(site: Site, words: Any, index: Any) -> Any:
-    return site.builder.load_atomic(site.builder.gep(words, [index]), "seq_cst", 8)
+# Threads
 
 
 @intrinsic(types.int64)
-def atomic_swap(site: Site, words: Any, index: Any, value: Any) -> Any:
-    return site.builder.atomic_rmw("xchg", site.builder.gep(words, [index]), value, "seq_cst")
+def atomic_load(site: Site, word: Any) -> Any:
+    return site.builder.load_atomic(word, "seq_cst", 8)
 
 
 @intrinsic(types.int64)
-def atomic_add(site: Site, words: Any, index: Any, value: Any) -> Any:
+def atomic_swap(site: Site, word: Any, value: Any) -> Any:
+    return site.builder.atomic_rmw("xchg", word, value, "seq_cst")
+
+
+@intrinsic(types.int64)
+def atomic_add(site: Site, word: Any, value: Any) -> Any:
     """Gives the value from before."""
-    return site.builder.atomic_rmw("add", site.builder.gep(words, [index]), value, "seq_cst")
+    return site.builder.atomic_rmw("add", word, value, "seq_cst")
 
 
 @intrinsic(types.none)
 def pause(site: Site) -> None:
     """Tell the processor that this is a waiting loop, so that it favours the core's other thread."""
     if processor().triple.startswith("x86"):
-        site.builder.call(_declare(site, "llvm.x86.sse2.pause", ir.VoidType(), []), [])
+        site.builder.call(site.declare("llvm.x86.sse2.pause", ir.VoidType(), []), [])
 
 
 # Calls
@@ -308,4 +276,4 @@ def call(site: Site, kernel: Any, *args: Any) -> None:
 @intrinsic(lambda result, name, *args: _named(result))
 def c_call(site: Site, result: Any, name: Any, *args: Any) -> Any:
     """`c_call(type, "name", *args)` calls a function of the C library or of Python's C API."""
-    return site.builder.call(_declare(site, site.types[1].literal_value, site.llvm_result, args), args)
+    return site.builder.call(site.declare(site.types[1].literal_value, site.llvm_result, args), args)

@@ -1,64 +1,71 @@
-"""From kernel source to the address of machine code: from memory, else from disk, else through numba.
+"""From a kernel to the address of its machine code: from memory, else from disk, else through numba.
 
-A source is one function, `def name(a, b, m, n)`, of two pointers to int64 and two int64s. It may use
-the names of `intrinsics.NAMESPACE`, and nothing that allocates.
+A kernel is one function of int64s and pointers, which may use the names of `intrinsics` and nothing that
+allocates. It is either generated, or written in the terms of `language`, in one module with its records.
 """
 
+import inspect
 import os
 import sys
 import threading
-from collections.abc import Callable, Mapping
 from functools import cache
 from hashlib import sha256
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 from opscope.engine.backends import cache as disk
+from opscope.engine.backends.cpu.language import Generated, Kernel
 
-UserFunctions = Mapping[str, Callable[..., Any]]
+# The files that decide what machine code a kernel becomes.
+_TOOLCHAIN = (
+    "compiler.py", "numba_adapter.py", "loop_hints.py", "intrinsics.py", "language.py", "halves.py",
+    "machine.py", "../bfloat16.py",
+)  # fmt: skip
 
-# The files that decide what machine code a source becomes.
-_TOOLCHAIN = ("compiler.py", "intrinsics.py", "halves.py", "machine.py", "../bfloat16.py")
-
-_addresses: dict[str, int] = {}
-_user_functions: list[UserFunctions] = []  # sources name them by id(), which must not be reused
+_addresses: dict[Kernel, int] = {}
 _lock = threading.RLock()
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
-def load(source: str, functions: UserFunctions | None = None) -> int:
-    """The kernel's address. One that calls a user's `functions` is never kept on disk."""
+def load(kernel: Kernel) -> int:
+    """The kernel's address. One that calls a user's function is never kept on disk."""
     with _lock:
-        if source not in _addresses:
-            _addresses[source] = _build(source, functions or {})
-        return _addresses[source]
+        if kernel not in _addresses:
+            _addresses[kernel] = _build(kernel)
+        return _addresses[kernel]
 
 
-def listing(source: str, form: str, functions: UserFunctions | None = None) -> str:
+def listing(kernel: Kernel, form: str) -> str:
     """The kernel as "source", as optimised "llvm" or as "asm"."""
     if form == "source":
-        return source
+        return kernel.text if isinstance(kernel, Generated) else inspect.getsource(kernel)
     from opscope.engine.backends.cpu import compiler
 
     with _lock:
-        return {"llvm": compiler.llvm_text, "asm": compiler.assembly}[form](source, functions or {})
+        return str({"llvm": compiler.optimised, "asm": compiler.assembly}[form](kernel))
 
 
-def _build(source: str, functions: UserFunctions) -> int:
+def _build(kernel: Kernel) -> int:
     from opscope.engine.backends.cpu import machine
 
-    key = sha256(_toolchain_digest() + source.encode()).hexdigest()[:32]
+    key = sha256(_toolchain_digest() + _identity(kernel)).hexdigest()[:32]
     entry, symbol = f"cpu/{key}", f"kernel_{key}"
-    if functions or (code := disk.read(entry)) is None:
+    is_kept = not (isinstance(kernel, Generated) and kernel.user_functions)
+    if not is_kept or (code := disk.read(entry)) is None:
         from opscope.engine.backends.cpu import compiler
 
-        code = compiler.object_code(source, symbol, functions)
-        if functions:
-            _user_functions.append(functions)
-        else:
+        code = compiler.object_code(kernel, symbol)
+        if is_kept:
             disk.write(entry, code)
     return machine.link(code, symbol)
+
+
+def _identity(kernel: Kernel) -> bytes:
+    if isinstance(kernel, Generated):
+        return repr((kernel.text, [id(function) for _, function in kernel.user_functions])).encode()
+    code = kernel.__code__
+    constants = [value for value in map(kernel.__globals__.get, code.co_names) if isinstance(value, int)]
+    return repr((code.co_name, constants)).encode() + Path(code.co_filename).read_bytes()
 
 
 @cache

@@ -52,6 +52,9 @@ def new_target_machine() -> Any:
     )
 
 
+target_machine = cache(new_target_machine)  # for compiling; the linker owns another
+
+
 @cache
 def _linker() -> Any:
     linker = llvm.create_mcjit_compiler(llvm.parse_assembly(""), new_target_machine())

@@ -4,16 +4,22 @@ so all ops share them.
 A mover is a loop of `walk` from operand 1 to operand 0.
 """
 
-from functools import cache
+from functools import cache, partial
 from typing import Literal, NamedTuple
 
-from opscope.engine.backends.cpu.emit import indented
+from opscope.engine.backends.cpu.language import Generated
+from opscope.engine.backends.cpu.tile import Tile
+from opscope.engine.backends.loops import Element
+from opscope.engine.core import dtypes
 
 Kind = Literal["strided", "stepped", "transposed", "narrow", "interleaved", "split", "pack", "unpack"]
 
 _FEW = 8  # a dim up to this size is unrolled
 _FIXED_STEPS = (-1, 2, 3, 4)
 _SQUARE_BYTES = 16  # of a row of the squares that `transpose` takes, two at a time
+_WORDS = {
+    d.itemsize: d for d in (dtypes.uint8, dtypes.uint16, dtypes.uint32, dtypes.uint64, dtypes.complex128)
+}
 
 
 class Mover(NamedTuple):
@@ -46,107 +52,62 @@ def scatter(itemsize: int, sizes: tuple[int, int], *, flat: bool) -> Mover:
 
 
 @cache
-def source(mover: Mover) -> str:
-    lines = [
-        "target, source = data[0], data[1]",
-        "target_step, source_step, target_row, source_row = strides[0], strides[1], strides[2], strides[3]",
-        *_BODIES[mover.kind](mover),
-    ]
-    return "\n".join([f"def move_{mover.kind}(data, strides, n0, n1):", *indented(lines), ""])
+def source(mover: Mover) -> Generated:
+    tile, word, number = Tile(operands=2), _WORDS[mover.itemsize], mover.number
+    target, origin = partial(tile.element, 0, word), partial(tile.element, 1, word)
+
+    def strided(columns: int | str = "n0") -> None:
+        with tile.loop("j", "n1"), tile.loop("i", columns):
+            tile.copy(target(), origin())
+
+    def strided_unless(condition: str) -> None:
+        with tile.block(f"if not ({condition})"):
+            strided()
+            tile.add("return")
+
+    match mover.kind:
+        case "strided":
+            strided()
+        case "narrow":  # short rows, at any strides
+            strided(number)
+        case "stepped":
+            with tile.loop("j", "n1"), tile.loop("i", "n0", vectors=1):
+                tile.copy(target(along=1), origin(along=number))
+        case "interleaved":  # short rows, with one element from each of a few dense runs, perhaps the same
+            with tile.loop("j", "n1", vectors=1):
+                for i in map(str, range(number)):
+                    tile.copy(target(along=1, across=number, i=i), origin(across=1, i=i))
+        case "split":  # a few rows whose elements take turns in one dense run
+            strided_unless(f"n1 == {number}")
+            with tile.loop("i", "n0", vectors=1):
+                for j in map(str, range(number)):
+                    tile.copy(target(along=1, j=j), origin(along=number, across=1, j=j))
+        case "pack" | "unpack":  # rows that are each a small block, whose lines are `jump` apart until packed
+            operand, buffer = (origin, target) if mover.kind == "pack" else (target, origin)
+            spread = Element(word, f"{operand().address} + line * {tile.once('jump', 'strides[4]')}")
+            packed = buffer(along=1, i=f"line * {number} + i")
+            with tile.loop("j", "n1"), tile.loop("line", mover.height), tile.loop("i", number):
+                tile.copy(*((packed, spread) if mover.kind == "pack" else (spread, packed)))
+        case "transposed":
+            height = _SQUARE_BYTES // mover.itemsize
+            strided_unless(f"n0 >= {2 * height} and n1 >= {height}")
+            _transpose_blocks(tile, word, 2 * height, height)
+    return tile.source(f"move_{mover.kind}")
 
 
-def _word(itemsize: int) -> str:
-    return f"uint{8 * min(itemsize, 8)}"
+def _transpose_blocks(tile: Tile, word: dtypes.DType, width: int, height: int) -> None:
+    """Blocks through registers. At a ragged edge, the last block overlaps the one before.
 
-
-def _copy(itemsize: int, target: str, source: str, to: str = "0", at: str = "0") -> list[str]:
-    """Copy element `at` from the address `source` to element `to` from the address `target`."""
-    word = _word(itemsize)
-    places = [(to, at)] if itemsize <= 8 else [(f"2 * ({to}) + {k}", f"2 * ({at}) + {k}") for k in range(2)]
-    return [f"ptr({target}, {word})[{to}] = ptr({source}, {word})[{at}]" for to, at in places]
-
-
-def _strided(mover: Mover, columns: str = "n0") -> list[str]:
-    ends = (f"{end} + j * {end}_row + i * {end}_step" for end in ("target", "source"))
-    copy = _copy(mover.itemsize, *ends)
-    return ["for j in range(n1):", f"    for i in range({columns}):", *indented(copy, 2)]
-
-
-def _unless(condition: str, mover: Mover) -> list[str]:
-    """Lines that deal with a tile for which the mover's own method does not hold."""
-    return [f"if not ({condition}):", *indented([*_strided(mover), "return"])]
-
-
-def _stepped(mover: Mover) -> list[str]:
-    copy = _copy(
-        mover.itemsize, "target + j * target_row", "source + j * source_row", "i", f"{mover.number} * i"
-    )
-    return ["for j in range(n1):", "    for i in range(n0):", *indented([*copy, "vectorise()"], 2)]
-
-
-def _narrow(mover: Mover) -> list[str]:
-    """Short rows, at any strides."""
-    return _strided(mover, str(mover.number))
-
-
-def _interleaved(mover: Mover) -> list[str]:
-    """Short rows, each with one element from each of a few dense runs (which may be the same run)."""
-    lines = []
-    for i in range(mover.number):
-        lines += _copy(
-            mover.itemsize, "target", f"source + {i} * source_step", f"{mover.number} * j + {i}", "j"
-        )
-    return ["for j in range(n1):", *indented([*lines, "vectorise()"])]
-
-
-def _split(mover: Mover) -> list[str]:
-    """A few rows whose elements take turns in one dense run."""
-    lines = []
-    for j in range(mover.number):
-        lines += _copy(
-            mover.itemsize, f"target + {j} * target_row", "source", "i", f"{mover.number} * i + {j}"
-        )
-    whole = ["for i in range(n0):", *indented([*lines, "vectorise()"])]
-    return [*_unless(f"n1 == {mover.number}", mover), *whole]
-
-
-def _blocks(mover: Mover) -> list[str]:
-    """Rows that are each a small block, dense in the buffer. In the operand, its lines are `jump` apart."""
-    operand, buffer = ("source", "target") if mover.kind == "pack" else ("target", "source")
-    ends = {
-        operand: f"{operand} + j * {operand}_row + line * jump + i * {operand}_step",
-        buffer: f"{buffer} + j * {buffer}_row + (line * {mover.number} + i) * {mover.itemsize}",
-    }
-    return [
-        "jump = strides[4]",
-        "for j in range(n1):",
-        f"    for line in range({mover.height}):",
-        f"        for i in range({mover.number}):",
-        *indented(_copy(mover.itemsize, ends["target"], ends["source"]), 3),
-    ]
-
-
-def _transposed(mover: Mover) -> list[str]:
-    """Blocks through registers. At a ragged edge, the last block overlaps the one before."""
-    size, word = mover.itemsize, _word(mover.itemsize)
-    height = _SQUARE_BYTES // size
-    width = 2 * height
-    # Four blocks share each source line, so each of them prefetches a quarter of the lines to come.
-    quarter = width // 4
-    return [
-        *_unless(f"n0 >= {width} and n1 >= {height}", mover),
-        f"for column in range(0, n0, {width}):",
-        f"    i = min(column, n0 - {width})",
-        f"    for row in range(0, n1, {height}):",
-        f"        j = min(row, n1 - {height})",
-        f"        to, at = target + j * target_row + i * {size}, source + i * source_step + j * {size}",
-        f"        soon = at + ({max(width, 16)} + (quotient(row, {height}) & 3) * {quarter}) * source_step",
-        *(f"        prefetch(soon + {k} * source_step)" for k in range(quarter)),
-        f"        transpose(ptr(to, {word}), target_row, ptr(at, {word}), source_step)",
-    ]
-
-
-_BODIES = {
-    "strided": _strided, "stepped": _stepped, "narrow": _narrow, "interleaved": _interleaved,
-    "split": _split, "transposed": _transposed, "pack": _blocks, "unpack": _blocks,
-}  # fmt: skip
+    The strided loop before it has named the addresses and strides.
+    """
+    quarter = width // 4  # four blocks share each source line, so each prefetches a quarter of those to come
+    with tile.loop("column", 0, "n0", width):
+        tile.let("i", f"min(column, n0 - {width})")
+        with tile.loop("row", 0, "n1", height):
+            tile.let("j", f"min(row, n1 - {height})")
+            tile.let("to", f"start0 + j * across0 + i * {word.itemsize}")
+            tile.let("at", f"start1 + i * along1 + j * {word.itemsize}")
+            tile.let("soon", f"at + ({max(width, 16)} + (quotient(row, {height}) & 3) * {quarter}) * along1")
+            for k in range(quarter):
+                tile.add(f"prefetch(soon + {k} * along1)")
+            tile.add(f"transpose(ptr(to, {word}), across0, ptr(at, {word}), along1)")

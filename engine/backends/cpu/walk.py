@@ -12,28 +12,51 @@ from math import prod
 from typing import NamedTuple
 
 from opscope.engine.backends.cpu import kernels, sharing, streaming, threads
+
+from opscope.engine.backends.cpu.language import (  # isort: skip
+    Record, Words, address_of, call, int64, modulo, packed, quotient, stack, stream_fence, uint8,
+)  # fmt: skip
+from opscope.engine.backends.cpu.threads import MAX_ARGUMENTS
 from opscope.engine.backends.jobs import Launch
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
 
 STAGING_BYTES = 160 * 1024  # on each thread's stack, for all staged operands together
 
-_LOOP, _OPERANDS, _WORDS, _RANK, _TILE0, _TILE1, _FLAT, _STAGES, _STREAMS, _SHAPE = range(10)
-# For each staged operand. `_MOVES` starts what its mover gets as strides: the usual four, then `jump`.
-_OPERAND, _MOVER, _OFFSET, _IS_OUTPUT, _MOVES = range(5)
-_STAGE_WORDS = _MOVES + 5
 
-_SOURCE = f"""
-def walk(args, plan, first, last):
-    n, rank, tile0, tile1 = plan[{_OPERANDS}], plan[{_RANK}], plan[{_TILE0}], plan[{_TILE1}]
-    size0, size1 = plan[{_SHAPE}], plan[{_SHAPE + 1}]
-    strides = ptr(address_of(plan) + 8 * ({_SHAPE} + rank), int64)
-    stages = address_of(strides) + 8 * rank * n
-    loop_strides = stages + plan[{_STAGES}] * {8 * _STAGE_WORDS}
-    data, real = stack(int64, {threads.MAX_ARGUMENTS}), stack(int64, {threads.MAX_ARGUMENTS})
-    held, ends = stack(int64, {threads.MAX_ARGUMENTS}), stack(int64, 2)
-    room = address_of(stack(uint8, {STAGING_BYTES}))
-    for k in range(plan[{_WORDS}]):
+class _Move(Record):
+    """How an operand is staged."""
+
+    operand: int
+    mover: int
+    offset_bytes: int  # of its buffer
+    is_output: bool
+    strides: Sequence[int]  # what the mover gets: the usual four, then `jump`
+
+
+class _Plan(Record):
+    loop: int
+    loop_strides: Sequence[int]
+    operands: int
+    arguments: int
+    rank: int
+    shape: Sequence[int]
+    strides: Sequence[int]  # of each operand along dim 0, then along dim 1, and so on
+    tile0: int
+    tile1: int
+    stages: int
+    moves: Sequence[_Move]
+    is_flat: bool
+    streams: bool
+
+
+def _walk(args: Words, plan: _Plan, first: int, last: int) -> None:
+    n, strides, tile0, tile1 = plan.operands, plan.strides, plan.tile0, plan.tile1
+    size0, size1 = plan.shape[0], plan.shape[1]
+    data, real = stack(int64, MAX_ARGUMENTS), stack(int64, MAX_ARGUMENTS)
+    held, ends = stack(int64, MAX_ARGUMENTS), stack(int64, 2)
+    room = address_of(stack(uint8, STAGING_BYTES))
+    for k in range(plan.arguments):
         data[k] = args[k]
     across, down = quotient(size0 + tile0 - 1, tile0), quotient(size1 + tile1 - 1, tile1)
     held0, held1 = 0, 0
@@ -43,32 +66,30 @@ def walk(args, plan, first, last):
         n0, n1 = min(tile0, size0 - i), min(tile1, size1 - j)
         for k in range(n):
             data[k] = args[k] + i * strides[k] + j * strides[n + k]
-        for dim in range(2, rank):
-            index, rest = modulo(rest, plan[{_SHAPE} + dim]), quotient(rest, plan[{_SHAPE} + dim])
+        for dim in range(2, plan.rank):
+            index, rest = modulo(rest, plan.shape[dim]), quotient(rest, plan.shape[dim])
             for k in range(n):
                 data[k] += index * strides[dim * n + k]
-        for s in range(plan[{_STAGES}]):
-            stage = ptr(stages + s * {8 * _STAGE_WORDS}, int64)
-            k = stage[{_OPERAND}]
-            ends[0], ends[1] = room + stage[{_OFFSET}], data[k]
-            data[k], real[s] = ends[0], ends[1]
+        for s in range(plan.stages):
+            move = plan.moves[s]
+            ends[0], ends[1] = room + move.offset_bytes, data[move.operand]
+            data[move.operand], real[s] = ends[0], ends[1]
             # A broadcast input's tile is often the one that is staged already.
-            if stage[{_IS_OUTPUT}] == 0 and (n0 > held0 or n1 > held1 or held[s] != real[s]):
-                call(stage[{_MOVER}], ends, address_of(stage) + {8 * _MOVES}, n0, n1)
+            if not move.is_output and (n0 > held0 or n1 > held1 or held[s] != real[s]):
+                call(move.mover, ends, move.strides, n0, n1)
                 held[s] = real[s]
         held0, held1 = n0, n1
-        if plan[{_FLAT}] != 0:
-            call(plan[{_LOOP}], data, loop_strides, n0 * n1, 1)
+        if plan.is_flat:
+            call(plan.loop, data, plan.loop_strides, n0 * n1, 1)
         else:
-            call(plan[{_LOOP}], data, loop_strides, n0, n1)
-        for s in range(plan[{_STAGES}]):
-            stage = ptr(stages + s * {8 * _STAGE_WORDS}, int64)
-            if stage[{_IS_OUTPUT}] != 0:
-                ends[0], ends[1] = real[s], room + stage[{_OFFSET}]
-                call(stage[{_MOVER}], ends, address_of(stage) + {8 * _MOVES}, n0, n1)
-    if plan[{_STREAMS}] != 0:
+            call(plan.loop, data, plan.loop_strides, n0, n1)
+        for s in range(plan.stages):
+            move = plan.moves[s]
+            if move.is_output:
+                ends[0], ends[1] = real[s], room + move.offset_bytes
+                call(move.mover, ends, move.strides, n0, n1)
+    if plan.streams:
         stream_fence()
-"""
 
 
 class Stage(NamedTuple):
@@ -120,27 +141,26 @@ def launcher(
     if len(shape) == 1:
         shape, stride_bytes = (*shape, 1), [(*strides, 0) for strides in stride_bytes]
     seen = [tuple(strides[:2]) for strides in stride_bytes]
-    stage_words: list[int] = []
-    offset = 0
+    moves, offset = [], 0
     for operand, mover, itemsize, is_output, jump in stages:
         dense = (itemsize, itemsize * tile[0] if flat else _row_bytes(itemsize, tile[0]))
         target, source = (seen[operand], dense) if is_output else (dense, seen[operand])
-        stage_words += (operand, mover, offset, is_output, target[0], source[0], target[1], source[1], jump)
+        steps = (target[0], source[0], target[1], source[1], jump)
+        moves.append(
+            _Move(operand=operand, mover=mover, offset_bytes=offset, is_output=is_output, strides=steps)
+        )
         seen[operand] = dense
         offset += buffer_bytes(itemsize, tile, flat=flat)
     assert offset <= STAGING_BYTES
-    count = len(stride_bytes)
-    setup = [strides[dim] for dim in range(2) for strides in seen]
+    operands, setup = len(stride_bytes), [strides[dim] for dim in range(2) for strides in seen]
+    arguments = [dtypes.int64] * operands + list(scalars)
     if streams:
-        loop, setup = kernels.load(streaming.SOURCE), [loop, count, count + len(scalars), *setup]
-    plan = (
-        *(loop, count, count + len(scalars), len(shape), *tile, flat, len(stages), streams, *shape),
-        *(strides[dim] for dim in range(len(shape)) for strides in stride_bytes),
-        *stage_words,
-        *setup,
-    )
-    arguments = "i" * count + "".join("f" if dtype is dtypes.float64 else "i" for dtype in scalars)
+        wrapped = streaming.Wrapped(loop=loop, strides=setup, operands=operands, arguments=len(arguments))
+        loop, setup = kernels.load(streaming.stream), packed([wrapped])
+    plan = _Plan(
+        loop=loop, loop_strides=setup, operands=operands, arguments=len(arguments), rank=len(shape),
+        shape=shape, strides=[strides[dim] for dim in range(len(shape)) for strides in stride_bytes],
+        tile0=tile[0], tile1=tile[1], stages=len(moves), moves=moves, is_flat=flat, streams=streams,
+    )  # fmt: skip
     brief = chunks == 1 and prod(shape) < sharing.LEAST_PER_THREAD
-    return threads.launcher(
-        kernels.load(_SOURCE), plan, arguments, task_count(shape, tile), chunks, brief=brief
-    )
+    return threads.launcher(_walk, plan, arguments, task_count(shape, tile), chunks, brief=brief)

@@ -11,9 +11,9 @@ from numba.cuda import cgutils, types
 from numba.cuda.extending import intrinsic
 
 from opscope.engine.backends.bfloat16 import from_bfloat16, to_bfloat16
-from opscope.engine.backends.cuda.kernels import access, emit
 from opscope.engine.backends.cuda.program import Kernel
 from opscope.engine.backends.cuda.user_code import plain_functions
+from opscope.engine.backends.printer import TYPE_NAMES, type_name
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
 from opscope.engine.scalar.expression import MATHS
@@ -25,15 +25,15 @@ device = cuda.jit(device=True, forceinline=True)
 
 
 def numba_type(dtype: DType) -> Any:
-    part = getattr(types, emit.type_name(dtype))
+    part = getattr(types, type_name(dtype))
     return types.UniTuple(part, 2) if dtype.is_complex else part
 
 
 def namespace(kernel: Kernel) -> dict[str, Any]:
     """The globals for a kernel's source."""
     accesses = {
-        name: (_loader if verb == "load" else _storer)(dtype, width)
-        for name, verb, dtype, width in access.accesses_in(kernel.source)
+        each.name: (_loader if each.verb == "load" else _storer)(each.dtype, each.width)
+        for each in kernel.accesses
     }
     users = {name: cuda.jit(function, device=True) for name, function in plain_functions(kernel).items()}
     return _common_names() | accesses | users
@@ -123,11 +123,13 @@ def _where_signature(condition: Any, a: Any, b: Any) -> Any:
 def _common_names() -> dict[str, Any]:
     i32, u16, f32 = types.int32, types.uint16, types.float32
     arities = dict.fromkeys(("copysign", "fmod", "hypot", "pow", "atan2"), 2) | {"fma": 3}
-    numbers = {name: getattr(types, name) for name in emit.TYPE_NAMES}
+    numbers = {name: getattr(types, name) for name in TYPE_NAMES}
     return {
         **numbers,
-        **{name: _libdevice(name, arities.get(name, 1)) for name in (*MATHS, "fma", "fabs")},
+        **{name: _libdevice(name, arities.get(name, 1)) for name in (*MATHS, "fma")},
+        "abs": _libdevice("fabs", 1),
         **{f"bits_as_{name}": _reinterpretation(kind) for name, kind in numbers.items() if name != "boolean"},
+        "__name__": __name__,
         "cuda": cuda,
         "device": device,
         "inf": inf,

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from opscope.engine.backends.printer import UserFunctions
 from opscope.engine.core.dtypes import DType
 
 # One step, ready to run: it takes the address of each buffer, and the job's scalars.
@@ -12,13 +13,26 @@ BoundStep = Callable[[Sequence[int], Sequence[Any]], None]
 ENTRY = "kernel"  # the name of the function that is launched
 
 
+class Access(NamedTuple):
+    """A function that moves one element, or with a width a tuple of them in one aligned access."""
+
+    verb: str  # "load" or "store"
+    dtype: DType
+    width: int | None
+
+    @property
+    def name(self) -> str:
+        return f"{self.verb}_{self.dtype}{f'_x{self.width}' if self.width else ''}"
+
+
 class Kernel(NamedTuple):
     """Numba CUDA source. Its entry takes int64 addresses, then the job's scalars, then the geometry."""
 
     source: str
     scalars: tuple[DType, ...]
     parameters: tuple[DType, ...]  # all of them, in order
-    user_functions: tuple[tuple[str, Callable[..., Any]], ...] = ()
+    accesses: frozenset[Access]
+    user_functions: UserFunctions
 
 
 class Place(NamedTuple):

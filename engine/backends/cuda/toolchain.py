@@ -2,16 +2,12 @@
 
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache, lru_cache
 from hashlib import sha256
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
 
 from opscope.engine.backends import cache as disk
-from opscope.engine.backends.cuda.kernels.writer import MAX_THREADS
+from opscope.engine.backends.cuda.kernels.grid import MAX_THREADS
 from opscope.engine.backends.cuda.program import ENTRY, Kernel
 from opscope.engine.backends.cuda.user_code import blamed_for_errors
 from opscope.engine.core.errors import OpError
@@ -62,27 +58,19 @@ def cubin(kernel: Kernel, capability: Capability) -> bytes:
 
 @lru_cache(maxsize=256)
 def ptx(kernel: Kernel, capability: Capability) -> str:
-    with _compiling_for(capability), blamed_for_errors(kernel):
-        from numba.cuda import compiler, types
-        from numba.cuda.cudadrv import nvvm
+    if not is_installed():
+        raise OpError("device", f"compiling a CUDA kernel needs numba-cuda; {INSTALL}")
+    try:
+        from opscope.engine.backends.cuda import numba_adapter
+    except Exception as error:  # numba-cuda without the toolkit's libraries fails in several ways
+        raise broken("the CUDA compiler did not load", error) from None
+    from opscope.engine.backends.cuda import intrinsics
 
-        from opscope.engine.backends.cuda import intrinsics
-
-        names = intrinsics.namespace(kernel) | {"__name__": __name__}
+    with numba_adapter.compiling_for(capability), blamed_for_errors(kernel):
+        names = intrinsics.namespace(kernel)
         exec(compile(kernel.source, "<cuda kernel>", "exec"), names)
         parameters = tuple(map(intrinsics.numba_type, kernel.parameters))
-        # As compile_ptx, but with no contraction of a * b + c, so that the CPU and simulator round alike.
-        options = {"opt": 3, "fma": False}
-        result = compiler.compile_cuda(
-            names[ENTRY], types.void, parameters, nvvm_options=options, cc=capability
-        )
-        symbol = result.fndesc.llvm_func_name
-        function = result.library.get_function(symbol)
-        compiler.kernel_fixup(function, debug=False)
-        nvvm.set_launch_bounds(function, MAX_THREADS)
-        (text,) = result.library.get_asm_strs(cc=capability)
-    # numba declares an unused variable for each function's Python environment.
-    return re.sub(r".*NumbaEnv.*\n", "", text).replace(symbol, ENTRY)
+        return numba_adapter.ptx(names[ENTRY], parameters, capability, MAX_THREADS)
 
 
 @lru_cache(maxsize=256)
@@ -118,36 +106,9 @@ def sass(kernel: Kernel, capability: Capability) -> str:
     return f"// sm_{capability[0]}{capability[1]}: {', '.join(usage)}\n{listing}"
 
 
-@contextmanager
-def _compiling_for(capability: Capability) -> Iterator[None]:
-    """numba-cuda asks the current GPU what to compile a device function for, so stand in for one."""
-    if not is_installed():
-        raise OpError("device", f"compiling a CUDA kernel needs numba-cuda; {INSTALL}")
-    import numpy
-
-    vars(numpy).setdefault("row_stack", numpy.vstack)  # numba-cuda needs this alias, which NumPy 2.5 dropped
-    try:
-        from numba.cuda import dispatcher
-        from numba.cuda.core.compiler_lock import global_compiler_lock
-        from numba.cuda.cudadrv import nvvm
-
-        nvvm.NVVM()
-    except Exception as error:  # numba-cuda without the toolkit's libraries fails in several ways
-        raise broken("the CUDA compiler did not load", error) from None
-
-    with global_compiler_lock:
-        real: Any = dispatcher.get_current_device
-        dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=capability)
-        try:
-            yield
-        finally:
-            dispatcher.get_current_device = real
-
-
 @cache
 def _toolchain_digest() -> bytes:
     digest = sha256(repr((sys.version_info[:2], versions(), MAX_THREADS)).encode())
-    here = Path(__file__)
-    for path in (here, here.with_name("intrinsics.py"), here.parent.parent / "bfloat16.py"):
-        digest.update(path.read_bytes())
+    for name in ("toolchain.py", "numba_adapter.py", "intrinsics.py", "../bfloat16.py"):
+        digest.update(Path(__file__).parent.joinpath(name).read_bytes())
     return digest.digest()

@@ -47,7 +47,7 @@ def prepare(job: ProductJob) -> Launch:
 def code(job: ProductJob, form: str) -> str:
     if why_not_blas(job):
         return reduction.code(as_reduction(job), form)
-    return kernels.listing(blas.source(plan_for_blas(job)), form)
+    return kernels.listing(blas.multiply, form)
 
 
 def _describe_routine(plan: BlasPlan) -> str:

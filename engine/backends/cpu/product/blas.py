@@ -1,79 +1,99 @@
 """Calls to SciPy's BLAS, made from a kernel so that a batch costs no Python for each matrix."""
 
 import ctypes
+from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
 from typing import Any
 
 from opscope.engine.backends import settings
-from opscope.engine.backends.cpu import kernels, threads
+from opscope.engine.backends.cpu import threads
+
+from opscope.engine.backends.cpu.language import (  # isort: skip
+    Record, Words, address_of, bits_as_float64, by_reference, call, float32, float64, int64, modulo, quotient,
+    stack,
+)  # fmt: skip
 from opscope.engine.backends.cpu.product.forking import delaying_fork
 from opscope.engine.backends.cpu.product.plan import BlasPlan
-from opscope.engine.backends.cpu.product.slabs import slabs_of
+from opscope.engine.backends.cpu.product.slabs import Slabs, slabs_of
 from opscope.engine.backends.jobs import Launch
+from opscope.engine.core import dtypes
 
-# The launch takes the addresses of out, a and b, and the real and imaginary parts of alpha and beta.
-# Fortran takes every argument by address, so the fixed sizes are passed as places in the plan.
-_SOURCE = """
-def {name}(args, plan, first, last):
-    routine, slabs, side, thickness = plan[0], plan[1], plan[2], plan[3]
-    scales, size, words = stack({part}, 4), stack(int64, 1), address_of(plan) + 80
-    for k in range(4):
-        scales[k] = {part}(bitcast(args[3 + k], float64))
-    alpha, beta = address_of(scales), address_of(scales) + {pair_bytes}
+
+class _Matrix(Record):
+    batch_bytes: int
+    slab_bytes: int  # for each row or column that a slab is into the result
+    letter: int  # N or T
+    leading: int  # or the increment of a vector
+
+
+class _Call(Record):
+    routine: int
+    is_gemv: bool
+    part_bytes: int
+    m: int
+    n: int
+    k: int
+    cuts_m: bool  # a slab has part of m; otherwise, of n
+    slabs: int  # in each matrix
+    thickness: int
+    matrices: Sequence[_Matrix]  # out, a and b
+
+
+def multiply(args: Words, plan: _Call, first: int, last: int) -> None:
+    """`args` has the addresses of out, a and b, then the real and imaginary parts of alpha and of beta."""
+    doubles, singles, at = stack(float64, 4), stack(float32, 4), stack(int64, 3)
+    for part in range(4):
+        doubles[part] = bits_as_float64(args[3 + part])
+        singles[part] = float32(doubles[part])
+    alpha = address_of(doubles) if plan.part_bytes == 8 else address_of(singles)
+    beta, out, a, b = alpha + 2 * plan.part_bytes, plan.matrices[0], plan.matrices[1], plan.matrices[2]
+    # Fortran takes every argument by address. On a little-endian machine, a word reads as any narrower type.
+    trans_a, trans_b, k = by_reference(a.letter), by_reference(b.letter), by_reference(plan.k)
+    lda, ldb, ldc = by_reference(a.leading), by_reference(b.leading), by_reference(out.leading)
     for task in range(first, last):
-        matrix, start = quotient(task, slabs), modulo(task, slabs) * thickness
-        size[0] = min(thickness, side - start)
-        out = args[0] + matrix * plan[4] + start * plan[5]
-        a = args[1] + matrix * plan[6] + start * plan[7]
-        b = args[2] + matrix * plan[8] + start * plan[9]
-        call(routine, {arguments})
-"""
-_GEMM = "trans_a trans_b m n k alpha a lda b ldb beta out ldc"
-_GEMV = "trans_a m n alpha a lda b incx beta out incy"
+        number, start = quotient(task, plan.slabs), modulo(task, plan.slabs) * plan.thickness
+        m = by_reference(min(plan.thickness, plan.m - start) if plan.cuts_m else plan.m)
+        n = by_reference(plan.n if plan.cuts_m else min(plan.thickness, plan.n - start))
+        for i in range(3):
+            at[i] = args[i] + number * plan.matrices[i].batch_bytes + start * plan.matrices[i].slab_bytes
+        if plan.is_gemv:
+            call(plan.routine, trans_a, m, n, alpha, at[1], lda, at[2], ldb, beta, at[0], ldc)
+        else:
+            call(plan.routine, trans_a, trans_b, m, n, k, alpha, at[1], lda, at[2], ldb, beta, at[0], ldc)
 
 
-def source(plan: BlasPlan) -> str:
-    places = {name: f"words + {8 * k}" for k, name in enumerate(_integers(plan))}
-    stored_by_rows = plan.is_gemv and plan.a.layout.transposed  # gemv counts rows as a is stored
-    places["m" if slabs_of(plan).of_rows and not stored_by_rows else "n"] = "address_of(size)"
-    arguments = [places.get(name, name) for name in (_GEMV if plan.is_gemv else _GEMM).split()]
-    part = plan.job.dtype.real
-    name = "gemv" if plan.is_gemv else "gemm"
-    return _SOURCE.format(name=name, part=part, pair_bytes=2 * part.itemsize, arguments=", ".join(arguments))
-
-
-def _integers(plan: BlasPlan) -> dict[str, int]:
-    """The routine's letters and sizes. On a little-endian machine, a word reads as either."""
-    job, a = plan.job, plan.a.layout
-    common = {"trans_a": ord("NT"[a.transposed]), "lda": a.leading}
-    if plan.is_gemv:
-        m, n = (job.k, job.m) if a.transposed else (job.m, job.k)
-        return common | {"m": m, "n": n, "incx": plan.b.increment, "incy": plan.out.increment}
-    b = plan.b.layout
-    sizes = {"m": job.m, "n": job.n, "k": job.k, "ldb": b.leading, "ldc": plan.out.layout.leading}
-    return common | sizes | {"trans_b": ord("NT"[b.transposed])}
+def _call_of(plan: BlasPlan, slabs: Slabs) -> _Call:
+    job, size = plan.job, plan.job.dtype.itemsize
+    out, a, b = (each.blas_strides for each in (plan.out, plan.a, plan.b))
+    moves = (out[1], a[1], 0) if slabs.of_rows else (out[2], 0, b[2])
+    matrices = []
+    for each, move in zip((plan.out, plan.a, plan.b), moves, strict=True):
+        transposed, leading = (False, each.increment) if plan.is_gemv and each is not plan.a else each.layout
+        batch, letter = each.blas_strides[0] * size, ord("NT"[transposed])
+        matrices.append(_Matrix(batch_bytes=batch, slab_bytes=move * size, letter=letter, leading=leading))
+    by_rows = plan.is_gemv and plan.a.layout.transposed  # gemv counts rows as a is stored
+    m, n = (job.k, job.m) if by_rows else (job.m, job.k if plan.is_gemv else job.n)
+    return _Call(
+        routine=_routine(plan.routine), is_gemv=plan.is_gemv, part_bytes=job.dtype.real.itemsize, m=m, n=n,
+        k=job.k, cuts_m=slabs.of_rows and not by_rows, slabs=slabs.per_matrix, thickness=slabs.thickness,
+        matrices=matrices,
+    )  # fmt: skip
 
 
 def launcher(plan: BlasPlan) -> Launch:
-    job, routine, slabs = plan.job, _routine(plan.routine), slabs_of(plan)
+    slabs, arguments = slabs_of(plan), [dtypes.int64] * 3 + [dtypes.float64] * 4
+    tasks = plan.job.batch * slabs.per_matrix
+    launch = threads.launcher(multiply, _call_of(plan, slabs), arguments, tasks, slabs.chunks)
     # Changing the thread count drops every launch, so this is done again by then.
     delaying_fork(_set_threads)(settings.get_num_threads())
-    out, a, b = (each.blas_strides for each in (plan.out, plan.a, plan.b))
-    moves = (out[1], a[1], 0) if slabs.of_rows else (out[2], 0, b[2])
-    steps = [
-        step * job.dtype.itemsize for pair in zip((out[0], a[0], b[0]), moves, strict=True) for step in pair
-    ]
-    words = [routine, slabs.per_matrix, slabs.side, slabs.thickness, *steps, *_integers(plan).values()]
-    kernel = kernels.load(source(plan))
-    multiply = threads.launcher(kernel, words, "iiiffff", job.batch * slabs.per_matrix, slabs.chunks)
     if slabs.blas_threads in (None, settings.get_num_threads()):
-        return delaying_fork(multiply)
+        return delaying_fork(launch)
 
     def without_blas_threads(*arguments: float) -> None:
         _set_threads(1)
         try:
-            multiply(*arguments)
+            launch(*arguments)
         finally:
             _set_threads(settings.get_num_threads())
 

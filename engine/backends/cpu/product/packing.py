@@ -2,8 +2,8 @@
 
 from opscope.engine.backends.cpu import pointwise
 from opscope.engine.backends.cpu.product.plan import BlasPlan, Matrices, Strides
-from opscope.engine.backends.cpu.reduction.folding import conversion
 from opscope.engine.backends.jobs import ArrayRef, Launch, LoopNest, PointwiseJob, ProductJob
+from opscope.engine.backends.loops import conversion, traced
 from opscope.engine.core.device import CPU
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.memory import memory_of
@@ -42,4 +42,4 @@ def _copier(matrices: Matrices, target: tuple[DType, Strides], source: tuple[DTy
         for dtype, strides in (target, source)
     )
     nest = LoopNest(tuple(matrices.shape[d] for d in order), (output,), (value,))
-    return pointwise.prepare(PointwiseJob(nest, conversion(value.dtype, output.dtype)))
+    return pointwise.prepare(PointwiseJob(nest, traced(conversion(output.dtype), value.dtype)))

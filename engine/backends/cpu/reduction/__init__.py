@@ -3,10 +3,12 @@
 from functools import partial
 
 from opscope.engine.backends.combine import identity
-from opscope.engine.backends.cpu import emit, kernels, sharing, threads
+from opscope.engine.backends.cpu import kernels, sharing, threads
+from opscope.engine.backends.cpu.language import Generated
 from opscope.engine.backends.cpu.reduction import driver, folding, source
 from opscope.engine.backends.cpu.reduction.layout import SMALL, Layout
 from opscope.engine.backends.cpu.reduction.passes import PARTIALS_BYTES, Pass, passes_of
+from opscope.engine.backends.cpu.vector_maths import expand
 from opscope.engine.backends.jobs import Launch, ReductionJob, Schedule
 from opscope.engine.core import dtypes
 from opscope.engine.core.memory import HostMemory
@@ -54,29 +56,25 @@ def prepare(job: ReductionJob) -> Launch:
 
 
 def code(job: ReductionJob, form: str) -> str:
-    functions = emit.user_functions(job.load, job.finish)
-    return "\n".join(
-        kernels.listing(text, form, functions) for each in passes_of(job) for text in _sources(each)
-    )
+    return "\n".join(kernels.listing(kernel, form) for each in passes_of(job) for kernel in _sources(each))
 
 
-def _sources(one: Pass) -> tuple[str, str]:
+def _sources(one: Pass) -> tuple[Generated, ...]:
     return source.accumulate_source(one.job, one.layout), source.finish_source(one.job, one.layout)
 
 
 def _launcher(one: Pass) -> Launch:
     job, layout = one.job, one.layout
-    functions = emit.user_functions(job.load, job.finish)
-    accumulate, finish = (kernels.load(text, functions) for text in _sources(one))
+    accumulate, finish = map(kernels.load, _sources(one))
     start = identity(job.combine, folding.total_dtype(job.combine, job.accumulator))
-    plan = driver.plan_words(layout, (accumulate, finish), len(job.nest.outputs), start, one.part_strides)
-    kinds = "i" * len(job.nest.operands) + "".join("f" if d is dtypes.float64 else "i" for d in job.scalars)
+    plan = driver.plan_of(layout, accumulate, finish, len(job.nest.outputs), start, one.part_strides)
+    arguments = [dtypes.int64] * len(job.nest.operands) + list(job.scalars)
     brief = job.nest.numel < sharing.LEAST_PER_THREAD
-    return threads.launcher(kernels.load(driver.SOURCE), plan, kinds, layout.tasks, _chunks(one), brief=brief)
+    return threads.launcher(driver.reduce, plan, arguments, layout.tasks, _chunks(one), brief=brief)
 
 
 def _chunks(one: Pass) -> int:
-    cost = 0.5 + len(emit.expanded(one.job.load).nodes) / 16
+    cost = 0.5 + len(expand(one.job.load).nodes) / 16
     return min(one.layout.tasks, sharing.chunk_count(one.job.nest.numel, cost))
 
 
@@ -88,11 +86,11 @@ def _describe_loop(one: Pass) -> tuple[str, str]:
     layout, variant = one.layout, source.variant_of(one.job, one.layout)
     if layout.is_small:
         return "small reduction", f"one element at a time, as under {SMALL:,} do not pay for a vector kernel"
-    if variant.columns:
-        return "interleaved reduction", f"rows of {variant.columns} outputs, read as one long row of vectors"
-    steps = variant.across_steps if variant.across else variant.along_steps
+    if variant.order is source.Order.INTERLEAVED:
+        return "interleaved reduction", f"rows of {variant.group} outputs, read as one long row of vectors"
+    steps = variant.across if layout.across else variant.along
     manner = "vectors" if source.is_packed(steps, one.job.nest.inputs) else "strided loads"
-    if not variant.across:
+    if not layout.across:
         return "inner reduction", f"{manner} along runs of {layout.reduced[0].size:,} reduced elements"
     rows = counted(variant.group, "reduced row")
     return "outer reduction", f"{manner} across tiles of {layout.width:,} outputs, {rows} at a time"

@@ -1,64 +1,97 @@
 """The one kernel that walks every reduction's tasks. It calls two small generated ones.
 
-Both take `(operands, context, rows, width)`. `operands` holds three words for each operand: its
-address, and its strides along the first reduced and the first kept dim. `context` holds the address
-of the launch's scalars, then those of two arrays of running totals, one for each value of the state.
+Both take `(cursors, context, n0, n1)`, for `n0` rows of `n1` outputs, with a `_Cursor` for each operand.
+`context` holds the address of the launch's scalars, then those of two arrays of running totals, one for each
+value of the state.
 """
 
 import struct
 from collections.abc import Sequence
 
+from opscope.engine.backends.cpu.language import (  # isort: skip
+    Record, Words, address_of, call, int64, modulo, ptr, quotient, stack,
+)  # fmt: skip
 from opscope.engine.backends.cpu.reduction.layout import MAX_WIDTH, Layout
-from opscope.engine.core.dtypes import DType
 from opscope.engine.scalar.expression import Expression
 
 MAX_OPERANDS = 32
+_TOTAL_WORDS = 2 * MAX_WIDTH  # a total has up to 16 bytes
 
-SOURCE = f"""\
-def reduce(args, plan, first, last):
-    accumulate, finish, outputs, count = plan[0], plan[1], plan[2], plan[3]
-    tile_width, tiles, tasks_per_part, run = plan[4], plan[5], plan[6], plan[7]
-    length, part_length, kept_dims, reduced_dims = plan[8], plan[9], plan[10], plan[11]
-    total_bytes = plan[12]
-    part_strides = ptr(address_of(plan) + 8 * 17, int64)
-    kept = ptr(address_of(part_strides) + 8 * count, int64)
-    reduced = ptr(address_of(kept) + 8 * (count + 1) * kept_dims, int64)
-    totals = stack(int64, {4 * MAX_WIDTH})
-    operands = stack(int64, {3 * MAX_OPERANDS})
-    context = stack(int64, 3)
-    context[0] = address_of(args) + 8 * count
-    context[1] = address_of(totals)
-    context[2] = address_of(totals) + {16 * MAX_WIDTH}
-    inputs = ptr(address_of(operands) + 24 * outputs, int64)
+
+class _Cursor(Record):
+    address: int
+    along: int  # the stride of the first reduced dim
+    across: int  # of the first kept dim
+
+
+_CURSOR_WORDS = MAX_OPERANDS * len(_Cursor.offsets)
+
+
+class _Dim(Record):
+    size: int
+    strides: Sequence[int]
+
+
+class _Plan(Record):
+    accumulate: int
+    finish: int
+    outputs: int
+    operands: int
+    tile_width: int
+    tiles: int
+    tasks_per_part: int
+    run: int
+    length: int
+    part_length: int
+    part_strides: Sequence[int]
+    rank: int
+    kept_rank: int
+    dims: Sequence[_Dim]  # the kept ones first
+    total_bytes: int
+    identities: Sequence[int]  # for each array of totals, two words that fill it
+
+
+def reduce(args: Words, plan: _Plan, first: int, last: int) -> None:
+    count, kept, reduced = plan.operands, plan.dims[0], plan.dims[plan.kept_rank]
+    values, positions, context = stack(int64, _TOTAL_WORDS), stack(int64, _TOTAL_WORDS), stack(int64, 3)
+    context[0], context[1], context[2] = (
+        address_of(args) + 8 * count,
+        address_of(values),
+        address_of(positions),
+    )
+    cursors = ptr(address_of(stack(int64, _CURSOR_WORDS)), _Cursor)
+    identities, part_strides, kept_strides = plan.identities, plan.part_strides, kept.strides
+    for k in range(count):
+        cursors[k].along, cursors[k].across = reduced.strides[k], kept_strides[k]
     for task in range(first, last):
-        part, line = quotient(task, tasks_per_part), quotient(modulo(task, tasks_per_part), tiles)
-        column = modulo(task, tiles) * tile_width
-        width = min(tile_width, kept[0] - column)
-        for word in range((width * total_bytes + 7) >> 3):
-            totals[word] = plan[13 + (word & 1)]
-            totals[word + {2 * MAX_WIDTH}] = plan[15 + (word & 1)]
-        at = part * part_length
-        end = min(at + part_length, length)
+        part, rest = quotient(task, plan.tasks_per_part), modulo(task, plan.tasks_per_part)
+        line, column = quotient(rest, plan.tiles), modulo(task, plan.tiles) * plan.tile_width
+        width = min(plan.tile_width, kept.size - column)
+        for word in range((width * plan.total_bytes + 7) >> 3):
+            values[word], positions[word] = identities[word & 1], identities[2 + (word & 1)]
+        at = part * plan.part_length
+        end = min(at + plan.part_length, plan.length)
         while at < end:
-            row, plane = modulo(at, reduced[0]), quotient(at, reduced[0])
+            row, plane = modulo(at, reduced.size), quotient(at, reduced.size)
             for k in range(count):
-                along, across = reduced[k + 1], kept[k + 1]
-                operands[3 * k] = args[k] + part * part_strides[k] + row * along + column * across
-                operands[3 * k + 1], operands[3 * k + 2] = along, across
+                cursor = cursors[k]
+                cursor.address = (
+                    args[k] + part * part_strides[k] + row * cursor.along + column * cursor.across
+                )
             rest = line
-            for d in range(1, kept_dims + reduced_dims):
-                if d == kept_dims:
+            for d in range(1, plan.rank):
+                if d == plan.kept_rank:
                     rest = plane
                     continue
-                dim = d * (count + 1)
-                index, rest = modulo(rest, kept[dim]), quotient(rest, kept[dim])
+                size, strides = plan.dims[d].size, plan.dims[d].strides
+                index, rest = modulo(rest, size), quotient(rest, size)
                 for k in range(count):
-                    operands[3 * k] += index * kept[dim + 1 + k]
-            rows = min(min(reduced[0] - row, end - at), run)
-            call(accumulate, inputs, context, rows, width)
+                    cursors[k].address += index * strides[k]
+            rows = min(min(reduced.size - row, end - at), plan.run)
+            call(plan.accumulate, cursors[plan.outputs], context, rows, width)
             at += rows
-        call(finish, operands, context, 0, width)
-"""
+        call(plan.finish, cursors, context, 0, width)
+
 
 _STRUCT_CODES = {
     "bool": "?", "uint8": "B", "int8": "b", "int16": "h", "int32": "i", "int64": "q",
@@ -66,26 +99,27 @@ _STRUCT_CODES = {
 }  # fmt: skip
 
 
-def plan_words(
-    layout: Layout, kernels: tuple[int, int], outputs: int, identity: Expression, part_strides: Sequence[int]
-) -> list[int]:
-    """What `reduce` reads as `plan`."""
+def plan_of(
+    layout: Layout,
+    accumulate: int,
+    finish: int,
+    outputs: int,
+    identity: Expression,
+    part_strides: Sequence[int],
+) -> _Plan:
     assert len(part_strides) <= MAX_OPERANDS
     patterns = [_packed(identity, parts) for parts in identity.results]
     fill = [word for pattern in (patterns * 2)[:2] for word in struct.unpack("2q", (pattern * 16)[:16])]
-    dims = [word for dim in layout.kept + layout.reduced for word in (dim.size, *dim.stride_bytes)]
-    return [
-        *kernels, outputs, len(part_strides),
-        layout.width, layout.tiles, layout.tasks // layout.parts, layout.run,
-        layout.length, layout.part_length, len(layout.kept), len(layout.reduced),
-        max(map(len, patterns)), *fill, *part_strides, *dims,
-    ]  # fmt: skip
+    dims = [_Dim(size=dim.size, strides=dim.stride_bytes) for dim in layout.kept + layout.reduced]
+    return _Plan(
+        accumulate=accumulate, finish=finish, outputs=outputs, operands=len(part_strides),
+        tile_width=layout.width, tiles=layout.tiles, tasks_per_part=layout.tasks // layout.parts,
+        run=layout.run, length=layout.length, part_length=layout.part_length, part_strides=part_strides,
+        rank=len(dims), kept_rank=len(layout.kept), dims=dims, total_bytes=max(map(len, patterns)),
+        identities=fill,
+    )  # fmt: skip
 
 
 def _packed(constants: Expression, parts: Sequence[int]) -> bytes:
     nodes = [constants.nodes[position] for position in parts]
-    return b"".join(_bytes_of(node.payload, node.dtype) for node in nodes)
-
-
-def _bytes_of(number: float, dtype: DType) -> bytes:
-    return struct.pack(_STRUCT_CODES[dtype.name], number)
+    return b"".join(struct.pack(_STRUCT_CODES[node.dtype.name], node.payload) for node in nodes)

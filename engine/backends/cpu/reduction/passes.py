@@ -6,15 +6,15 @@ is an ordinary small reduction over those.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 from typing import NamedTuple
 
-from opscope.engine.backends.combine import state_dtypes
+from opscope.engine.backends.combine import state_dtypes, unchanged
 from opscope.engine.backends.cpu.reduction import folding
 from opscope.engine.backends.cpu.reduction.layout import ENOUGH_TASKS, MAX_WIDTH, Dim, Layout, lay_out
 from opscope.engine.backends.jobs import ArrayRef, LoopNest, ReductionJob
 from opscope.engine.core.dtypes import DType
-from opscope.engine.scalar.expression import Expression, argument, flatten
+from opscope.engine.scalar.expression import Expression, Node, argument, flatten
+from opscope.engine.scalar.value import Value
 
 # Room for one value of the state, of up to 16 bytes, from every task.
 PARTIALS_BYTES = 2 * ENOUGH_TASKS * MAX_WIDTH * 16
@@ -51,7 +51,7 @@ def _to_partials(job: ReductionJob, layout: Layout, state: tuple[DType, ...]) ->
     reduced = tuple(redirected(dim, 0) for dim in layout.reduced)
     nest = replace(job.nest, outputs=tuple(ArrayRef(dtype, ()) for dtype in state))
     part_strides = tuple(part_step * dtype.itemsize for dtype in state) + (0,) * len(nest.inputs)
-    first = replace(job, nest=nest, finish=_unchanged(state))
+    first = replace(job, nest=nest, finish=unchanged(state))
     return Pass(first, replace(layout, kept=kept, reduced=reduced), part_strides)
 
 
@@ -64,7 +64,7 @@ def _from_partials(job: ReductionJob, layout: Layout, state: tuple[DType, ...]) 
     )
     nest = LoopNest((*(dim.size for dim in layout.kept), layout.parts), outputs, inputs)
     reduced = (False,) * len(layout.kept) + (True,)
-    second = replace(job, nest=nest, reduced=reduced, accumulator=state[0], load=_unchanged(state))
+    second = replace(job, nest=nest, reduced=reduced, accumulator=state[0], load=unchanged(state))
     return Pass(second, lay_out(nest, reduced, may_split=False), (0,) * len(nest.operands))
 
 
@@ -76,12 +76,12 @@ def _dense_steps(dims: Sequence[Dim]) -> list[int]:
     return steps
 
 
-@cache
-def _unchanged(state: tuple[DType, ...]) -> Expression:
-    return flatten("partial result", [argument(k, dtype) for k, dtype in enumerate(state)])
-
-
 def _after_narrowing(finish: Expression, wide: DType, accumulator: DType) -> Expression:
     if wide is accumulator:
         return finish
-    return flatten(finish.name, folding.applied(finish, argument(0, wide).to(accumulator)))
+    total = argument(0, wide).to(accumulator)
+
+    def substitute(node: Node, _: object) -> Value | None:
+        return total.parts[node.payload[1]] if node.primitive == "input" and node.payload[0] == 0 else None
+
+    return flatten(finish.name, finish.replay(substitute))

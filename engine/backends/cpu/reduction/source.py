@@ -4,15 +4,18 @@
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
 
 from opscope.engine.backends.combine import state_dtypes
-from opscope.engine.backends.cpu import emit
+from opscope.engine.backends.cpu.language import Generated
 from opscope.engine.backends.cpu.reduction import folding
-from opscope.engine.backends.cpu.reduction.folding import BLOCK, Names, Writer, assign, loop, names
 from opscope.engine.backends.cpu.reduction.layout import INTERLEAVED_RUN, MIN_VECTOR, Layout, Steps, steps_of
+from opscope.engine.backends.cpu.tile import Tile
+from opscope.engine.backends.cpu.vector_maths import expand
 from opscope.engine.backends.jobs import ArrayRef, Combine, ReductionJob
-from opscope.engine.core.dtypes import DType
+from opscope.engine.backends.loops import Element, Integer, Variable, variables
+from opscope.engine.scalar.value import Value
 
 _LONG_BLOCK = 2048  # where nothing is rounded, a block need only stay in the first-level cache
 _LANES = INTERLEAVED_RUN // 16  # for each interleaved output, so that a lane takes 16 additions
@@ -20,17 +23,21 @@ _ROWS_AT_ONCE = 8
 _CHEAP_NODES = 12  # a costlier load is not worth repeating for each of those rows
 
 
-@dataclass(frozen=True)
-class Variant:
+class Order(Enum):
+    SCALAR = auto()  # one element at a time, at any strides
+    INNER = auto()  # vectors run along the reduced dim
+    OUTER = auto()  # vectors run across outputs
+    INTERLEAVED = auto()  # rows of a few outputs follow one another, and are read as one long row
+
+
+class Variant(NamedTuple):
     """What is compiled into the accumulating kernel."""
 
-    across: bool
-    vectorised: bool
-    along_steps: Steps
-    across_steps: Steps
-    group: int = 1  # rows that are combined in registers before a total is touched
-    whole_groups: bool = True
-    columns: int = 0  # if not 0, rows of this many outputs follow one another, and are read as one long row
+    order: Order
+    along: Steps
+    across: Steps
+    group: int = 1  # OUTER: rows that are combined in registers; INTERLEAVED: the outputs in a row
+    has_spare_rows: bool = False  # the rows may not make whole groups
 
 
 def variant_of(job: ReductionJob, layout: Layout) -> Variant:
@@ -38,17 +45,17 @@ def variant_of(job: ReductionJob, layout: Layout) -> Variant:
     along, across = (steps_of(dims[0].stride_bytes[first:], inputs) for dims in (layout.reduced, layout.kept))
     unknown = (None,) * len(inputs)
     if layout.is_small:
-        return Variant(False, False, unknown, unknown)
+        return Variant(Order.SCALAR, unknown, unknown)
     dense = layout.is_interleaved and set(zip(along, across, strict=True)) == {(layout.width, 1)}
     if dense and job.combine == "sum" and job.accumulator.is_inexact:
-        return Variant(False, True, (1,) * len(inputs), (0,) * len(inputs), columns=layout.width)
+        return Variant(Order.INTERLEAVED, (1,) * len(inputs), (0,) * len(inputs), group=layout.width)
     if not layout.across:
-        return Variant(False, True, along, unknown)
+        return Variant(Order.INNER, along, unknown)
     if (rows := layout.reduced[0].size) < MIN_VECTOR:
-        return Variant(True, True, along, across, rows)
-    if len(emit.expanded(job.load).nodes) > _CHEAP_NODES:
-        return Variant(True, True, unknown, across)
-    return Variant(True, True, unknown, across, _ROWS_AT_ONCE, whole_groups=False)
+        return Variant(Order.OUTER, along, across, group=rows)
+    if len(expand(job.load).nodes) > _CHEAP_NODES:
+        return Variant(Order.OUTER, unknown, across)
+    return Variant(Order.OUTER, unknown, across, group=_ROWS_AT_ONCE, has_spare_rows=True)
 
 
 def is_packed(steps: Steps, operands: Sequence[ArrayRef]) -> bool:
@@ -56,150 +63,134 @@ def is_packed(steps: Steps, operands: Sequence[ArrayRef]) -> bool:
     return all(step is not None or operand.is_index for step, operand in zip(steps, operands, strict=True))
 
 
-def accumulate_source(job: ReductionJob, layout: Layout) -> str:
+def accumulate_source(job: ReductionJob, layout: Layout) -> Generated:
     variant = variant_of(job, layout)
     kernel = _Accumulator(job, variant)
-    write = kernel.interleaved if variant.columns else kernel.across if variant.across else kernel.along
-    return kernel.function("accumulate", write())
+    {Order.INTERLEAVED: kernel.interleaved, Order.OUTER: kernel.outer}.get(variant.order, kernel.inner)()
+    return kernel.source("accumulate")
 
 
-def finish_source(job: ReductionJob, layout: Layout) -> str:
+def finish_source(job: ReductionJob, layout: Layout) -> Generated:
     outputs = job.nest.outputs
     steps = steps_of(layout.kept[0].stride_bytes[: len(outputs)], outputs)
     if not layout.across or set(steps) != {1}:  # storing is then too small a share of the work to vectorise
         steps = (None,) * len(outputs)
-    kernel = _Kernel(job, outputs, (None,) * len(steps), steps)
-    lines, results = kernel.writer.evaluate(job.finish, [*kernel.totals(), *kernel.elements("0")])
-    for k, (operand, parts) in enumerate(zip(outputs, results, strict=True)):
-        lines += emit.stores(operand.dtype, *kernel.place(k, "0"), parts)
-    return kernel.function("finish", loop("j", "width", lines + ["vectorise()"] * (None not in steps)))
+    kernel = _Kernel(job)
+    targets = [kernel.element(k, output.dtype, across=steps[k], i="0") for k, output in enumerate(outputs)]
+    with kernel.loop("j", "n1", vectors=int(None not in steps)):
+        kernel.assign(targets, job.finish, *kernel.totals, *targets)
+    return kernel.source("finish")
 
 
-class _Kernel:
-    def __init__(self, job: ReductionJob, operands: Sequence[ArrayRef], along: Steps, across: Steps) -> None:
+class _Kernel(Tile):
+    parameters = "cursors, context"
+
+    def __init__(self, job: ReductionJob) -> None:
+        super().__init__(len(job.nest.operands), job.scalars)
         self.job = job
-        self.operands = operands
-        self.steps = list(zip(along, across, strict=True))
-        self.wide = folding.total_dtype(job.combine, job.accumulator)
-        self.state = state_dtypes(job.combine, self.wide)
-        self.scalars = [f"scalar{k}" for k in range(len(job.scalars))]
-        self.writer = Writer(self.scalars)
-
-    def function(self, name: str, body: list[str]) -> str:
-        """The whole kernel, with only the set-up that the body uses, so that more jobs can share it."""
-        words = {
-            f"{stem}{k}": f"operands[{3 * k + offset}]"
-            for k in range(len(self.operands))
-            for offset, stem in enumerate(("start", "along", "across"))
-        }
-        for k, dtype in enumerate(self.state):
-            words[f"totals{k}"] = emit.pointer(dtype, f"context[{k + 1}]")
-        for k, dtype in enumerate(self.job.scalars):
-            words[self.scalars[k]] = emit.scalar(dtype, "ptr(context[0], int64)", k)
-        text = "\n".join(body)
-        set_up = [f"{word} = {value}" for word, value in words.items() if word in text]
-        return "\n".join([f"def {name}(operands, context, rows, width):", *emit.indented(set_up + body), ""])
-
-    def place(self, k: int, row: str) -> tuple[str, str]:
-        return folding.place(self.operands[k].dtype, k, row, *self.steps[k])
-
-    def elements(self, row: str) -> Names:
-        return [
-            (folding.address(k, row),) if operand.is_index else emit.loads(operand.dtype, *self.place(k, row))
-            for k, operand in enumerate(self.operands)
+        self.state = state_dtypes(job.combine, folding.total_dtype(job.combine, job.accumulator))
+        self.totals = [
+            Element(dtype, self.once(f"totals{k}", f"context[{k + 1}]"), "j")
+            for k, dtype in enumerate(self.state)
         ]
 
-    def totals(self) -> Names:
-        return [emit.loads(dtype, f"totals{k}", "j") for k, dtype in enumerate(self.state)]
+    def words(self, k: int) -> tuple[str, str, str]:
+        return f"cursors[{3 * k}]", f"cursors[{3 * k + 1}]", f"cursors[{3 * k + 2}]"
+
+    def scalar_word(self, k: int) -> str:
+        return f"ptr(context[0], int64)[{k}]"
 
 
 class _Accumulator(_Kernel):
     def __init__(self, job: ReductionJob, variant: Variant) -> None:
-        super().__init__(job, job.nest.inputs, variant.along_steps, variant.across_steps)
+        super().__init__(job)
         self.variant = variant
-        self.partial = names("partial", self.state)
 
-    def into_total(self, values: Names, dtype: DType) -> list[str]:
-        lines, widened = self.writer.evaluate(folding.conversion(dtype, self.wide), values[:1])
-        total = names("total", self.state)
-        lines += assign(total, self.totals())
-        lines += self.writer.merge(total, [*widened, *values[1:]], self.job.combine, self.wide)
-        for k, (state_dtype, parts) in enumerate(zip(self.state, total, strict=True)):
-            lines += emit.stores(state_dtype, f"totals{k}", "j", parts)
-        return lines
+    def elements(self, i: str) -> list[Element | Integer]:
+        found: list[Element | Integer] = []
+        for k, operand in enumerate(self.job.nest.inputs):
+            element = self.element(k, operand.dtype, self.variant.along[k], self.variant.across[k], i)
+            found.append(Integer(element.address) if operand.is_index else element)
+        return found
 
-    def across(self) -> list[str]:
+    def terms(self, i: str) -> list[Variable]:
+        return self.compute(self.job.load, *self.elements(i))
+
+    def outer(self) -> None:
         group = self.variant.group
-        if self.variant.whole_groups:
-            return self._row_groups(f"0, rows, {group}", group)
-        grouped = f"rows - rows % {group}"
-        return self._row_groups(f"0, {grouped}, {group}", group) + self._row_groups(f"{grouped}, rows", 1)
-
-    def _row_groups(self, bounds: str, group: int) -> list[str]:
-        job, writer = self.job, self.writer
-        body = writer.set(self.partial, job.load, self.elements("i"))
-        if group > 1:
-            lines, values = writer.evaluate(job.load, self.elements("(i + u)"))
-            body += loop(
-                "u", f"1, {group}", lines + writer.merge(self.partial, values, job.combine, job.accumulator)
-            )
-        body += [*self.into_total(self.partial, job.accumulator), "vectorise(4)"]
-        return loop("i", bounds, loop("j", "width", body))
-
-    def interleaved(self) -> list[str]:
-        """Add long rows into lanes, which is quicker than shuffling the outputs' elements apart."""
-        job, writer, columns = self.job, self.writer, self.variant.columns
-        count, dtype = _LANES * columns, job.accumulator
-        lane = [emit.loads(dtype, "lanes", "k")]
-        lines = [f"lanes = stack({emit.type_name(dtype)}, {count * len(lane[0])})"]
-        lines += loop("k", str(count), writer.start(lane, "sum", dtype))
-        body, values = writer.evaluate(job.load, self.elements("(first + k)"))
-        body += [*writer.merge(lane, values, "sum", dtype), "vectorise(4)"]
-        long_row = loop("k", f"min({count}, rows * {columns} - first)", body)
-        lines += loop("first", f"0, rows * {columns}, {count}", long_row)
-        body, widened = writer.evaluate(folding.conversion(dtype, self.wide), lane)
-        body += writer.merge_in_any_order(self.partial, widened, "sum", self.wide)
-        column = writer.start(self.partial, "sum", self.wide) + loop("k", f"j, {count}, {columns}", body)
-        return lines + loop("j", "width", column + self.into_total(self.partial, self.wide))
-
-    def along(self) -> list[str]:
-        job = self.job
-        packed = self.variant.vectorised and is_packed(self.variant.along_steps, self.operands)
-        if packed and job.combine in ("max", "min"):
-            block, body = _LONG_BLOCK, self._find_best() + self.into_total([("best",)], self.wide)
-        elif packed and job.combine in ("argmax", "argmin") and _positions_rise(job):
-            block, body = _LONG_BLOCK, self._find_best() + self._first_best()
-            body += self.into_total(self.partial, self.wide)
+        if self.variant.has_spare_rows:
+            self._row_groups("0", self.let("grouped", f"n0 - n0 % {group}"), group)
+            self._row_groups("grouped", "n0", 1)
         else:
-            block, body = BLOCK, self._fold(packed)
-        blocks = loop("first", f"0, rows, {block}", [f"last = min(first + {block}, rows)", *body])
-        return loop("j", "width", blocks)
+            self._row_groups("0", "n0", group)
 
-    def _fold(self, packed: bool) -> list[str]:
-        job, writer = self.job, self.writer
+    def _row_groups(self, first: str, last: str, group: int) -> None:
+        with self.loop("i", first, last, group), self.loop("j", "n1", vectors=4):
+            partial = self.terms("i")
+            if group > 1:
+                with self.loop("u", 1, group):
+                    self.accumulate(partial, self.job.combine, self.terms("(i + u)"))
+            self.accumulate(self.totals, self.job.combine, partial)
+
+    def interleaved(self) -> None:
+        """Add long rows into lanes, which is quicker than shuffling the outputs' elements apart."""
+        columns, partial = self.variant.group, variables("partial", self.state)
+        count = _LANES * columns
+        lane = [self.array("lanes", self.job.accumulator, count)("k")]
+        with self.loop("k", count):
+            self.start(lane, "sum")
+        with (
+            self.loop("first", 0, f"n0 * {columns}", count),
+            self.loop("k", f"min({count}, n0 * {columns} - first)", vectors=4),
+        ):
+            self.accumulate(lane, "sum", self.terms("(first + k)"))
+        with self.loop("j", "n1"):
+            self.start(partial, "sum")
+            with self.loop("k", "j", count, columns):
+                self.accumulate(partial, "sum", lane, any_order=True)
+            self.accumulate(self.totals, "sum", partial)
+
+    def inner(self) -> None:
+        job = self.job
+        packed = self.variant.order is Order.INNER and is_packed(self.variant.along, job.nest.inputs)
+        is_extreme = job.combine in ("max", "min")
+        searches = packed and (is_extreme or (job.combine in ("argmax", "argmin") and _positions_rise(job)))
+        block = _LONG_BLOCK if searches else folding.BLOCK
+        with self.loop("j", "n1"), self.loop("first", 0, "n0", block):
+            self.let("last", f"min(first + {block}, n0)")
+            if searches:
+                side: Combine = "max" if job.combine.endswith("max") else "min"
+                best = folding.extreme(self, side, job.load, self.elements("i"), "first", "last")
+                partial = [best] if is_extreme else self._first_equal_to(best)
+            else:
+                partial = self._fold(packed=packed)
+            self.accumulate(self.totals, job.combine, partial)
+
+    def _fold(self, *, packed: bool) -> list[Variable]:
+        job = self.job
         # Without vector lanes to spread it over, a block is too long to add in float32.
-        dtype = job.accumulator if packed else self.wide
-        lines, values = writer.evaluate(job.load, self.elements("i"))
-        more, widened = writer.evaluate(folding.conversion(job.accumulator, dtype), values[:1])
-        merge = writer.merge_in_any_order if self.variant.vectorised else writer.merge
-        body = lines + more + merge(self.partial, [*widened, *values[1:]], job.combine, dtype)
-        if packed and job.combine == "sum":  # more lanes mean less waiting, and less rounding in each
-            body.append("vectorise(4)")
-        start = writer.start(self.partial, job.combine, dtype)
-        return start + loop("i", "first, last", body) + self.into_total(self.partial, dtype)
+        partial = variables("partial", state_dtypes(job.combine, job.accumulator) if packed else self.state)
+        self.start(partial, job.combine)
+        # More lanes mean less waiting, and less rounding in each.
+        with self.loop("i", "first", "last", vectors=4 if packed and job.combine == "sum" else 0):
+            self.accumulate(
+                partial, job.combine, self.terms("i"), any_order=self.variant.order is Order.INNER
+            )
+        return partial
 
-    def _find_best(self) -> list[str]:
-        kind: Combine = "max" if self.job.combine.endswith("max") else "min"
-        return self.writer.extreme(self.job.load, self.elements("i"), kind, "first, last")
-
-    def _first_best(self) -> list[str]:
+    def _first_equal_to(self, best: Variable) -> list[Variable]:
         """Look through the block again for where `best` first occurs, which also vectorises."""
-        job, writer, none = self.job, self.writer, f"int32({_LONG_BLOCK})"
-        lines, ((x,), _) = writer.evaluate(job.load, self.elements("i"))
-        matches = f"({x} == best) | ({x} != {x})" if self.wide.is_inexact else f"{x} == best"
-        lines += [f"found = min(found, where({matches}, offset, {none}))", "offset += int32(1)"]
-        search = [f"offset, found = int32(0), {none}", *loop("i", "first, last", lines)]
-        return search + writer.set(self.partial, job.load, self.elements("(first + found)"))
+        none = f"int32({_LONG_BLOCK})"
+        self.let("offset, found", f"int32(0), {none}")
+        with self.loop("i", "first", "last"):
+            matches = self.value(_matches, self.terms("i")[0], best)
+            self.let("found", f"min(found, where({matches.name}, offset, {none}))")
+            self.let("offset", "offset + int32(1)")
+        return self.terms("(first + found)")
+
+
+def _matches(x: Value, best: Value) -> Value:
+    return (x == best) | (x != x) if x.dtype.is_inexact else x == best
 
 
 def _positions_rise(job: ReductionJob) -> bool:

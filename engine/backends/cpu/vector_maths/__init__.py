@@ -5,6 +5,7 @@ docs/accuracy.md has the measured table.
 """
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 from opscope.engine.backends.cpu.vector_maths import exponentials, logarithms, remainders, trigonometry
 from opscope.engine.core.dtypes import DType, float32, float64
@@ -36,6 +37,7 @@ def _rewrite(node: Node, args: Sequence[Value]) -> Value | None:
     return kernel(*args) if kernel else None
 
 
+@lru_cache(maxsize=256)
 def expand(expression: Expression) -> Expression:
     """The same computation, with each function in `KERNELS` written out."""
     if not any(map(_kernel_of, expression.nodes)):

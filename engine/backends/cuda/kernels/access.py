@@ -1,50 +1,29 @@
 """Loads and stores of a nest's operands, one element or one vector at a time."""
 
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
 
-from opscope.engine.backends.cuda.kernels.writer import Writer
+from opscope.engine.backends.cuda.kernels.grid import Grid
 from opscope.engine.backends.jobs import ArrayRef, LoopNest
-from opscope.engine.core.dtypes import BY_NAME, DType
+from opscope.engine.backends.loops import Element, Integer, Variable
 
 VECTOR_BYTES = 16
 WARP = 32
 
 
-def load(dtype: DType, address: str, width: int | None = None) -> str:
-    """One element, or with a width a tuple of them in one aligned access."""
-    return f"load_{dtype}{f'_x{width}' if width else ''}({address})"
+def read(operand: ArrayRef, address: str) -> Element | Integer:
+    return Integer(address) if operand.is_index else Element(operand.dtype, address)
 
 
-def store(dtype: DType, address: str, value: str, width: int | None = None) -> str:
-    return f"store_{dtype}{f'_x{width}' if width else ''}({address}, {value})"
-
-
-def accesses_in(source: str) -> set[tuple[str, str, DType, int | None]]:
-    """The name, verb, dtype and width of each load and store that `source` calls."""
-    calls = re.findall(r"\b((load|store)_([a-z]+\d*)(?:_x(\d+))?)\(", source)
-    return {(name, verb, BY_NAME[dtype], int(width) if width else None) for name, verb, dtype, width in calls}
-
-
-def read(operand: ArrayRef, address: str) -> str:
-    return f"int64({address})" if operand.is_index else load(operand.dtype, address)
-
-
-def read_lanes(
-    writer: Writer, name: str, operand: ArrayRef, base: str, address: str, width: int | None
-) -> Callable[[int], str]:
-    """Load `width` neighbours along dim 0 into `name`, and give a way to write each."""
+def read_lanes(grid: Grid, operand: ArrayRef, base: str, address: str, width: int | None) -> list[Variable]:
+    """Load `width` neighbours along dim 0."""
     if width and operand.is_index:
-        step = writer.number(f"{base}_step", operand.stride_bytes[0])
-        writer.line(f"{name} = {address}")
-        return lambda lane: f"int64({name} + {lane} * {step})"
+        step = grid.number(f"{base}_step", operand.stride_bytes[0])
+        return [grid.load(Integer(f"{address} + {lane} * {step}")) for lane in range(width)]
     if width and operand.stride_bytes[0]:
-        writer.line(f"{name} = {load(operand.dtype, address, width)}")
-        return lambda lane: f"{name}[{lane}]"
-    writer.line(f"{name} = {read(operand, address)}")
-    return lambda lane: name
+        return grid.load_lanes(Element(operand.dtype, address, width=width))
+    return [grid.load(read(operand, address))] * (width or 1)
 
 
 def in_vectors(operand: ArrayRef) -> bool:
@@ -108,5 +87,5 @@ def without_idle_strides(nest: LoopNest) -> LoopNest:
 
 
 def linear_index(point: Sequence[int], sizes: Sequence[int]) -> int:
-    """The inverse of `Writer.coordinates`."""
+    """The inverse of `Grid.coordinates`."""
     return sum(coordinate * prod(sizes[:dim]) for dim, coordinate in enumerate(point))

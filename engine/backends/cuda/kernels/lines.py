@@ -1,18 +1,19 @@
 """Softmax and cumulative-sum kernels. A team of threads works along each line."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from math import prod
 
-from opscope.engine.backends import combine
+from opscope.engine.backends import softmax
 from opscope.engine.backends.cuda.kernels import access
-from opscope.engine.backends.cuda.kernels.emit import type_name
-from opscope.engine.backends.cuda.kernels.teams import BUSY_THREADS, Teams, write_tree
-from opscope.engine.backends.cuda.kernels.writer import MAX_THREADS, Writer
+from opscope.engine.backends.cuda.kernels.grid import MAX_THREADS, Grid
+from opscope.engine.backends.cuda.kernels.teams import BUSY_THREADS, Teams, merge_over_team
 from opscope.engine.backends.cuda.program import Place, Span, Step, ceil_div, workspace
 from opscope.engine.backends.jobs import LineJob
+from opscope.engine.backends.loops import Element, Slot, Source, Variable
+from opscope.engine.scalar.value import Value
 
 _RUN = 4  # the neighbouring elements that a lane scans by itself
 _MOST_PARTS = 1024
@@ -79,156 +80,144 @@ class Lines:
     def steps(self) -> list[Step]:
         if not self.is_scan:
             return [_Softmax(self).step()]
-        totals = [_Scan(self).totals_step()] if self.parts > 1 else []
+        totals = [_PartTotals(self).step()] if self.parts > 1 else []
         return [*totals, _Scan(self).step()]
 
 
-class _LineKernel:
+class _LineKernel(Grid):
     """The start of every line kernel: it finds `out_line` and `in_line`, the addresses of its line."""
 
     def __init__(self, lines: Lines) -> None:
+        nest = lines.job.nest
+        super().__init__(*lines.geometry, wide=access.needs_wide_offsets(nest))
         self.lines, self.job = lines, lines.job
-        self.accumulator, nest = lines.job.accumulator, lines.job.nest
-        self.output, self.input = nest.operands
-        self.writer = writer = Writer(wide=access.needs_wide_offsets(nest))
-        self.load = writer.function("load", self.job.load, [[self.input.dtype]])
-        self.store = writer.function("store", self.job.store, [[self.accumulator]])
-        self.add = writer.function("add", combine.merge("sum", self.accumulator), [[self.accumulator]] * 2)
-        self.zero = writer.function("zero", combine.identity("sum", self.accumulator), [])()
-        lines.teams.write_position(writer, lines.rows, lines.parts if lines.is_scan else None)
-        kept = writer.coordinates("kept", "row", nest.shape[1:])
-        for buffer, (name, operand) in enumerate(zip(("out", "in"), nest.operands, strict=True)):
-            base = writer.address(f"{name}0", Place(buffer))
-            writer.line(
-                f"{name}_line = {writer.offset(base, f'{name}_kept', kept, operand.stride_bytes[1:])}"
-            )
+        self.operands = dict(zip(("out", "in"), nest.operands, strict=True))
+        lines.teams.write_position(self, lines.rows, lines.parts if lines.is_scan else None)
+        kept = self.coordinates("kept", "row", nest.shape[1:])
+        for buffer, (name, operand) in enumerate(self.operands.items()):
+            base = self.address(f"{name}0", Place(buffer))
+            self.let(f"{name}_line", self.offset(base, f"{name}_kept", kept, operand.stride_bytes[1:]))
 
-    def address(self, name: str, item: str) -> str:
-        stride = (self.output if name == "out" else self.input).stride_bytes[0] * (self.lines.width or 1)
-        return self.writer.offset(f"{name}_line", f"{name}_stride", [item], [stride])
+    def item(self, name: str, item: str) -> Element:
+        operand, width = self.operands[name], self.lines.width
+        address = self.offset(
+            f"{name}_line", f"{name}_stride", [item], [operand.stride_bytes[0] * (width or 1)]
+        )
+        return Element(operand.dtype, address, width=width)
+
+    def read(self, item: str) -> list[Variable]:
+        return [self.value(self.job.load, lane) for lane in self.load_lanes(self.item("in", item))]
+
+    def write(self, item: str, results: Sequence[Variable]) -> None:
+        self.copy(self.item("out", item), *(self.value(self.job.store, result) for result in results))
+
+    def zeroed(self, name: str) -> Variable:
+        self.start([total := Variable(name, self.job.accumulator)], "sum")
+        return total
 
 
 class _Softmax(_LineKernel):
     """Three sweeps, of which the later two find the line in the cache."""
 
-    def step(self) -> Step:
-        writer, accumulator = self.writer, self.accumulator
-        larger = writer.function("larger", combine.merge("max", accumulator), [[accumulator]] * 2)
-        # An idle team reads nothing, because the line that it repeats may be overwritten in place.
-        items = writer.number("items", self.lines.length // (self.lines.width or 1))
-        writer.line(f"end = where(active, {items}, {writer.index('0')})")
-        writer.line(f"top = {type_name(accumulator)}(-inf)")
-        with self._sweep() as values:
-            for value in values:
-                writer.line(f"top = {larger('top', value)}")
-        write_tree(writer, "top", [accumulator], larger)
-        writer.line(f"total = lost = {self.zero}")
-        with self._sweep() as values:
-            # Kahan's compensation keeps a long line's sum accurate.
-            writer.line(f"term = {' + '.join(f'exp({value} - top)' for value in values)} - lost")
-            writer.line("lost = ((total + term) - total) - term")
-            writer.line("total = total + term")
-        write_tree(writer, "total", [accumulator], self.add)
-        self._write_results()
-        return writer.step(*self.lines.geometry)
-
-    def _write_results(self) -> None:
-        writer, width = self.writer, self.lines.width
-        is_log = self.job.kind == "log_softmax"
-        writer.line(
-            "log_total = log(total)" if is_log else f"scale = {type_name(self.accumulator)}(1) / total"
-        )
-        with self._sweep() as values:
-            formula = "({} - top) - log_total" if is_log else "exp({} - top) * scale"
-            results = [self.store(formula.format(value)) for value in values]
-            value = f"({', '.join(results)},)" if width else results[0]
-            writer.line(access.store(self.output.dtype, self.address("out", "item"), value, width))
-
-    @contextmanager
-    def _sweep(self) -> Iterator[list[str]]:
-        writer, width = self.writer, self.lines.width
-        writer.line("item = lane")
-        with writer.block("while item < end"):
-            lane = access.read_lanes(writer, "loaded", self.input, "in0", self.address("in", "item"), width)
-            yield [self.load(lane(k)) for k in range(width or 1)]
-            writer.assign_index("item", "item + lanes")
-
-
-class _Scan(_LineKernel):
     def __init__(self, lines: Lines) -> None:
         super().__init__(lines)
-        writer = self.writer
-        writer.assign_index("start", f"part * {writer.number('part_length', lines.part_length)}")
-        writer.number("length", lines.length)
-        writer.line(
-            f"end = where(length - start > part_length, {writer.index('start + part_length')}, length)"
+        rules, top = softmax.KINDS[self.job.kind], Variable("top", self.job.accumulator)
+        # An idle team reads nothing, because the line that it repeats may be overwritten in place.
+        items = self.number("items", lines.length // (lines.width or 1))
+        self.let("end", f"where(active, {items}, {self.index('0')})")
+        self.start([top], "max")
+        with self.loop("item", "lane", "end", "lanes"):
+            for x in self.read("item"):
+                self.accumulate([top], "max", [x])
+        merge_over_team(self, [top], "max")
+        total, lost = self.zeroed("total"), self.zeroed("lost")
+        with self.loop("item", "lane", "end", "lanes"):
+            terms = [self.value(softmax.term, x, top) for x in self.read("item")]
+            self.assign([total, lost], _compensated_sum, total, lost, *terms)
+        merge_over_team(self, [total], "sum")
+        norm = self.value(rules.norm, total)
+        with self.loop("item", "lane", "end", "lanes"):
+            self.write("item", [self.value(rules.result, x, top, norm) for x in self.read("item")])
+
+
+def _compensated_sum(total: Value, lost: Value, *terms: Value) -> list[Value]:
+    """Kahan's method, which keeps a long line's sum accurate."""
+    term = sum(terms[1:], terms[0]) - lost
+    return [total + term, ((total + term) - total) - term]
+
+
+class _Part(_LineKernel):
+    """A team has the part of a line from `start` to `end`."""
+
+    def __init__(self, lines: Lines) -> None:
+        super().__init__(lines)
+        self.let_index("start", f"part * {self.number('part_length', lines.part_length)}")
+        self.number("length", lines.length)
+        self.let("end", f"where(length - start > part_length, {self.index('start + part_length')}, length)")
+        self.carry = self.zeroed("carry")
+
+    def part_total(self, part: str) -> Element:
+        return Element(
+            self.job.accumulator, self.address("totals", Place(_WORKSPACE)), f"{part} * rows + row"
         )
 
-    def totals_step(self) -> Step:
-        """The sum of each part, for the scan of the later parts to start from."""
-        self._write_sum("start + lane", "end", self._element)
-        with self.writer.block("if active and lane == 0"):
-            self.writer.line(access.store(self.accumulator, self._total_address("part"), "carry"))
-        return self.writer.step(*self.lines.geometry)
+    def add_to_carry(self, first: str, end: str, term: Callable[[str], Sequence[Source]]) -> None:
+        with self.loop("item", first, end, "lanes"):
+            self.accumulate([self.carry], "sum", term("item"))
+        merge_over_team(self, [self.carry], "sum")
 
-    def step(self) -> Step:
-        writer = self.writer
-        if self.lines.parts > 1:
-            self._write_sum("lane", "part", lambda at: access.load(self.accumulator, self._total_address(at)))
-        else:
-            writer.line(f"carry = {self.zero}")
-        shared = writer.shared("running", [self.accumulator], MAX_THREADS)
-        with writer.block("while start < end"):
-            self._write_own_run()
-            self._write_team_scan(shared)
-            for k in range(_RUN):
-                with writer.block(f"if active and at{k} < end"):
-                    result = self.store(self.add("before", f"sum{k}"))
-                    writer.line(access.store(self.output.dtype, self.address("out", f"at{k}"), result))
-            writer.assign_index("start", f"start + lanes * {_RUN}")
-        return writer.step(*self.lines.geometry)
 
-    def _element(self, at: str) -> str:
-        return self.load(access.load(self.input.dtype, self.address("in", at)))
+class _PartTotals(_Part):
+    """The sum of each part, for the scan of the later parts to start from."""
 
-    def _total_address(self, part: str) -> str:
-        base = self.writer.address("totals", Place(_WORKSPACE))
-        return f"{base} + ({part} * rows + row) * {self.accumulator.itemsize}"
+    def __init__(self, lines: Lines) -> None:
+        super().__init__(lines)
+        self.add_to_carry("start + lane", "end", self.read)
+        with self.block("if active and lane == 0"):
+            self.copy(self.part_total("part"), self.carry)
 
-    def _write_sum(self, first: str, end: str, term: Callable[[str], str]) -> None:
-        writer = self.writer
-        writer.line(f"carry = {self.zero}")
-        writer.assign_index("item", first)
-        with writer.block(f"while item < {end}"):
-            writer.line(f"carry = {self.add('carry', term('item'))}")
-            writer.assign_index("item", "item + lanes")
-        write_tree(writer, "carry", [self.accumulator], self.add)
 
-    def _write_own_run(self) -> None:
-        writer = self.writer
-        for k in range(_RUN):
-            writer.assign_index(f"at{k}", f"start + lane * {_RUN} + {k}")
-            writer.line(f"sum{k} = {self.zero}")
-            with writer.block(f"if active and at{k} < end"):
-                writer.line(f"sum{k} = {self._element(f'at{k}')}")
-        for k in range(1, _RUN):
-            writer.line(f"sum{k} = {self.add(f'sum{k - 1}', f'sum{k}')}")
+class _Scan(_Part):
+    def __init__(self, lines: Lines) -> None:
+        super().__init__(lines)
+        if lines.parts > 1:
+            self.add_to_carry("lane", "part", lambda at: [self.part_total(at)])
+        shared = self.array("running", self.job.accumulator, MAX_THREADS)
+        with self.loop("start", "start", "end", f"lanes * {_RUN}"):
+            sums = self._scan_own_run()
+            before = self._scan_team(shared, sums[-1])
+            for k, total in enumerate(sums):
+                with self.block(f"if active and at{k} < end"):
+                    self.accumulate([total], "sum", [before])
+                    self.write(f"at{k}", [total])
 
-    def _write_team_scan(self, shared: Callable[[str], str]) -> None:
-        """Set `before`, the sum of all that precedes this lane's run, and advance `carry`."""
-        writer = self.writer
-        writer.line(f"{shared('thread')} = upto = sum{_RUN - 1}")
-        writer.barrier()
-        writer.assign_index("gap", "1")
-        with writer.block("while gap < lanes"):
-            with writer.block("if lane >= gap"):
-                writer.line(f"upto = {self.add(shared('thread - (gap << lane_shift)'), 'upto')}")
-            writer.barrier()
-            writer.line(f"{shared('thread')} = upto")
-            writer.barrier()
-            writer.assign_index("gap", "gap << 1")
-        writer.line("before = carry")
-        with writer.block("if lane > 0"):
-            writer.line(f"before = {self.add('carry', shared('thread - (1 << lane_shift)'))}")
-        writer.line(f"carry = {self.add('carry', shared('thread + ((lanes - 1 - lane) << lane_shift)'))}")
-        writer.barrier()
+    def _scan_own_run(self) -> list[Variable]:
+        sums = [self.zeroed(f"sum{k}") for k in range(_RUN)]
+        for k, total in enumerate(sums):
+            self.let_index(f"at{k}", f"start + lane * {_RUN} + {k}")
+            with self.block(f"if active and at{k} < end"):
+                self.copy(total, *self.read(f"at{k}"))
+        for earlier, total in pairwise(sums):
+            self.accumulate([total], "sum", [earlier])
+        return sums
+
+    def _scan_team(self, shared: Callable[[str], Slot], own: Variable) -> Variable:
+        """The sum of all that precedes this lane's run. Advances the carry."""
+        upto, before = (Variable(name, own.dtype) for name in ("upto", "before"))
+        self.copy(upto, own)
+        self.copy(shared("thread"), upto)
+        self.barrier()
+        self.let_index("gap", "1")
+        with self.block("while gap < lanes"):
+            with self.block("if lane >= gap"):
+                self.accumulate([upto], "sum", [shared("thread - (gap << lane_shift)")])
+            self.barrier()
+            self.copy(shared("thread"), upto)
+            self.barrier()
+            self.let_index("gap", "gap << 1")
+        self.copy(before, self.carry)
+        with self.block("if lane > 0"):
+            self.accumulate([before], "sum", [shared("thread - (1 << lane_shift)")])
+        self.accumulate([self.carry], "sum", [shared("thread + ((lanes - 1 - lane) << lane_shift)")])
+        self.barrier()
+        return before

@@ -1,13 +1,15 @@
 """Pointwise kernels: vectorised, strided, and tiled for transposed inputs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from math import prod
 
 from opscope.engine.backends.cuda.kernels import access
-from opscope.engine.backends.cuda.kernels.writer import Writer
+from opscope.engine.backends.cuda.kernels.grid import Grid
 from opscope.engine.backends.cuda.program import Place, Step, ceil_div
 from opscope.engine.backends.jobs import ArrayRef, LoopNest, PointwiseJob
+from opscope.engine.backends.loops import Element, Source, Variable
 from opscope.engine.iterator.splitting import Piece, pieces_for_32bit
 
 THREADS = 128
@@ -60,57 +62,58 @@ class Flat:
         return linear // (THREADS * self.unroll) * THREADS + linear % THREADS
 
     def step(self, offsets: Sequence[int]) -> Step:
-        writer, bases, body = _begin(self.job, offsets)
-        writer.assign_index("item_a", f"cuda.blockIdx.x * {THREADS * self.unroll} + cuda.threadIdx.x")
-        writer.assign_index("left", f"{writer.number('items', prod(self.sizes))} - item_a")
+        grid = Grid(*self.geometry, self.job.scalars)
+        bases, tags = _bases(grid, self.job.nest, offsets), "abcd"[: self.unroll]
+        grid.let_index("item_a", f"block * {THREADS * self.unroll} + thread")
+        grid.let_index("left", f"{grid.number('items', prod(self.sizes))} - item_a")
         if self.width and self.width > 1 and len(self.sizes) == 1:
-            self._write_tail(writer, bases, body)
-        with writer.block("if left <= 0"):
-            writer.line("return")
+            self._write_tail(grid, bases)
+        with grid.block("if left <= 0"):
+            grid.add("return")
         # Every load is issued before any result is needed. An item past the end repeats the first one.
         loaded = []
-        for k, tag in enumerate(_tags(self.unroll)):
+        for k, tag in enumerate(tags):
             if k:
-                writer.line(
-                    f"item{tag} = where(left > {k * THREADS}, index32(item_a + {k * THREADS}), item_a)"
+                grid.let(
+                    f"item_{tag}", f"where(left > {k * THREADS}, index32(item_a + {k * THREADS}), item_a)"
                 )
-            loaded.append(self._write_loads(writer, bases, tag))
-        for k, (tag, (lanes, addresses)) in enumerate(zip(_tags(self.unroll), loaded, strict=True)):
-            with writer.block(f"if left > {k * THREADS}"):
-                _write_results(writer, self.job.nest, body, lanes, addresses, self.width, tag)
-        return writer.step(*self.geometry)
+            loaded.append(self._write_loads(grid, bases, f"_{tag}"))
+        for k, (lanes, outputs) in enumerate(loaded):
+            with grid.block(f"if left > {k * THREADS}"):
+                results = [grid.compute(self.job.body, *lane) for lane in lanes]
+                for output, *values in zip(outputs, *results, strict=True):
+                    grid.copy(output, *values)
+        return grid.step()
 
     def _write_loads(
-        self, writer: Writer, bases: Sequence[str], tag: str
-    ) -> tuple[list[list[str]], list[str]]:
+        self, grid: Grid, bases: list[str], tag: str
+    ) -> tuple[list[list[Variable]], list[Element]]:
+        """The inputs' values in each lane, and where the outputs go."""
         nest, width = self.job.nest, self.width or 1
-        at = writer.coordinates("at", f"item{tag}", self.sizes, tag)
-        addresses = [
-            writer.offset(base, f"{base}_stride", at, (op.stride_bytes[0] * width, *op.stride_bytes[1:]))
-            for base, op in zip(bases, nest.operands, strict=True)
-        ]
-        readers = [
-            access.read_lanes(writer, base + tag, operand, base, address, self.width)
-            for base, operand, address in _inputs(nest, bases, addresses)
-        ]
-        return [[reader(lane) for reader in readers] for lane in range(width)], addresses
+        at = grid.coordinates("at", f"item{tag}", self.sizes, tag)
+        inputs, outputs = [], []
+        for k, (base, op) in enumerate(zip(bases, nest.operands, strict=True)):
+            address = grid.offset(
+                base, f"{base}_stride", at, (op.stride_bytes[0] * width, *op.stride_bytes[1:])
+            )
+            if k < len(nest.outputs):
+                outputs.append(Element(op.dtype, address, width=self.width))
+            else:
+                inputs.append(access.read_lanes(grid, op, base, address, self.width))
+        return [[lanes[lane] for lanes in inputs] for lane in range(width)], outputs
 
-    def _write_tail(self, writer: Writer, bases: Sequence[str], body: Callable[..., str]) -> None:
+    def _write_tail(self, grid: Grid, bases: list[str]) -> None:
         """The elements after the last whole vector go to the first threads, one each."""
         nest = self.job.nest
-        whole, tail = divmod(nest.shape[0], self.width or 1)
-        with writer.block(f"if item_a < {writer.number('tail', tail)}"):
-            writer.assign_index(
-                "element", f"{writer.number('tail_start', whole * (self.width or 1))} + item_a"
-            )
+        tail = nest.shape[0] % (self.width or 1)
+        with grid.block(f"if item_a < {grid.number('tail', tail)}"):
+            grid.let_index("element", f"{grid.number('tail_start', nest.shape[0] - tail)} + item_a")
             addresses = [
-                f"{base} + index32(element * {writer.number(f'{base}_step', operand.stride_bytes[0])})"
+                f"{base} + index32(element * {grid.number(f'{base}_step', operand.stride_bytes[0])})"
                 for base, operand in zip(bases, nest.operands, strict=True)
             ]
-            values = [
-                access.read(operand, address) for _, operand, address in _inputs(nest, bases, addresses)
-            ]
-            _write_results(writer, nest, body, [values], addresses, None, "_tail")
+            outputs = [Element(output.dtype, addresses[k]) for k, output in enumerate(nest.outputs)]
+            grid.assign(outputs, self.job.body, *map(access.read, nest.inputs, addresses[len(outputs) :]))
 
 
 @dataclass(frozen=True)
@@ -148,45 +151,40 @@ class Tiled:
         return block * TILE_THREADS + row % _TILE_ROWS * TILE + column % TILE
 
     def step(self, offsets: Sequence[int]) -> Step:
-        nest = access.with_dims(self.job.nest, self.order)
-        writer, bases, body = _begin(self.job, offsets)
-        tiles = {k: writer.shared(f"tile{k}", [nest.operands[k].dtype], TILE * _PADDED) for k in self.staged}
-        outer = self._write_position(writer, nest)
+        nest, grid = access.with_dims(self.job.nest, self.order), Grid(*self.geometry, self.job.scalars)
+        bases = _bases(grid, nest, offsets)
+        tiles = {k: grid.array(f"tile{k}", nest.operands[k].dtype, TILE * _PADDED) for k in self.staged}
+        outer = self._write_position(grid, nest)
 
         def address(k: int, column: str, row: str) -> str:
             # Reads past an edge are moved onto it, so only the stores need a guard.
             at = [f"min32(left + {column}, last_column)", f"min32(top + {row}, last_row)", *outer]
-            return writer.offset(bases[k], f"{bases[k]}_stride", at, nest.operands[k].stride_bytes)
+            return grid.offset(bases[k], f"{bases[k]}_stride", at, nest.operands[k].stride_bytes)
 
         inputs = range(len(nest.outputs), len(nest.operands))
-        rows = {tag: f"y + {k * _TILE_ROWS}" for k, tag in enumerate(_tags(self.per_thread))}
-        for k in inputs:
-            for tag, y in rows.items():
-                at = address(k, y, "x") if k in tiles else address(k, "x", y)
-                writer.line(f"{bases[k]}{tag} = {access.read(nest.operands[k], at)}")
-        for k, tile in tiles.items():
-            for tag, y in rows.items():
-                writer.line(f"{tile(f'x * {_PADDED} + {y}')} = {bases[k]}{tag}")
-        writer.barrier()
-        for tag, y in rows.items():
-            with writer.block(f"if left + x <= last_column and top + {y} <= last_row"):
-                values = [
-                    tiles[k](f"({y}) * {_PADDED} + x") if k in tiles else bases[k] + tag for k in inputs
-                ]
-                addresses = [address(k, "x", y) for k in range(len(nest.outputs))]
-                _write_results(writer, nest, body, [values], addresses, None, tag)
-        return writer.step(*self.geometry)
+        rows = [f"y + {k * _TILE_ROWS}" for k in range(self.per_thread)]
+        loaded: dict[tuple[int, str], Source] = {}
+        for k, y in product(inputs, rows):
+            at = address(k, y, "x") if k in tiles else address(k, "x", y)
+            loaded[k, y] = grid.load(access.read(nest.operands[k], at))
+        for k, y in product(tiles, rows):
+            grid.copy(tiles[k](f"x * {_PADDED} + {y}"), loaded[k, y])
+            loaded[k, y] = tiles[k](f"({y}) * {_PADDED} + x")
+        grid.barrier()
+        for y in rows:
+            with grid.block(f"if left + x <= last_column and top + {y} <= last_row"):
+                outputs = [Element(output.dtype, address(k, "x", y)) for k, output in enumerate(nest.outputs)]
+                grid.assign(outputs, self.job.body, *(loaded[k, y] for k in inputs))
+        return grid.step()
 
-    def _write_position(self, writer: Writer, nest: LoopNest) -> list[str]:
-        writer.number("last_column", nest.shape[0] - 1)
-        writer.number("last_row", nest.shape[1] - 1)
-        writer.assign_index("x", f"cuda.threadIdx.x & {TILE - 1}")
-        writer.assign_index("y", f"cuda.threadIdx.x >> {TILE.bit_length() - 1}")
-        column, row, *outer = writer.coordinates(
-            "at", writer.assign_index("block", "cuda.blockIdx.x"), self.sizes
-        )
-        writer.assign_index("left", f"{column} * {TILE}")
-        writer.assign_index("top", f"{row} * {TILE}")
+    def _write_position(self, grid: Grid, nest: LoopNest) -> list[str]:
+        grid.number("last_column", nest.shape[0] - 1)
+        grid.number("last_row", nest.shape[1] - 1)
+        grid.let_index("x", f"thread & {TILE - 1}")
+        grid.let_index("y", f"thread >> {TILE.bit_length() - 1}")
+        column, row, *outer = grid.coordinates("at", "block", self.sizes)
+        grid.let_index("left", f"{column} * {TILE}")
+        grid.let_index("top", f"{row} * {TILE}")
         return outer
 
 
@@ -248,37 +246,6 @@ def _fastest_dim(operand: ArrayRef) -> int:
     return min(moving, key=lambda dim: abs(operand.stride_bytes[dim]))
 
 
-def _tags(count: int) -> list[str]:
-    return [f"_{letter}" for letter in "abcdefgh"[:count]]
-
-
-def _begin(job: PointwiseJob, offsets: Sequence[int]) -> tuple[Writer, list[str], Callable[..., str]]:
-    writer, nest = Writer(job.scalars), job.nest
+def _bases(grid: Grid, nest: LoopNest, offsets: Sequence[int]) -> list[str]:
     names = [*(f"out{k}" for k in range(len(nest.outputs))), *(f"in{k}" for k in range(len(nest.inputs)))]
-    bases = [writer.address(name, Place(k, offsets[k])) for k, name in enumerate(names)]
-    return writer, bases, writer.function("body", job.body, [[operand.dtype] for operand in nest.inputs])
-
-
-def _inputs(
-    nest: LoopNest, bases: Sequence[str], addresses: Sequence[str]
-) -> Iterator[tuple[str, ArrayRef, str]]:
-    count = len(nest.outputs)
-    return zip(bases[count:], nest.inputs, addresses[count:], strict=True)
-
-
-def _write_results(
-    writer: Writer,
-    nest: LoopNest,
-    body: Callable[..., str],
-    lanes: Sequence[Sequence[str]],
-    addresses: Sequence[str],
-    width: int | None,
-    tag: str,
-) -> None:
-    """Apply the body to each lane's values, and store each output."""
-    names = [[f"out{k}{tag}{lane}" for k in range(len(nest.outputs))] for lane in range(len(lanes))]
-    for results, values in zip(names, lanes, strict=True):
-        writer.line(f"{', '.join(results)} = {body(*values)}")
-    for k, output in enumerate(nest.outputs):
-        value = f"({', '.join(results[k] for results in names)},)" if width else names[0][k]
-        writer.line(access.store(output.dtype, addresses[k], value, width))
+    return [grid.address(name, Place(k, offsets[k])) for k, name in enumerate(names)]

@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import mul
 
-from opscope.engine.backends.cuda.kernels import access
-from opscope.engine.backends.cuda.kernels.writer import Writer
+from opscope.engine.backends.cuda.kernels.grid import Grid
 from opscope.engine.backends.cuda.program import Place, Step, ceil_div, power_of_two_from
 from opscope.engine.backends.jobs import ProductJob
+from opscope.engine.backends.loops import Element, Variable, conversion
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
 from opscope.engine.scalar.expression import Expression, argument, flatten, launch_scalar
-from opscope.engine.scalar.value import Value, constant, make_complex, where
+from opscope.engine.scalar.value import Value, make_complex, where
 
 _SIDE = 16
 
@@ -40,58 +41,43 @@ class TiledProduct:
         return columns * rows * batch, self.side**2
 
     def step(self) -> Step:
-        job, dtype = self.job, self.job.dtype
-        writer = Writer(scalar_dtypes(dtype), wide=True)
-        finish = writer.function("finish", _finish(job), [[dtype.opmath], *[[dtype]] * job.reads_out])
+        job, wide = self.job, self.job.dtype.opmath
+        grid = Grid(*self.geometry, scalar_dtypes(job.dtype), wide=True)
         shift = self.side.bit_length() - 1
         for name, value in {"m": job.m, "n": job.n, "k": job.k, "side": self.side, "shift": shift}.items():
-            writer.number(name, value)
-        writer.assign_index("thread", "cuda.threadIdx.x")
-        writer.line("x, y = thread & (side - 1), thread >> shift")
-        column, row, batch = writer.coordinates(
-            "at", writer.assign_index("block", "cuda.blockIdx.x"), self.sizes
-        )
-        writer.line(f"batch, row, column = {batch}, {row} * side + y, {column} * side + x")
-        writer.line("active = row < m and column < n")
-        self._write_loop(writer)
-        with writer.block("if active"):
-            writer.line(f"target = {self._address(writer, 0, 'out', 'row', 'column', job.out_strides)}")
-            old = [access.load(dtype, "target")] * job.reads_out
-            writer.line(access.store(dtype, "target", finish("total", *old)))
-        return writer.step(*self.geometry)
+            grid.number(name, value)
+        grid.let("x, y", "thread & (side - 1), thread >> shift")
+        column, row, batch = grid.coordinates("at", "block", self.sizes)
+        grid.let("batch, row, column", f"{batch}, {row} * side + y, {column} * side + x")
+        grid.let("active", "row < m and column < n")
 
-    def _write_loop(self, writer: Writer) -> None:
-        job, wide = self.job, self.job.dtype.opmath
-        total, a, b = (argument(k, wide) for k in range(3))
-        widen = writer.function("widen", flatten("widen", [argument(0, job.dtype).to(wide)]), [[job.dtype]])
-        zero = writer.function("zero", flatten("zero", [constant(0, wide)]), [])()
-        add = writer.function("add", flatten("add", [total + a]), [[wide]] * 2)
-        add_product = writer.function("add_product", flatten("add_product", [total + a * b]), [[wide]] * 3)
-        a_tile, b_tile = (writer.shared(name, [wide], _SIDE**2) for name in ("a_tile", "b_tile"))
-        writer.line(f"total = {zero}")
-        with writer.block("for start in range(0, k, side)"):
-            with writer.block("if row < m and start + x < k"):
-                address = self._address(writer, 1, "a", "row", "(start + x)", job.a_strides)
-                writer.line(f"{a_tile('thread')} = {widen(access.load(job.dtype, address))}")
-            with writer.block("if start + y < k and column < n"):
-                address = self._address(writer, 2, "b", "(start + y)", "column", job.b_strides)
-                writer.line(f"{b_tile('thread')} = {widen(access.load(job.dtype, address))}")
-            writer.barrier()
-            with writer.block("if active"):
+        def element(buffer: int, name: str, row: str, column: str, strides: Sequence[int]) -> Element:
+            base, steps = grid.address(name, Place(buffer)), [s * job.dtype.itemsize for s in strides]
+            return Element(job.dtype, grid.offset(base, f"{name}_stride", ["batch", row, column], steps))
+
+        a_tile, b_tile = (grid.array(name, wide, _SIDE**2) for name in ("a_tile", "b_tile"))
+        total, partial = Variable("total", wide), Variable("partial", wide)
+        grid.start([total], "sum")
+        with grid.loop("start", 0, "k", "side"):
+            with grid.block("if row < m and start + x < k"):
+                a = element(1, "a", "row", "(start + x)", job.a_strides)
+                grid.assign([a_tile("thread")], conversion(wide), a)
+            with grid.block("if start + y < k and column < n"):
+                b = element(2, "b", "(start + y)", "column", job.b_strides)
+                grid.assign([b_tile("thread")], conversion(wide), b)
+            grid.barrier()
+            with grid.block("if active"):
                 # Summing each tile apart keeps the error of a long inner dim down.
-                writer.line(f"partial = {zero}")
-                with writer.block("for inner in range(where(k - start < side, k - start, side))"):
-                    factors = a_tile("y * side + inner"), b_tile("inner * side + x")
-                    writer.line(f"partial = {add_product('partial', *factors)}")
-                writer.line(f"total = {add('total', 'partial')}")
-            writer.barrier()
-
-    def _address(
-        self, writer: Writer, buffer: int, name: str, row: str, column: str, strides: Sequence[int]
-    ) -> str:
-        stride_bytes = [stride * self.job.dtype.itemsize for stride in strides]
-        base = writer.address(name, Place(buffer))
-        return writer.offset(base, f"{name}_stride", ["batch", row, column], stride_bytes)
+                grid.start([partial], "sum")
+                with grid.loop("inner", grid.let("depth", "where(k - start < side, k - start, side)")):
+                    product = grid.value(mul, a_tile("y * side + inner"), b_tile("inner * side + x"))
+                    grid.accumulate([partial], "sum", [product])
+                grid.accumulate([total], "sum", [partial])
+            grid.barrier()
+        with grid.block("if active"):
+            out = element(0, "out", "row", "column", job.out_strides)
+            grid.assign([out], _finish(job), total, out)
+        return grid.step()
 
 
 def _finish(job: ProductJob) -> Expression:

@@ -1,18 +1,18 @@
 """Reduction kernels. There are no atomics: a long row is cut into parts, and a later pass merges those."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 
 from opscope.engine.backends import combine
 from opscope.engine.backends.cuda.kernels import access
-from opscope.engine.backends.cuda.kernels.teams import BUSY_THREADS, Teams, write_tree
-from opscope.engine.backends.cuda.kernels.writer import Writer
+from opscope.engine.backends.cuda.kernels.grid import Grid
+from opscope.engine.backends.cuda.kernels.teams import BUSY_THREADS, Teams, merge_over_team
 from opscope.engine.backends.cuda.program import Place, Span, Step, ceil_div, workspace
 from opscope.engine.backends.jobs import ArrayRef, LoopNest, ReductionJob
+from opscope.engine.backends.loops import Element, Variable, variables
 from opscope.engine.core.dtypes import DType
-from opscope.engine.scalar.expression import Expression, argument, flatten
 
 # A lane adds at most this many terms one after another; the rest is trees. That bounds the error of a sum.
 _LONGEST_CHAIN = 32
@@ -118,68 +118,62 @@ class Pass:
             ),
         )
         reduced = (*[False] * len(self.kept_dims), True)
-        job = replace(self.job, nest=nest, reduced=reduced, load=_unchanged(self.state))
+        job = replace(self.job, nest=nest, reduced=reduced, load=combine.unchanged(self.state))
         return Pass(job, (*self.buffers[: len(outputs)], *workspaces), aligned=True)
 
     def step(self, workspaces: Sequence[int]) -> Step:
-        job = self.job
-        writer = Writer(job.scalars, wide=access.needs_wide_offsets(job.nest))
-        identity = writer.function("identity", combine.identity(job.combine, job.accumulator), [])
-        merge = writer.function("merge", combine.merge(job.combine, job.accumulator), [self.state] * 2)
-        self.teams.write_position(writer, self.rows, self.parts)
-        kept = writer.coordinates("kept", "row", self.ordered.shape[len(self.reduced_dims) :])
-        writer.line(f"total = {identity()}")
-        with writer.block("if active"):
-            self._write_loops(writer, kept, merge)
-        write_tree(writer, "total", self.state, merge)
-        with writer.block("if active and lane == 0"):
-            if workspaces:
-                self._write_partial(writer, workspaces)
-            else:
-                self._write_outputs(writer, kept)
-        return writer.step(*self.geometry)
+        job, depth = self.job, len(self.reduced_dims)
+        grid = Grid(*self.geometry, job.scalars, wide=access.needs_wide_offsets(job.nest))
+        self.teams.write_position(grid, self.rows, self.parts)
+        kept = grid.coordinates("kept", "row", self.ordered.shape[depth:])
 
-    def _write_loops(self, writer: Writer, kept: Sequence[str], merge: Callable[..., str]) -> None:
-        inputs, depth = self.ordered.inputs, len(self.reduced_dims)
-        load = writer.function("load", self.job.load, [[operand.dtype] for operand in inputs])
-        for k, operand in enumerate(inputs):
-            base = writer.address(f"in{k}", Place(self.buffers[len(self.ordered.outputs) + k]))
-            writer.line(f"row{k} = {writer.offset(base, f'{base}_kept', kept, operand.stride_bytes[depth:])}")
-        writer.number("items", prod(self.sizes))
-        writer.number("step", self.parts * self.teams.lanes)
-        writer.assign_index("item", "part * lanes + lane")
+        def row_of(name: str, k: int) -> str:
+            base = grid.address(name, Place(self.buffers[k]))
+            return grid.offset(base, f"{base}_kept", kept, self.ordered.operands[k].stride_bytes[depth:])
+
+        total, outputs = variables("total", self.state), self.ordered.outputs
+        grid.start(total, job.combine)
+        with grid.block("if active"):
+            for k in range(len(job.nest.inputs)):
+                grid.let(f"row{k}", row_of(f"in{k}", len(outputs) + k))
+            self._write_loops(grid, total)
+        merge_over_team(grid, total, job.combine)
+        with grid.block("if active and lane == 0"):
+            for k, buffer in enumerate(workspaces):
+                parts = grid.address(f"parts{k}", Place(buffer))
+                grid.copy(Element(total[k].dtype, parts, "part * rows + row"), total[k])
+            if not workspaces:
+                targets = [Element(output.dtype, row_of(f"out{k}", k)) for k, output in enumerate(outputs)]
+                grid.assign(targets, job.finish, *total)
+        return grid.step()
+
+    def _write_loops(self, grid: Grid, total: Sequence[Variable]) -> None:
+        grid.number("items", prod(self.sizes))
+        grid.number("step", self.parts * self.teams.lanes)
+        grid.let_index("item", "part * lanes + lane")
         for unroll in dict.fromkeys((self.unroll, 1)):
-            with writer.block(f"while item + {unroll - 1} * step < items"):
-                terms = [load(*values) for k in range(unroll) for values in self._write_loads(writer, k)]
-                writer.line(f"total = {merge('total', _write_pairwise(writer, terms, merge))}")
-                writer.assign_index("item", f"item + {unroll} * step")
+            with grid.block(f"while item + {unroll - 1} * step < items"):
+                loaded = [lane for k in range(unroll) for lane in self._write_loads(grid, k)]
+                terms = [grid.compute(self.job.load, *lane) for lane in loaded]
+                while len(terms) > 1:  # pairwise; their count is a power of two
+                    for first, second in zip(terms[::2], terms[1::2], strict=True):
+                        grid.accumulate(first, self.job.combine, second)
+                    terms = terms[::2]
+                grid.accumulate(total, self.job.combine, terms[0])
+                grid.let_index("item", f"item + {unroll} * step")
 
-    def _write_loads(self, writer: Writer, position: int) -> list[list[str]]:
+    def _write_loads(self, grid: Grid, position: int) -> list[list[Variable]]:
         """Load an item of each input, and give the values of each of its lanes."""
         tag, width = f"_{position}", self.width or 1
-        item = writer.assign_index(f"item{tag}", f"item + {position} * step")
-        at = writer.coordinates("at", item, self.sizes, tag)
-        readers = []
+        at = grid.coordinates(
+            "at", grid.let_index(f"item{tag}", f"item + {position} * step"), self.sizes, tag
+        )
+        inputs = []
         for k, operand in enumerate(self.ordered.inputs):
             strides = [s * (1 if dim else width) for dim, s in enumerate(operand.stride_bytes[: len(at)])]
-            address = writer.offset(f"row{k}", f"in{k}_stride", at, strides)
-            readers.append(access.read_lanes(writer, f"in{k}{tag}", operand, f"in{k}", address, self.width))
-        return [[reader(lane) for reader in readers] for lane in range(width)]
-
-    def _write_partial(self, writer: Writer, workspaces: Sequence[int]) -> None:
-        writer.line(f"{', '.join(f'total{k}' for k in range(len(self.state)))} = total")
-        for k, dtype in enumerate(self.state):
-            base = writer.address(f"parts{k}", Place(workspaces[k]))
-            writer.line(access.store(dtype, f"{base} + (part * rows + row) * {dtype.itemsize}", f"total{k}"))
-
-    def _write_outputs(self, writer: Writer, kept: Sequence[str]) -> None:
-        outputs = self.ordered.outputs
-        finish = writer.function("finish", self.job.finish, [self.state])
-        writer.line(f"{', '.join(f'result{k}' for k in range(len(outputs)))} = {finish('total')}")
-        for k, output in enumerate(outputs):
-            base = writer.address(f"out{k}", Place(self.buffers[k]))
-            address = writer.offset(base, f"{base}_kept", kept, output.stride_bytes[len(self.reduced_dims) :])
-            writer.line(access.store(output.dtype, address, f"result{k}"))
+            address = grid.offset(f"row{k}", f"in{k}_stride", at, strides)
+            inputs.append(access.read_lanes(grid, operand, f"in{k}", address, self.width))
+        return [[lanes[lane] for lanes in inputs] for lane in range(width)]
 
 
 def passes(job: ReductionJob, *, aligned: bool) -> list[tuple[Pass, range]]:
@@ -192,18 +186,3 @@ def passes(job: ReductionJob, *, aligned: bool) -> list[tuple[Pass, range]]:
         if not workspaces:
             return found
         current = current.following(workspaces)
-
-
-def _unchanged(values: Sequence[DType]) -> Expression:
-    return flatten("part", [argument(k, dtype) for k, dtype in enumerate(values)])
-
-
-def _write_pairwise(writer: Writer, terms: Sequence[str], merge: Callable[..., str]) -> str:
-    for k, term in enumerate(terms):
-        writer.line(f"term{k} = {term}")
-    gap = 1
-    while gap < len(terms):
-        for k in range(0, len(terms) - gap, 2 * gap):
-            writer.line(f"term{k} = {merge(f'term{k}', f'term{k + gap}')}")
-        gap *= 2
-    return "term0"

@@ -1,12 +1,13 @@
 """How the threads of a block divide into teams, each of which works along one row of a reduction or scan."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from opscope.engine.backends.cuda.kernels.access import WARP
-from opscope.engine.backends.cuda.kernels.writer import MAX_THREADS, Writer
+from opscope.engine.backends.cuda.kernels.grid import MAX_THREADS, Grid
 from opscope.engine.backends.cuda.program import ceil_div, power_of_two_from
-from opscope.engine.core.dtypes import DType
+from opscope.engine.backends.jobs import Combine
+from opscope.engine.backends.loops import Variable
 
 # Enough to fill a large GPU. It is a constant, so that results are the same on every card.
 BUSY_THREADS = 2**18
@@ -44,8 +45,8 @@ class Teams:
         within = team * self.lanes + lane if self.inner else lane * self.count + team
         return (part * self.blocks(rows) + group) * self.threads + within
 
-    def write_position(self, writer: Writer, rows: int, parts: int | None = None) -> None:
-        """Set `thread`, `lane`, `row`, `active` and, if rows have parts, `part`.
+    def write_position(self, grid: Grid, rows: int, parts: int | None = None) -> None:
+        """Set `lane`, `row`, `active` and, if rows have parts, `part`.
 
         A team past the last row must still reach each barrier, so it repeats that row and is not active.
         """
@@ -57,31 +58,33 @@ class Teams:
             "team_shift": team_shift,
         }
         for name, value in (numbers | {"rows": rows}).items():
-            writer.number(name, value)
-        writer.assign_index("thread", "cuda.threadIdx.x")
-        writer.assign_index("lane", "(thread >> lane_shift) & (lanes - 1)")
-        group = writer.assign_index("block", "cuda.blockIdx.x")
+            grid.number(name, value)
+        grid.let_index("lane", "(thread >> lane_shift) & (lanes - 1)")
+        group = "block"
         if parts is not None:
-            group, part = writer.coordinates("group", group, (self.blocks(rows), parts))
-            writer.line(f"part = {part}")
-        writer.assign_index("row", f"{group} * teams + ((thread >> team_shift) & (teams - 1))")
-        writer.line("active = row < rows")
-        writer.line(f"row = where(active, row, {writer.index('rows - 1')})")
+            group, part = grid.coordinates("group", group, (self.blocks(rows), parts))
+            grid.let("part", part)
+        grid.let_index("row", f"{group} * teams + ((thread >> team_shift) & (teams - 1))")
+        grid.let("active", "row < rows")
+        grid.let("row", f"where(active, row, {grid.index('rows - 1')})")
 
 
-def write_tree(writer: Writer, name: str, values: Sequence[DType], merge: Callable[..., str]) -> None:
-    """Merge the variable `name` over each team, in a fixed order. Every lane gets the result."""
-    shared = writer.shared(f"{name}_shared", values, MAX_THREADS)
-    writer.line(f"{shared('thread')} = {name}")
-    writer.barrier()
-    writer.assign_index("half", "lanes >> 1")
-    with writer.block("while half > 0"):
-        with writer.block("if lane < half"):
-            writer.line(f"{name} = {merge(name, shared('thread + (half << lane_shift)'))}")
-            writer.line(f"{shared('thread')} = {name}")
-        writer.barrier()
-        writer.assign_index("half", "half >> 1")
-    writer.line(f"{name} = {shared('thread - (lane << lane_shift)')}")
+def merge_over_team(grid: Grid, state: Sequence[Variable], kind: Combine) -> None:
+    """Merge the lanes' partial results, in a fixed order. Every lane gets the result."""
+    arrays = [(value, grid.array(f"{value.name}_shared", value.dtype, MAX_THREADS)) for value in state]
+    for value, shared in arrays:
+        grid.copy(shared("thread"), value)
+    grid.barrier()
+    grid.let_index("half", "lanes >> 1")
+    with grid.block("while half > 0"):
+        with grid.block("if lane < half"):
+            grid.accumulate(state, kind, [shared("thread + (half << lane_shift)") for _, shared in arrays])
+            for value, shared in arrays:
+                grid.copy(shared("thread"), value)
+        grid.barrier()
+        grid.let_index("half", "half >> 1")
+    for value, shared in arrays:
+        grid.copy(value, shared("thread - (lane << lane_shift)"))
 
 
 def _log(power_of_two: int) -> int:

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from opscope.engine.backends.cuda.kernels import access, emit
 from opscope.engine.backends.cuda.program import Kernel, Step
 from opscope.engine.backends.cuda.simulator.memory import GlobalMemory
 from opscope.engine.backends.cuda.user_code import blamed_for_errors, plain_functions
+from opscope.engine.backends.printer import TYPE_NAMES
 from opscope.engine.core import dtypes
 from opscope.engine.scalar.expression import MATHS
 
@@ -24,8 +24,8 @@ _NUMPY_NAMES = {"pow": "power", "asin": "arcsin", "acos": "arccos", "atan": "arc
 def namespace(kernel: Kernel, memory: GlobalMemory) -> dict[str, Any]:
     """The globals for a kernel's source, but for `cuda` and the user's functions."""
     accesses = {
-        name: (memory.loader if verb == "load" else memory.storer)(dtype, width)
-        for name, verb, dtype, width in access.accesses_in(kernel.source)
+        each.name: (memory.loader if each.verb == "load" else memory.storer)(each.dtype, each.width)
+        for each in kernel.accesses
     }
     return _common_names() | accesses
 
@@ -99,7 +99,7 @@ def _index32(n: int) -> int:
 
 @cache
 def _common_names() -> dict[str, Any]:
-    numbers = {name: np.dtype("bool" if name == "boolean" else name).type for name in emit.TYPE_NAMES}
+    numbers = {name: np.dtype("bool" if name == "boolean" else name).type for name in TYPE_NAMES}
     bfloat16 = dtypes.bfloat16.numpy.type
     return {
         **numbers,
@@ -112,7 +112,6 @@ def _common_names() -> dict[str, Any]:
         "index64": int,
         "min32": min,
         "fast_quotient": lambda n, multiplier, shift: ((n * multiplier >> 32) + n) % 2**32 >> shift,
-        "fabs": abs,
         "fma": _fma,
         "quotient": _quotient,
         "modulo": lambda a, b: a - _quotient(a, b) * b,

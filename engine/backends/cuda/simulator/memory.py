@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from opscope.engine.backends.cuda.kernels.emit import type_name
 from opscope.engine.backends.cuda.program import Span
+from opscope.engine.backends.printer import type_name
 from opscope.engine.core import dtypes
 from opscope.engine.core.arrays import array_at
 from opscope.engine.core.dtypes import DType

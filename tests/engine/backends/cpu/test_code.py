@@ -1,5 +1,6 @@
 """What the generated kernels look like."""
 
+import ast
 import re
 
 import numpy as np
@@ -61,5 +62,8 @@ def test_one_kernel_serves_every_small_layout_and_large_transposes():
 
 def test_the_source_reads_as_the_loop_that_it_is():
     job = job_of(add, [X], [X, X])
-    assert "v2 = v0 + v1\n            out[i] = v2" in cpu.code(job, "source")
+    *_, inner = (node for node in ast.walk(ast.parse(cpu.code(job, "source"))) if isinstance(node, ast.For))
+    subscripts = [type(node.ctx) for node in ast.walk(inner) if isinstance(node, ast.Subscript)]
+    assert subscripts == [ast.Load, ast.Load, ast.Store]
+    assert [type(node.op) for node in ast.walk(inner) if isinstance(node, ast.BinOp)] == [ast.Add]
     assert "kernel:" in cpu.code(job, "asm")

@@ -1,7 +1,8 @@
 """Kernels are compiled once, and later processes load them without numba."""
 
 from opscope.engine.backends import cpu
-from opscope.engine.backends.cpu import kernels, machine
+from opscope.engine.backends.cpu import kernels, machine, streaming
+from opscope.engine.backends.cpu.language import Generated
 from tests.support.pointwise_jobs import output_of, start_python
 
 ADD = """
@@ -27,7 +28,7 @@ def test_the_cache_survives_racing_writers_and_damage(tmp_path):
 def test_kernels_run_where_the_cache_cannot_be_written(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("OPSCOPE_CACHE_DIR", str(tmp_path / "file" / "cache"))
-    assert kernels.load("def never_cached(a, b, m, n):\n    a[0] = m\n")
+    assert kernels.load(Generated("def never_cached(a, b, m, n):\n    a[0] = m\n"))
     facts = cpu.diagnose()
     assert "not writable" in facts["kernel cache"]
     assert facts["cached kernels"].startswith("0 ")
@@ -41,3 +42,9 @@ def test_an_upgrade_or_another_processor_changes_the_key(monkeypatch):
     monkeypatch.setattr("llvmlite.__version__", "99.0")
     digests.add(kernels._toolchain_digest.__wrapped__())
     assert len(digests) == 3
+
+
+def test_the_key_of_a_fixed_kernel_covers_the_constants_that_it_imports(monkeypatch):
+    before = kernels._identity(streaming.stream)
+    monkeypatch.setattr(streaming, "MAX_ARGUMENTS", 7)
+    assert kernels._identity(streaming.stream) != before

@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from opscope.engine.backends import cpu
 from opscope.engine.backends.cpu import pointwise, tiling
@@ -10,10 +12,12 @@ from opscope.engine.core import dtypes
 from opscope.engine.core.device import CPU
 from opscope.engine.scalar import maths
 from opscope.engine.scalar.expression import argument, flatten
+from tests.support.array_strategies import shapes, views
 from tests.support.pointwise_jobs import add, job_of, run
 from tests.support.threads import thread_count
 
 BY_SIZE = ["u1", "i2", "f4", "i8", "c16"]
+SHAPES = shapes([67, 3, 40, 1, 2, 4, 17, 300], most_elements=100_000)
 
 
 def numbers(shape, dtype, seed=0):
@@ -54,33 +58,18 @@ def test_each_layout_at_each_element_size(layout, dtype):
     np.testing.assert_array_equal(run(lambda x: x, [out], [b]), np.broadcast_to(b, shape))
 
 
-def random_view(rng, shape, *, is_output):
-    """A view with permuted, stepped, padded and (for an input) flipped or broadcast dims, and its base."""
-    sizes = [size if is_output or rng.random() < 0.8 else 1 for size in shape]
-    steps = rng.choice([1, 1, 1, 1, 2, 3] if is_output else [1, 1, 1, 1, 2, 3, -1], len(shape))
-    order = rng.permutation(len(shape)) if rng.random() < 0.4 else np.arange(len(shape))
-    padded = [size * abs(step) + rng.choice([0, 0, 1]) for size, step in zip(sizes, steps, strict=True)]
-    base = numbers([padded[dim] for dim in order], "f4", rng.integers(99))
-    view = base.transpose(np.argsort(order))[tuple(slice(None, None, step) for step in steps)]
-    return view[tuple(map(slice, sizes))], base
-
-
-def test_random_layouts_touch_only_their_own_elements():
-    rng = np.random.default_rng(0)
-    for _ in range(400):
-        shape = rng.choice([1, 2, 3, 4, 17, 40, 67, 300], rng.integers(1, 5))
-        if shape.prod() > 100_000:
-            continue
-        (out, base), (a, _), (b, _) = (random_view(rng, shape, is_output=k == 0) for k in range(3))
-        a = out if rng.random() < 0.2 else a
-        before, wanted = out.copy(), np.broadcast_to(a + b, out.shape).copy()
-        untouched = base.copy()
-        with thread_count(int(rng.integers(1, 6))):
-            run(add, [out], [a, b])
-        case = (shape, out.strides, a.strides, b.strides)
-        assert np.array_equal(out, wanted), case
-        out[...] = before
-        assert np.array_equal(base, untouched), case
+@settings(max_examples=300)
+@given(SHAPES, st.booleans(), st.integers(1, 5), st.data())
+def test_random_layouts_touch_only_their_own_elements(shape, in_place, threads, data):
+    out = data.draw(views(shape, "f4", flips=False))
+    a, b = (data.draw(views(shape, "f4", broadcasts=True)) for _ in range(2))
+    a = out if in_place else a
+    before, wanted, untouched = out.copy(), np.broadcast_to(a + b, shape).copy(), out.base.copy()
+    with thread_count(threads):
+        run(add, [out], [a, b])
+    np.testing.assert_array_equal(out, wanted)
+    out[...] = before
+    np.testing.assert_array_equal(out.base, untouched)
 
 
 def test_rounding_is_the_same_in_a_vector_a_tail_and_a_buffer():

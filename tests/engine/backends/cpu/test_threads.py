@@ -6,29 +6,50 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from opscope.engine.backends.cpu import kernels, threads
+from opscope.engine.backends.cpu import threads
+from opscope.engine.backends.cpu.language import (
+    Atomic,
+    Record,
+    Words,
+    atomic_add,
+    atomic_load,
+    c_call,
+    int32,
+    int64,
+    ptr,
+)
+from opscope.engine.core import dtypes
 from opscope.engine.core.errors import OpError
 from tests.support.pointwise_jobs import add, launch_of, output_of, start_python
 from tests.support.threads import thread_count
 
-# Counts each task's runs, and notes its thread. No chunk starts until plan[0] have arrived, or 30 s pass.
-CENSUS = """
-def census(args, plan, first, last):
-    arrived = ptr(args[2], int64)
-    atomic_add(arrived, 0, 1)
+INT, FLOAT = dtypes.int64, dtypes.float64
+
+
+class Quorum(Record):
+    chunks: int
+
+
+class Counter(Record):
+    count: Atomic
+
+
+def take_census(args: Words, quorum: Quorum, first: int, last: int):
+    """Count each task's runs, and note its thread. No chunk starts until a quorum is there, or 30 s pass."""
+    arrived = ptr(args[2], Counter)[0].count
+    atomic_add(arrived, 1)
     for _ in range(30_000):
-        if atomic_load(arrived, 0) >= plan[0]:
+        if atomic_load(arrived) >= quorum.chunks:
             break
         c_call(int32, "usleep", int32(1000))
     for task in range(first, last):
-        atomic_add(ptr(args[0], int64), task, 1)
+        atomic_add(ptr(args[0] + 8 * task, Counter)[0].count, 1)
         ptr(args[1], int64)[task] = c_call(int64, "PyThread_get_thread_ident")
-"""
 
 
 def census(tasks, chunks, quorum=0, launches=1):
     counts = runs, runners, _ = np.zeros((3, tasks), np.int64)
-    launch = threads.launcher(kernels.load(CENSUS), [quorum], "iii", tasks, chunks)
+    launch = threads.launcher(take_census, Quorum(chunks=quorum), [INT] * 3, tasks, chunks)
     for _ in range(launches):
         launch(*(row.ctypes.data for row in counts))
     return set(runs), set(runners)
@@ -60,12 +81,12 @@ def test_python_threads_may_launch_at_once():
 
 
 def test_a_forked_child_starts_its_own_workers_even_if_the_pool_was_in_use():
-    program = f"""
+    program = """
         import threading
-        from opscope.engine.backends.cpu import kernels, threads
+        from tests.engine.backends.cpu.test_threads import INT, Quorum, take_census, threads
         from opscope.engine.backends import settings
         settings.set_num_threads(3)
-        launch = threads.launcher(kernels.load({CENSUS!r}), [3], "iii", 12, 12)
+        launch = threads.launcher(take_census, Quorum(chunks=3), [INT] * 3, 12, 12)
         def census(counts):
             launch(*(row.ctypes.data for row in counts))
             return len(set(counts[1]))
@@ -84,12 +105,12 @@ def test_a_forked_child_starts_its_own_workers_even_if_the_pool_was_in_use():
 
 
 def test_a_launch_refuses_wrong_arguments_before_it_runs():
-    launch = threads.launcher(kernels.load(CENSUS), [0], "if", 1)
+    launch = threads.launcher(take_census, Quorum(chunks=0), [INT, FLOAT], 1)
     for arguments in [(), (0, 0.0, 0), (0.5, 0.0), (0, "1")]:
         with pytest.raises(TypeError):
             launch(*arguments)
     with pytest.raises(OpError, match="at most 256 operands"):
-        threads.launcher(0, [], "i" * 257, 1)
+        threads.launcher(take_census, Quorum(chunks=0), [INT] * 257, 1)
 
 
 def test_a_fork_waits_for_blas_calls_in_other_threads():

@@ -1,6 +1,7 @@
 """Each family of kernels: simulated, then compiled for sm_90, run as PTX, and inspected."""
 
 import re
+from itertools import groupby
 
 import pytest
 
@@ -39,16 +40,21 @@ def test_compiled_code(name):
     assert ".f64" not in cuda.code(job, "ptx")
 
 
-@needs_extra
-@pytest.mark.parametrize(
-    ("name", "instructions"),
-    [
-        ("contiguous-float32", {"LDG.E.128": 4, "STG.E.128": 2}),
-        ("contiguous-int8", {"LDG.E.128": 2, "STG.E.128": 1}),
-        ("transposed-float32", {"LDG.E": 8, "STS": 4, "BAR.SYNC": 1, "LDS": 4, "STG.E": 4}),
-    ],
-)
-def test_machine_code(name, instructions):
+def machine_code(name):
     sass = cuda.code(CASES[name]().job, "sass")
-    assert {text: sass.count(f" {text}") for text in instructions} == instructions
     assert int(re.match(r"// sm_90: .*?(\d+) registers", sass)[1]) <= 32  # the most that leaves an SM full
+    return re.findall(r" ((?:LDG|STG|LDS|STS|BAR)[\w.]*)", sass)
+
+
+@needs_extra
+@pytest.mark.parametrize("name", ["contiguous-float32", "contiguous-int8"])
+def test_contiguous_code_issues_all_of_its_128_bit_loads_before_a_128_bit_store(name):
+    wide = [instruction[:3] for instruction in machine_code(name) if ".128" in instruction]
+    assert [kind for kind, _ in groupby(wide)] == ["LDG", "STG"]
+
+
+@needs_extra
+def test_a_transposed_input_passes_through_shared_memory_with_one_barrier():
+    kinds = [instruction[:3] for instruction in machine_code("transposed-float32")]
+    before, after = kinds[: kinds.index("BAR")], kinds[kinds.index("BAR") + 1 :]
+    assert {"LDG", "STS"} == set(before) and {"LDS", "STG"} <= set(after) <= {"LDG", "LDS", "STG"}

@@ -4,63 +4,57 @@ import mmap
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from opscope.engine.backends import cuda
 from opscope.engine.core.device import CUDA, CUDA_SIM
 from tests.support import cuda_cases as cases
-from tests.support.cuda_cases import random_product, scattered
+from tests.support.array_strategies import products, shapes, views
+
+SHAPES = shapes([17, 3, 32, 1, 2, 4, 8, 33, 70, 300], most_elements=3000)
 
 
-def random_shape(rng, ndim=None):
-    while True:
-        shape = tuple(map(int, rng.choice([1, 2, 3, 4, 8, 17, 32, 33, 70, 300], ndim or rng.integers(1, 5))))
-        if np.prod(shape) < 3000:
-            return shape
+@settings(max_examples=60)
+@given(SHAPES, st.sampled_from(["int8", "float16", "float32", "int64", "complex64"]), st.data())
+def test_pointwise(shape, dtype, data):
+    a, b = data.draw(views(shape, dtype)), data.draw(views(shape, dtype, broadcasts=True))
+    cases.multiply_add(a, b, None, cases.data(shape, dtype)).check(CUDA_SIM)
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_pointwise(seed):
-    rng = np.random.default_rng(seed)
-    shape, dtype = random_shape(rng), rng.choice(["int8", "float16", "float32", "int64", "complex64"])
-    other = tuple(size if rng.random() < 0.7 else 1 for size in shape)
-    a, b, out = scattered(rng, shape, dtype), scattered(rng, other, dtype), cases.data(shape, dtype)
-    cases.multiply_add(a, b, None, out).check(CUDA_SIM)
+@settings(max_examples=60)
+@given(SHAPES, st.sampled_from(["sum", "max", "argmin"]), st.sampled_from(["i1", "i4", "i8"]), st.data())
+def test_reductions(shape, combine, dtype, data):
+    count = {"min_size": 1, "max_size": 1} if combine == "argmin" else {}
+    axes = data.draw(st.sets(st.sampled_from(range(len(shape))), **count))
+    cases.reduction(data.draw(views(shape, dtype)), tuple(sorted(axes)), None, combine).check(CUDA_SIM)
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_reductions(seed):
-    rng = np.random.default_rng(seed)
-    shape, combine = random_shape(rng), rng.choice(["sum", "max", "argmin"])
-    axes = tuple(axis for axis in range(len(shape)) if rng.random() < 0.5)
-    axes = (int(rng.integers(len(shape))),) if combine == "argmin" else axes
-    x = scattered(rng, shape, rng.choice(["int8", "int32", "int64"]))
-    cases.reduction(x, axes, None, str(combine)).check(CUDA_SIM)
+@settings(max_examples=40)
+@given(SHAPES, st.sampled_from(["cumsum", "softmax", "log_softmax"]), st.booleans(), st.data())
+def test_lines(shape, kind, overwrite, data):
+    x = data.draw(views(shape, "int32" if kind == "cumsum" else "float32"))
+    cases.line(x, kind, None, overwrite=overwrite).check(CUDA_SIM)
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_lines(seed):
-    rng = np.random.default_rng(seed)
-    kind = str(rng.choice(["cumsum", "softmax", "log_softmax"]))
-    x = scattered(rng, random_shape(rng), "int32" if kind == "cumsum" else "float32")
-    cases.line(x, kind, None, overwrite=seed % 2).check(CUDA_SIM)
-
-
-@pytest.mark.parametrize("seed", range(30))
-def test_tiled_products(seed):
-    random_product(seed, "int32", 0).check(CUDA_SIM)
+@settings(max_examples=30)
+@given(products("int32", 0))
+def test_tiled_products(case):
+    case.check(CUDA_SIM)
 
 
 def test_cublas_transposes_leading_dimensions_and_copies(fake_gpu):
     calls = set()
-    for seed in range(60):
-        case = random_product(seed, "float32", 1e-4)
+
+    @settings(max_examples=150)
+    @given(products("float32", 1e-4))
+    def check(case):
         case.check(CUDA)
         facts = dict(cuda.schedule(case.job, CUDA).facts)
-        calls |= {
-            facts["call"].split(", ")[1],
-            facts["order"][:5],
-            facts["copies"].split(":")[0].split(",")[0],
-        }
+        copied = facts["copies"].split(":")[0].split(", ")
+        calls.update([facts["call"].split(", ")[1], facts["order"][:5], *copied])
+
+    check()
     assert calls == {"NN", "NT", "TN", "TT", "out =", "out.T", "none", "out", "a", "b"}
 
 

@@ -1,13 +1,14 @@
-import random
 import subprocess
 import sys
 from collections import Counter
 from itertools import product
 
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 
 from opscope.engine.backends import cuda
-from opscope.engine.backends.cuda.kernels.writer import divider
+from opscope.engine.backends.cuda.kernels.grid import divider
 from opscope.engine.backends.cuda.planning import program_for
 from opscope.engine.backends.cuda.simulator.memory import GlobalMemory
 from opscope.engine.backends.jobs import ArrayRef, LoopNest, PointwiseJob, ReductionJob
@@ -35,13 +36,19 @@ def facts(job):
     return dict(cuda.schedule(job, CUDA).facts)
 
 
-def test_multiply_and_shift_divides():
-    rng, top = random.Random(0), 2**31 - 1
-    for divisor in (*range(1, 70), 2**30, 2**30 + 1, top, *(rng.randrange(1, top) for _ in range(500))):
-        multiplier, shift = divider(divisor)
-        last = top // divisor * divisor
-        for n in (0, divisor - 1, divisor, last - 1, last, top, rng.randrange(top)):
-            assert multiplier < 2**32 and ((n * multiplier >> 32) + n) % 2**32 >> shift == n // divisor
+LARGEST = 2**31 - 1
+
+
+@settings(max_examples=500)
+@given(st.integers(1, 70) | st.integers(1, LARGEST), st.integers(0, LARGEST))
+@example(2**30, 0)
+@example(2**30 + 1, 0)
+@example(LARGEST, 0)
+def test_multiply_and_shift_divides(divisor, dividend):
+    multiplier, shift = divider(divisor)
+    last = LARGEST // divisor * divisor
+    for n in (dividend, divisor - 1, divisor, last - 1, last, LARGEST):
+        assert multiplier < 2**32 and ((n * multiplier >> 32) + n) % 2**32 >> shift == n // divisor
 
 
 def test_contiguous_geometry():
@@ -58,7 +65,7 @@ def test_a_huge_tensor_is_split_as_aten_splits_it():
 
 def test_a_misaligned_piece_is_not_vectorised():
     steps = program_for(copy_job((2**29 + 6,), (4,), (4,))).steps()
-    assert ["load_float32_x4" in step.kernel.source for step in steps] == [True, False]
+    assert [{access.width for access in step.kernel.accesses} - {None} for step in steps] == [{4}, set()]
 
 
 def test_an_absurd_size_is_still_described_at_once():

@@ -1,5 +1,6 @@
 """The simulator finds planted faults, and agrees with numba's own."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -17,47 +18,32 @@ from tests.support import cuda_cases as cases
 from tests.support.fake_gpu import needs_extra
 
 
-def run_edited(name, old, new):
+def run_edited(name, pattern, replacement):
     case = cases.CASES[name]()
     step = next(iter(program_for(case.job).steps()))
-    assert old in step.kernel.source
-    step = replace(step, kernel=step.kernel._replace(source=step.kernel.source.replace(old, new, 1)))
+    source, edits = re.subn(pattern, replacement, step.kernel.source, count=1)
+    assert edits
+    step = replace(step, kernel=step.kernel._replace(source=source))
     addresses = [array.ctypes.data for array in case.operands]
     simulator.bind(step, launching.spans(case.job))(addresses, case.scalars)
+
+
+BARRIER, LOOP_BARRIER = (rf"(?m)^( {{{depth}}})(cuda.syncthreads\(\))" for depth in (4, 8))
+INPUT_THEN_OUTPUT = r"(?s)(load_float32_x4\((\w+).*?store_float32_x4\()\w+"
 
 
 @pytest.mark.parametrize(
     ("name", "old", "new", "complaint"),
     [
-        ("contiguous-float32", "if item_a < tail", "if item_a <= tail", "load of float32 is outside"),
-        ("contiguous-float32", "load_float32_x4(in0", "load_float32_x4(4 + in0", "misaligned"),
-        (
-            "contiguous-float32",
-            "store_float32_x4(out0",
-            "store_float32_x4(in0",
-            "store of float32 is outside",
-        ),
-        ("transposed-float32", "    cuda.syncthreads()\n", "", "read before it is written"),
-        (
-            "transposed-float32",
-            "    cuda.syncthreads()",
-            "    if x: cuda.syncthreads()",
-            "read before|same barrier",
-        ),
-        ("transposed-float32", "[x * 33 + y + 0] =", "[x * 33] =", "races with thread"),
-        ("sum-inner", "        cuda.syncthreads()\n", "", "races"),
-        (
-            "sum-inner",
-            "    cuda.syncthreads()\n",
-            "    if thread: cuda.syncthreads()\n",
-            "read before|same barrier",
-        ),
-        (
-            "sum-inner",
-            "    total = identity()",
-            "    if thread == 3: return\n    total = identity()",
-            "same barrier",
-        ),
+        ("contiguous-float32", r"load_float32\(", r"\g<0>4 + ", "load of float32 is outside"),
+        ("contiguous-float32", r"load_float32_x4\(", r"\g<0>4 + ", "misaligned"),
+        ("contiguous-float32", INPUT_THEN_OUTPUT, r"\1\2", "store of float32 is outside"),
+        ("transposed-float32", BARRIER, "", "read before it is written"),
+        ("transposed-float32", BARRIER, r"\1if cuda.threadIdx.x: \2", "read before|same barrier"),
+        ("transposed-float32", r"\[.*\] =", "[0] =", "races with thread"),
+        ("sum-inner", LOOP_BARRIER, "", "races"),
+        ("sum-inner", BARRIER, r"\1if cuda.threadIdx.x: \2", "read before|same barrier"),
+        ("sum-inner", BARRIER, r"\1if cuda.threadIdx.x == 3: return\n\1\2", "same barrier"),
     ],
 )
 def test_a_planted_fault_is_reported(name, old, new, complaint):
