@@ -4,9 +4,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from opscope import engine
+    from os import PathLike
 
-__all__ = ["engine"]
+    from opscope import engine
+    from opscope.workbench.region import Region
+
+__all__ = ["engine", "trace"]
+
+
+def trace(file: "str | PathLike[str] | None" = None, *, values: bool = False) -> "Region":
+    """Watch the PyTorch calls of a `with` block. `file` keeps them, and `values` their tensors too."""
+    from opscope.workbench.region import Region
+
+    return Region(file, values=values)
 
 
 def __getattr__(name: str) -> Any:

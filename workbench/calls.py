@@ -58,6 +58,15 @@ class Call:
         """The tensor arguments by name. Those in a list are named `tensors[0]` and so on."""
         return dict(named for name, value in self.arguments.items() for named in _named_tensors(name, value))
 
+    @property
+    def scalars(self) -> dict[str, Any]:
+        """The arguments that hold no tensor."""
+        return {name: value for name, value in self.arguments.items() if not any(_named_tensors(name, value))}
+
+    @property
+    def named_results(self) -> dict[str, TensorSpec]:
+        return dict(_named_tensors("result", self.results[0] if len(self.results) == 1 else self.results))
+
     def to_json(self) -> dict[str, Any]:
         return {
             "op": self.op.rpartition("::")[2],
@@ -66,11 +75,7 @@ class Call:
             "module": self.site.module,
             "phase": self.site.phase,
             "operands": [{"name": name, **spec._asdict()} for name, spec in self.operands.items()],
-            "scalars": {
-                name: _scalar_json(value)
-                for name, value in self.arguments.items()
-                if not any(_named_tensors(name, value))
-            },
+            "scalars": {name: _scalar_json(value) for name, value in self.scalars.items()},
             "results": [spec._asdict() for spec in self.results],
         }
 

@@ -67,7 +67,8 @@ def status_of(error: OpError | None) -> Status:
 def error_json(error: OpError) -> Json:
     span = error.span if isinstance(error, ProgramError) else None
     place = {"file": span.source.origin, "line": span.line, "column": span.column} if span else {}
-    return {"kind": error.kind, "message": str(error), **place}
+    command = {"trace": error.as_script} if isinstance(error, ProgramError) and error.as_script else {}
+    return {"kind": error.kind, "message": str(error), **place, **command}
 
 
 def tensor_json(tensor: Tensor) -> Json:

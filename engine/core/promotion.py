@@ -33,17 +33,23 @@ def can_cast(source: DType, target: DType) -> bool:
     return source.kind <= target.kind
 
 
-def common_dtype(operands: Iterable[tuple[DType, Rank]]) -> DType:
+def common_dtype(operands: Iterable[tuple[DType, Rank]], default: DType = dtypes.float32) -> DType:
     """Promote within each rank; a lower rank then matters only if its kind is higher."""
     by_rank: dict[Rank, DType] = {}
     for dtype, rank in operands:
         if rank is Rank.NUMBER:
-            dtype = dtypes.DEFAULT_OF_KIND[dtype.kind]
+            dtype = _of_number(dtype.kind, default)
         by_rank[rank] = promote_types(by_rank.get(rank, dtype), dtype)
     result, *stronger = (by_rank[rank] for rank in sorted(by_rank))
     for dtype in stronger:
         result = _combine_ranks(dtype, result)
     return result
+
+
+def _of_number(kind: Kind, default: DType) -> DType:
+    if kind is Kind.COMPLEX:
+        return _combine_ranks(default, dtypes.complex64)
+    return default if kind is Kind.FLOAT else dtypes.DEFAULT_OF_KIND[kind]
 
 
 def _combine_ranks(strong: DType, weak: DType) -> DType:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from opscope.engine.core.dtypes import DType, float32
 from opscope.engine.core.errors import OpError
 from opscope.engine.iterator.coalescing import coalesce_dimensions
 from opscope.engine.iterator.config import Config
@@ -40,8 +41,8 @@ class Planning(NamedTuple):
         return self.stages[-1].plan
 
 
-def build(config: Config, operands: Iterable[Operand]) -> Planning:
-    plan = Plan(config, tuple(operands))
+def build(config: Config, operands: Iterable[Operand], default_dtype: DType = float32) -> Planning:
+    plan = Plan(config, tuple(operands), default_dtype=default_dtype)
     stages: list[Stage] = []
     for function in STAGES:
         name = function.__name__

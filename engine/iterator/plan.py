@@ -5,7 +5,7 @@ from math import prod
 from typing import Literal, NamedTuple
 
 from opscope.engine.core.device import CPU, Device
-from opscope.engine.core.dtypes import DType
+from opscope.engine.core.dtypes import DType, float32
 from opscope.engine.core.meta import TensorMeta
 from opscope.engine.core.names import Names
 from opscope.engine.core.strides import Shape
@@ -57,6 +57,7 @@ class Plan(NamedTuple):
     common_dtype: DType | None = None
     device: Device = CPU
     fast_path: FastPath | None = None
+    default_dtype: DType = float32  # ATen's is the process's; only a traced script can have another
 
     @property
     def outputs(self) -> tuple[Operand, ...]:

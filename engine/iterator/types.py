@@ -1,6 +1,5 @@
 """The stage that settles dtypes and the device, and makes the CPU's cast temporaries."""
 
-from opscope.engine.core import dtypes
 from opscope.engine.core.device import CPU, Device
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.errors import OpError
@@ -19,7 +18,7 @@ def compute_types(plan: Plan) -> Result:
         _check_same_dtype(plan)
     common, summary, reasons = _common_dtype(plan)
     if common and config.promote_integer_inputs_to_float and not common.is_inexact:
-        summary, common = f"this op lifts {common} to float32", dtypes.float32
+        summary, common = f"this op lifts {common} to {plan.default_dtype}", plan.default_dtype
     device = _common_device(plan)
     operands = []
     for operand in plan.operands:
@@ -59,7 +58,7 @@ def _common_dtype(plan: Plan) -> tuple[DType | None, str, list[str]]:
         return None, "there is no input to take a dtype from", []
     if not plan.config.promote_inputs_to_common_dtype and len(distinct) > 1:
         return None, "the inputs differ in dtype, and this op does not promote", []
-    common = common_dtype((dtype, rank) for _, dtype, rank in inputs)
+    common = common_dtype(((dtype, rank) for _, dtype, rank in inputs), plan.default_dtype)
     if list(distinct) == [common]:
         return common, f"every input is {common}", []
     top = max(rank for _, _, rank in inputs)

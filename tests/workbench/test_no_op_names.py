@@ -13,7 +13,6 @@ from opscope import engine  # noqa: F401
 from opscope.engine.dispatch.registry import OPS, SPELLINGS
 
 WORKBENCH = Path(__file__).parents[2] / "workbench"
-PENDING = ("record",)
 
 OP_NAMES = {*OPS, *SPELLINGS}
 PYTHON_OPERATORS = set(vars(operator))  # the interpreter goes by these for numbers and lists
@@ -83,10 +82,9 @@ def test_no_file_branches_on_an_ops_name_or_family():
     found = []
     for path in sorted(WORKBENCH.rglob("*.py")):
         package = path.relative_to(WORKBENCH).parts[0]
-        if package not in PENDING:
-            not_ops = PYTHON_OPERATORS if package == "language" else frozenset()
-            lines = branches_in(path.read_text(encoding="utf-8"), not_ops)
-            found += [f"{path.relative_to(WORKBENCH)}:{line}" for line in lines]
+        not_ops = PYTHON_OPERATORS if package == "language" else frozenset()
+        lines = branches_in(path.read_text(encoding="utf-8"), not_ops)
+        found += [f"{path.relative_to(WORKBENCH)}:{line}" for line in lines]
     assert found == []
 
 

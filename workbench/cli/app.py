@@ -17,6 +17,7 @@ from opscope.workbench.plugins import load_plugins
 
 # Each is a module of this package, with `command` and `EXAMPLES`.
 COMMANDS = (
+    "trace",
     "explain",
     "run",
     "diff",
@@ -29,7 +30,7 @@ COMMANDS = (
     "doctor",
 )  # fmt: skip
 
-_EXAMPLES = ("opscope explain 'randn(4, 3).t() + ones(4)'",)
+_EXAMPLES = ("opscope trace train.py", "opscope explain 'randn(4, 3).t() + ones(4)'")
 
 
 def build_app(commands: Iterable[str] = COMMANDS) -> typer.Typer:

@@ -1,5 +1,7 @@
 """`opscope explain`."""
 
+import os
+from contextlib import suppress
 from typing import Annotated, Any
 
 import typer
@@ -11,7 +13,6 @@ from opscope.workbench.cli.options import (
     DeviceOption,
     JsonOption,
     PluginOption,
-    ProgramArgument,
     command_program,
     load_plugins,
 )
@@ -29,6 +30,7 @@ EXAMPLES = (
     "opscope explain 'randn(64, 64) + randn(64, 64)' --vs 'randn(64, 64) + randn(64, 64).t()'",
     "opscope explain 'x = randn(4, 3, requires_grad=True); (x * x).sum().backward()' --calls",
     "opscope explain 'randn(4096) * 2' --kernel asm",
+    "opscope explain run.trace --call 12",
 )
 
 
@@ -37,7 +39,10 @@ def _text_option(name: str, metavar: str, summary: str) -> Any:
 
 
 def command(
-    program: ProgramArgument,
+    program: Annotated[
+        str,
+        typer.Argument(metavar="PROGRAM", help="Its text, its file, - for standard input, or FILE.trace."),
+    ],
     full: Annotated[bool, typer.Option("--full", help="Show every stage, reason and change.")] = False,
     step: Annotated[bool, typer.Option("--step", help="Advance one stage for each key.")] = False,
     calls: Annotated[bool, typer.Option("--calls", help="List the op calls, backward ones too.")] = False,
@@ -61,11 +66,17 @@ def command(
     """Show how PyTorch plans an op, stage by stage.
 
     It explains the last call that is more than a view, and touches no data: a tensor may have any size,
-    and --device cuda needs no GPU.
+    and --device cuda needs no GPU. Of a trace, it shows the report, or with --call one call's iterators.
     """
     compares = any(option is not None for option in (vs, vs_device, vs_call))
     _check_one_view({"--step": step, "--calls": calls, "--vs": compares, "--kernel": kernel is not None})
     _check_one_view({"--step": step, "--json": as_json})
+    if _is_trace(program):
+        from opscope.workbench.cli.explain_trace import explain_trace
+
+        _check_one_view({"a trace": True, "--vs": compares, "--kernel": kernel is not None})
+        explain_trace(program, call, device, full=full, step=step, calls=calls, as_json=as_json)
+        return
     load_plugins(plugin)
     if kernel is not None and device_for(kernel) is not CPU and device == CPU:
         device = device_for(kernel).type
@@ -85,6 +96,15 @@ def command(
     for error in failed if not as_json else ():
         show_error(error)
     finish(max(exit_code(side.run.error) for side in sides))
+
+
+def _is_trace(argument: str) -> bool:
+    """By its content, as a zip archive begins, or else by its name."""
+    with suppress(OSError):
+        if os.path.isfile(argument) and not argument.endswith(".trace"):
+            with open(argument, "rb") as file:
+                return file.read(4) == b"PK\3\4"
+    return argument.endswith(".trace") and (os.path.exists(argument) or "(" not in argument)
 
 
 def _check_one_view(chosen: dict[str, bool]) -> None:

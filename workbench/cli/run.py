@@ -1,5 +1,7 @@
 """`opscope run`."""
 
+from typing import Any
+
 from opscope.workbench.cli.options import (
     DeviceOption,
     JsonOption,
@@ -26,11 +28,24 @@ def command(
     plugin: PluginOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Execute a program and print its result."""
+    """Execute a program and print its result, after whatever it prints."""
     load_plugins(plugin)
-    run = run_program(command_program(program, as_json), device, seed=seed)
+    printed: list[str] = []
+
+    def print_now(values: list[Any], separator: str) -> None:
+        """A later statement may change the tensors."""
+        from opscope.workbench.render.results import render_printed
+
+        output = console()
+        text = render_printed(values, separator, output.width)
+        if as_json:
+            printed.append(text.plain)
+        else:
+            output.print(text, soft_wrap=True)
+
+    run = run_program(command_program(program, as_json), device, seed=seed, printer=print_now)
     if as_json:
-        print_json(CaseReport.of(run).to_json())
+        print_json(CaseReport.of(run).to_json() | ({"printed": printed} if printed else {}))
     else:
         _show(run)
     if run.error:
@@ -43,6 +58,6 @@ def _show(run: Run) -> None:
 
     for warning in render_warnings(run):
         console(stderr=True).print(warning, soft_wrap=True)
-    if not run.error:
+    if not (run.error or run.ends_in_print):
         output = console()
         output.print(render_result(run, output.width), soft_wrap=True)

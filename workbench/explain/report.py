@@ -93,7 +93,7 @@ class CallReport:
     @cached_property
     def stops(self) -> tuple[Stop, ...]:
         """Everything that happened, in order. There is at least one stop, and a refusal is the last."""
-        stops = [stop for step in self.call.steps for stop in _stops_of(step)]
+        stops = [stop for step in self.call.steps for stop in stops_of_step(step)]
         if (error := self.call.error) and not (stops and stops[-1].outcome == "refused"):
             stops.append(Stop(f"checks in {self.call.op.name}", "refused", str(error)))
         return tuple(stops) or (Stop(self.call.spelling, "event", self.idle_reason),)
@@ -159,7 +159,7 @@ class Explanation:
         main, steps = (chosen.main, chosen.call.steps) if chosen else (None, [])
         return case | {
             "plan": call_plan_json(chosen.call) if chosen and not chosen.call.error else None,
-            "stages": [_stage_json(stage) for stage in main.stages] if main else [],
+            "stages": [stage_json(stage) for stage in main.stages] if main else [],
             "call": chosen.number if chosen else None,
             "calls": [call.to_json() for call in self.calls],
             "steps": [_step_json(step) for step in steps],
@@ -194,7 +194,7 @@ def schedule_of(step: Step) -> Schedule | None:
     return replace(schedule, facts=tuple((named(name), named(fact)) for name, fact in schedule.facts))
 
 
-def _stops_of(step: Step) -> list[Stop]:
+def stops_of_step(step: Step) -> list[Stop]:
     stops, before = [], None
     if step.detail or not (step.stages or step.job):
         stops.append(Stop(step.title, "skipped" if step.skipped else "event", step.detail, step=step))
@@ -221,7 +221,7 @@ def _find_call(calls: tuple[CallReport, ...], choice: str) -> CallReport:
     return named[choice]
 
 
-def _stage_json(stage: Stage) -> dict[str, Any]:
+def stage_json(stage: Stage) -> dict[str, Any]:
     plan = stage.plan
     operands = [
         {"label": op.label, "role": op.role, "dtype": op.dtype and op.dtype.name, "strides": op.stride_bytes}
@@ -244,7 +244,7 @@ def _step_json(step: Step) -> dict[str, Any]:
         "title": step.title,
         "detail": step.detail,
         "skipped": step.skipped,
-        "stages": [_stage_json(stage) for stage in step.stages],
+        "stages": [stage_json(stage) for stage in step.stages],
         "schedule": schedule
         and {"kernel": schedule.kernel, "workers": schedule.workers, "facts": dict(schedule.facts)},
     }

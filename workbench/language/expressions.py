@@ -19,6 +19,7 @@ from opscope.workbench.language.parser import Program
 from opscope.workbench.language.source import ProgramError, Span
 
 Labeller = Callable[[Any, str], None]
+Printer = Callable[[list[Any], str], None]  # the values of one `print`, and what separates them
 
 _LABEL_WIDTH = 24
 _RESULT_FIELDS = ("values", "indices")
@@ -36,7 +37,9 @@ class Evaluator:
         variables: dict[str, Any],
         hook: Hook,
         labeller: Labeller | None,
+        printer: Printer | None = None,
     ) -> None:
+        self.printer = printer
         self.program = program
         self.backend = backend
         self.variables = variables
@@ -226,6 +229,8 @@ class Evaluator:
     def _call_builtin(self, name: str, args: list[Any], kwargs: dict[str, Any], node: ast.Call) -> Any:
         if name == "load":
             return self._load(args, kwargs, node)
+        if name == "print" and self.printer:
+            self.printer(args, separator if isinstance(separator := kwargs.get("sep"), str) else " ")
         if name in ("Parameter", "Variable"):
             return self._leaf(name, args, kwargs, node)
         if name == "is_tensor":

@@ -9,7 +9,7 @@ from opscope.engine.core.errors import OpError
 from opscope.engine.dispatch.registry import PROPERTIES
 from opscope.workbench.language import limits, names
 from opscope.workbench.language.backend import IN_PLACE_OPERATORS, Backend, Call, Hook
-from opscope.workbench.language.expressions import Evaluator, Labeller
+from opscope.workbench.language.expressions import Evaluator, Labeller, Printer
 from opscope.workbench.language.grammar import OPERATORS
 from opscope.workbench.language.parser import Program
 from opscope.workbench.language.source import ProgramError
@@ -18,10 +18,18 @@ from opscope.workbench.language.source import ProgramError
 class Interpreter:
     """Runs programs one after another over the same variables.
 
-    `hook` stands around every call of the backend. `labeller` is told what the program calls each tensor.
+    `hook` stands around every call of the backend. `labeller` is told what the program calls each tensor,
+    and `printer` what it prints.
     """
 
-    def __init__(self, backend: Backend, hook: Hook | None = None, labeller: Labeller | None = None) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        hook: Hook | None = None,
+        labeller: Labeller | None = None,
+        printer: Printer | None = None,
+    ) -> None:
+        self.printer = printer
         self.backend = backend
         self.hook: Hook = hook or Call.run
         self.labeller = labeller
@@ -44,7 +52,7 @@ class Interpreter:
         return recorded
 
     def _run(self, program: Program, hook: Hook) -> Any:
-        executor = _Executor(program, self.backend, self.variables, hook, self.labeller)
+        executor = _Executor(program, self.backend, self.variables, hook, self.labeller, self.printer)
         executor.execute(program.statements)
         return executor.result
 

@@ -3,9 +3,10 @@
 import ast
 import os
 import re
+import shlex
 import sys
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opscope.engine.core.errors import OpError
@@ -14,6 +15,7 @@ from opscope.workbench.language import limits, pasting
 from opscope.workbench.language.grammar import check_node
 from opscope.workbench.language.source import ProgramError, Source, Span, lookalike
 
+_LONGEST_REPEATED = 400  # characters of a program, in the advice to trace it
 _UNREADABLE = re.compile("[\0\ud800-\udfff]")
 _FILE_NAME = re.compile(r"[^\s()=;]*\.(py|txt|toml|ops)|(\.{0,2}|~)/[^()=;\n]*")
 _COMMAND_LINE = re.compile(r"\s*([!%]+\w|\$ |(pip|python3?|conda) )")
@@ -53,15 +55,18 @@ class Program:
         return len(self.source.lines[line - 1]) - len(code) + offset + 1
 
 
-def parse(text: str, origin: str = "<program>", folder: Path | None = None) -> Program:
-    """The program in `text`. `origin` names it in messages, and `load` reads relative to `folder`."""
+def parse(text: str, origin: str = "<program>", folder: Path | None = None, as_script: str = "") -> Program:
+    """The program in `text`. `origin` names it in messages, and `load` reads relative to `folder`.
+
+    `as_script` is the command that runs the same text as Python.
+    """
     if len(text) > limits.MAX_PROGRAM_CHARACTERS:
         limit = f"{limits.MAX_PROGRAM_CHARACTERS:,} characters"
         raise ProgramError("limit", f"{origin} is longer than {limit}; put large data in a file for load()")
-    source = Source(files.plain_newlines(text).removeprefix("\ufeff"), origin, folder)
+    source = Source(files.plain_newlines(text).removeprefix("\ufeff"), origin, folder, as_script)
     if unreadable := _UNREADABLE.search(source.text):
         raise ProgramError("syntax", "this character is not text", source.span_at(*unreadable.span()))
-    program = _parse_block(source, pasting.code_lines(source.lines))
+    program = Program(source, *parse_python(source, pasting.code_lines(source.lines)))
     _check(program)
     return program
 
@@ -70,37 +75,43 @@ def read_program(argument: str) -> Program:
     """The program that a command-line argument gives: its text, its file, or `-` for standard input."""
     if argument == "-":
         data = sys.stdin.buffer.read(files.MAX_FILE_BYTES + 1) if sys.stdin else b""
-        program = parse(files.decode(data, "<stdin>"), "<stdin>")
+        program = parse(files.decode(data, "<stdin>"), "<stdin>", as_script="opscope trace -")
     elif os.path.exists(argument) or _FILE_NAME.fullmatch(argument):
-        if argument.endswith(".toml"):
+        if files.is_toml(argument):
             raise ProgramError(
                 "syntax", f"{argument} is a scenario file, not a program; use `opscope replay`"
             )
+        if argument.endswith(".trace"):
+            raise ProgramError("syntax", f"{argument} is a trace, not a program; use `opscope explain`")
         path = Path(argument)
-        program = parse(files.read_text(path), argument, path.parent)
+        program = parse(
+            files.read_text(path), argument, path.parent, f"opscope trace {shlex.quote(argument)}"
+        )
     else:
-        program = parse(argument)
+        quoted = shlex.quote(argument) if len(argument) <= _LONGEST_REPEATED else "'THE PROGRAM'"
+        program = parse(argument, as_script=f"opscope trace -c {quoted}")
     if not program.statements:
         raise ProgramError("syntax", "the program is empty; try 'randn(2, 3).t() + 1'")
     return program
 
 
-def _parse_block(source: Source, lines: list[str]) -> Program:
+def parse_python(source: Source, lines: list[str]) -> tuple[tuple[ast.stmt, ...], list[str]]:
+    """The statements of a block that may be indented, and its lines without the margin."""
     errors = []
     for margin in pasting.margins(lines):
         code = pasting.dedent(lines, margin)
         try:
             with warnings.catch_warnings(action="ignore"):
-                return Program(source, tuple(ast.parse("\n".join(code)).body), code)
+                return tuple(ast.parse("\n".join(code)).body), code
         except SyntaxError as error:
-            errors.append(_syntax_error(error, source, code))
+            errors.append(python_error(error, source, code))
         except (RecursionError, MemoryError):
             raise ProgramError("limit", str(limits.nesting_error()), source.span_at(0, 1)) from None
     # The reading that got furthest is the one that was meant.
     raise max(errors, key=lambda error: error.span[1:3] if error.span else ())
 
 
-def _syntax_error(error: SyntaxError, source: Source, code: list[str]) -> ProgramError:
+def python_error(error: SyntaxError, source: Source, code: list[str]) -> ProgramError:
     line = min(max(error.lineno or 1, 1), len(code))
     text = source.lines[line - 1]
     shift = len(text) - len(code[line - 1])
@@ -113,6 +124,7 @@ def _syntax_error(error: SyntaxError, source: Source, code: list[str]) -> Progra
         return ProgramError("limit", f"this integer has more than {limits.MAX_INTEGER_BITS} bits", span)
     if error.msg == "invalid syntax" and _COMMAND_LINE.match(code[line - 1]):
         return ProgramError("syntax", "this line is for a shell or a notebook; leave it out", span)
+    span = span._replace(source=replace(source, as_script=""))  # Python would not take it either
     return ProgramError("syntax", lookalike(text[column - 1 : column]) or error.msg, span)
 
 

@@ -4,18 +4,29 @@ import re
 
 _PROMPT = re.compile(r"\s*(>>>( |$|(?=\w))|In ?\[\d*\]: ?)")
 _CONTINUATION = re.compile(r"\s*\.\.\.:?( |$)")
-_TIMING = re.compile(r"^\s*%%?time(it)?( +|$)")  # IPython's; what follows is code
-_FENCE = re.compile(r"\s*```\w*\s*$")
+# IPython's; what follows is code.
+TIMING = re.compile(
+    r"^(?P<indent>\s*)(\w+ *= *)?%(?P<cell>%)?time(?P<repeats>it)?"
+    r"(?P<options>( +-([nrp] ?\d+|[qotc]+(?= )))*)( +|$)"
+)
+FENCE = re.compile(r"\s*```\w*\s*$")
 # Web pages and chat programs put these in place of spaces.
 _SPACES = str.maketrans(dict.fromkeys("\u00a0\u2002\u2003\u2007\u2009\u202f", " "))
 
 
 def code_lines(lines: list[str]) -> list[str]:
-    """Each line without its prompt. Code fences and a session's output become blank."""
-    lines = ["" if _FENCE.match(line) else line.translate(_SPACES) for line in lines]
-    if any(map(_PROMPT.match, lines)):
-        lines = _prompted(lines)
-    return [_TIMING.sub("", line) for line in lines]
+    """Each line without its prompt, and without IPython's timing."""
+    return [TIMING.sub("", line) for line in without_prompts(lines)]
+
+
+def without_prompts(lines: list[str]) -> list[str]:
+    """Code fences and a session's output become blank."""
+    lines = ["" if FENCE.match(line) else line.translate(_SPACES) for line in lines]
+    return _prompted(lines) if any(map(is_prompt, lines)) else lines
+
+
+def is_prompt(line: str) -> bool:
+    return _PROMPT.match(line) is not None
 
 
 def _prompted(lines: list[str]) -> list[str]:

@@ -17,6 +17,7 @@ from opscope.engine.dispatch.trace import OpCall, Trace, tracing
 from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.language.backend import Call, Hook
 from opscope.workbench.language.engine_backend import EngineBackend
+from opscope.workbench.language.expressions import Printer
 from opscope.workbench.language.interpreter import Interpreter
 from opscope.workbench.language.parser import Program
 from opscope.workbench.language.source import ProgramError
@@ -37,6 +38,16 @@ class Run:
     def tensors(self) -> list[Tensor]:
         """The tensors of the last expression."""
         return list(_tensors_of(self.value))
+
+    @property
+    def ends_in_print(self) -> bool:
+        last = self.program.statements[-1:]
+        while last and isinstance(last[0], ast.With):
+            last = tuple(last[0].body[-1:])
+        match last:
+            case [ast.Expr(value=ast.Call(func=ast.Name(id="print")))]:
+                return True
+        return False
 
     @property
     def calls(self) -> list[OpCall]:
@@ -77,6 +88,7 @@ def run_program(
     hook: Hook | None = None,
     *,
     brief: bool = False,
+    printer: Printer | None = None,
 ) -> Run:
     """Run `setup` and then `program`. What goes wrong is in the result, and is not raised.
 
@@ -89,7 +101,7 @@ def run_program(
         if not untraced_warnings and any(map(_is_telling, run.calls)):
             return run
         del run
-    return _run(program, device, plan_only, seed, setup, hook, untraced=None)
+    return _run(program, device, plan_only, seed, setup, hook, untraced=None, printer=printer)
 
 
 def preamble_length(program: Program) -> int:
@@ -116,6 +128,7 @@ def _run(
     setup: Program | None,
     hook: Hook | None,
     untraced: int | None,  # how many statements go unrecorded, after all of the set-up
+    printer: Printer | None = None,
 ) -> Run:
     with tracing() as trace:
 
@@ -123,7 +136,7 @@ def _run(
             trace.position = call.span
             return hook(call) if hook else call.run()
 
-        interpreter = Interpreter(EngineBackend(), traced, trace.label)
+        interpreter = Interpreter(EngineBackend(), traced, trace.label, printer)
         again = partial(run_program, program, device, plan_only, seed, setup)
         run = Run(program, trace, plan_only, again, variables=interpreter.variables)
         preamble, rest = program.split(untraced or 0)

@@ -27,6 +27,7 @@ class Source:
     text: str  # with `\n` between lines
     origin: str = "<program>"  # the file's name, for messages
     folder: Path | None = None  # where `load` looks; None for the working directory
+    as_script: str = ""  # the command that runs it as Python
 
     @cached_property
     def lines(self) -> list[str]:
@@ -75,6 +76,11 @@ class ProgramError(OpError):
     def __init__(self, kind: ErrorKind, message: str, span: Span | None = None) -> None:
         super().__init__(kind, message)
         self.span = span
+
+    @property
+    def as_script(self) -> str:
+        """If the program is outside the language, the command that takes it."""
+        return self.span.source.as_script if self.span and self.kind in ("syntax", "unsupported") else ""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ProgramError, (self.kind, str(self), self.span)

@@ -1,19 +1,27 @@
 """Captured calls as cases. Each is planned on the engine, so we know beforehand what will not replay."""
 
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
 from opscope.engine.core.errors import OpError
-from opscope.workbench.language import Run, parse, run_program
-from opscope.workbench.record.journal import Captured, Site, span_of
+from opscope.workbench.calls import Call, Site, span_of
 from opscope.workbench.record.losses import Loss, loss_of
-from opscope.workbench.record.operands import dtype_of
-from opscope.workbench.record.programs import MissingOp, in_public_terms, programs_of
 from opscope.workbench.report import CaseReport
 from opscope.workbench.scenario.expectations import problems_of
+from opscope.workbench.trace.foreach import parts_of
+from opscope.workbench.trace.observations import SavedValues, TracedCall
+from opscope.workbench.trace.operands import dtype_of
+from opscope.workbench.trace.programs import (
+    MissingOp,
+    in_public_terms,
+    needs_values,
+    plan_program,
+    programs_of,
+)
 
 _MOST_BYTES_TO_RUN = 2**30
 
@@ -22,7 +30,9 @@ _MOST_BYTES_TO_RUN = 2**30
 class RecordedCase:
     name: str
     program: str
-    call: Captured  # the first of them
+    call: Call  # the first of them
+    foreach: str = ""  # the op that this call is one part of
+    values: SavedValues = field(default_factory=SavedValues)
     sites: Counter[Site] = field(default_factory=Counter)
     varies: bool = False
     expectations: list[dict[str, Any]] = field(default_factory=list)  # one for each result
@@ -39,7 +49,7 @@ class RecordedCase:
 
     @property
     def plan_only(self) -> bool:
-        tensors = (*set(self.call.operands), *self.call.results)
+        tensors = (*set(self.call.operands.values()), *self.call.results)
         return sum(span_of([x]).stop * dtype_of(x).itemsize for x in tensors) > _MOST_BYTES_TO_RUN
 
 
@@ -57,56 +67,54 @@ class LeftOut:
         return self.sites.total()
 
 
-def sort_calls(calls: Iterable[Captured], values_folder: str) -> tuple[list[RecordedCase], list[LeftOut]]:
+def sort_calls(calls: Iterable[TracedCall], values_folder: str) -> tuple[list[RecordedCase], list[LeftOut]]:
     """Every call is counted in one case, or else among those left out."""
     cases: dict[str, RecordedCase] = {}
     left_out: dict[tuple[str, str], LeftOut] = {}
     namesakes: Counter[str] = Counter()
-    for captured in calls:
-        call = in_public_terms(captured)
+    for traced, part, values in _parts(calls):
+        call = in_public_terms(part)
         try:
-            programs = list(programs_of(call, values_folder))
+            programs = _programs(traced, call, tuple(f"{values_folder}/{name}" for name in values.storages))
             if not (case := cases.get(programs[0])):
                 case = cases[programs[0]] = _case(f"{call.op}-{namesakes[call.op] + 1}", call, programs)
+                case.foreach, case.values = traced.call.op * (part is not traced.call), values
                 namesakes[call.op] += 1
         except OpError as error:
-            entry = LeftOut(captured.foreach or captured.op, str(error), isinstance(error, MissingOp))
-            left_out.setdefault((entry.op, entry.reason), entry).sites[call.site] += call.count
+            entry = LeftOut(traced.call.op, str(error), isinstance(error, MissingOp))
+            left_out.setdefault((entry.op, entry.reason), entry).sites[traced.callers_site] += traced.count
         else:
-            case.sites[call.site] += call.count
-            case.varies |= call.varies
+            case.sites[traced.callers_site] += traced.count
+            case.varies |= traced.varies
     return list(cases.values()), sorted(left_out.values(), key=lambda entry: -entry.count)
 
 
-def _case(name: str, call: Captured, programs: list[str]) -> RecordedCase:
-    # Planning needs no values, and their files are not in place yet.
-    blank = replace(call, storage_files=())
-    position, run = _first_that_binds(programs_of(blank, "") if call.storage_files else programs)
+def _parts(calls: Iterable[TracedCall]) -> Iterator[tuple[TracedCall, Call, SavedValues]]:
+    for traced in calls:
+        parts = parts_of(traced.call) if traced.is_described and not traced.error else [traced.call]
+        yield from zip(repeat(traced), parts, chain(traced.values, repeat(SavedValues())))
+
+
+def _programs(traced: TracedCall, call: Call, value_files: tuple[str, ...]) -> list[str]:
+    if not traced.is_described:
+        raise OpError("limit", "past the limit on distinct calls")
+    programs = list(programs_of(call, value_files))
+    if traced.error:
+        raise OpError("unsupported", f"PyTorch raised {traced.error.partition(':')[0]}")
+    return programs
+
+
+def _case(name: str, call: Call, programs: list[str]) -> RecordedCase:
+    position, run = plan_program(call)  # with no values, whose files are not in place yet
     expectations = [
         {"shape": list(x.shape), "strides": list(x.strides), "dtype": x.dtype} for x in call.results
     ]
     case = RecordedCase(
         name, programs[position], call, expectations=expectations, loss=loss_of(run.main_call)
     )
-    if not (run.error and "metadata only" in str(run.error)):
+    if not needs_values(run):
         problems = problems_of({"results": expectations}, run, CaseReport.of(run), Path())
         case.disagreement = "; ".join(
             " ".join([*map(str, problem.key[3:]), problem.message]) for problem in problems
         )
     return case
-
-
-def _first_that_binds(programs: Iterable[str]) -> tuple[int, Run]:
-    """Raises OpError if the engine has no way to take these arguments."""
-    refusals = []
-    for position, program in enumerate(programs):
-        run = run_program(parse(program), plan_only=True)
-        error = run.error
-        if (
-            not error
-            or error.kind not in ("argument", "unsupported", "syntax")
-            or "metadata only" in str(error)
-        ):
-            return position, run
-        refusals.append(error)
-    raise refusals[0]

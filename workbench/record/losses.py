@@ -3,6 +3,7 @@
 from typing import NamedTuple, cast
 
 from opscope.engine.dispatch.trace import OpCall
+from opscope.engine.dispatch.traits import Trait
 from opscope.engine.iterator.plan import Plan
 from opscope.workbench.explain.findings import (
     CACHE_LINE_BYTES,
@@ -50,7 +51,7 @@ def loss_of(call: OpCall | None) -> Loss:
 
 def _conversion(call: OpCall, plan: Plan) -> Finding | None:
     """A copy whose only purpose is another dtype or layout. For `explain`, that is just what was asked."""
-    if call.op.name not in ("clone", "_to_copy"):
+    if not call.op.has(Trait.CONVERTS):
         return None
     source, result = call.arguments["input"], call.results[0].meta
     label, meta = source.label, source.meta

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from opscope.workbench.calls import Site
 from opscope.workbench.children import Ending
 from opscope.workbench.record.cases import LeftOut, RecordedCase
-from opscope.workbench.record.journal import Site
 
 
 @dataclass
@@ -19,6 +19,7 @@ class Recording:
     ending: Ending
     cases: list[RecordedCase]
     left_out: list[LeftOut]
+    stand_ins: tuple[str, ...] = ()  # the devices that the CPU stood in for
 
     @property
     def recorded_calls(self) -> int:
@@ -38,6 +39,7 @@ class Recording:
             "format": 1,
             "file": self.output and str(self.output),
             "script": {"command": self.command, "status": self.ending.status, "ending": str(self.ending)},
+            "stand_ins": list(self.stand_ins),
             "summary": {
                 "calls": self.recorded_calls + self.left_out_calls,
                 "recorded": self.recorded_calls,
@@ -73,7 +75,15 @@ def _case_json(case: RecordedCase) -> dict[str, Any]:
 
 def _sites_json(sites: Counter[Site]) -> list[dict[str, Any]]:
     return [
-        {**site._asdict(), "source": source_of(site), "count": count} for site, count in sites.most_common()
+        {
+            "file": x.file,
+            "line": x.line,
+            "phase": x.phase,
+            "node": x.node,
+            "source": source_of(x),
+            "count": count,
+        }
+        for x, count in sites.most_common()
     ]
 
 

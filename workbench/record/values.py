@@ -12,7 +12,7 @@ from opscope.workbench import files
 from opscope.workbench.accuracy.policies import to_scale
 from opscope.workbench.language.arrays import load_array
 from opscope.workbench.record.cases import RecordedCase
-from opscope.workbench.record.operands import dtype_of
+from opscope.workbench.trace.operands import dtype_of
 
 _OUR_FILE = re.compile(r"[0-9a-f]{16}\.npy")
 _ONE_STEP_ULP = 2  # the tolerance of a single arithmetic step or maths function, at most
@@ -25,12 +25,12 @@ def values_folder_of(output: Path) -> Path:
 def attach_values(cases: list[RecordedCase], scratch: Path, folder: Path) -> set[str]:
     """Expect PyTorch's results, and put the files that the cases name into `folder`. Returns their names."""
     checked = [case for case in cases if _is_repeatable(case)]
-    names = {name for case in cases for name in case.call.storage_files}
-    names |= {name for case in checked for name in case.call.result_files}
+    names = {name for case in cases for name in case.values.storages}
+    names |= {name for case in checked for name in case.values.results}
     for name in names:
         files.write_bytes(folder / name, (scratch / name).read_bytes())
     for case in checked:
-        results = zip(case.expectations, case.call.results, case.call.result_files, strict=True)
+        results = zip(case.expectations, case.call.results, case.values.results, strict=True)
         for expected, result, name in results:
             expected["values"] = f"{folder.name}/{name}"
             expected |= _tolerance(SPELLINGS[case.call.op], dtype_of(result), folder / name)

@@ -50,8 +50,8 @@ def _case_lines(case: RecordedCase) -> Iterator[str]:
 
 def _description(case: RecordedCase) -> Iterator[str]:
     notes = [counted(case.count, "call")]
-    if case.call.foreach:
-        notes.append(f"through {case.call.foreach}")
+    if case.foreach:
+        notes.append(f"through {case.foreach}")
     if case.varies:
         notes.append("with scalars or offsets that vary; this is the first")
     yield ", ".join(notes)

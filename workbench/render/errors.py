@@ -11,6 +11,9 @@ def render_error(error: OpError, width: int = 100) -> Text:
     text = Text.assemble((f"error[{error.kind}]", "bold red"), ": ", (printable(str(error)), "bold"))
     if isinstance(error, ProgramError) and error.span:
         text.append("\n").append(render_span(error.span, width))
+    if isinstance(error, ProgramError) and error.as_script:
+        text.append("\nhelp", "bold green").append(": any Python runs under your own PyTorch with\n")
+        text.append(printable(error.as_script))
     if error.kind == "internal":
         text.append("\nThis is a fault in opscope. Please report it, with the output of `opscope doctor`.")
     return text

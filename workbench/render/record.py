@@ -9,6 +9,7 @@ from opscope.workbench.record.cases import LeftOut, RecordedCase
 from opscope.workbench.record.report import Recording, place_of, source_of
 from opscope.workbench.render.findings import finding_lines
 from opscope.workbench.render.lines import clipped, hanging, heading, indented, paragraphs, prose, wrapped
+from opscope.workbench.render.trace import stand_in_lines
 
 _COSTLY_SHOWN = 5
 _SITES_SHOWN = 2
@@ -68,7 +69,7 @@ def _disagreement_lines(cases: Sequence[RecordedCase], width: int) -> list[Text]
 
 
 def _summary_lines(recording: Recording, width: int) -> list[Text]:
-    lines = []
+    lines = stand_in_lines(recording.stand_ins, width)
     if recording.ending.status or recording.ending.stopped_by:
         kept = "; its calls until then are kept" if recording.output else ""
         lines += wrapped(Text(f"The script {recording.ending}{kept}.", "yellow"), width)

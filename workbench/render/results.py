@@ -1,7 +1,7 @@
 """The result of a program: each tensor's layout, then its values."""
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any
 
 from rich.text import Text
@@ -19,6 +19,17 @@ def render_result(run: Run, width: int = 100) -> Text:
     parts = list(islice(_parts(run.value, "", width), _MOST_PARTS + 1))
     if len(parts) > _MOST_PARTS:
         parts[-1] = Text(f"… and more, of {len(run.tensors):,} tensors in all", "dim")
+    return Text("\n").join(parts)
+
+
+def render_printed(values: list[Any], separator: str, width: int = 100) -> Text:
+    """One `print`: plain values share a line, and a tensor has its layout too."""
+    parts: list[Text] = []
+    for has_tensors, group in groupby(values, _holds_tensor):
+        if has_tensors:
+            parts += (part for value in group for part in islice(_parts(value, "", width), _MOST_PARTS))
+        else:
+            parts.append(Text(printable(separator.join(x if isinstance(x, str) else repr(x) for x in group))))
     return Text("\n").join(parts)
 
 

@@ -51,7 +51,7 @@ def test_our_own_fault_exits_3_without_a_traceback(monkeypatch):
 
 def test_an_error_underlines_its_cause_even_in_a_long_line(monkeypatch):
     monkeypatch.setenv("COLUMNS", "40")
-    *_, line, underline = opscope("run", "a = '[/]'; " * 20 + "'字', oops; a").err.splitlines()
+    line, underline = opscope("run", "a = '[/]'; " * 20 + "'字', oops; a").err.splitlines()[2:4]
     assert len(line) <= 40 and "[/]" in line
     assert underline.index("^^^^") == line.index("oops") + 1  # the one wide character takes two cells
 

@@ -1,57 +1,59 @@
 """From captured calls to a file and a report, without PyTorch."""
 
-import random
 import tomllib
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from opscope.workbench.calls import Call, Site, Symbol, TensorSpec
 from opscope.workbench.children import Ending
 from opscope.workbench.language import parse, run_program
 from opscope.workbench.record.cases import sort_calls
-from opscope.workbench.record.journal import Captured, Operand, Site, first_line, read_calls, repeat_line
 from opscope.workbench.record.report import Recording
 from opscope.workbench.record.writing import scenario_text
 from opscope.workbench.render.record import record_lines
+from opscope.workbench.trace.observations import TracedCall
 
 SITE = Site("train.py", 3, "forward")
 
 
 def vector(dtype="float32", storage=0):
-    return Operand(dtype, (300,), (1,), 0, storage)
+    return TensorSpec(dtype, (300,), (1,), 0, storage)
+
+
+def traced(op, site, args, kwargs=None, results=(), count=1):
+    return TracedCall(Call(op, args, kwargs or {}, results, site), caller=site[:2], count=count)
 
 
 def unary(op, operand, **fields):
-    return Captured(op, SITE, {"self": operand}, results=(operand,), **fields)
+    return traced(op, SITE, {"self": operand}, results=(operand,), **fields)
 
 
 def recording_of(*calls):
     return Recording(["train.py"], Path("calls.toml"), Ending(0, None), *sort_calls(calls, ""))
 
 
-def test_the_journal_round_trips_and_ignores_a_torn_line():
-    call = Captured("cat", SITE, {"tensors": (vector(), vector(storage=1)), "dim": 0}, results=(vector(),))
-    journal = first_line(0, call)[:40] + first_line(1, call) + repeat_line(1, False) + repeat_line(1, True)
-    (read,) = read_calls((journal + first_line(2, call)[:-9]).splitlines(keepends=True))
-    assert (read.args, read.operands, read.site) == (call.args, call.operands, SITE)
-    assert (read.count, read.varies) == (3, True)
+@st.composite
+def layouts(draw):
+    shape = draw(st.lists(st.sampled_from((0, 1, 2, 3)), max_size=3))
+    strides = [draw(st.sampled_from((0, 1, 2, 3, 6))) for _ in shape]
+    return TensorSpec("float64", tuple(shape), tuple(strides), draw(st.sampled_from((0, 5))))
 
 
-def test_any_layout_is_rebuilt_exactly():
-    generator = random.Random(0)
-    for _ in range(300):
-        shape = tuple(generator.choice((0, 1, 1, 2, 2, 3)) for _ in range(generator.randrange(4)))
-        strides = tuple(generator.choice((0, 1, 1, 2, 3, 6)) for _ in shape)
-        operand = Operand("float64", shape, strides, generator.choice((0, 0, 5)), 0)
-        (case,) = recording_of(unary("alias", operand)).cases
-        made = run_program(parse(case.program), plan_only=True).variables["self"]
-        assert (made.shape, made.stride(), made.offset) == operand[1:4], case.program
+@given(layouts())
+@settings(max_examples=300)
+def test_any_layout_is_rebuilt_exactly(operand):
+    (case,) = recording_of(unary("alias", operand)).cases
+    made = run_program(parse(case.program), plan_only=True).variables["self"]
+    assert (made.shape, made.stride(), made.offset) == operand[1:4], case.program
 
 
 @pytest.mark.parametrize(("op", "divisor"), [("floor_divide", "int64"), ("remainder", "bool")])
 def test_made_up_divisors_are_never_zero(op, divisor):
     args = {"self": vector("int64"), "other": vector(divisor, 1)}
-    (case,) = recording_of(Captured(op, SITE, args, results=(vector("int64"),))).cases
+    (case,) = recording_of(traced(op, SITE, args, results=(vector("int64"),))).cases
     run = run_program(parse(case.program))
     assert not run.error
     assert all(run.variables["other"].tolist())
@@ -63,7 +65,7 @@ def test_made_up_values_lie_in_the_ops_domain():
 
 
 def test_an_argument_that_python_takes_by_keyword_goes_by_keyword():
-    call = Captured("add", SITE, {"self": vector(), "other": 2, "alpha": 3}, results=(vector(),))
+    call = traced("add", SITE, {"self": vector(), "other": 2, "alpha": 3}, results=(vector(),))
     assert recording_of(call).cases[0].program.endswith("self.add(2, alpha=3)")
 
 
@@ -74,7 +76,7 @@ def test_an_unknown_argument_leaves_the_call_out():
 
 
 def test_a_disagreement_keeps_pytorchs_expectation_and_is_reported():
-    call = Captured("neg", SITE, {"self": vector()}, results=(vector()._replace(strides=(2,)),))
+    call = traced("neg", SITE, {"self": vector()}, results=(vector()._replace(strides=(2,)),))
     recording = recording_of(call)
     (case,) = tomllib.loads(scenario_text(recording))["case"]
     assert case["expect"]["strides"] == [2]
@@ -89,8 +91,13 @@ def test_a_huge_call_is_only_planned():
 
 def test_the_ranking_weighs_each_loss_by_its_count():
     def cast(dtype, count):
-        return Captured(
-            "_to_copy", SITE, {"self": vector()}, {"dtype": f"torch.{dtype}"}, (vector(dtype),), count=count
+        return traced(
+            "_to_copy",
+            SITE,
+            {"self": vector()},
+            {"dtype": Symbol(f"torch.{dtype}")},
+            (vector(dtype),),
+            count=count,
         )
 
     recording = recording_of(cast("float64", 1), unary("neg", vector()), cast("float16", 10))
@@ -103,5 +110,5 @@ def test_the_ranking_weighs_each_loss_by_its_count():
 @pytest.mark.parametrize("source", ["f('''a''', \"\\n\")", "x = '\x7f\x1b[red]\t😀'", "end = ''"])
 def test_any_source_line_stays_text(source, tmp_path):
     (script := tmp_path / "odd.py").write_text(source, encoding="utf-8")
-    call = Captured("neg", Site(str(script), 1, "forward"), {"self": vector()}, results=(vector(),))
+    call = traced("neg", Site(str(script), 1, "forward"), {"self": vector()}, results=(vector(),))
     assert source in tomllib.loads(scenario_text(recording_of(call)))["case"][0]["description"]

@@ -229,7 +229,7 @@ def test_the_script_sees_what_python_would_show_it(tmp_path):
 )
 def test_bad_usage_is_refused_before_the_script_runs(arguments, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("opscope.workbench.record.recording.find_spec", lambda name: None)
+    monkeypatch.setattr("opscope.workbench.trace.running.find_spec", lambda name: None)
     Path("script.py").write_text("open('ran', 'w')")
     done = opscope("record", *arguments)
     assert (done.status, os.listdir()) == (2, ["script.py"])

@@ -8,32 +8,33 @@ from opscope.engine.core.dtypes import DType
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.strides import contiguous_strides
 from opscope.engine.dispatch.op import Like, Op
+from opscope.engine.dispatch.traits import Role
+from opscope.workbench.calls import Call, TensorSpec, span_of
 from opscope.workbench.compare.samples import likes_of
-from opscope.workbench.record.journal import Captured, Operand, span_of
-
-_DIVISIONS = ("div", "floor_divide", "remainder", "fmod")
 
 
-def dtype_of(operand: Operand) -> DType:
+def dtype_of(operand: TensorSpec) -> DType:
     if dtypes.BY_NAME.get(operand.dtype) not in dtypes.ALL:
         raise OpError("unsupported", f"the engine has no dtype {operand.dtype}")
     return dtypes.BY_NAME[operand.dtype]
 
 
-def variables_of(arguments: dict[str, Any]) -> dict[Operand, str]:
+def variables_of(arguments: dict[str, Any]) -> dict[TensorSpec, str]:
     """Each operand is named after its argument. One that is passed twice keeps its first name."""
-    variables: dict[Operand, str] = {}
+    variables: dict[TensorSpec, str] = {}
     for name, value in arguments.items():
-        if isinstance(value, Operand):
+        if isinstance(value, TensorSpec):
             variables.setdefault(value, name)
-        elif isinstance(value, tuple):
+        elif type(value) is tuple:
             for operand, item in variables_of({f"{name}{k}": x for k, x in enumerate(value)}).items():
                 variables.setdefault(operand, item)
     return variables
 
 
-def operand_lines(call: Captured, op: Op | None, variables: dict[Operand, str], folder: str) -> Iterator[str]:
-    """An assignment for each variable. `folder` holds the recorded values, if there are any."""
+def operand_lines(
+    call: Call, op: Op | None, variables: dict[TensorSpec, str], files: tuple[str, ...]
+) -> Iterator[str]:
+    """An assignment for each variable. `files` hold the recorded values of each storage, if there are any."""
     domains = _domains(call, op)
     for storage in dict.fromkeys(operand.storage for operand in variables):
         group = [operand for operand in variables if operand.storage == storage]
@@ -42,8 +43,8 @@ def operand_lines(call: Captured, op: Op | None, variables: dict[Operand, str], 
         first, span = group[0], span_of(group)
         order = _packed_order(first) if len(group) == 1 else None
         shape = (span.stop,) if order is None else tuple(first.shape[dim] for dim in order)
-        if call.storage_files:
-            data = _loaded(f"{folder}/{call.storage_files[storage]}", dtype_of(first), shape, span)
+        if files:
+            data = _loaded(files[storage], dtype_of(first), shape, span)
         else:
             narrowest = min((domains[operand] for operand in group), key=lambda like: like.high - like.low)
             data = _made_up(dtype_of(first), shape, narrowest)
@@ -58,7 +59,7 @@ def operand_lines(call: Captured, op: Op | None, variables: dict[Operand, str], 
             yield f"{variables[x]} = {data}.as_strided({x.shape}, {x.strides}{offset})"
 
 
-def _packed_order(operand: Operand) -> list[int] | None:
+def _packed_order(operand: TensorSpec) -> list[int] | None:
     """The dims, slowest first, if the operand is exactly a fresh tensor permuted."""
     shape, strides = operand.shape, operand.strides
     order = sorted(range(len(shape)), key=lambda dim: (-strides[dim], shape[dim] == 1))
@@ -72,19 +73,19 @@ def _permutation(order: list[int]) -> str:
     return ".t()" if len(order) == 2 else f".permute{tuple(map(order.index, range(len(order))))}"
 
 
-def _domains(call: Captured, op: Op | None) -> dict[Operand, Like]:
+def _domains(call: Call, op: Op | None) -> dict[TensorSpec, Like]:
     """The range of each operand's made-up values: for floats, that of the op's own samples."""
-    operands = call.operands
+    operands = list(call.operands.values())
     samples = [likes_of(sample) for sample in op.samples] if op else []
     likes = next((likes for likes in samples if len(likes) == len(operands)), [Like()] * len(operands))
     domains = dict(zip(operands, likes, strict=True))
     for operand in operands:
         if dtype_of(operand).is_inexact:
             continue
-        if call.op.startswith("nll_loss"):
+        if op and op.arguments_with(Role.LABEL):
             low, high = 0, call.args["self"].shape[-1]
         elif operand.dtype == "bool":
-            low, high = int(op is not None and op.name in _DIVISIONS), 2
+            low, high = int(bool(op and op.arguments_with(Role.DIVISOR))), 2
         else:
             low, high = 1, 5  # fit to be divisors, exponents and shifts
         domains[operand] = Like(low=low, high=high)

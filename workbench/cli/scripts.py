@@ -1,0 +1,30 @@
+"""What the commands that run a user's script share."""
+
+from typing import Annotated, NoReturn
+
+import typer
+
+from opscope.workbench.children import Ending
+from opscope.workbench.cli.output import ExitCode
+
+_KILLED_BY_SIGNAL = 128  # a shell adds the signal's number
+
+ScriptArguments = Annotated[
+    list[str] | None, typer.Argument(metavar="[ARG]...", help="For the script, but for a last --json.")
+]
+
+
+def split_arguments(arguments: list[str] | None, as_json: bool) -> tuple[list[str], bool]:
+    """The script's own arguments, and whether JSON is wanted."""
+    arguments = arguments or []
+    if arguments[:1] == ["--"]:
+        return arguments[1:], as_json
+    if arguments[-1:] == ["--json"] and not as_json:
+        return arguments[:-1], True
+    return arguments, as_json
+
+
+def finish_as(ending: Ending) -> NoReturn:
+    if ending.stopped_by:
+        raise typer.Exit(_KILLED_BY_SIGNAL + ending.stopped_by)
+    raise typer.Exit(ExitCode.FINDING if ending.status else ExitCode.OK)

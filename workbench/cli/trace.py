@@ -1,0 +1,76 @@
+"""`opscope trace`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from opscope.engine.core.errors import OpError
+from opscope.workbench.cli.options import JsonOption
+from opscope.workbench.cli.output import print_json, show
+from opscope.workbench.cli.scripts import ScriptArguments, finish_as, split_arguments
+
+EXAMPLES = (
+    "opscope trace train.py --epochs 1",
+    "opscope trace -o run.trace -m my_package.train",
+    "pbpaste | opscope trace -",
+    "torchrun --nproc-per-node 2 -m opscope trace -o run.trace train.py",
+)
+CONTEXT_SETTINGS = {"allow_interspersed_args": False}
+
+
+def command(
+    script: Annotated[
+        str, typer.Argument(metavar="SCRIPT.py", help="Any Python that uses PyTorch, or - for pasted text.")
+    ],
+    arguments: ScriptArguments = None,
+    is_module: Annotated[bool, typer.Option("-m", help="SCRIPT is a module, as for `python -m`.")] = False,
+    is_text: Annotated[
+        bool, typer.Option("-c", help="SCRIPT is the text itself, as for `python -c`.")
+    ] = False,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE.trace", help="Keep the run, for `explain`.")
+    ] = None,
+    values: Annotated[
+        bool, typer.Option("--values", help="Also keep each distinct call's operands and results.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Run a script, and show where PyTorch's time goes.
+
+    It keeps every ATen call with its line, module and time, and the iterators that ATen built for it.
+    Options go before the script, since what follows is the script's own.
+    """
+    from opscope.workbench.trace import scripts
+    from opscope.workbench.trace.file import SUFFIX, path_for_rank, write_trace
+    from opscope.workbench.trace.report import TraceReport
+    from opscope.workbench.trace.running import check_output, run_script
+
+    arguments, as_json = split_arguments(arguments, as_json)
+    if is_module and is_text:
+        raise OpError("syntax", "-m and -c cannot be used together")
+    if values and not output:
+        raise OpError("syntax", "--values needs `-o FILE.trace` to keep them in")
+    if is_module:
+        chosen = scripts.script_of_module(script, arguments)
+    elif is_text:
+        chosen = scripts.script_of_text(script, ["-c", script], arguments)
+    else:
+        chosen = (
+            scripts.script_of_stdin(arguments) if script == "-" else scripts.script_of_file(script, arguments)
+        )
+    if output:
+        check_output(output := path_for_rank(output), chosen, SUFFIX)
+    with run_script(chosen, with_values=values, prints_to_stderr=as_json) as (trace, values_folder):
+        is_kept = output and (trace.calls or not output.exists())  # an empty run replaces no earlier one
+        if output and is_kept:
+            write_trace(output, trace, values_folder)
+    report = TraceReport(trace, str(output) if is_kept else None)
+    if as_json:
+        print_json(report.to_json())
+    else:
+        from opscope.workbench.render.lines import Fitted
+        from opscope.workbench.render.trace import trace_lines
+
+        show(Fitted(lambda width: trace_lines(report, width)))
+    finish_as(trace.ending)

@@ -1,0 +1,277 @@
+"""The report of `opscope trace`: where the time goes, by line and by module."""
+
+import os
+import re
+import shlex
+from collections.abc import Sequence
+
+from rich.text import Text
+
+from opscope.engine.core.words import counted
+from opscope.workbench.language.source import printable
+from opscope.workbench.render.bench import duration
+from opscope.workbench.render.explain import READABLE_WIDTH
+from opscope.workbench.render.lines import (
+    clipped,
+    failure,
+    hanging,
+    heading,
+    indented,
+    padded,
+    paragraphs,
+    prose,
+    wrapped,
+)
+from opscope.workbench.trace.observations import HiddenCopy
+from opscope.workbench.trace.report import CallReport, Finding, Group, TraceReport, findings_in, largest_copy
+
+_LINES_SHOWN, _SETUP_LINES_SHOWN, _OPS_SHOWN, _MODULES_SHOWN, _FINDINGS_SHOWN = 6, 3, 3, 6, 3
+_LEAST_SHARE = 0.01
+_SHARE_WIDTH, _TIME_WIDTH = 6, 10
+
+
+def trace_lines(report: TraceReport, width: int) -> list[Text]:
+    width = min(width, READABLE_WIDTH)
+    step, setup = report.step, report.setup
+    if step.calls:
+        sections = [
+            _by_line("Step", "what repeats, or runs in a model", step, report, width),
+            _by_module(step, width),
+            _other_copies(step, report, width),
+            _by_line("Set-up", "what runs once", setup, report, width, briefly=True),
+        ]
+    else:
+        sections = [
+            _by_line("Time", "nothing repeats", setup, report, width),
+            _other_copies(setup, report, width),
+        ]
+    return paragraphs(_title(report, width), *sections, _mismatches(report, width), _notes(report, width))
+
+
+def short_path(file: str) -> str:
+    """From the working directory, or from the folder of installed packages."""
+    file = file.rpartition("-packages" + os.sep)[2]
+    return printable(file.removeprefix(os.getcwd() + os.sep).removeprefix("." + os.sep))
+
+
+def place_words(file: str | None, line: int | None) -> str:
+    return f"{short_path(file)}:{line}" if file else "no Python line"
+
+
+def source_lines(report: TraceReport, file: str | None, line: int | None, width: int) -> list[Text]:
+    source = printable(report.trace.source_at(file or "", line or 0)).replace("\t", " ")
+    return [clipped(Text.assemble(("│ ", "dim"), source), width)] if source else []
+
+
+def copy_words(copy: HiddenCopy) -> str:
+    source, target = copy.source, copy.target
+    what = f"`{copy.label}` {copy.shape}" if copy.label else f"a {copy.shape} tensor"
+    if not (source and target):
+        return f"hidden {'cast' if copy.is_cast else 'copy'} of {what}, in `{copy.path[0]}`"
+    if copy.is_cast:
+        return f"hidden cast of {what} from {source.dtype} to {target.dtype}"
+    if source.strides == target.strides:
+        return f"hidden copy of {what}"
+    return f"hidden copy of {what} from strides {source.strides} to {target.strides}"
+
+
+def _title(report: TraceReport, width: int) -> list[Text]:
+    trace = report.trace
+    facts = [f"{counted(report.step.count + report.setup.count, 'call')}, {len(report.calls):,} distinct"]
+    facts += [f"PyTorch {printable(trace.conditions.torch)}"] * bool(trace.conditions.torch and width >= 100)
+    right = Text(" · ".join(facts), "dim")
+    name = printable(" ".join(shlex.join(trace.command).split())) or "a region"
+    left = clipped(
+        Text.assemble((" trace ", "bold reverse"), " ", (name, "bold")), width - right.cell_len - 2
+    )
+    title = Text.assemble(padded(left, width - right.cell_len), right)
+    return [title, *stand_in_lines(trace.conditions.stand_ins, width)]
+
+
+def stand_in_lines(devices: Sequence[str], width: int) -> list[Text]:
+    asked = " and ".join(f"`{printable(device)}`" for device in devices)
+    words = (
+        f"The script asks for {asked}, which this machine lacks, so it ran on the CPU. All here is the CPU's."
+    )
+    return wrapped(prose(words, "yellow"), width) if devices else []
+
+
+def _row(seconds: float, total: float | None, words: Text, width: int) -> list[Text]:
+    """A share if there is a total, a time, and words that wrap beside them."""
+    share = Text(f"{seconds / total:.0%}" if total else "", "bold")
+    time = Text(duration(seconds), "bold" if total else "dim")
+    lead = Text.assemble(padded(share, _SHARE_WIDTH, right=True), padded(time, _TIME_WIDTH, right=True), "  ")
+    return hanging(lead, words, width)
+
+
+def _by_line(
+    title: str, meaning: str, group: Group, report: TraceReport, width: int, *, briefly: bool = False
+) -> list[Text]:
+    if not group.calls:
+        return []
+    lines = heading(title, f"{duration(group.seconds)} in {counted(group.count, 'call')}; {meaning}", width)
+    ranked = group.split(lambda call: (call.file, call.line))
+    shown = _worth_showing(ranked, group, _SETUP_LINES_SHOWN if briefly else _LINES_SHOWN)
+    margin = _SHARE_WIDTH + _TIME_WIDTH + 2
+    for (file, line), calls in ranked[:shown]:
+        words = Text(place_words(file, line), "cyan")
+        words += Text(f"  {calls.costliest.written_op}" if briefly else _modules_words(calls), "dim")
+        lines += _row(calls.seconds, group.seconds, words, width)
+        lines += indented(source_lines(report, file, line, width - margin), margin)
+        lines += [] if briefly else _op_lines(calls, group.seconds, width)
+    return lines + _rest(ranked[shown:], "line", group.seconds, width)
+
+
+def _worth_showing(ranked: Sequence[tuple[object, Group]], whole: Group, most: int) -> int:
+    return max(sum(group.seconds >= _LEAST_SHARE * whole.seconds for _, group in ranked[:most]), 1)
+
+
+def _rest(ranked: Sequence[tuple[object, Group]], noun: str, total: float, width: int) -> list[Text]:
+    seconds = sum(group.seconds for _, group in ranked)
+    return _row(seconds, total, Text(counted(len(ranked), f"other {noun}"), "dim"), width) if ranked else []
+
+
+def _op_lines(calls: Group, total: float, width: int) -> list[Text]:
+    lines = []
+    ranked = calls.split(lambda call: (call.written_op, call.phase))
+    for (op, phase), group in ranked[: _worth_showing(ranked, calls, _OPS_SHOWN)]:
+        main_op, main = group.split(lambda call: call.traced.call.op)[0]
+        name = printable(op if main_op == op else f"{op} › {main_op}")
+        words = Text.assemble(
+            (name, "bold"), f" × {main.count:,}", "" if phase == "forward" else f", {phase}"
+        )
+        if error := main.costliest.traced.error:
+            words += Text(f", raised {printable(error.partition(':')[0])}", "red")
+        lines += _row(group.seconds, None, words + Text(f"  call {main.costliest.number}", "dim"), width)
+        for finding in findings_in(group.calls):
+            lines += _row(finding.seconds_lost, None, Text("↳ ", "yellow") + _finding_words(finding), width)
+    return lines
+
+
+def _finding_words(finding: Finding) -> Text:
+    return prose(printable(copy_words(largest_copy(finding))), "yellow") + Text(f" × {finding.count:,}")
+
+
+def _pattern(call: CallReport) -> str:
+    """A module's path, with `*` for the number of a repeated layer."""
+    return re.sub(r"(?<=\.)\d+(?=\.)", "*", call.module or "")
+
+
+def _modules_words(calls: Group) -> str:
+    patterns = [(pattern, group) for pattern, group in calls.split(_pattern) if pattern]
+    if not patterns:
+        return ""
+    return f"  in {_module_name(*patterns[0])}" + f" and {len(patterns) - 1:,} more" * (len(patterns) > 1)
+
+
+def _module_name(pattern: str, group: Group) -> str:
+    paths = {call.module or "" for call in group.calls}
+    return printable(paths.pop() if len(paths) == 1 else pattern)
+
+
+def _by_module(step: Group, width: int) -> list[Text]:
+    inside = Group([call for call in step.calls if call.module])
+    ranked = inside.split(lambda call: (call.traced.model, _pattern(call)))
+    if not ranked:
+        return []
+    has_several_models = len({model for (model, _), _ in ranked}) > 1
+    shown = _worth_showing(ranked, step, _MODULES_SHOWN)
+    lines = heading("By module", "its own calls, forward and backward", width)
+    for (model, pattern), group in ranked[:shown]:
+        words = Text(_module_name(pattern, group))
+        if (copies := len({call.module for call in group.calls})) > 1:
+            words += Text(f"  {copies:,} modules", "dim")
+        if has_several_models and pattern != model:
+            words += Text(f"  of {printable(model)}", "dim")
+        lines += _row(group.seconds, step.seconds, words, width)
+    lines += _rest(ranked[shown:], "module", step.seconds, width)
+    outside = Group([call for call in step.calls if not call.module])
+    for is_optimiser, group in outside.split(lambda call: call.phase == "optimiser"):
+        if group.seconds >= _LEAST_SHARE * step.seconds:
+            words = Text("the optimiser" if is_optimiser else "outside any module", "dim")
+            lines += _row(group.seconds, step.seconds, words, width)
+    return lines
+
+
+def _other_copies(group: Group, report: TraceReport, width: int) -> list[Text]:
+    if not (findings := findings_in(group.calls)):
+        return []
+    total = sum(finding.seconds_lost for finding in findings)
+    share = total / group.seconds if group.seconds else 0
+    part = f"{share:.0%}" if share >= _LEAST_SHARE else "under 1%"
+    lines = heading("Hidden copies and casts", f"{duration(total)} in all, {part} of the time above", width)
+    for finding in findings[:_FINDINGS_SHOWN]:
+        if finding.seconds_lost >= _LEAST_SHARE * group.seconds:
+            call = finding.call
+            words = Text.assemble(
+                (place_words(call.file, call.line), "cyan"), "  ", (call.written_op, "bold")
+            )
+            words += Text(("" if call.phase == "forward" else f", {call.phase}") + ": ") + _finding_words(
+                finding
+            )
+            lines += _row(
+                finding.seconds_lost, group.seconds, words + Text(f"  call {call.number}", "dim"), width
+            )
+    return lines
+
+
+def mismatch_lines(difference: str, width: int) -> list[Text]:
+    words = (
+        f"THE PLANNER DIFFERS FROM ATEN, so its stages are not to be trusted here. {printable(difference)}"
+    )
+    return failure(prose(words, "bold red"), width)
+
+
+def _mismatches(report: TraceReport, width: int) -> list[Text]:
+    if not (mismatches := report.mismatches):
+        return []
+    share = f"{len(mismatches):,} of {counted(len(report.compared), 'iterator')}"
+    words = f"THE PLANNER DIFFERS FROM ATEN on {share}."
+    lines = failure(Text(f"{words} This is a fault in opscope; please report it.", "bold red"), width)
+    for call, iterator in mismatches[:_FINDINGS_SHOWN]:
+        lines += hanging(
+            "  ", prose(printable(f"call {call.number}, {call.op}: {iterator.difference}")), width
+        )
+    return lines
+
+
+def source_note(report: TraceReport) -> Text:
+    """Whether the iterators were observed, and if not, how to get them."""
+    if not report.is_observed:
+        words = "Iterators are predicted, not observed, and inner calls come from the profiler: "
+        return prose(printable(f"{words}{report.trace.conditions.unobserved}."), "yellow")
+    if report.mismatches or not report.compared:
+        return Text(f"{counted(len(report.compared), 'iterator')} observed in ATen.", "dim")
+    return Text(
+        f"{counted(len(report.compared), 'iterator')} observed in ATen; the planner equals each.", "dim"
+    )
+
+
+def _notes(report: TraceReport, width: int) -> list[Text]:
+    trace, notes = report.trace, []
+    if trace.ending.status or trace.ending.stopped_by:
+        kept = "; its calls until then are kept" if report.calls else ""
+        ending = trace.ending if trace.command else "raised an error"
+        notes.append(Text(f"The {'script' if trace.command else 'region'} {ending}{kept}.", "yellow"))
+    if not report.calls:
+        cause = "made no ATen call" if trace.conditions.torch else "never imported torch"
+        notes.append(
+            Text(f"Nothing was traced: this process {cause}. Processes that it starts are not seen.")
+        )
+    else:
+        notes.append(source_note(report))
+    if bare := sum(call.count for call in trace.calls if not call.is_described):
+        notes.append(
+            Text(f"Past the limit on distinct calls, {bare:,} were kept without operands.", "yellow")
+        )
+    if report.calls:
+        notes.append(prose(_next_step(report), "dim"))
+    return [line for note in notes for line in wrapped(note, width)]
+
+
+def _next_step(report: TraceReport) -> str:
+    number = (report.step if report.step.calls else report.setup).costliest.number
+    file = printable(shlex.quote(report.file)) if report.file else "FILE.trace"
+    on_cuda = ", and with `--device cuda` its plan on a GPU" * ("cuda" in report.trace.conditions.stand_ins)
+    saving = "" if report.file else "With `-o FILE.trace`, " if report.trace.command else "Given a file, "
+    return f"{saving}`opscope explain {file} --call {number}` shows a call's iterators{on_cuda}."

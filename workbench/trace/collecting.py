@@ -1,0 +1,72 @@
+"""From a journal to a trace: the spy's reports are read, and set-up is told from the step."""
+
+import linecache
+from collections import defaultdict
+from pathlib import Path
+
+from opscope.workbench.children import Ending
+from opscope.workbench.trace.encoding import storable
+from opscope.workbench.trace.journal import Entry, read_journal
+from opscope.workbench.trace.observations import Trace, TracedCall
+from opscope.workbench.trace.spy_reports import with_report
+
+_LONGEST_SOURCE = 400
+
+
+def collect(
+    folder: Path, command: list[str], ending: Ending, seconds: float, texts: dict[str, str] | None = None
+) -> Trace:
+    """`texts` has the source of files that cannot be read back, such as pasted text."""
+    conditions, entries = read_journal(folder)
+    _mark_setup(entries)
+    calls = [
+        with_report(entry.traced, entry.spy_report, entry.storage_addresses)
+        if entry.spy_report
+        else entry.traced
+        for entry in entries
+    ]
+    return Trace(
+        list(map(storable, command)), ending, seconds, conditions, calls, _sources(calls, texts or {})
+    )
+
+
+def _mark_setup(entries: list[Entry]) -> None:
+    """The step is what modules and optimisers do, and any other expression that runs again."""
+    repeated = _repeated_instructions(entries)
+    first_of_model = next((k for k, entry in enumerate(entries) if _is_models(entry)), 0)
+    if any(map(_is_models, entries)):  # a loss belongs to the step, even if there is only one
+        repeated |= {entry.instruction for entry in entries if entry.traced.call.site.phase == "backward"}
+    for position, entry in enumerate(entries):
+        site = entry.traced.call.site
+        # A library loops over a model's weights as it loads them.
+        is_loading = position < first_of_model and (site.file, site.line) != entry.traced.caller
+        is_looped = entry.instruction in repeated and not (is_loading or entry.is_building)
+        entry.traced.is_setup = not (is_looped or _is_models(entry))
+
+
+def _is_models(entry: Entry) -> bool:
+    site = entry.traced.call.site
+    return not entry.is_building and (site.module is not None or site.phase == "optimiser")
+
+
+def _repeated_instructions(entries: list[Entry]) -> set[int]:
+    """One product may expand twice, so an expression counts as often as its costliest op."""
+    ops: defaultdict[int, defaultdict[str, list[TracedCall]]] = defaultdict(lambda: defaultdict(list))
+    for entry in entries:
+        if not _is_models(entry) and entry.traced.call.site.phase == "forward":
+            ops[entry.instruction][entry.traced.call.op].append(entry.traced)
+    return {
+        instruction
+        for instruction, calls in ops.items()
+        if sum(x.count for x in max(calls.values(), key=lambda like: sum(x.seconds for x in like))) > 1
+    }
+
+
+def _sources(calls: list[TracedCall], texts: dict[str, str]) -> dict[str, dict[int, str]]:
+    sources: defaultdict[str, dict[int, str]] = defaultdict(dict)
+    known = {file: dict(enumerate(text.split("\n"), 1)) for file, text in texts.items()}
+    linecache.checkcache()
+    for file, line in sorted({place for x in calls for place in (x.call.site[:2], x.caller) if place[0]}):
+        text = known[file].get(line, "") if file in known else linecache.getline(file, line)
+        sources[file][line] = storable(text.strip()[:_LONGEST_SOURCE])
+    return dict(sources)

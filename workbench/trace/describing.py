@@ -1,0 +1,207 @@
+"""A live call as plain data, and its likeness: what its repeats have in common."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+from opscope.workbench.calls import Symbol, TensorSpec
+from opscope.workbench.trace import foreach
+from opscope.workbench.trace.encoding import storable
+
+# Scalars that choose another kernel, or let one skip an operand.
+_TELLING_SCALARS = frozenset({0, 1, -1, 2, -2, 3, 0.5, -0.5, float("inf"), float("-inf")})
+_POSITIONS = frozenset({"index", "start", "end", "storage_offset"})
+_SCALAR_TYPES = ("number", "float", "Tensor", "Optional[number]", "Optional[float]", "List[number]")
+_UNWATCHED_NAMESPACES = ("profiler", "prim", "higher_order")
+_FIXED, _SCALAR, _POSITION = range(3)
+
+
+class Schema:
+    def __init__(self, torch: Any, func: Any) -> None:
+        self.func = func  # kept, so that its id() stays its own
+        self.is_watched = func.namespace not in _UNWATCHED_NAMESPACES
+        if not self.is_watched:
+            return
+        schema = func._schema
+        self.op: str = schema.name.removeprefix("aten::")
+        self.overload: str = schema.overload_name
+        self.is_foreach = self.op.startswith(foreach.PREFIX)
+        self.freedoms = {argument.name: _freedom(argument) for argument in schema.arguments}
+        self.positional_freedoms = tuple(self.freedoms.values())
+        self._outs = [argument.name for argument in schema.arguments if argument.is_out]
+        self.written = tuple(
+            "out" if x.is_out else x.name for x in schema.arguments if x.alias_info and x.alias_info.is_write
+        )
+        has_kernel = partial(torch._C._dispatch_has_kernel_for_dispatch_key, func.name())
+        self.is_composite = (
+            func.namespace == "aten"
+            and torch._C._dispatch_has_kernel(func.name())
+            and has_kernel("CompositeImplicitAutograd")
+            and not has_kernel("CPU")
+        )
+
+    def named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The positional and the keyword arguments, with all outputs under `out`."""
+        positional = dict(zip(self.freedoms, args, strict=False))
+        keywords = {name: value for name, value in kwargs.items() if name not in self._outs}
+        if outs := [kwargs[name] for name in self._outs]:
+            keywords["out"] = outs[0] if len(outs) == 1 else outs
+        if self.is_foreach and hasattr(positional.get("scalars"), "tolist"):
+            positional["scalars"] = positional["scalars"].tolist()
+        return positional, keywords
+
+
+def _freedom(argument: Any) -> int:
+    """How far a number may change between repeats."""
+    if argument.name in _POSITIONS:
+        return _POSITION
+    return _SCALAR if str(argument.type) in _SCALAR_TYPES else _FIXED
+
+
+class Description:
+    """The tensors of one call, with their storages numbered in the order met."""
+
+    def __init__(self, torch: Any) -> None:
+        self._torch = torch
+        self.addresses: dict[int, int] = {}
+        self.tensors: list[tuple[Any, TensorSpec]] = []
+
+    def arguments(self, named: dict[str, Any]) -> dict[str, Any]:
+        return {name: self._value(value) for name, value in named.items()}
+
+    def results(self, outcome: Any) -> tuple[TensorSpec, ...]:
+        return tuple(map(self._value, tensors_in(self._torch, [outcome])))
+
+    def _value(self, value: Any) -> Any:
+        torch = self._torch
+        if value is None or type(value) in (bool, int, float, complex):
+            return value
+        if isinstance(value, torch.Tensor):
+            spec, address = _spec_and_address(torch, value)
+            spec = spec._replace(storage=self.addresses.setdefault(address, len(self.addresses)))
+            self.tensors.append((value, spec))
+            return spec
+        if isinstance(value, list | tuple):
+            return tuple(map(self._value, value))
+        if isinstance(value, str | torch.device):
+            return storable(str(value))
+        is_constant = isinstance(value, torch.dtype | torch.memory_format | torch.layout)
+        return Symbol(repr(value) if is_constant else f"<{type(value).__name__}>")
+
+
+def tensors_in(torch: Any, values: Iterable[Any]) -> list[Any]:
+    found = []
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            found.append(value)
+        elif isinstance(value, list | tuple):
+            found += tensors_in(torch, value)
+    return found
+
+
+def are_plain(torch: Any, values: Iterable[Any]) -> bool:
+    """Other tensors may have kernels of their own for a composite op."""
+    return all(
+        type(x).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+        and x.layout is torch.strided
+        and not (x.is_nested or x.is_quantized)
+        for x in tensors_in(torch, values)
+    )
+
+
+def _spec_and_address(torch: Any, tensor: Any) -> tuple[TensorSpec, int]:
+    dtype, device = str(tensor.dtype).removeprefix("torch."), tensor.device.type
+    if tensor.is_nested:
+        return TensorSpec(dtype, (), (), device=device, kind="nested"), id(tensor)
+    shape = tuple(size if type(size) is int else -1 for size in tensor.shape)  # a symbolic size
+    if tensor.layout is not torch.strided:
+        return TensorSpec(dtype, shape, (), device=device, kind=str(tensor.layout)[6:].lstrip("_")), id(
+            tensor
+        )
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        return TensorSpec(dtype, shape, (), device=device, kind=type(tensor).__name__), id(tensor)
+    kind = "conjugated" if tensor.is_conj() else "negated" if tensor.is_neg() else ""
+    spec = TensorSpec(dtype, shape, tensor.stride(), tensor.storage_offset(), 0, device, kind)
+    return spec, torch._C._storage_address(tensor) if torch._C._has_storage(tensor) else id(tensor)
+
+
+class Likenesses:
+    """A step size, or a batch's place in the data set, is not part of a call's likeness.
+
+    This runs for every call. It says what `Description` says, but builds no objects for plain CPU tensors.
+    """
+
+    def __init__(self, torch: Any) -> None:
+        self._torch = torch
+        self._plain_types = frozenset({torch.Tensor, torch.nn.Parameter})
+        self._strided, self._address = torch.strided, torch._C._storage_address
+        self._hashable = (str, torch.dtype, torch.device, torch.memory_format, torch.layout)
+
+    def of_arguments(self, schema: Schema, args: Any, kwargs: dict[str, Any]) -> tuple[list[Any], list[Any]]:
+        """The likeness, and the numbers that were left out of it."""
+        likeness: list[Any] = []
+        free: list[Any] = []
+        storages: dict[int, tuple[int, int]] = {}
+        self._add(zip(args, schema.positional_freedoms, strict=False), likeness, free, storages)
+        if kwargs:
+            likeness += kwargs
+            self._add(
+                zip(kwargs.values(), map(schema.freedoms.get, kwargs), strict=True), likeness, free, storages
+            )
+        return likeness, free
+
+    def of_results(self, outcome: Any) -> Any:
+        """Sizes may follow from data, or from the numbers that were left out."""
+        if type(outcome) in self._plain_types and outcome.layout is self._strided and not outcome.is_nested:
+            return outcome.shape, outcome.stride(), outcome.dtype
+        if isinstance(outcome, list | tuple):
+            return tuple(map(self.of_results, outcome))
+        return (
+            _spec_and_address(self._torch, outcome)[0][:3]
+            if isinstance(outcome, self._torch.Tensor)
+            else None
+        )
+
+    def _add(
+        self,
+        values: Iterable[tuple[Any, Any]],
+        likeness: list[Any],
+        free: list[Any],
+        storages: dict[int, Any],
+    ) -> None:
+        for value, freedom in values:
+            kind = type(value)
+            if kind is int or kind is float:
+                if freedom == _POSITION or (freedom == _SCALAR and value not in _TELLING_SCALARS):
+                    likeness.append(kind)
+                    free.append(value if value == value else None)
+                else:
+                    likeness.append(value if kind is int else repr(value))
+                continue
+            if (
+                kind in self._plain_types
+                and value.is_cpu
+                and value.layout is self._strided
+                and not (value.is_nested or value.is_conj() or value.is_neg())
+            ):
+                layout: Any = value.dtype, value.shape, value.stride()
+                address, offset = self._address(value), value.storage_offset()
+            elif isinstance(value, self._torch.Tensor):
+                spec, address = _spec_and_address(self._torch, value)
+                layout, offset = spec._replace(offset=0), spec.offset
+            elif isinstance(value, list | tuple):
+                likeness.append((len(value),))
+                self._add(zip(value, [freedom] * len(value), strict=True), likeness, free, storages)
+                continue
+            else:
+                is_told = value is None or kind is bool or kind is complex
+                likeness.append(
+                    repr(value) if is_told else value if isinstance(value, self._hashable) else kind
+                )
+                continue
+            if known := storages.get(address):
+                likeness.append((layout, known[0], offset - known[1]))
+            else:
+                storages[address] = len(storages), offset
+                likeness.append((layout, offset > 0))
+                free.append(offset)

@@ -1,0 +1,18 @@
+"""What the script's process is told before it starts."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+TIMER = "__timed_loops__"  # what `%timeit` becomes a loop over
+
+
+@dataclass(frozen=True)
+class Launch:
+    kind: Literal["file", "module", "text"]
+    code: str | None = (
+        None  # the Python in pasted text, line for line; None for a file that is Python as it is
+    )
+    is_session: bool = False  # it had prompts
+    supplies_imports: bool = False
+    journal: str = ""
+    with_values: bool = False

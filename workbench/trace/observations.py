@@ -1,0 +1,117 @@
+"""What a trace holds: only what was seen. Plans and rankings are worked out from it afresh.
+
+These fields are the `.trace` format. A new one needs a default, and none may be renamed.
+"""
+
+from dataclasses import dataclass, field
+
+from opscope.workbench.calls import Call, Site, TensorSpec
+from opscope.workbench.children import Ending
+
+
+@dataclass(frozen=True)
+class IteratorOperand:
+    label: str
+    given: TensorSpec | None  # None for an output that the iterator allocates
+    itemsize: int
+    identity: int  # equal for operands that are the very same tensor
+    is_number: bool
+    # As ATen left it:
+    role: str = ""
+    dtype: str | None = None
+    stride_bytes: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class ObservedIterator:
+    path: tuple[str, ...]  # the inner ops that led to it, outermost first
+    count: int  # how often one call built its like
+    is_cast: bool  # it fills a cast temporary of the next iterator
+    flags: tuple[str, ...]  # those of its config that are set
+    static_shape: tuple[int, ...] | None
+    static_dtype: str | None
+    default_dtype: str
+    outputs: int
+    operands: tuple[IteratorOperand, ...]
+    # As ATen left it:
+    shape: tuple[int, ...] | None  # None if it refused
+    common_dtype: str | None
+
+
+@dataclass(frozen=True)
+class HiddenCopy:
+    """A copy to or from a temporary, inside a call."""
+
+    path: tuple[str, ...]
+    count: int
+    shape: tuple[int, ...]
+    label: str = ""  # of the end that outlasts the call. The profiler gives neither this nor the tensors
+    source: TensorSpec | None = None
+    target: TensorSpec | None = None
+
+    @property
+    def is_cast(self) -> bool:
+        if self.source and self.target:
+            return self.source.dtype != self.target.dtype
+        return "_to_copy" in self.path
+
+
+@dataclass(frozen=True)
+class SavedValues:
+    """Names of .npy files. A storage's file begins at the first element that an operand reaches."""
+
+    storages: tuple[str, ...] = ()
+    results: tuple[str, ...] = ()
+
+
+@dataclass
+class TracedCall:
+    """The like calls from one place. All but the tally is as the first of them had it."""
+
+    call: Call
+    overload: str = ""
+    caller: tuple[str, int] = ("", 0)  # the innermost line outside installed packages
+    model: str = ""  # the class of the module from which the site's module path starts
+    written: tuple[str, ...] = ()  # the arguments that the op writes to
+    error: str = ""  # what PyTorch raised
+    outer: tuple[str, ...] = ()  # the composite ops that made the call, outermost first
+    iterators: tuple[ObservedIterator, ...] = ()
+    iterators_dropped: int = 0
+    copies: tuple[HiddenCopy, ...] = ()
+    inner_calls: tuple[tuple[str, ...], ...] = ()  # from the profiler, each with the ops that led to it
+    values: tuple[SavedValues, ...] = ()  # one for each tensor of a foreach op
+    is_described: bool = True  # False past the limit on distinct calls: it has only an op and a site
+    is_setup: bool = False
+    # The tally:
+    count: int = 1
+    seconds: float = 0.0
+    least_seconds: float = 0.0
+    copy_seconds: float = 0.0  # the part of `seconds` that went to `copies`
+    varies: bool = False  # whether a repeat had other scalars or offsets
+
+    @property
+    def callers_site(self) -> Site:
+        file, line = self.caller
+        return self.call.site._replace(file=file, line=line, module=None)
+
+
+@dataclass
+class Conditions:
+    """How the run was watched."""
+
+    torch: str = ""  # its version; empty if the script never imported it
+    unobserved: str = ""  # why no iterator was observed, and how to change that
+    stand_ins: tuple[str, ...] = ()  # the devices that the script asked for, and the CPU stood in for
+
+
+@dataclass
+class Trace:
+    command: list[str]  # the script and its arguments; empty for a region
+    ending: Ending
+    seconds: float  # of the whole run, the watching included
+    conditions: Conditions
+    calls: list[TracedCall]  # in the order of their first appearance
+    sources: dict[str, dict[int, str]] = field(default_factory=dict)  # the text of each site's line
+
+    def source_at(self, file: str, line: int) -> str:
+        return self.sources.get(file, {}).get(line, "")

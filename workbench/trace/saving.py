@@ -1,0 +1,64 @@
+"""A call's real operands and results, as .npy files that are named after their contents."""
+
+import io
+from hashlib import sha256
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from opscope.workbench.calls import span_of
+from opscope.workbench.trace.describing import Description, Schema, tensors_in
+from opscope.workbench.trace.foreach import split_arguments
+from opscope.workbench.trace.observations import SavedValues
+
+
+class ValueSaver:
+    """Made before the call, which may overwrite its operands."""
+
+    def __init__(self, torch: Any, folder: Path, schema: Schema, args: Any, kwargs: Any) -> None:
+        self._torch, self._folder, self._is_foreach = torch, folder, schema.is_foreach
+        self._first = args[0] if args else ()  # what an in-place foreach op gives
+        named = schema.named(args, kwargs)
+        parts = split_arguments(*named) if schema.is_foreach else [named]
+        self._storages = [self._save_storages(positional | keywords) for positional, keywords in parts]
+
+    def with_results(self, outcome: Any) -> tuple[SavedValues, ...]:
+        outcomes = (self._first if outcome is None else outcome) if self._is_foreach else [outcome]
+        results = (Description(self._torch).results(x) for x in outcomes)
+        return tuple(
+            SavedValues(
+                storages, () if _unsavable(specs) else tuple(map(self._save, tensors_in(self._torch, [x])))
+            )
+            for storages, specs, x in zip(self._storages, results, outcomes, strict=False)
+        )
+
+    def _save_storages(self, arguments: dict[str, Any]) -> tuple[str, ...]:
+        """The part of each storage that the operands reach."""
+        described = Description(self._torch)
+        described.arguments(arguments)
+        if _unsavable(spec for _, spec in described.tensors):
+            return ()
+        names = []
+        for number in described.addresses.values():
+            tensors, specs = zip(
+                *(pair for pair in described.tensors if pair[1].storage == number), strict=True
+            )
+            span = span_of(spec for spec in specs if spec.dtype == specs[0].dtype)
+            names.append(self._save(tensors[0].detach().as_strided((len(span),), (1,), span.start)))
+        return tuple(names)
+
+    def _save(self, tensor: Any) -> str:
+        tensor = tensor.detach().cpu()
+        try:
+            array = (tensor.float() if tensor.dtype is self._torch.bfloat16 else tensor).numpy()
+        except TypeError:
+            return ""  # NumPy lacks this dtype
+        data = io.BytesIO()
+        import_module("numpy").save(data, array.copy(order="C"))
+        name = f"{sha256(data.getbuffer()).hexdigest()[:16]}.npy"
+        (self._folder / name).write_bytes(data.getbuffer())
+        return name
+
+
+def _unsavable(specs: Any) -> bool:
+    return any(spec.kind or spec.device == "meta" or spec.dtype.startswith("q") for spec in specs)
