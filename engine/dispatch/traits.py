@@ -23,6 +23,7 @@ class Trait(Flag):
     MAY_COPY = auto()  # a view where the strides allow one
     ANY_RANK = auto()  # an operand of another rank asks for another product, and is not just broadcast
     HOMOGENEOUS = auto()  # scaling the input scales the result alike
+    LOG_OF_SUM = auto()  # the sum's relative error becomes an absolute one, however small the result
     RANDOM = auto()
     UNINITIALISED = auto()
     NAMES_DIMS = auto()  # it means nothing without named tensors

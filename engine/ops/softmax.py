@@ -15,6 +15,7 @@ from opscope.engine.dispatch.pointwise import Pointwise
 from opscope.engine.dispatch.reduction import Dims, Reduction, Types
 from opscope.engine.dispatch.registry import define
 from opscope.engine.dispatch.results import check_same_device, claim_result
+from opscope.engine.dispatch.traits import Trait
 from opscope.engine.iterator.config import Config
 from opscope.engine.ops.elementwise import conj, ops
 from opscope.engine.ops.reducing import FORMS, OVER_DIMS, POSITIVE, axes, converted, over, spread
@@ -95,6 +96,7 @@ define(
         samples=OVER_DIMS,
         derivatives={"input": _logsumexp_gradient},
         tolerance_ulp=16,
+        traits=Trait.LOG_OF_SUM,
     )
 )
 
@@ -114,7 +116,14 @@ def _log_softmax_reference(input: Any, dim: Dims, dtype: DType | None) -> Any:
     return shifted - np.log(np.sum(np.exp(shifted), axes(input, dim), keepdims=True))
 
 
-def _define_softmax(name: Any, summary: str, reference: Callable[..., Any], low: float, high: float) -> None:
+def _define_softmax(
+    name: Any,
+    summary: str,
+    reference: Callable[..., Any],
+    low: float,
+    high: float,
+    traits: Trait = Trait.NONE,
+) -> None:
     kernel = Lines(name, dtypes.FLOATS, lambda dtype: dtype.opmath, has_iterator=False)
 
     def gradient(grad: Tensor, result: Tensor, dim: int) -> Tensor:
@@ -141,6 +150,7 @@ def _define_softmax(name: Any, summary: str, reference: Callable[..., Any], low:
             samples,
             {"input": gradient},
             tolerance_ulp=16,
+            traits=traits,
             aten_names=(f"_{name}",),
         )
     )
@@ -148,7 +158,12 @@ def _define_softmax(name: Any, summary: str, reference: Callable[..., Any], low:
 
 _define_softmax("softmax", "exp(input), scaled so that it sums to 1 along a dim.", _softmax_reference, -3, 3)
 _define_softmax(
-    "log_softmax", "The log of softmax along a dim, without underflow.", _log_softmax_reference, 0, 1
+    "log_softmax",
+    "The log of softmax along a dim, without underflow.",
+    _log_softmax_reference,
+    0,
+    1,
+    Trait.LOG_OF_SUM,
 )
 
 

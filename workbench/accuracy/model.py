@@ -72,6 +72,8 @@ def _allowed(evaluation: Evaluation, values: Array, position: int, strict: bool)
     allowed = (ulps + sqrt(reduction_length(evaluation) - 1)) * ulp(values, working)
     if epsilon(stored) > epsilon(working):
         allowed = allowed + ulp(values, stored)
+    if op.has(Trait.LOG_OF_SUM):  # PyTorch stores the sum in the result's dtype
+        allowed = allowed + 2 * epsilon(working if strict else computed)
     if op.rounds_midway or accumulates:
         allowed = allowed + underflow(working)
     if op.rounds_midway or accumulates or is_complex_arithmetic:

@@ -94,6 +94,7 @@ def test_a_missing_torch_is_an_error_in_diff_and_a_skip_in_replay(tmp_path, monk
 
 SOUND = [
     "x = randn(64); y = (x.exp() + 1e6 - 1e6) * 1e6; (y - y.mean()).exp()",
+    "(randn(9, 33) * 10).log_softmax(1) + (randn(9, 33) * 10).half().log_softmax(1)",
     "x = randn(4096) * 1e4; (x - x.mean()).sum()",
     "o = empty(6, 8); add(randn(3, 4), 1, out=o[::2, ::2]); o * 2",
     "a = randn(3, 4); b = a.t(); a.normal_(); b[1] = 2.5; a += 1; b + 1",
