@@ -38,6 +38,8 @@ def main() -> int:
             probes += report.probes
             flagged += [like] * bool(report.findings)
             print(f"{like}: {report.probes} probes, {report.seconds:.1f} s", flush=True)
+            for note in report.notes:
+                print(f"  {like}: {note.text}", flush=True)
             for finding in report.findings:
                 program = finding.program.replace("\n", "; ")
                 print(f"  {like} {finding.title}: {finding.evidence}\n    {program}", flush=True)

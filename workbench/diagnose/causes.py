@@ -7,6 +7,7 @@ import numpy as np
 
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
+from opscope.engine.core.strides import Shape
 from opscope.engine.dispatch.traits import Role, Trait
 from opscope.workbench.accuracy.floats import Array, mismatches, rounded, widened
 from opscope.workbench.accuracy.policies import at_a_glance
@@ -199,7 +200,9 @@ class _Inquiry:
             is_rank_typed = not operand.shape and len({x.dtype for x in self.call.inputs.values()}) > 1
             if is_rank_typed and hypotheses.early_cast(self.harness, self.trial):
                 return None
-            if self._cures({k: x.packed(shape) for k, x in smaller.items()}):
+            if all(_broadcasts(x.shape, shape) for x in smaller.values()) and self._cures(
+                {k: x.packed(shape) for k, x in smaller.items()}
+            ):
                 cure = f"`{name}` broadcasts from {operand.shape} to {shape}; a full-sized copy of it passes."
                 return self._as("stride-zero", name, cure, layout_of=name)
         return None
@@ -345,6 +348,12 @@ class _Inquiry:
         elif dtype := self.cured_by_dtype():
             hint = f"The same values pass in {dtype}."
         return self._as("unexplained", None, hint)
+
+
+def _broadcasts(shape: Shape, target: Shape) -> bool:
+    return len(shape) <= len(target) and all(
+        a in (1, b) for a, b in zip(shape[::-1], target[::-1], strict=False)
+    )
 
 
 def _results_differ(first: Trial, second: Trial) -> bool:

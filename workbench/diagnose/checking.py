@@ -9,15 +9,19 @@ import numpy as np
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.errors import OpError, suggestion
+from opscope.engine.core.words import counted
 from opscope.workbench.diagnose import layouts
 from opscope.workbench.diagnose.causes import diagnose
+from opscope.workbench.diagnose.coverage import Fate
+from opscope.workbench.diagnose.errors import InvalidCall
 from opscope.workbench.diagnose.grouping import grouped
 from opscope.workbench.diagnose.harness import Harness, harnesses, start_process
+from opscope.workbench.diagnose.libraries import is_wrong_library
 from opscope.workbench.diagnose.probes import Probe
 from opscope.workbench.diagnose.probing import Failure, ProbeRunner
 from opscope.workbench.diagnose.process import KernelProcess
 from opscope.workbench.diagnose.programs import program_text
-from opscope.workbench.diagnose.report import CheckReport, Finding, Request, Unsupported
+from opscope.workbench.diagnose.report import CheckReport, Finding, Note, Request, Unsupported
 from opscope.workbench.diagnose.repro import repro_script
 from opscope.workbench.diagnose.shrinking import shrink
 from opscope.workbench.diagnose.trials import Trial
@@ -48,6 +52,10 @@ def check_kernel(
         groups = grouped(runner.failures)
         findings = [_finding(harness, group, _SHRINKING_SECONDS / len(groups), tell) for group in groups]
     raised = {x.trial.error["text"] for group in groups for x in group if x.trial.error}
+    named = [] if "all" in request.dtypes else [dtype.name for dtype in asked]
+    notes = runner.coverage.notes(named, request.layouts, has_failed=bool(findings))
+    if harness.stalls:
+        notes.append(Note(f"{counted(harness.stalls, 'call')} timed out, but returned in a new process."))
     return CheckReport(
         harness.request,
         findings,
@@ -58,9 +66,11 @@ def check_kernel(
         ],
         tuple(dtype.name for dtype in runner.claimed if dtype in runner.accepted),
         runner.probes,
-        dict(runner.skipped),
+        dict(runner.coverage.reasons(Fate.SKIPPED, Fate.CUT_OFF)),
         harness.calls,
         time.monotonic() - started,
+        runner.coverage.to_json(),
+        notes,
     )
 
 
@@ -98,15 +108,25 @@ def _claimed_dtypes(harness: Harness, asked: list[DType]) -> list[DType]:
 
 
 def _chosen(choices: list[Harness], asked: list[DType]) -> Harness:
-    """That of the likelier library, unless the kernel raises on it and not on the other."""
+    """That of the likelier library, unless the functions fare better on the other."""
+    troubles = {}
     for harness in choices if choices[1:] else ():
         dtype = _claimed_dtypes(harness, asked)[0]
-        trials = [
-            x for sample in harness.description.samples[:2] if (x := harness.attempt(sample.in_dtype(dtype)))
-        ]
-        if not trials or not all(trial.error for trial in trials):
-            return harness
-    return choices[0]
+        samples = [sample.in_dtype(dtype) for sample in harness.description.samples[:2]]
+        samples += [samples[0].changing(name, layout=layouts.STEPPED) for name in [*samples[0].inputs][:1]]
+        errors = [_error_of(harness, sample) for sample in (*samples, samples[0].aligned())]
+        troubles[harness] = (all(errors), any(is_wrong_library(x, harness.arrays) for x in errors))
+        if not any(troubles[harness]):
+            break
+    return min(troubles, key=troubles.__getitem__, default=choices[0])
+
+
+def _error_of(harness: Harness, probe: Probe) -> str:
+    try:
+        error = harness.run(harness.build(probe)).error
+    except InvalidCall as invalid:
+        return str(invalid)
+    return error["text"] if error else ""
 
 
 def _finding(harness: Harness, group: list[Failure], seconds: float, tell: Callable[[str], None]) -> Finding:

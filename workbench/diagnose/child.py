@@ -13,6 +13,7 @@ import importlib.util
 import inspect
 import mmap
 import os
+import re
 import resource
 import select
 import signal
@@ -24,8 +25,10 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from inspect import Parameter, Signature
+from itertools import takewhile
 from multiprocessing.connection import Connection
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -35,11 +38,15 @@ from opscope.workbench.calls import Symbol, TensorSpec, map_tensors
 POISON_BYTE = 0x7B  # fills fresh memory; a huge, finite number in every dtype
 STATUS = struct.Struct("q")
 Message = dict[str, Any]
+STARTED: Message = {"started": True}  # the operands are made, so the kernel's time begins
 
 _M_PERTURB = -6
 _MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0
 _MOST_RESULT_ELEMENTS = 2**26
 _HUGE_ALLOWANCE_BYTES = 2**30
+_PLAIN_DTYPE = re.compile(r"bool|u?int(8|16|32|64)|b?float(16|32|64)|complex(64|128)")
+_CPP_ORIGIN = re.compile(r"\nException raised from .* at (.+):\d+ ")  # see TORCH_SHOW_CPP_STACKTRACES
+_PYTORCH_SOURCE = re.compile(r"(^|/)(aten/src|c10|torch/(csrc|include|headeronly)|third_party)/")
 
 
 class _Allocation(np.ndarray):
@@ -127,7 +134,8 @@ def _function(file: str, name: str) -> Any:
 def describe(file: str, name: str) -> Message:
     """Load a function, and tell its parameters and the libraries that it seems to use."""
     try:
-        module = _module(file)
+        with _forks_ending():
+            module = _module(file)
     except BaseException as error:
         return {"error": _described(error, file)}
     try:
@@ -143,9 +151,24 @@ def describe(file: str, name: str) -> Message:
         signature = Signature(
             [Parameter(x.name, x.kind, default=x.default if x.default is x.empty else None) for x in listed]
         )
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    named = [vars(module).get(word) for word in code.co_names] if code else [function]
-    return {"signature": signature, "uses": _libraries(named), "imports": _libraries(vars(module).values())}
+    uses = _libraries([function]) | _words(function, file, set())
+    return {"signature": signature, "uses": uses, "imports": _libraries(vars(module).values())}
+
+
+def _words(function: Any, file: str, seen: set[CodeType]) -> set[str]:
+    """The names in its annotations and code, with their libraries, and those of the user's helpers."""
+    function = inspect.unwrap(function)
+    if not inspect.isfunction(function) or function.__code__ in seen:
+        return set()
+    if not _is_theirs(function.__code__, file):
+        return set()
+    seen.add(function.__code__)
+    codes, names = [function.__code__], set(re.findall(r"\w+", str(function.__annotations__.values())))
+    for code in codes:
+        codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
+        names.update(code.co_names)
+    named = [function.__globals__[name] for name in names if name in function.__globals__]
+    return names.union(_libraries(named), *(_words(x, file, seen) for x in named if inspect.isfunction(x)))
 
 
 def _libraries(values: Any) -> set[str]:
@@ -174,7 +197,7 @@ def _poisoning(allocate: Callable[..., Any]) -> Callable[..., Any]:
     return poisoned
 
 
-def call(file: str, name: str, job: Message) -> Message:
+def call(file: str, name: str, job: Message, starting: Callable[[], None]) -> Message:
     """LoadedCall a function on fresh storage. Tell what it returned, and what it left in memory."""
     is_torch = job["arrays"] == "torch"
     try:
@@ -192,9 +215,13 @@ def call(file: str, name: str, job: Message) -> Message:
     )
     function = _function(file, name)
     reply: Message = {}
+    starting()
     started, cpu_started = time.perf_counter(), time.process_time()
     try:
-        with _limited_memory() if any(x["is_huge"] for x in job["blocks"]) else contextlib.nullcontext():
+        with (
+            _limited_memory() if any(x["is_huge"] for x in job["blocks"]) else contextlib.nullcontext(),
+            _forks_ending(),
+        ):
             returned = function(*args.values(), **kwargs)
         several = returned if isinstance(returned, tuple | list) else [returned]
         reply["results"] = [_result(value, blocks) for value in several]
@@ -209,6 +236,17 @@ def call(file: str, name: str, job: Message) -> Message:
 def _constant(symbol: Symbol, *, is_torch: bool) -> Any:
     name = symbol.text.removeprefix("torch.")
     return getattr(sys.modules["torch"], name) if is_torch else _numpy_dtype(name)
+
+
+@contextlib.contextmanager
+def _forks_ending() -> Iterator[None]:
+    """If the user's code forks, the copy must not run on into ours, and answer too."""
+    worker = os.getpid()
+    try:
+        yield
+    finally:
+        if os.getpid() != worker:
+            os._exit(0)
 
 
 @contextlib.contextmanager
@@ -228,42 +266,65 @@ def _result(value: Any, blocks: list[Block]) -> Message:
     torch = sys.modules.get("torch")
     if torch and isinstance(value, torch.Tensor):
         dtype, address, strides = str(value.dtype).removeprefix("torch."), value.data_ptr(), value.stride()
-        data = None
+        data, stored_as = None, _stored_as(dtype)
         if value.numel() <= _MOST_RESULT_ELEMENTS:
-            dense = torch.empty(value.shape, dtype=value.dtype).copy_(value.detach())
+            dense = torch.empty(value.shape, dtype=getattr(torch, stored_as)).copy_(value.detach())
             data = dense.view(-1).view(torch.uint8).numpy()
     elif isinstance(value, bool | int | float | complex) or hasattr(value, "__array__"):
         is_number, is_array = not hasattr(value, "__array__"), isinstance(value, np.ndarray)
         value = np.asarray(value)
-        if is_number or value.dtype.kind in "OSUMm":
+        if is_number or value.dtype.kind in "OSUMm" or value.dtype.names:
             return {"number": value.item()} if is_number else {"other": f"an array of {value.dtype}"}
         dtype, address = value.dtype.name, value.ctypes.data if is_array else None
         strides = tuple(stride // value.itemsize for stride in value.strides)
+        stored_as = _stored_as(dtype)
+        value = value.astype(_numpy_dtype(stored_as), copy=False)
         data = np.frombuffer(value.tobytes(), np.uint8) if value.size <= _MOST_RESULT_ELEMENTS else None
     else:
         return {"other": "None" if value is None else f"a {type(value).__name__}"}
     is_view = None if address is None else any(block.holds(address) for block in blocks)
-    return {"dtype": dtype, "shape": tuple(value.shape), "strides": strides, "data": data, "is_view": is_view}
+    return {
+        "dtype": dtype,
+        "shape": tuple(value.shape),
+        "strides": strides,
+        "data": data,
+        "stored_as": stored_as,
+        "is_view": is_view,
+    }
+
+
+def _stored_as(dtype: str) -> str:
+    """A result in an exotic dtype travels in a wide one."""
+    return dtype if _PLAIN_DTYPE.fullmatch(dtype) else "complex128" if "complex" in dtype else "float64"
 
 
 def _described(error: BaseException, file: str) -> Message:
     frames = list(traceback.walk_tb(error.__traceback__))
-    theirs = [(frame.f_code.co_filename, line) for frame, line in frames if _is_theirs(frame, file)]
+    theirs = [(frame.f_code.co_filename, line) for frame, line in frames if _is_theirs(frame.f_code, file)]
     last = error.__traceback__
     while last and last.tb_next:
         last = last.tb_next
     is_raise = last and dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
-    words = " ".join(str(error).split())
+    message, *origin = _CPP_ORIGIN.split(str(error))
+    # TORCH_CHECK in the user's own C++, or torch._check straight from their Python.
+    is_cpp_guard = bool(origin) and not _PYTORCH_SOURCE.search(origin[0])
+    below = [
+        frame.f_code.co_name
+        for frame, _ in takewhile(lambda x: not _is_theirs(x[0].f_code, file), frames[::-1])
+    ]
+    is_python_guard = bool(theirs and below) and below[0] == "_check_with" and below[-1].startswith("_check")
+    words = " ".join(message.split())
     return {
         "types": [base.__name__ for base in type(error).__mro__],
         "text": type(error).__name__ + (f": {words[:300]}" if words else ""),
         "place": f"{Path(theirs[-1][0]).name}:{theirs[-1][1]}" if theirs else "",
-        "is_deliberate": bool(is_raise and _is_theirs(frames[-1][0], file)),
+        "is_deliberate": bool(is_raise and _is_theirs(frames[-1][0].f_code, file)),
+        "is_guard": is_cpp_guard or is_python_guard,
     }
 
 
-def _is_theirs(frame: Any, file: str) -> bool:
-    path = frame.f_code.co_filename
+def _is_theirs(code: CodeType, file: str) -> bool:
+    path = code.co_filename
     is_installed = path.startswith((sys.prefix, sys.base_prefix, "<")) or "site-packages" in path
     return path == file or not (is_installed or path == __file__)
 
@@ -273,8 +334,10 @@ def _work(connection: Connection) -> None:
     warnings.simplefilter("ignore")
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     while True:
-        action, *arguments = connection.recv()
-        connection.send(describe(*arguments) if action == "describe" else call(*arguments))
+        file, name, job = connection.recv()
+        connection.send(
+            call(file, name, job, lambda: connection.send(STARTED)) if job else describe(file, name)
+        )
 
 
 def _serve(control: socket.socket, preload: tuple[str, ...]) -> None:

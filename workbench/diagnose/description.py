@@ -10,6 +10,7 @@ from opscope.engine.core.device import CPU
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.meta import tensor_meta
+from opscope.engine.core.modes import plan_only
 from opscope.engine.core.storage import Storage
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.binding import bind, signatures
@@ -18,10 +19,10 @@ from opscope.engine.dispatch.op import Form, Like, Op, Sample
 from opscope.engine.dispatch.registry import find_op
 from opscope.engine.dispatch.traits import Role, Trait
 from opscope.workbench.calls import Call
-from opscope.workbench.compare.samples import map_likes
+from opscope.workbench.compare.samples import likes_of, map_likes
 from opscope.workbench.diagnose.loaded import TENSOR, LoadedCall, count_tensors
 from opscope.workbench.diagnose.memory import Placed
-from opscope.workbench.diagnose.probes import Probe, sample_probe
+from opscope.workbench.diagnose.probes import Axis, Probe, sample_probe
 from opscope.workbench.diagnose.process import Function
 
 Output = Literal["returned", "in-place", "out"]
@@ -143,8 +144,16 @@ def describe_op(spelling: str, reference: Function | None = None) -> Description
 
 def _op_sample(op: Op, sample: Sample, output: Output) -> Probe:
     blank = Tensor(Storage(CPU, 0, 0, None), tensor_meta((), (), op.dtypes[0], CPU))
-    schema, _ = bind(op, *map_likes(sample, lambda _: blank))
+    schema, bound = bind(op, *map_likes(sample, lambda _: blank))
     names = [argument.name for argument in schema.arguments]
     given = dict(zip(names, sample.args, strict=False)) | sample.kwargs
     outs = [result.name or "out" for result in schema.returns if output == "out"]
-    return sample_probe({name: given[name] for name in names if name in given}, outs)
+    sizes = [x.name for x in schema.arguments if str(x.type) == "SymInt[]" and x.name != "stride"]
+    if op.has(Trait.CREATES) and not likes_of(sample):  # as in eye(4)
+        with plan_only():
+            shape = op.run(**bound).shape
+        sizes += [name for name, value in given.items() if value in shape]
+    probe = sample_probe({name: given[name] for name in names if name in given}, outs, sizes)
+    for name in op.arguments_with(Role.LABEL):
+        probe = probe.changing(name, indexes=probe.word_at(Axis("self", -1)))
+    return probe

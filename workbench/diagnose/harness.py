@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from opscope.engine.core.errors import OpError
 from opscope.workbench import files
 from opscope.workbench.accuracy.any_kernel import AnyKernel
+from opscope.workbench.diagnose import libraries
 from opscope.workbench.diagnose.child import Message
 from opscope.workbench.diagnose.description import describe_op, describe_signature
 from opscope.workbench.diagnose.errors import InvalidCall, ReferenceRejected
@@ -63,6 +64,7 @@ class Harness:
             self._planner = OpReference(described, described.op)
             self.reference = self.reference if reference else self._planner
         self.calls = self.timeouts = 0
+        self.stalls = 0  # timeouts that did not happen again
         self.slowest = 0.0
 
     def build(self, probe: Probe) -> LoadedCall:
@@ -70,18 +72,17 @@ class Harness:
             name: placed(x, probe.shape_of(name), x.dtype) for name, x in probe.inputs.items() if x.dtype
         }
         if outs := {name: x for name, x in probe.operands.items() if name not in tensors}:
-            metas = self._planner.metas(self.description.call(probe.without("out").arguments, tensors))
+            metas = self._planner.metas(self.description.call(probe.without("out").given, tensors))
             if len(outs) != len(metas):
                 raise ReferenceRejected("shape", f"the reference gives {len(metas)} results")
             for (name, recipe), meta in zip(outs.items(), metas, strict=True):
                 tensors[name] = placed(recipe, meta.shape, recipe.dtype or meta.dtype)
-        return self.description.call(probe.arguments, tensors)
+        return self.description.call(probe.given, tensors)
 
     def run(self, call: LoadedCall) -> Trial:
         expectation = self.reference.expect(call)
         trial = self._trial(call, expectation, self.request.device)
-        is_huge = any(tensor.is_huge for tensor in call.tensors.values())
-        is_plain = (self.arrays, self.request.device) == ("torch", "cpu") and not is_huge
+        is_plain = (self.arrays, self.request.device) == ("torch", "cpu") and not call.is_huge
         if trial.error and is_plain and "storage" in trial.error["text"].lower():
             # Torch has stopped an overrun, or needs memory of its own. A copy has the guard band inside.
             copied = self._trial(call, expectation, "cpu:0")
@@ -97,33 +98,31 @@ class Harness:
 
     def _trial(self, call: LoadedCall, expectation: AnyKernel, device: str) -> Trial:
         try:
-            reply = self.kernel.run(call, device, self.timeout)
+            reply = self._reply(call, device)
         except Ended as ended:
-            self.calls += 1
-            if ended.cause == "timeout":
-                self.timeouts += 1
-                self.timeout = min(self.timeout, 1 + 3 * self.slowest)
             return Trial(call, expectation, {Symptom(ended.cause): f"The kernel {ended}."})
-        self.calls += 1
         self.slowest = max(self.slowest, reply["seconds"])
         return judge(call, expectation, reply, self.arrays)
+
+    def _reply(self, call: LoadedCall, device: str, *, is_retry: bool = False) -> Message:
+        """A first timeout counts only if it happens twice. Later ones then need not take as long."""
+        self.calls += 1
+        try:
+            reply = self.kernel.run(call, device, self.timeout)
+        except Ended as ended:
+            if ended.cause != "timeout" or call.is_huge:  # to go through a huge storage is no hang
+                raise
+            if not (self.timeouts or is_retry):
+                return self._reply(call, device, is_retry=True)
+            self.timeouts += 1
+            self.timeout = min(self.timeout, 1 + 3 * self.slowest)
+            raise
+        self.stalls += is_retry
+        return reply
 
 
 def harnesses(request: Request, process: KernelProcess) -> list[Harness]:
     """One for each library that the kernel may take."""
-    choices = _array_choices(request, process.load(Function.parse(request.kernel)))
+    functions = [process.load(Function.parse(name)) for name in (request.kernel, request.reference) if name]
+    choices = libraries.candidates(request, functions)
     return [Harness(request._replace(arrays=arrays), process) for arrays in choices]
-
-
-def _array_choices(request: Request, facts: Message) -> list[str]:
-    """The likelier library first: the one that the function names, or else its module."""
-    if request.arrays or request.device != "cpu":
-        return [request.arrays or "torch"]
-    if not find_spec("torch"):
-        return ["numpy"]
-    for libraries in (facts["uses"], facts["imports"]):
-        if libraries & {"torch", "triton"}:
-            return ["torch", "numpy"]
-        if libraries & {"numpy", "numba"}:
-            return ["numpy", "torch"]
-    return ["torch", "numpy"]

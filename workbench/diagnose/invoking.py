@@ -9,7 +9,7 @@ from opscope.engine.core.strides import MemoryFormat
 from opscope.workbench.calls import Symbol
 from opscope.workbench.diagnose.child import Message
 from opscope.workbench.diagnose.description import Description
-from opscope.workbench.diagnose.errors import InvalidCall, Unbuildable, Uncallable
+from opscope.workbench.diagnose.errors import Unbuildable, Uncallable
 from opscope.workbench.diagnose.loaded import CONSTANTS, LoadedCall
 from opscope.workbench.diagnose.memory import Placed
 from opscope.workbench.diagnose.process import Function, KernelProcess
@@ -32,7 +32,7 @@ class Invoker:
             raise Uncallable("argument", f"the {whose}'s signature does not fit: {error}") from None
         constants = (CONSTANTS.get(x) for x in arguments.values() if isinstance(x, Symbol))
         if self.arrays == "numpy" and any(isinstance(x, MemoryFormat) for x in constants):
-            raise InvalidCall("unsupported", "NumPy has no memory formats")
+            raise Unbuildable("unsupported", "NumPy has no memory formats")
         storages = {name: spec.storage for name, spec in call.specs.items()}
         blocks = {storages[name]: _block(tensor) for name, tensor in call.tensors.items()}
         job = {"call": handed, "arrays": self.arrays, "device": device, "blocks": list(blocks.values())}

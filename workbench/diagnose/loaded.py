@@ -57,6 +57,10 @@ class LoadedCall(Call):
     def options(self) -> dict[str, Any]:
         return {name: value for name, value in self.kwargs.items() if not count_tensors(value)}
 
+    @property
+    def is_huge(self) -> bool:
+        return any(tensor.is_huge for tensor in self.tensors.values())
+
     def mapped(self, convert: Callable[[str], Any]) -> dict[str, Any]:
         """The arguments, with what `convert` makes of each tensor's name."""
         return with_tensors(self.kwargs, map(convert, self.tensors))

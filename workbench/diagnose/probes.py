@@ -1,6 +1,8 @@
 """A probe: a call described by sizes, dtypes, layouts and values, which can be varied and shrunk."""
 
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from math import prod
 from typing import Any, NamedTuple
 
@@ -18,7 +20,20 @@ from opscope.workbench.diagnose.values import Values
 
 # Unequal, so that a mixed-up dim shows.
 _SIZES = {"m": 3, "n": 5, "k": 4, "b": 2, "c": 6}
+FIXED = "="  # begins the letter of a dim whose size a sample gives
+_MOST_AT_ONCE = 3  # dims that grow together
 _BLOCK = 32  # a multiple of the usual vector widths
+
+
+class Dim(NamedTuple):
+    """An argument, or an item of one, that is a dim's size: the 6 of `layer_norm(x, (6,))`."""
+
+    letter: str
+
+
+class Axis(NamedTuple):
+    operand: str
+    dim: int  # from the end, so that it is the same at any rank
 
 
 class TensorRecipe(NamedTuple):
@@ -27,11 +42,12 @@ class TensorRecipe(NamedTuple):
     values: Values
     layout: Layout = CONTIGUOUS
     follows: bool = True  # whether its dtype is the one under test
+    indexes: str | None = None  # the dim whose positions it holds
 
 
 @dataclass(frozen=True, eq=False)
 class Probe:
-    arguments: dict[str, Any]  # with TENSOR for each tensor
+    arguments: dict[str, Any]  # with TENSOR for each tensor, and Dim for sizes
     operands: dict[str, TensorRecipe]  # in the same order
     sizes: dict[str, int]
     group: str = "plain"  # what kind of thing sets it apart from its parent
@@ -48,9 +64,48 @@ class Probe:
         return [name for name, value in self.arguments.items() if not count_tensors(value)]
 
     @property
+    def given(self) -> dict[str, Any]:
+        """The arguments with their sizes filled in."""
+        return _each_dim(self.arguments, lambda dim: [self.sizes[dim.letter]])
+
+    @cached_property
     def letters(self) -> list[str]:
-        words = (word for operand in self.operands.values() for word in operand.dims or ())
+        """Those that only arguments have come first."""
+        dims: list[Dim] = []
+        _each_dim(self.arguments, lambda dim: dims.append(dim) or [dim])  # type: ignore[func-returns-value]
+        words = [word for operand in self.operands.values() for word in operand.dims or ()]
+        words[:0] = [dim.letter for dim in dims if dim.letter not in words]
         return list(dict.fromkeys(word for word in words if not word.isdigit()))
+
+    @property
+    def inner_letters(self) -> list[str]:
+        """As many as can be large at once."""
+        return self.letters[-_MOST_AT_ONCE:]
+
+    @property
+    def axes(self) -> dict[Axis, int]:
+        shapes = {name: self.shape_of(name) for name in self.inputs}
+        return {Axis(name, dim): x[dim] for name, x in shapes.items() for dim in range(-len(x), 0)}
+
+    def word_at(self, axis: Axis) -> str:
+        return (self.operands[axis.operand].dims or ())[axis.dim]
+
+    @property
+    def layouts(self) -> set[str]:
+        """As --layouts names them."""
+        shapes = [self.shape_of(name) for name in self.inputs]
+        holds = {
+            "broadcast": self.group == "broadcast",
+            "0-dim": () in shapes,
+            "empty": any(0 in shape for shape in shapes),
+        }
+        names = {x.layout.name for x in self.operands.values() if x.layout != CONTIGUOUS}
+        return names | {name for name in holds if holds[name]} or {CONTIGUOUS.name}
+
+    @property
+    def is_possible(self) -> bool:
+        """Whether each input's layout suits its shape."""
+        return all(x.layout.arrange(self.shape_of(name)) for name, x in self.inputs.items())
 
     @property
     def work(self) -> int:
@@ -73,7 +128,12 @@ class Probe:
         return replace(self, operands=self.operands | {name: self.operands[name]._replace(**fields)})
 
     def resized(self, **sizes: int) -> "Probe":
-        return replace(self, sizes=self.sizes | sizes)
+        indices = {
+            name: x._replace(values=x.values._replace(high=sizes[x.indexes] - 1))
+            for name, x in self.operands.items()
+            if x.indexes and x.indexes in sizes
+        }
+        return replace(self, sizes=self.sizes | sizes, operands=self.operands | indices)
 
     def with_options(self, **options: Any) -> "Probe":
         outs = {name: value for name, value in self.arguments.items() if name == "out"}
@@ -94,33 +154,59 @@ class Probe:
             name: x._replace(dims=tuple(new for word in x.dims or () for new in spelling.get(word, (word,))))
             for name, x in self.inputs.items()
         }
-        return replace(self, operands=self.operands | inputs)
+        arguments = _each_dim(self.arguments, lambda dim: [*map(Dim, spelling.get(dim.letter, dim))])
+        return replace(self, arguments=arguments, operands=self.operands | inputs)
 
     def aligned(self, block: int = _BLOCK, *, lengthwise: bool = False) -> "Probe":
-        """With no empty dim, and no tail after the last block: of every dim, or of the last two."""
+        """With no empty dim, and no tail after the last block: of the inner dims, or of the last two."""
         probe = self.respelled({"0": (str(_BLOCK),)})
-        letters = probe.letters[-2:] if lengthwise else probe.letters
+        letters = probe.letters[-2:] if lengthwise else probe.inner_letters
         return probe.resized(**{x: max(1, -(-probe.sizes[x] // block)) * block for x in letters})
 
 
-def sample_probe(given: dict[str, Any], outs: list[str]) -> Probe:
-    """A probe in float32, from arguments with a `Like` for each tensor."""
-    operands: dict[str, TensorRecipe] = {}
+def _each_dim(arguments: dict[str, Any], convert: Callable[[Dim], list[Any]]) -> dict[str, Any]:
+    """In a tuple, a dim may become several or none. A lone one stays one."""
 
-    def held(name: str, value: Any) -> Any:
+    def items(value: Any) -> list[Any]:
+        if type(value) is tuple:
+            return [tuple(item for part in value for item in items(part))]
+        return convert(value) if isinstance(value, Dim) else [value]
+
+    return {name: (items(value) or [value])[0] for name, value in arguments.items()}
+
+
+def sample_probe(given: dict[str, Any], outs: list[str], size_names: Collection[str] = ()) -> Probe:
+    """A probe in float32, from arguments with a `Like` for each tensor.
+
+    A dim that the sample fixes gets a letter too, which it shares with that size among `size_names`.
+    """
+    operands: dict[str, TensorRecipe] = {}
+    sizes = dict(_SIZES)
+
+    def lettered(word: str) -> str:
+        if not word.isdigit() or int(word) < 2:  # 0 and 1 mean something of their own
+            return word
+        sizes[f"{FIXED}{word}"] = int(word)
+        return f"{FIXED}{word}"
+
+    def held(name: str, value: Any, *, is_size: bool) -> Any:
         if isinstance(value, Like):
-            values, dims = Values(value.low, value.high, len(operands)), tuple(value.dims.split())
+            values, dims = (
+                Values(value.low, value.high, len(operands)),
+                tuple(map(lettered, value.dims.split())),
+            )
             operands[name] = TensorRecipe(dims, value.dtype or float32, values, follows=value.dtype is None)
             return TENSOR
-        is_list = type(value) in (tuple, list)
-        return tuple(held(f"{name}{k}", item) for k, item in enumerate(value)) if is_list else value
+        if type(value) in (tuple, list):
+            return tuple(held(f"{name}{k}", item, is_size=is_size) for k, item in enumerate(value))
+        return Dim(lettered(str(value))) if is_size and type(value) is int and value > 1 else value
 
-    arguments = {name: held(name, value) for name, value in given.items()}
+    arguments = {name: held(name, value, is_size=name in size_names) for name, value in given.items()}
     if outs:
         operands |= dict.fromkeys(outs, TensorRecipe(None, None, Values(SENTINEL, SENTINEL)))
         arguments["out"] = (TENSOR,) * len(outs) if outs[1:] else TENSOR
     probe = Probe(arguments, operands, {})
-    return probe.resized(**dict.fromkeys(probe.letters, 3) | _SIZES)
+    return probe.resized(**dict.fromkeys(probe.letters, 3) | sizes)
 
 
 def arrangement(operand: TensorRecipe, shape: Shape) -> Arrangement:

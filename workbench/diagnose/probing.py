@@ -1,7 +1,6 @@
 """Running the probes of a check, and keeping the failures that are not mere repeats of their parents'."""
 
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ from opscope.engine.core.dtypes import DType
 from opscope.engine.core.errors import OpError
 from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.diagnose.causes import Diagnosis, diagnose
+from opscope.workbench.diagnose.coverage import Coverage, Fate, Outcome
 from opscope.workbench.diagnose.errors import InvalidCall, ReferenceRejected, Unbuildable, Uncallable
 from opscope.workbench.diagnose.harness import Harness
 from opscope.workbench.diagnose.layouts import CONTIGUOUS
@@ -22,6 +22,7 @@ from opscope.workbench.diagnose.variations import FACTORS, Variations
 _MOST_TIMEOUTS = 4
 _SLOWEST_PROBE_SECONDS = 0.5
 _TIMED_FROM = 500  # elements; in a smaller call, fixed costs hide the kernel's pace
+_TOO_HUGE = "the kernel goes through the whole of a huge storage"
 
 
 class Failure(NamedTuple):
@@ -36,11 +37,11 @@ class ProbeRunner:
         self.failures: list[Failure] = []
         self.refusals: dict[str, list[str]] = {}  # the inputs, by the message
         self.accepted: set[DType] = set()
-        self.skipped: Counter[str] = Counter()
+        self.coverage = Coverage(harness.description)
         self.probes = 0
-        self.deadline = time.monotonic() + harness.request.budget
+        self._deadline = self._clock() + harness.request.budget
         self._seen: dict[Probe, set[Symptom] | None] = {}  # None for a probe that the kernel did not answer
-        self._deadly: set[str] = set()  # the labels of probes that ended the process
+        self._deadly: dict[str, str] = {}  # the labels of probes that are not to be tried again, and why
         self._paces: dict[bool, float] = {}  # seconds for an element, by whether all operands are contiguous
         self._own_paces: dict[Probe | None, float] = {}
         self._first_refusal: Failure | None = None
@@ -50,7 +51,7 @@ class ProbeRunner:
     def run(self) -> None:
         seeds = next(filter(None, map(self._seeds, self.claimed)), None)
         if seeds:
-            self.deadline = max(self.deadline, time.monotonic() + self.harness.request.budget / 2)
+            self._deadline = max(self._deadline, self._clock() + self.harness.request.budget / 2)
             for probe in self._variations.around(seeds):
                 self._try(probe)
         elif self._first_refusal and not self.failures:  # a kernel that takes nothing is not a clean one
@@ -62,6 +63,10 @@ class ProbeRunner:
                 f"cannot check `{self.harness.kernel.function.name}` as {self.harness.description}: {why}",
             )
 
+    def _clock(self) -> float:
+        """The work done so far. It stands still while other programs have the CPU."""
+        return time.thread_time() + self.harness.kernel.process.seconds
+
     def _seeds(self, dtype: DType) -> list[Probe]:
         """For each sample, a call on which to vary: one with right values if there is one."""
         samples = [sample.in_dtype(dtype) for sample in self.harness.description.samples]
@@ -71,6 +76,8 @@ class ProbeRunner:
                 probe = probe.labelled("dtype", dtype.name) if probe.group == "plain" else probe
             answered = list(self._answered(probe, with_alternatives=not seeds or probe.group != "number"))
             seeds += [x for x in answered if self._is_right(x)] or answered[:1]
+            if not answered and self._fate(probe) is Fate.CUT_OFF:
+                seeds.append(probe)  # so that its variations are counted
         return seeds
 
     def _answered(self, probe: Probe, *, with_alternatives: bool) -> Iterator[Probe]:
@@ -78,10 +85,16 @@ class ProbeRunner:
             if candidate is not probe:
                 candidate = candidate.varying(None, probe.group, probe.label)
             self._try(candidate, is_quiet=candidate is not probe)
+            if self._fate(candidate) is Fate.CUT_OFF:
+                return
             if self._seen.get(candidate) is not None:
                 yield candidate
                 if self._is_right(candidate):
                     return
+
+    def _fate(self, probe: Probe) -> Fate | None:
+        outcome = self.coverage.outcomes.get(probe)
+        return outcome and outcome.fate
 
     def _is_right(self, probe: Probe) -> bool:
         return not any(symptom.kind in (*WRONG, "shape") for symptom in self._seen[probe] or ())
@@ -91,15 +104,26 @@ class ProbeRunner:
             return
         self._seen[probe] = None
         inherited = self._seen.get(probe.parent) if probe.parent else set()
-        if inherited is None or not self._is_claimed(probe):
+        outcomes = self.coverage.outcomes
+        if self.harness.request.layouts and probe.layouts - {CONTIGUOUS.name, *self.harness.request.layouts}:
             return
-        if reason := self._reason_to_skip(probe):
-            self.skipped[reason] += 1
+        if inherited is None:  # it shares its parent's fate
+            if (
+                probe.parent in outcomes
+                and self._fate(probe.parent) is not Fate.UNCOMPARED
+                and probe.is_possible
+            ):
+                outcomes[probe] = outcomes[probe.parent]
+            return
+        if obstacle := self._obstacle(probe):
+            if probe.is_possible:
+                outcomes[probe] = obstacle
             return
         self.progress(f"probe {self.probes + 1}: {probe.label}")
         if not (trial := self._trial(probe)):
             return
         self.probes += 1
+        outcomes[probe] = Outcome(Fate.COMPARED if trial.was_compared else Fate.UNCOMPARED)
         if trial.has_returned:
             self._seen[probe] = set(trial.symptoms) | inherited
             self._note_success(probe, trial)
@@ -113,30 +137,19 @@ class ProbeRunner:
                 del trial.symptoms[symptom]
         self.failures += [Failure(probe, trial, found) for found in diagnose(self.harness, trial, probe)]
 
-    def _is_claimed(self, probe: Probe) -> bool:
-        request = self.harness.request
-        names = {operand.layout.name for operand in probe.operands.values()}
-        if "huge" in names and request.device != "cpu":  # device memory is not virtual
-            return False
-        shapes = [probe.shape_of(name) for name in probe.inputs]
-        traits = {
-            "broadcast": probe.group == "broadcast",
-            "0-dim": () in shapes,
-            "empty": any(0 in x for x in shapes),
-        }
-        names |= {name for name, holds in traits.items() if holds}
-        return not request.layouts or names <= {CONTIGUOUS.name, *request.layouts}
-
-    def _reason_to_skip(self, probe: Probe) -> str | None:
+    def _obstacle(self, probe: Probe) -> Outcome | None:
+        if "huge" in probe.layouts and self.harness.request.device != "cpu":
+            return Outcome(Fate.SKIPPED, "huge offsets need virtual memory, which only the CPU has")
         if self.harness.timeouts >= _MOST_TIMEOUTS:
-            return "the kernel kept hanging"
+            return Outcome(Fate.CUT_OFF, "the kernel kept hanging")
         if probe.label in self._deadly:
-            return "a like one ended the process"
-        if self.probes and time.monotonic() > self.deadline:
-            return "the time was up; raise --budget"
+            return Outcome(Fate.SKIPPED, self._deadly[probe.label])
+        if self.probes and self._clock() > self._deadline:
+            return Outcome(Fate.CUT_OFF, "the time was up; raise --budget")
         pace = self._paces.get(_is_contiguous(probe), self._paces.get(True, 0))
         pace = max(pace, self._own_paces.get(probe.parent, 0))  # it may loop along one dim only
-        return "the kernel is too slow for their size" if pace * probe.work > _SLOWEST_PROBE_SECONDS else None
+        is_slow = pace * probe.work > _SLOWEST_PROBE_SECONDS
+        return Outcome(Fate.SKIPPED, "the kernel is too slow for their size") if is_slow else None
 
     def _trial(self, probe: Probe) -> Trial | None:
         try:
@@ -144,12 +157,15 @@ class ProbeRunner:
             return self.harness.run(call) if self._is_fair(call) else None
         except Uncallable as error:
             self._misfit = self._misfit or error
+            self.coverage.outcomes[probe] = Outcome(Fate.REFUSED)
             self._refuse(probe, str(error))
         except ReferenceRejected as error:
             self._misfit = self._misfit or error
-        except Unbuildable:
+            self.coverage.outcomes[probe] = Outcome(Fate.REJECTED, str(error))
+        except Unbuildable as error:
             if not self.probes:
                 raise
+            self.coverage.outcomes[probe] = Outcome(Fate.SKIPPED, str(error))
         except InvalidCall:
             pass
         return None
@@ -188,14 +204,15 @@ class ProbeRunner:
         """Whether a call that did not return is no fault."""
         error = trial.error
         if probe.group == "huge" and (is_out_of_memory(error) if error else "timeout" in trial.kinds):
-            self._deadly.add(probe.label)
-            self.skipped["the kernel goes through the whole of a huge storage"] += 1
+            self._deadly[probe.label] = _TOO_HUGE
+            self.coverage.outcomes[probe] = Outcome(Fate.SKIPPED, _TOO_HUGE)
             return True
         if not error:
-            self._deadly.add(probe.label)
+            self._deadly[probe.label] = "a like one ended the process"
             return False
         if not (trial.wrote_nothing and is_refusal(error, probe.group)):
             return False
+        self.coverage.outcomes[probe] = Outcome(Fate.REFUSED)
         if not self._first_refusal:
             evidence = f"{trial.symptoms[Symptom('raises')]} It takes no call at all."
             self._first_refusal = Failure(probe, trial, Diagnosis("raises", None, evidence))

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import signal
 import socket
 import subprocess
 import sys
@@ -14,13 +13,22 @@ from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+import psutil
+
 from opscope.engine.core.errors import OpError, suggestion
 from opscope.workbench.children import Child, Ending
 from opscope.workbench.diagnose import child
-from opscope.workbench.diagnose.child import STATUS, Message
+from opscope.workbench.diagnose.child import STARTED, STATUS, Message
 
 LOAD_SECONDS = 120.0  # importing a kernel may compile it
-_POLL_SECONDS = 0.2
+_POLL_SECONDS = 0.02
+_LEAST_SHARE = 0.05  # of the time that passes, so that a worker which is never let run still times out
+_ENVIRONMENT = {
+    "OMP_WAIT_POLICY": "PASSIVE",
+    # PyTorch then tells in which file a check failed, and so whose it is.
+    "TORCH_SHOW_CPP_STACKTRACES": "1",
+    "TORCH_DISABLE_ADDR2LINE": "1",
+}
 
 
 class Function(NamedTuple):
@@ -50,6 +58,7 @@ class KernelProcess:
 
     def __init__(self, *, preload_torch: bool, waiting: Callable[[], None] = lambda: None) -> None:
         self.waiting = waiting
+        self.seconds = 0.0  # that the user's functions have taken, less what they waited for a CPU
         self._preload = ["torch"] if preload_torch else []
         self._server: Child | None = None
         self._connection: Connection | None = None
@@ -75,7 +84,7 @@ class KernelProcess:
             return self._loaded[function]
         file = function.path.name
         try:
-            reply = self._ask(("describe", str(function.path), function.name), LOAD_SECONDS)
+            reply = self._ask((str(function.path), function.name, None))
         except Ended as ended:
             raise OpError("syntax", f"importing {file} {ended}") from None
         if error := reply.get("error"):
@@ -89,26 +98,41 @@ class KernelProcess:
     def call(self, function: Function, job: Message, seconds: float) -> Message:
         """Raises Ended."""
         self.load(function)
-        return self._ask(("call", str(function.path), function.name, job), seconds)
+        return self._ask((str(function.path), function.name, job), seconds)
 
-    def _ask(self, message: tuple[Any, ...], seconds: float) -> Message:
+    def _ask(self, message: tuple[Any, ...], seconds: float = LOAD_SECONDS) -> Message:
         connection = self._connection or self._start_worker()
         self._log.truncate(0)
         with contextlib.suppress(OSError, EOFError):
             connection.send(message)
-            ready = self._wait([connection, self._control], seconds)
-            if connection in ready:
-                return connection.recv()
-            if not ready:
-                self._end_worker()
-                raise Ended("timeout", f"did not return within {seconds:.3g} s")
+            reply, _ = self._receive(connection, LOAD_SECONDS)
+            if reply == STARTED:
+                reply, taken = self._receive(connection, seconds)
+                self.seconds += max(taken, reply["seconds"])
+            return reply
         raise Ended("crash", f"ended the process {self._end_worker()}{self._last_place()}")
 
-    def _wait(self, sources: list[Any], seconds: float) -> list[Any]:
-        deadline = time.monotonic() + seconds
-        while not (ready := wait(sources, _POLL_SECONDS)) and time.monotonic() < deadline:
+    def _receive(self, connection: Connection, seconds: float) -> tuple[Message, float]:
+        """On a busy machine a worker waits for a CPU, and that time is not held against it."""
+        taken, before, used_before = 0.0, time.monotonic(), None
+        while not (ready := wait([connection, self._control], _POLL_SECONDS)):
             self.waiting()
-        return ready
+            now = time.monotonic()
+            with contextlib.suppress(psutil.Error):
+                used, passed = sum(self._worker.cpu_times()[:2]), now - before
+                if self._worker.status() != psutil.STATUS_SLEEPING:
+                    passed = min(
+                        passed,
+                        max(used - (used if used_before is None else used_before), _LEAST_SHARE * passed),
+                    )
+                taken, before, used_before = taken + passed, now, used
+            if taken > seconds:
+                self.seconds += taken
+                self._end_worker()
+                raise Ended("timeout", f"did not return within {seconds:.3g} s")
+        if connection not in ready:
+            raise EOFError
+        return connection.recv(), taken
 
     def _start_server(self) -> None:
         self._control, theirs = socket.socketpair()
@@ -123,7 +147,7 @@ class KernelProcess:
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
-                env={"OMP_WAIT_POLICY": "PASSIVE", **os.environ, "GLIBC_TUNABLES": tunables},
+                env={**_ENVIRONMENT, **os.environ, "GLIBC_TUNABLES": tunables},
             )
 
     def _start_worker(self) -> Connection:
@@ -134,19 +158,22 @@ class KernelProcess:
             socket.send_fds(self._control, [b"w"], [theirs.fileno()])
         if (worker := self._status(LOAD_SECONDS)) is None:
             raise OpError("limit", "the process for the kernel did not start")
-        self._worker = worker
+        self._worker = psutil.Process(worker)
         return self._connection
 
     def _status(self, seconds: float) -> int | None:
+        deadline = time.monotonic() + seconds
         with contextlib.suppress(OSError):
-            if self._wait([self._control], seconds) and (data := self._control.recv(STATUS.size)):
+            while not (ready := wait([self._control], _POLL_SECONDS)) and time.monotonic() < deadline:
+                self.waiting()
+            if ready and (data := self._control.recv(STATUS.size)):
                 return int(STATUS.unpack(data)[0])
         return None
 
     def _end_worker(self) -> str:
         if (status := self._status(0)) is None:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(self._worker, signal.SIGKILL)
+            with contextlib.suppress(psutil.Error):
+                self._worker.kill()
             status = self._status(LOAD_SECONDS)
         self._forget_worker()
         if status is None:

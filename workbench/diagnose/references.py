@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -58,7 +58,8 @@ class OpReference:
             arrays = call.mapped(lambda k: changes[k] if k in changes else widened(call.tensors[k].values))
             is_changed = call.mapped(changes.__contains__)
             names = [name for name in arrays.keys() - call.options.keys() if np.any(is_changed[name])]
-            return evaluation.exact(**{"input" if k == "self" else k: arrays[k] for k in names})
+            with _op_call():
+                return evaluation.exact(**{"input" if k == "self" else k: arrays[k] for k in names})
 
         expectation = AnyKernel(_inputs(call), evaluation.metas, exact, self.op, evaluation, bool(call.outs))
         with _op_call():
@@ -80,6 +81,8 @@ def _op_call() -> Iterator[None]:
             yield
     except OpError as error:
         raise InvalidCall(error.kind, str(error)) from None
+    except Exception as error:  # a registered op's reference is the user's code
+        raise ReferenceRejected("argument", f"the reference raised {type(error).__name__}: {error}") from None
 
 
 class UserReference:
@@ -87,6 +90,7 @@ class UserReference:
 
     def __init__(self, invoker: Invoker, timeout: float) -> None:
         self.invoker, self.description, self.timeout = invoker, invoker.description, timeout
+        self._has_answered = False
         self.takes_out = is_required(invoker.signature and invoker.signature.parameters.get("out"))
 
     def metas(self, call: LoadedCall) -> tuple[TensorMeta, ...]:
@@ -104,29 +108,44 @@ class UserReference:
     def expect(self, call: LoadedCall) -> AnyKernel:
         metas = self.metas(call)
 
-        def exact(changes: dict[str, Array]) -> tuple[Array, ...]:
-            wide = {name: x.packed().cast(_wide(x.dtype)) for name, x in call.tensors.items()}
-            wide |= {name: wide[name].holding(values) for name, values in changes.items()}
-            try:
-                return self._results(call.changing(wide))
-            except ReferenceRejected:  # a reference for one dtype only
-                narrow = {name: x.cast(call.tensors[name].dtype) for name, x in wide.items()}
-                return self._results(call.changing(narrow))
+        centre = self._exact(call, {})
+        shapes = [meta.shape for meta in metas]
+        if [x.shape for x in centre] != shapes:
+            raise ReferenceRejected("shape", "the reference's results have other shapes in float64")
 
-        expectation = AnyKernel(_inputs(call), metas, exact, self.description.op, has_out=bool(call.outs))
-        _ = expectation.expected
-        return expectation
+        def exact(changes: dict[str, Array]) -> tuple[Array, ...]:
+            """Where it has no like result for other values, they excuse nothing."""
+            with suppress(ReferenceRejected):
+                moved = self._exact(call, changes) if changes else centre
+                if [x.shape for x in moved] == shapes:
+                    return moved
+            return centre
+
+        return AnyKernel(_inputs(call), metas, exact, self.description.op, has_out=bool(call.outs))
+
+    def _exact(self, call: LoadedCall, changes: dict[str, Array]) -> tuple[Array, ...]:
+        wide = {name: x.packed().cast(_wide(x.dtype)) for name, x in call.tensors.items()}
+        wide |= {name: wide[name].holding(values) for name, values in changes.items()}
+        try:
+            return self._results(call.changing(wide))
+        except ReferenceRejected:  # a reference for one dtype only
+            return self._results(
+                call.changing({name: x.cast(call.tensors[name].dtype) for name, x in wide.items()})
+            )
 
     def _results(self, call: LoadedCall) -> tuple[Array, ...]:
         call = call.changing({name: tensor.packed() for name, tensor in call.tensors.items()})
         try:
             reply = self.invoker.run(call, "cpu", self.timeout, with_out=self.takes_out)
         except Ended as ended:
+            if self._has_answered:
+                raise ReferenceRejected("limit", f"the reference {ended}") from None
             raise OpError("syntax", f"the reference {ended}") from None
         except (Uncallable, Unbuildable) as error:
             raise ReferenceRejected("argument", str(error)) from None
         if "error" in reply:
             raise ReferenceRejected("argument", f"the reference raised {reply['error']['text']}")
+        self._has_answered = True
         if any("other" in result for result in reply["results"]):
             if not call.written:
                 raise ReferenceRejected("argument", "the reference returned no array")

@@ -7,13 +7,14 @@ from opscope.workbench.diagnose.child import Message
 # How checks on arguments word their complaints, in Python, ATen, numba and ctypes.
 _DECLINING = re.compile(
     r"support|implemented|must (be|have|match)|expect(ed|s)\b|requires?\b|\bneeds?\b|\bonly\b(?! integer)"
-    r"|no matching definition|not allowed",
+    r"|no matching definition|not allowed|is not contiguous|(has to|should) (be|have)",
     re.IGNORECASE,
 )
 _ABOUT_INPUTS = re.compile(
     r"contig|stride|layout|offset|dtype|float|half|\bint|shape|size|dim|rank|empty|broadcast|align|multiple",
     re.IGNORECASE,
 )
+_DEVICE_FAULT = re.compile(r"cuda ?error|launch|illegal", re.IGNORECASE)  # checked by the same macros
 _CHECKS = {"AssertionError", "ValueError", "TypeError"}
 _ACCIDENTS = {"ZeroDivisionError", "NameError", "RecursionError", "SystemExit", "KeyboardInterrupt"}
 
@@ -25,6 +26,8 @@ def is_refusal(error: Message, group: str) -> bool:
         return False
     if types & {"NotImplementedError", "AssertionError"} or _DECLINING.search(words):
         return True
+    if error["is_guard"]:
+        return not _DEVICE_FAULT.search(words)
     if error["is_deliberate"]:
         return bool(types & _CHECKS or ("RuntimeError" in types and _ABOUT_INPUTS.search(words)))
     if group in ("dtype", "mixed", "number"):  # code for some types fails on others in any number of ways

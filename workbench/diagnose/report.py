@@ -1,7 +1,7 @@
 """What a check is asked, and what it finds."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 DEFAULT_TIMEOUT_SECONDS = 8.0
 DEFAULT_BUDGET_SECONDS = 18.0
@@ -72,6 +72,13 @@ class Unsupported(NamedTuple):
     message: str
 
 
+class Note(NamedTuple):
+    """Something that was not tested."""
+
+    text: str
+    is_gap: bool = False  # it was asked for, so the check cannot pass
+
+
 @dataclass(frozen=True)
 class CheckReport:
     request: Request  # with `arrays` filled in
@@ -82,6 +89,14 @@ class CheckReport:
     skipped: dict[str, int]  # how many probes were not run, by the reason
     calls: int  # of the kernel, with those that found causes and shrank programs
     seconds: float
+    coverage: dict[str, Any] = field(default_factory=dict)  # what was compared
+    notes: list[Note] = field(default_factory=list)
+
+    @property
+    def verdict(self) -> Literal["passed", "failed", "inconclusive"]:
+        if self.findings:
+            return "failed"
+        return "inconclusive" if any(note.is_gap for note in self.notes) else "passed"
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -89,8 +104,10 @@ class CheckReport:
             **{
                 key: getattr(self.request, key) for key in ("kernel", "like", "reference", "arrays", "device")
             },
+            "verdict": self.verdict,
             "findings": [finding.to_json() for finding in self.findings],
             "unsupported": [entry._asdict() for entry in self.unsupported],
-            **{key: getattr(self, key) for key in ("dtypes", "probes", "skipped", "calls")},
+            **{key: getattr(self, key) for key in ("dtypes", "probes", "skipped", "calls", "coverage")},
+            "notes": [note.text for note in self.notes],
             "seconds": round(self.seconds, 3),
         }

@@ -1,7 +1,7 @@
 """A kernel put to the last call of a program, as a scenario case asks."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.binding import bind
 from opscope.engine.dispatch.calls import tensors_in
 from opscope.engine.dispatch.op import Op
+from opscope.engine.dispatch.traits import Trait
 from opscope.workbench import language
 from opscope.workbench.accuracy.floats import widened
 from opscope.workbench.diagnose.causes import Diagnosis, diagnose
@@ -20,11 +21,17 @@ from opscope.workbench.diagnose.harness import harnesses, start_process
 from opscope.workbench.diagnose.loaded import TENSOR, LoadedCall
 from opscope.workbench.diagnose.memory import GUARD, Placed, place
 from opscope.workbench.diagnose.report import Request
+from opscope.workbench.diagnose.trials import Trial
 
 _LARGE = 50
 
 
-def rerun(request: Request, program: language.Program, seed: int) -> list[Diagnosis]:
+class Rerun(NamedTuple):
+    faults: list[Diagnosis]
+    gap: str | None  # why the lack of a fault shows little
+
+
+def rerun(request: Request, program: language.Program, seed: int) -> Rerun:
     """What the kernel gets wrong. To refuse the call is wrong too, since the case says that it must work."""
     with start_process(request) as process, np.errstate(all="ignore"):
         choices = harnesses(request, process)
@@ -33,8 +40,14 @@ def rerun(request: Request, program: language.Program, seed: int) -> list[Diagno
         for harness in choices:
             trials.append(trial := harness.run(call))
             if not trial.error:
-                return diagnose(harness, trial)
-        return diagnose(choices[0], trials[0])
+                return Rerun(diagnose(harness, trial), _gap(harness.description, trial))
+        return Rerun(diagnose(choices[0], trials[0]), None)
+
+
+def _gap(description: Description, trial: Trial) -> str | None:
+    if trial.expectation.expected or description.has(Trait.UNINITIALISED):
+        return None
+    return f"the kernel's values were not compared, since {description.name} has no reference"
 
 
 def _last_call(description: Description, program: language.Program, seed: int) -> LoadedCall:

@@ -12,7 +12,7 @@ from opscope.engine.core.strides import MemoryFormat, has_format
 from opscope.engine.dispatch.binding import signatures
 from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.accuracy.any_kernel import AnyKernel
-from opscope.workbench.accuracy.floats import Array
+from opscope.workbench.accuracy.floats import Array, widened
 from opscope.workbench.calls import TensorSpec
 from opscope.workbench.diagnose.child import POISON_BYTE, Message
 from opscope.workbench.diagnose.loaded import LoadedCall
@@ -55,6 +55,11 @@ class Trial:
         return not self.kinds.intersection(FATAL)
 
     @property
+    def was_compared(self) -> bool:
+        """Whether any value was held against a finite one. To agree on NaN or on nothing shows little."""
+        return bool(self.results) and any(np.isfinite(widened(x)).any() for x in self.expectation.expected)
+
+    @property
     def wrote_nothing(self) -> bool:
         """To its outputs."""
         before = self.call.tensors
@@ -79,8 +84,10 @@ class Trial:
 def array_of(result: Message) -> Array:
     if "number" in result:
         return np.asarray(result["number"])
-    dtype = dtypes.BY_NAME[result["dtype"]].numpy if result["dtype"] == "bfloat16" else result["dtype"]
-    return np.frombuffer(result["data"], dtype).reshape(result["shape"])
+    stored = result["stored_as"]
+    return np.frombuffer(result["data"], dtypes.bfloat16.numpy if stored == "bfloat16" else stored).reshape(
+        result["shape"]
+    )
 
 
 def judge(call: LoadedCall, expectation: AnyKernel, reply: Message, arrays: str) -> Trial:

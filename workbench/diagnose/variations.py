@@ -1,6 +1,7 @@
 """The probes of a check: variations, one thing at a time, on calls that the kernel gets right."""
 
 from collections.abc import Iterator, Sequence
+from itertools import combinations
 from math import inf, nan
 
 from opscope.engine.core import dtypes
@@ -9,7 +10,7 @@ from opscope.engine.core.strides import Shape
 from opscope.engine.dispatch.traits import Role, Trait
 from opscope.workbench.diagnose import layouts
 from opscope.workbench.diagnose.description import Description
-from opscope.workbench.diagnose.probes import Probe
+from opscope.workbench.diagnose.probes import FIXED, Dim, Probe
 from opscope.workbench.diagnose.values import Values
 
 # From the most telling to the least: a fault that a commoner input shows is reported first.
@@ -26,11 +27,13 @@ _LARGEST = 2**20 + 3
 _LONG = (300, 4099)  # a running sum of ones stalls at 256 in bfloat16, and at 2048 in float16
 _MARKS = ((nan, 0.5), (nan, 0), (nan, 1), (inf, 0.5), (-inf, 0.5), (0.0, 0.5), (-0.0, 1))
 _MOST_MAJOR = 5
+_FACTOR = 33  # for two dims that must grow together
 
 
 class Variations:
     def __init__(self, description: Description, claimed: Sequence[DType], arrays: str) -> None:
         self.description, self.claimed, self.arrays = description, claimed, arrays
+        self._typed: dict[tuple[Probe, DType], Probe] = {}
         self.is_pointwise = description.has(Trait.ELEMENTWISE)
 
     def starting_points(self, samples: list[Probe]) -> Iterator[Probe]:
@@ -59,10 +62,16 @@ class Variations:
                 return probe.labelled("broadcast", f"`{name}` broadcast")
         if probe.arguments == bare.arguments:
             return probe
-        return probe.labelled("option", ", ".join(f"{x}={probe.arguments[x]!r}" for x in probe.options))
+        return probe.labelled("option", ", ".join(f"{x}={probe.given[x]!r}" for x in probe.options))
 
     def alternatives(self, probe: Probe) -> Iterator[Probe]:
         """Calls that a kernel may get right though it fails on this one, so that other faults can show."""
+        names = list(probe.inputs)
+        for first in () if self.description.op else reversed(range(1, len(names))):
+            weighted = probe  # a signature does not tell which tensors are weights, one for each column
+            for name in names[first:]:
+                weighted = weighted.changing(name, dims=tuple(probe.letters[-1:]))
+            yield weighted
         yield probe.aligned()
         cleared = probe
         for name in probe.operands.keys() - probe.inputs.keys():
@@ -74,6 +83,7 @@ class Variations:
     def around(self, seeds: list[Probe]) -> Iterator[Probe]:
         """The cheap and telling ones first, in case time runs out."""
         major = self._major(seeds)
+        yield from (self._retyped(major[0], dtype) for dtype in self.claimed)
         for probe in seeds:
             yield from self._layouts(probe, layouts.ORDINARY if probe in major else layouts.ORDINARY[:2])
             yield from self._poisoned(probe)
@@ -81,6 +91,8 @@ class Variations:
             yield from self._sizes(probe, _ROUND_VECTORS if probe is major[0] else (1, 8, 17, 67))
             yield from self._degenerate(probe)
         for probe in seeds:
+            yield from self._each_size(probe, () if probe in major else (64, 67))
+            yield from self._paired_sizes(probe)
             yield from self._special(probe, is_thorough=probe in major)
         for probe in major[:3]:
             yield from self._layouts(probe, layouts.HUGE, "huge")
@@ -130,17 +142,26 @@ class Variations:
                 values = probe.operands[name].values.constant(value, _spoken(value) if value else "")
                 yield probe.changing(name, values=values).varying(probe, "poison", f"{value} in `{name}`")
 
-    def _sizes(self, probe: Probe, sizes: Sequence[int]) -> Iterator[Probe]:
+    def _each_size(self, probe: Probe, sizes: Sequence[int]) -> Iterator[Probe]:
         for letter in probe.letters:
             for size in sizes:
                 yield probe.resized(**{letter: size}).varying(probe, "size", f"a dim of size {size:,}")
+
+    def _paired_sizes(self, probe: Probe) -> Iterator[Probe]:
+        """For dims of which one is a multiple of the other, as in a view."""
+        for pair in combinations((x for x in probe.letters if x.startswith(FIXED)), 2):
+            larger = probe.resized(**{letter: probe.sizes[letter] * _FACTOR for letter in pair})
+            yield larger.varying(probe, "size", "dims of over 64")
+
+    def _sizes(self, probe: Probe, sizes: Sequence[int]) -> Iterator[Probe]:
+        yield from self._each_size(probe, sizes)
         for size in (1, 4, 32):
-            square = probe.resized(**dict.fromkeys(probe.letters, size))
+            square = probe.resized(**dict.fromkeys(probe.inner_letters, size))
             yield (square := square.varying(probe, "size", f"dims of size {size}"))
             yield from self._layouts(square, layouts.ORDINARY[:1])
 
     def _degenerate(self, probe: Probe) -> Iterator[Probe]:
-        for letter in probe.letters:
+        for letter in (x for x in probe.letters if not x.startswith(FIXED)):  # those may need elements
             yield probe.resized(**{letter: 0}).varying(probe, "degenerate", "an empty dim")
         if probe.letters:
             point = probe.respelled(dict.fromkeys(probe.letters, ())).varying(
@@ -164,11 +185,17 @@ class Variations:
                     yield wide.changing(name, values=values).varying(wide, "special", label)
         yield zeros.varying(wide, "special", "zeros")
 
+    def _retyped(self, probe: Probe, dtype: DType) -> Probe:
+        if probe.dtype in (None, dtype):
+            return probe
+        return self._typed.setdefault(
+            (probe, dtype), probe.in_dtype(dtype).varying(probe, "dtype", dtype.name)
+        )
+
     def _in_dtype(self, probe: Probe, dtype: DType, *, is_thorough: bool) -> Iterator[Probe]:
         if probe.dtype is None:
             return
-        typed = probe if dtype is probe.dtype else probe.in_dtype(dtype).varying(probe, "dtype", dtype.name)
-        yield typed
+        yield (typed := self._retyped(probe, dtype))
         if dtype.is_half:
             yield from self._beyond_half(typed)
         if not is_thorough:
@@ -241,7 +268,7 @@ class Variations:
                         yield mixed.changing(wide, values=values).varying(mixed, "mixed", label)
 
     def _ranks(self, probe: Probe) -> Iterator[Probe]:
-        for first in probe.letters[:1]:
+        for first in [word for word in map(probe.word_at, probe.axes) if not word.isdigit()][:1]:
             for words in ((), ("b", first), ("b", "c", first)):
                 if first not in words[:-1] and not set(words[:-1]) & set(probe.letters):
                     ranked = probe.respelled({first: words})
@@ -266,13 +293,15 @@ class Variations:
     def _large(self, probe: Probe, *, is_thorough: bool) -> Iterator[Probe]:
         if not probe.letters:
             return
-        sides = dict(zip(probe.letters, (131, 67, 37), strict=False))
+        sides = dict(zip(probe.inner_letters, (131, 67, 37), strict=False))
         yield (square := probe.resized(**sides).varying(probe, "size", "dims of over 64"))
         yield from self._layouts(square, (layouts.TRANSPOSED, layouts.STEPPED))
         for letter in reversed(probe.letters):
             parent = probe
             is_last = is_thorough and letter == probe.letters[-1]
-            for size in (*_LARGE, _LARGEST) if is_last else _LARGE:
+            lengths = (*_LARGE, _LARGEST) if is_last else _LARGE
+            may_be_squared = Dim(letter) in probe.arguments.values()  # as in eye(n)
+            for size in lengths[:1] if may_be_squared else lengths:
                 sizes = dict.fromkeys(probe.letters, 1 if size == _LARGEST else 2) | {letter: size}
                 yield (parent := probe.resized(**sizes).varying(parent, "size", f"a dim of size {size:,}"))
                 if is_last and size == _LARGE[-1]:

@@ -46,14 +46,17 @@ def _unsupported(report: CheckReport, width: int) -> list[Text]:
 
 def _summary(report: CheckReport, width: int) -> list[Text]:
     count = len(report.findings)
-    verdict = (counted(count, "finding"), "bold red") if count else ("✓ No findings", "bold green")
+    verdict = {
+        "failed": (counted(count, "finding"), "bold red"),
+        "inconclusive": ("? Inconclusive: nothing failed", "bold yellow"),
+        "passed": ("✓ No findings in what was tested," if report.notes else "✓ No findings", "bold green"),
+    }[report.verdict]
     dtypes = f" in {', '.join(report.dtypes)}" if report.dtypes else ""
-    lines = wrapped(
-        Text.assemble(verdict, f" from {counted(report.probes, 'probe')}{dtypes} ({report.seconds:.1f} s)"),
-        width,
-    )
-    for reason, skipped in report.skipped.items():
-        lines += wrapped(Text(f"{counted(skipped, 'probe')} not run: {reason}", "yellow"), width)
+    word = "in" if report.verdict == "inconclusive" else "from"
+    tally = f" {word} {counted(report.probes, 'probe')}{dtypes} ({report.seconds:.1f} s)"
+    lines = wrapped(Text.assemble(verdict, tally), width)
+    for note in report.notes:
+        lines += hanging(Text("! " if note.is_gap else "- ", "yellow"), prose(note.text), width)
     if not count and report.request.arrays == "numpy" and report.request.like and len(report.dtypes) > 1:
         lines += wrapped(Text("A wider result from NumPy's own promotion is not a fault.", "dim"), width)
     return lines

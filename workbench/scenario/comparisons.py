@@ -69,11 +69,14 @@ def kernel_problems(case: Case, kernel: Kernel, device: str) -> list[Problem]:
     on_gpu = device == "cuda" and kernel.arrays != "numpy"
     request = Request(f"{kernel.path}:{kernel.function}", kernel.like, kernel.arrays, kernel.reference)
     request = request._replace(device=device if on_gpu else "cpu", timeout=case.timeout or request.timeout)
+    faults, gap = rerun(request, case.program(), case.seed)
+    if gap and not faults:
+        raise Skipped(gap)
     return [
         Problem(
             ("kernel",),
             f"{found.cause} in `{found.operand}`" if found.operand else found.cause,
             (found.evidence,),
         )
-        for found in rerun(request, case.program(), case.seed)
+        for found in faults
     ]

@@ -35,6 +35,8 @@ def start_check(desk: Desk, kernel: str, like: str, arrays: str) -> None:
         return check_kernel(Request(kernel, like=like, arrays=arrays or None), progress=progress)
 
     def opened(report: "CheckReport") -> None:
+        from opscope.workbench.render.check import check_lines
+
         desk.findings = [
             Document(
                 finding.program,
@@ -46,7 +48,9 @@ def start_check(desk: Desk, kernel: str, like: str, arrays: str) -> None:
             )
             for finding in report.findings
         ]
-        if not desk.findings:
+        if not desk.findings and (report.notes or report.unsupported):
+            desk.host.read(f"Check {report.verdict}", lambda width, _: check_lines(report, width))
+        elif not desk.findings:
             desk.host.say(f"No fault was found in {kernel}.")
         elif len(desk.findings) == 1:
             _open(desk, desk.findings[0])

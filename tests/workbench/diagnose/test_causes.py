@@ -51,7 +51,7 @@ def options_for(name, expected):
         return {}
     if "addmv" in name:
         return FLOAT32 | NOT_HUGE
-    return FLOAT32 | ({"timeout": 2} if expected == "timeout" else {})
+    return FLOAT32 | ({"timeout": 0.5} if expected == "timeout" else {})
 
 
 CASES = [

@@ -63,3 +63,14 @@ async def test_a_finding_opens_with_its_wrong_cells_marked(tmp_path):
         assert "! wrong" in user.page.replace("\N{NO-BREAK SPACE}", " ")
         await user.press("4")
         assert "not the kernel that was checked" in user.page
+
+
+async def test_a_check_that_compared_no_values_says_so(tmp_path):
+    (tmp_path / "kernel.py").write_text("import numpy as np\ndef k(x):\n    return np.zeros_like(x)\n")
+    async with using("ones(1)") as user:
+        await user.press("K")
+        for answer in (f"{tmp_path}/kernel.py:k", "rand_like", "numpy"):
+            user.app.focused.value = answer
+            await user.press("enter")
+        assert "Inconclusive" in user.screen and "rand_like is random" in user.screen
+        assert "No fault" not in user.said
