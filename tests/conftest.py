@@ -1,3 +1,6 @@
+from hashlib import sha256
+from pathlib import Path
+
 from hypothesis import HealthCheck, settings
 
 # Every run draws the same examples and leaves nothing behind. A first call compiles, so none is too slow.
@@ -12,6 +15,18 @@ settings.register_profile(
 settings.load_profile("opscope")
 
 
+def engine_digest():
+    """A seed for which a change to the engine tries other cases, and a rerun never does."""
+    sources = sorted((Path(__file__).parents[1] / "engine").rglob("*.py"))
+    return sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:8]
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    reports = [report for reports in terminalreporter.stats.values() for report in reports]
+    if any("test_records.py" in (getattr(report, "nodeid", "") or "") for report in reports):
+        terminalreporter.write_line(f"op cases: --op-seed {config.getoption('--op-seed')}")
+
+
 def pytest_addoption(parser):
     group = parser.getgroup("opscope")
     group.addoption(
@@ -22,7 +37,7 @@ def pytest_addoption(parser):
     )
     group.addoption(
         "--op-seed",
-        default="0",
+        default=engine_digest(),
         metavar="TEXT",
-        help="chooses those cases",
+        help="chooses those cases; by default a digest of the engine's source",
     )

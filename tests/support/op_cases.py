@@ -70,7 +70,7 @@ def some_cases(op, count, seed):
     return [case for _, case in sorted(ranked, key=lambda pair: pair[0])[:count]]
 
 
-class Operand:
+class GuardedArray:
     """A strided window on a buffer of its own, the rest of which is poison."""
 
     def __init__(self, shape, dtype, layout, values=None):
@@ -114,11 +114,12 @@ def _strides(shape, layout):
     return tuple(strides)
 
 
-def operands_of(case):
-    """The args and kwargs of a case, with an `Operand` for each tensor."""
+def operands_of(case, draw=0):
+    """The args and kwargs of a case, with a `GuardedArray` for each tensor. Draws differ in values alone."""
     scene, sample = SCENES[case.scene], case.op.samples[case.sample]
     generator = np.random.default_rng(zlib.crc32(str(case).encode()))
     others = case.op.dtypes[generator.integers(len(case.op.dtypes))] if scene.mixes_dtypes else case.dtype
+    generator = generator.spawn(draw)[-1] if draw else generator
     layouts, dealt = itertools.cycle(scene.inputs), itertools.chain([case.dtype], itertools.repeat(others))
     # A long reduction over special values is NaN throughout, which would check nothing.
     special = 0.15 if case.op.family not in ("reduction", "product") else 0.001 * (case.scene == "padded")
@@ -128,7 +129,7 @@ def operands_of(case):
     def operand(like):
         dtype = like.dtype or next(dealt)
         values = samples.draw(like, dtype, OTHER_LETTERS | scene.sizes, generator, special)
-        return Operand(values.shape, dtype, next(layouts), values)
+        return GuardedArray(values.shape, dtype, next(layouts), values)
 
     args, kwargs = samples.map_likes(sample, operand)
     if not samples.likes_of(sample):  # a factory

@@ -1,7 +1,7 @@
 """Every op record against its reference and against PyTorch.
 
-A run takes a few cases of each op, chosen by `--op-seed`. `--op-cases all` runs them all. A case's
-data depends on the case alone, so any subset is a part of that full run.
+A run takes a few cases of each op, chosen by `--op-seed`, which it prints. `--op-cases all` runs them all.
+A case's data depends on the case alone, so any sample is a part of that full run.
 """
 
 import ctypes
@@ -16,7 +16,6 @@ from opscope import engine
 from opscope.engine.core.arrays import read_array
 from opscope.engine.core.device import CPU
 from opscope.engine.core.dtypes import ALL, DType
-from opscope.engine.core.errors import REJECTIONS
 from opscope.engine.core.memory import memory_of
 from opscope.engine.core.strides import MemoryFormat
 from opscope.engine.dispatch.binding import bind
@@ -24,10 +23,17 @@ from opscope.engine.dispatch.calls import tensors_in
 from opscope.engine.dispatch.op import Form
 from opscope.engine.dispatch.registry import OPS
 from opscope.workbench.accuracy.evaluation import evaluate
-from opscope.workbench.accuracy.floats import epsilon, mismatches, widened
-from opscope.workbench.accuracy.model import allowed_error
+from opscope.workbench.accuracy.floats import widened
 from tests.support import op_cases
-from tests.support.op_cases import POISON, SCENES, Case, Operand, convert
+from tests.support.op_cases import POISON, SCENES, Case, GuardedArray, convert
+from tests.support.op_expectations import (
+    BOUNDS,
+    allowed_errors,
+    epsilon,
+    mismatches,
+    refusal_of_inputs,
+    refusal_of_target,
+)
 
 RECORDS = [op for op in OPS.values() if op.family != "user"]
 every_op = pytest.mark.parametrize("op", RECORDS, ids=lambda op: op.name)
@@ -45,6 +51,10 @@ DIFFERENCES = {
     "its hardtanh_backward gives 0 for NaN in a vector, and the gradient in the tail": lambda case: (
         case.op.name == "hardtanh_backward"
         and np.isnan((input := op_cases.operands_of(case)[0][1]).window(input.before)).any()
+    ),
+    "its gelu of inf is NaN where oneDNN computes it": lambda case: (
+        case.op.name == "gelu"
+        and np.isposinf((input := op_cases.operands_of(case)[0][0]).window(input.before).astype(float)).any()
     ),
     "its layer norm gradient sums in half, and ignores the strides of mean and rstd": lambda case: (
         case.op.name == "native_layer_norm_backward"
@@ -95,39 +105,43 @@ def poisoned_memory_and_two_threads(monkeypatch):
 class EngineRun:
     """One case on the engine: its results, or the rejection, and what the reference expected."""
 
-    def __init__(self, case):
+    def __init__(self, case, draw=0):
         self.case, op = case, case.op
-        self.args, self.kwargs = op_cases.operands_of(case)
+        self.args, self.kwargs = op_cases.operands_of(case, draw)
         self.inputs, self.outs, self.error, self.evaluation = [], [], None, None
         args, kwargs = convert((self.args, self.kwargs), self._tensor)
+        _, arguments = bind(op, args, dict(kwargs))
+        self.refusal, out = refusal_of_inputs(op, arguments), None
         try:
-            _, arguments = bind(op, args, dict(kwargs))
-            out = args[0] if case.form is Form.INPLACE else None
-            if case.form is Form.OUT:
-                out = kwargs["out"] = self._make_out(args, kwargs)
-            if op.reference:
+            if case.form in (Form.INPLACE, Form.OUT) and Form.FUNCTION in op.forms:
+                with engine.plan_only():
+                    planned = tensors_in([op_cases.call_engine(op, Form.FUNCTION, args, kwargs)])
+                if case.form is Form.OUT:
+                    kwargs["out"] = self._make_out(planned)
+                target = tensors_in([kwargs.get("out", args and args[0])])[0]
+                self.refusal = self.refusal or refusal_of_target(op, case.form, arguments, planned[0], target)
+            out = args[0] if case.form is Form.INPLACE else kwargs.get("out")
+            if op.reference and not self.refusal:
                 self.evaluation = evaluate(op, arguments, out)
-            self.results = list(tensors_in([op_cases.call_engine(op, case.form, args, kwargs)]))
+            self.results = tensors_in([op_cases.call_engine(op, case.form, args, kwargs)])
         except engine.OpError as error:
             self.error = error
         else:
             assert all(a is b for a, b in zip(self.results, tensors_in([out]), strict=out is not None))
 
     def _tensor(self, value):
-        if not isinstance(value, Operand):
+        if not isinstance(value, GuardedArray):
             return value
         self.inputs.append(value)
         return value.for_engine()
 
-    def _make_out(self, args, kwargs):
+    def _make_out(self, planned):
         scene = SCENES[self.case.scene]
-        with engine.plan_only():
-            planned = list(tensors_in([op_cases.call_engine(self.case.op, Form.FUNCTION, args, kwargs)]))
         for tensor in planned:
             dtype = op_cases.wider(tensor.dtype) if scene.mixes_dtypes else tensor.dtype
-            self.outs.append(Operand(tensor.shape, dtype, scene.out))
+            self.outs.append(GuardedArray(tensor.shape, dtype, scene.out))
         self.kwargs["out"] = self.outs[0] if len(self.outs) == 1 else tuple(self.outs)
-        return convert(self.kwargs["out"], Operand.for_engine)
+        return convert(self.kwargs["out"], GuardedArray.for_engine)
 
     def check_memory(self):
         """Inputs are only read, and an output is written nowhere but in its elements."""
@@ -165,11 +179,9 @@ def assert_within(actual, expected, allowed):
 
 def check_against_reference(run):
     run.check_memory()
-    if run.error:
-        # Whether this call should be refused is for PyTorch to say.
-        assert run.error.kind in REJECTIONS or "complex32" in str(run.error), run.error
-    elif run.evaluation:
-        expected, allowed = run.evaluation.expected(), allowed_error(run.evaluation)
+    assert (run.error and run.error.kind) == run.refusal, run.error or f"no {run.refusal} error was raised"
+    if run.evaluation:
+        expected, allowed = run.evaluation.expected(), allowed_errors(run.evaluation)
         for result, values, bound in zip(run.results, expected, allowed, strict=True):
             assert (result.shape, result.dtype.numpy) == (values.shape, values.dtype)
             assert_within(read_array(result), values, bound)
@@ -177,15 +189,13 @@ def check_against_reference(run):
 
 def check_against_torch(torch, run):
     def translated(value):
-        if isinstance(value, Operand):
+        if isinstance(value, GuardedArray):
             return value.for_torch(torch)
         if isinstance(value, DType | MemoryFormat):
             return getattr(torch, value.name if isinstance(value, DType) else value.value)
         return value
 
     case = run.case
-    if run.error and "complex32" in str(run.error):
-        return
     try:
         with warnings.catch_warnings(action="ignore"):
             theirs = op_cases.call_torch(
@@ -205,9 +215,8 @@ def check_against_torch(torch, run):
                 f"strides {ours.stride()}, not {other.stride()}"
             )
     if run.evaluation:
-        for ours, other, bound in zip(
-            run.results, theirs, allowed_error(run.evaluation, strict=False), strict=True
-        ):
+        bounds = allowed_errors(run.evaluation, rounds_each_step=bool(case.op.pointwise))
+        for ours, other, bound in zip(run.results, theirs, bounds, strict=True):
             other = other.resolve_conj().resolve_neg()
             values = widened((other.float() if other.dtype is torch.bfloat16 else other).numpy())
             assert_within(read_array(ours), values, 2 * bound + torch_slack(run, values))
@@ -224,21 +233,30 @@ def telling_strides(tensor):
 def torch_slack(run, values):
     """PyTorch's own error: it cancels in the tails of activations, and some half kernels round every step."""
     inexact = [x.dtype for x in run.inputs + run.results if x.dtype.is_inexact]
-    if not inexact or not (run.case.op.tolerance_ulp or inexact[0].is_complex):
+    if not inexact or not (run.case.op.name in BOUNDS or inexact[0].is_complex):
         return 0
     return 4 * max(map(epsilon, inexact)) * (1 + np.nan_to_num(np.abs(values), posinf=0))
 
 
 @every_op
+@pytest.mark.filterwarnings("ignore:.* has no degrees of freedom")
 def test_against_reference_and_torch(op, cases, seed):
     def check(case):
         run = EngineRun(case)
         check_against_reference(run)
+        # The same call on other memory and values, which takes the shortcut if there is one.
+        repeat = EngineRun(case, draw=1)
+        check_against_reference(repeat)
+        assert run.error or [x.meta for x in repeat.results] == [x.meta for x in run.results]
         if torch and op_cases.torch_has(torch, op) and not any(test(case) for test in DIFFERENCES.values()):
             check_against_torch(torch, run)
 
     torch = import_module("torch") if find_spec("torch") else None
     check_each(cases, check, seed)
+
+
+def test_every_bound_belongs_to_an_op():
+    assert set(BOUNDS) <= set(OPS)
 
 
 def test_torch_was_there_to_compare_with():
@@ -249,7 +267,7 @@ def test_torch_was_there_to_compare_with():
 def plan_sample(op, sample, dtype):
     case = Case(op, sample, dtype, op_cases.first_form(op), "contiguous")
     args, kwargs = convert(
-        op_cases.operands_of(case), lambda x: x.for_engine() if isinstance(x, Operand) else x
+        op_cases.operands_of(case), lambda x: x.for_engine() if isinstance(x, GuardedArray) else x
     )
     with engine.plan_only():
         op_cases.call_engine(op, case.form, args, kwargs)

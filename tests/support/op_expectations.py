@@ -1,0 +1,145 @@
+"""What the generic op test expects of a case: whether it is refused, and how far a result may be off.
+
+None of this is read from the records or the workbench, so loosening a tolerance there loosens no test.
+"""
+
+from math import prod
+
+import ml_dtypes
+import numpy as np
+
+from opscope import engine
+from opscope.engine.dispatch.op import Form
+
+
+def by_name(table):
+    return {name: value for names, value in table.items() for name in names.split()}
+
+
+NEED_ELEMENTS = {"amax", "amin", "argmax", "argmin", "max", "min"}
+NEVER_CAST = {
+    "abs", "bitwise_not", "ceil", "conj_physical", "floor", "frac", "gelu", "nan_to_num", "neg", "round",
+    "sgn", "sign", "silu", "softplus", "trunc", "where",
+}  # fmt: skip
+
+
+def refusal_of_inputs(op, arguments):
+    """The kind of error that a sample meets in every form, if any."""
+    tensors = [x for x in arguments.values() if isinstance(x, engine.Tensor)]
+    dtypes = {x.dtype for x in tensors}
+    if op.name in NEED_ELEMENTS and len(tensors) == 1 and not tensors[0].numel():
+        shape, dim = tensors[0].shape, arguments.get("dim")
+        return "shape" if dim in (None, ()) or not np.take(shape, dim).all() else None
+    if op.name == "lerp" and len({x.dtype for x in tensors[:2]}) > 1:
+        return "dtype"
+    if arguments.get("rounding_mode"):
+        all_bool = dtypes == {engine.bool} and len(tensors) == 2
+        return "dtype" if all_bool or any(dtype.is_complex for dtype in dtypes) else None
+    return None
+
+
+def refusal_of_target(op, form, arguments, result, target):
+    """The same for writing to `target`, where the function form gives `result`."""
+    if form is Form.INPLACE and result.shape != target.shape:
+        return "shape"
+    if op.name == "cumsum" and form is Form.INPLACE:  # it sums in the input's dtype
+        can_add = target.dtype is not engine.bool or not target.numel()
+        fits = can_add and arguments["dtype"] in (None, target.dtype)
+    elif op.name in NEVER_CAST or (op.name.startswith("clamp") and _has_one_tensor(arguments)):
+        is_modulus = op.name == "abs" and arguments["input"].dtype.is_complex and form is Form.OUT
+        fits = result.dtype is target.dtype or is_modulus
+    else:
+        fits = result.dtype.kind <= target.dtype.kind
+    return None if fits else "dtype"
+
+
+def _has_one_tensor(arguments):
+    return sum(isinstance(x, engine.Tensor) for x in arguments.values()) == 1
+
+
+def _result(evaluation, position, exact):
+    return np.abs(exact)
+
+
+def _result_and_operands(evaluation, position, exact):
+    """For a few terms that may cancel. None is larger than the result plus the product of the operands."""
+    numbers = [x for x in evaluation.arguments.values() if isinstance(x, np.ndarray | float | int | complex)]
+    return np.abs(exact) + prod(np.maximum(1, _finite(x)) for x in numbers)
+
+
+def _sum_of_magnitudes(evaluation, position, exact):
+    scaled = {k: x for k, x in evaluation.arguments.items() if k in ("alpha", "beta") or _is_inexact_array(x)}
+    return np.abs(evaluation.exact(**{name: _finite(x) for name, x in scaled.items()})[position])
+
+
+def _largest_value(evaluation, position, exact):
+    """For ops that subtract a statistic of a whole line."""
+    arrays = [exact, *filter(_is_inexact_array, evaluation.arguments.values())]
+    return max(np.max(_finite(x), initial=0) for x in arrays)
+
+
+# The error that an op may have, in epsilons of its arithmetic, and of what size. Any other op is exact.
+BOUNDS = by_name({
+    "mul sqrt square leaky_relu leaky_relu_backward outer": (1, _result),
+    "div floor_divide reciprocal rsqrt pow atan2 hypot xlogy": (2, _result),
+    "exp exp2 expm1 log log2 log10 log1p erf sin cos tan asin acos atan sinh cosh tanh": (2, _result),
+    "sigmoid silu erfc mse_loss": (4, _result),
+    "var std norm linalg_vector_norm softmax _safe_softmax": (16, _result),
+    "prod": (256, _result),
+    "add sub rsub addcmul addcdiv lerp gelu softplus mse_loss_backward": (2, _result_and_operands),
+    "sigmoid_backward tanh_backward silu_backward gelu_backward": (2, _result_and_operands),
+    "addr nll_loss_backward": (2, _sum_of_magnitudes),
+    "sum mean cumsum nll_loss_forward": (8, _sum_of_magnitudes),
+    "mm mv bmm dot matmul linear addmm addmv baddbmm addbmm": (8, _sum_of_magnitudes),
+    "linspace logsumexp log_softmax _softmax_backward_data _log_softmax_backward_data": (16, _largest_value),
+    "layer_norm native_layer_norm native_layer_norm_backward": (16, _largest_value),
+})  # fmt: skip
+INEXACT_IF_COMPLEX = {"abs", "sgn"}
+
+
+def epsilon(dtype):
+    return float(ml_dtypes.finfo(dtype.numpy).eps)
+
+
+def allowed_errors(evaluation, *, rounds_each_step=False):
+    """For each result, the absolute error of each element. Half types should compute in float32."""
+    with np.errstate(all="ignore"):
+        return [
+            _allowed(evaluation, position, exact, rounds_each_step)
+            for position, exact in enumerate(evaluation.exact())
+        ]
+
+
+def _allowed(evaluation, position, exact, rounds_each_step):
+    name, stored = evaluation.op.name, evaluation.metas[position].dtype
+    computed = evaluation.common_dtype or stored
+    has_bound = name in BOUNDS or (computed.is_complex and name in INEXACT_IF_COMPLEX)
+    if not (has_bound and computed.is_inexact and stored.is_inexact):
+        return 0
+    epsilons, size_of = BOUNDS.get(name, (1, _result))
+    size = _finite(size_of(evaluation, position, exact))
+    if computed.is_complex:  # several real steps, whose parts may cancel
+        epsilons, size = 8 * epsilons, size + (size_of is _result)
+    coarsest = max(computed, stored, key=epsilon)
+    last_rounding = epsilon(coarsest) * _finite(exact) if coarsest.real is not computed.real.opmath else 0
+    error = epsilons * epsilon(computed if rounds_each_step else computed.opmath) * size
+    return error + last_rounding + float(ml_dtypes.finfo(coarsest.numpy).smallest_subnormal)
+
+
+def mismatches(actual, expected, allowed):
+    """A mask of the elements that are too far off. NaN matches NaN."""
+    if actual.dtype.kind in "biu" and expected.dtype.kind in "biu":
+        return actual != expected
+    actual, expected = (x.astype(complex if x.dtype.kind == "c" else float) for x in (actual, expected))
+    with np.errstate(all="ignore"):
+        near = np.abs(actual - expected) <= allowed
+    return ~(near | (actual == expected) | (np.isnan(actual) & np.isnan(expected)))
+
+
+def _is_inexact_array(value):
+    return isinstance(value, np.ndarray) and value.dtype.kind in "fc"
+
+
+def _finite(values):
+    """Magnitudes, with 0 for those that are not finite."""
+    return np.nan_to_num(np.abs(values + 0.0), posinf=0)
