@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from hypothesis import strategies as st
 
 from opscope import engine
 from opscope.engine.core import dtypes
 from opscope.engine.core.arrays import read_array
 from opscope.engine.core.errors import REJECTIONS
+from tests.support.strategies import layouts
 
 torch = pytest.importorskip("torch", reason="the oracle is PyTorch")
 
@@ -32,25 +34,19 @@ class Call(NamedTuple):
         return f"{self.name}({', '.join(words)})"
 
 
-def random_tensor(rng, shape, dtype, *, special=False, expanded=True):
+@st.composite
+def tensors(draw, shape, dtype, *, special=False, overlapping=True):
     """Small numbers, exact in every dtype, in a permuted, gapped or expanded layout."""
-    strides, step, irregular = [0] * len(shape), 1, rng.random() < 0.4
-    order = rng.sample(range(len(shape)), len(shape)) if rng.random() < 0.5 else range(len(shape))[::-1]
-    for dim in order:
-        step *= rng.choice([1, 1, 2]) if irregular else 1
-        strides[dim] = 0 if irregular and expanded and rng.random() < 0.15 else step
-        step *= max(shape[dim], 1)
-    dtype = getattr(torch, dtype)
-    numbers = torch.randint(
-        -3, 4, (2, step + 1), generator=torch.Generator().manual_seed(rng.getrandbits(32))
-    )
+    strides, extent = draw(layouts(shape, overlapping=overlapping))
+    dtype, generator = getattr(torch, dtype), torch.Generator().manual_seed(draw(st.integers(0, 255)))
+    numbers = torch.randint(-3, 4, (2, extent + 1), generator=generator)
     if dtype.is_complex:
         memory = torch.complex(*(numbers / 2)).to(dtype)
     else:
         memory = (numbers[0] / 2 if dtype.is_floating_point else numbers[0]).to(dtype).clone()
     if special and dtype.is_floating_point:
-        memory[rng.randrange(len(memory))] = rng.choice([torch.nan, torch.inf, -torch.inf])
-    return memory.as_strided(shape, strides, rng.randrange(2))
+        memory[draw(st.integers(0, extent))] = draw(st.sampled_from([torch.nan, torch.inf, -torch.inf]))
+    return memory.as_strided(shape, strides, draw(st.integers(0, 1)))
 
 
 def twin(value):

@@ -1,6 +1,6 @@
-import random
-
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from opscope import engine
 from opscope.engine.dispatch.trace import tracing
@@ -105,15 +105,18 @@ READS = [*VIEWS, "x[0].expand(2, 4)", "x.unfold(1, 2, 1)"]
 WRITES = ["{}.mul_(3)", "{}.add_(b)", "{}.copy_(b * b)", "{}.zero_()", "{}.sub_(b * 2).neg_()"]
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_writes_through_views_match_torch(seed):
+@given(
+    st.sampled_from(["a * 2", "lib.ones(4, 4)"]),
+    st.sampled_from(READS),
+    st.lists(st.builds(str.format, st.sampled_from(WRITES), st.sampled_from(VIEWS)), min_size=1, max_size=3),
+)
+def test_writes_through_views_match_torch(base, read, writes):
     torch = pytest.importorskip("torch", reason="compares with PyTorch")
-    rng = random.Random(seed)
     lines = [
         "a = lib.arange(16.0).reshape(4, 4).requires_grad_(); b = lib.tensor(1.5, requires_grad=True)",
-        rng.choice(["x = a * 2", "x = lib.ones(4, 4)"]),
-        f"early = {rng.choice(READS)}",
-        *(rng.choice(WRITES).format(rng.choice(VIEWS)) for _ in range(3)),
+        f"x = {base}",
+        f"early = {read}",
+        *writes,
         "((early * early).sum() + x.sum() + a.sum() + b).backward()",
         "grads = a.grad.tolist(), b.grad.tolist()",
     ]

@@ -1,5 +1,7 @@
-import random
 from itertools import product
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from opscope.engine.core import dtypes
 from opscope.engine.core.device import CPU
@@ -7,10 +9,13 @@ from opscope.engine.core.meta import tensor_meta
 from opscope.engine.core.overlap import overlaps_itself, views_overlap
 
 
-def random_view(rng):
-    ndim = rng.randrange(4)
-    shape, strides = (tuple(rng.randrange(limit) for _ in range(ndim)) for limit in (5, 14))
-    return tensor_meta(shape, strides, rng.choice([dtypes.int8, dtypes.int16, dtypes.float32]), CPU)
+@st.composite
+def views(draw):
+    dims = draw(st.lists(st.tuples(st.sampled_from([2, 3, 4, 1, 0]), st.integers(0, 13)), max_size=3))
+    shape, strides = (tuple(dim[k] for dim in dims) for k in range(2))
+    return tensor_meta(
+        shape, strides, draw(st.sampled_from([dtypes.int8, dtypes.int16, dtypes.float32])), CPU
+    )
 
 
 def bytes_of(meta, start=0):
@@ -19,12 +24,13 @@ def bytes_of(meta, start=0):
     return [start + element * size + byte for element in elements for byte in range(size)]
 
 
-def test_overlap_is_exact():
-    rng = random.Random(0)
-    for _ in range(4000):
-        a, b, distance = random_view(rng), random_view(rng), rng.randint(-40, 40)
-        assert views_overlap(a, b, distance) == bool(set(bytes_of(a)) & set(bytes_of(b, distance))), (a, b)
-        assert overlaps_itself(a) == (len(set(bytes_of(a))) < len(bytes_of(a))), a
+@settings(max_examples=300)
+@given(views(), views())
+def test_overlap_is_exact(a, b):
+    taken = set(bytes_of(a))
+    assert overlaps_itself(a) == (len(taken) < len(bytes_of(a)))
+    for distance in range(-40, 41, 3):
+        assert views_overlap(a, b, distance) == bool(taken & set(bytes_of(b, distance))), distance
 
 
 def test_huge_interleaved_views_are_told_apart():

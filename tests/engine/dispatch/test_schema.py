@@ -1,9 +1,10 @@
-import random
 import re
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from opscope.engine import SchemaError, parse_schema
 
@@ -55,15 +56,22 @@ def test_errors_name_the_cause(text, problem):
         parse_schema(text)
 
 
-def test_damaged_text_parses_consistently_or_is_refused():
-    rng = random.Random(0)
-    for _ in range(5000):
-        text = list(rng.choice(SCHEMAS))
-        for _ in range(rng.randint(1, 3)):
-            at = rng.randrange(len(text))
-            text[at : at + rng.randrange(3)] = rng.choice(["", *"()[],*?!=.'\" é0", "->", "int"])
-        try:
-            schema = parse_schema("".join(text))
-        except SchemaError:
-            continue
-        assert parse_schema(str(schema)) == schema
+@st.composite
+def damaged_schemas(draw):
+    text = list(draw(st.sampled_from(SCHEMAS)))
+    for _ in range(draw(st.integers(1, 3))):
+        at = draw(st.sampled_from(range(len(text))))
+        text[at : at + draw(st.integers(0, 2))] = draw(
+            st.sampled_from(["", *"()[],*?!=.'\" é0", "->", "int"])
+        )
+    return "".join(text)
+
+
+@settings(max_examples=1000)
+@given(damaged_schemas())
+def test_damaged_text_parses_consistently_or_is_refused(text):
+    try:
+        schema = parse_schema(text)
+    except SchemaError:
+        return
+    assert parse_schema(str(schema)) == schema

@@ -1,16 +1,21 @@
-import random
+from itertools import product
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from opscope import engine
 
 
 @pytest.mark.parametrize("name", ["uint8", "int8", "int16", "int32", "int64"])
-def test_integer_powers_wrap_exactly_for_every_size_of_exponent(name):
-    dtype, draw = getattr(engine, name), random.Random(0)
+@settings(max_examples=40)
+@given(data=st.data())
+def test_integer_powers_wrap_exactly_for_every_size_of_exponent(name, data):
+    dtype = getattr(engine, name)
     low, high = dtype.bounds
-    bases = [draw.choice([0, 1, 2, 3, high, draw.randint(low, high)]) for _ in range(2000)]
-    exponents = [draw.randint(0, high) >> draw.randrange(high.bit_length()) for _ in bases]
+    base, exponent = data.draw(st.integers(low, high)), data.draw(st.integers(0, high))
+    shifted = [number >> bits for number in (exponent, high - exponent) for bits in range(high.bit_length())]
+    bases, exponents = zip(*product([0, 1, 2, 3, high, base], shifted), strict=True)
     modulus = high - low + 1
     expected = [(pow(b, e, modulus) - low) % modulus + low for b, e in zip(bases, exponents, strict=True)]
     assert (engine.tensor(bases, dtype=dtype) ** engine.tensor(exponents, dtype=dtype)).tolist() == expected

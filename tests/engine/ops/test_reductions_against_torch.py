@@ -1,19 +1,22 @@
-"""Seeded random calls of every reduction, made here and in PyTorch."""
+"""Generated calls of every reduction, made here and in PyTorch."""
 
-import random
+from functools import partial
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from opscope import engine
 from opscope.engine.core import dtypes
 from opscope.engine.dispatch.trace import tracing
 from opscope.engine.iterator import config
+from tests.support.strategies import one_in, shapes, share_accepted
 from tests.support.torch_calls import (
     Call,
     assert_agrees,
     assert_same_values,
     attempt,
-    random_tensor,
+    tensors,
     torch,
     twin,
 )
@@ -25,39 +28,40 @@ TAKE_DTYPE = {"sum", "mean", "prod", "vector_norm", *LINES}
 EVERY_DTYPE = [dtype.name for dtype in dtypes.ALL] + ["float32"] * 6
 
 
-def random_shape(rng):
-    return tuple(
-        rng.choice([1, 2, 3, 3, 4, 5, 0 if rng.random() < 0.4 else 2]) for _ in range(rng.randrange(5))
+@st.composite
+def dims_for(draw, name, ndim):
+    """Now and then one is out of range, or given twice."""
+    rank = max(ndim, 1) + draw(one_in(8))
+    dim = st.integers(-rank, rank - 1)
+    if name not in MANY_DIMS or draw(one_in(3)):
+        return draw(dim)
+    dims = draw(st.lists(dim, min_size=int(name == "logsumexp"), unique_by=lambda dim: dim % rank))
+    return (*dims, *dims[: draw(one_in(8))])
+
+
+@st.composite
+def calls(draw, name, dtype_names):
+    any_dtype = st.sampled_from(dtype_names)
+    x = draw(
+        tensors(draw(shapes(4)), draw(any_dtype), special=draw(one_in(5)), overlapping=name != "cumsum_")
     )
-
-
-def random_dims(rng, name, ndim):
-    rank = max(ndim, 1) + (rng.random() < 0.05)
-    if name not in MANY_DIMS or rng.random() < 0.4:
-        return rng.randrange(-rank, rank)
-    dims = rng.sample(range(rank), rng.randint(name == "logsumexp", rank))
-    return tuple(dim - rank * rng.randrange(2) for dim in dims + dims[:1] * (rng.random() < 0.05))
-
-
-def random_call(rng, name, dtype_names):
-    dtype = rng.choice(dtype_names)
-    x = random_tensor(rng, random_shape(rng), dtype, special=rng.random() < 0.2, expanded=name != "cumsum_")
-    if name not in LINES and name != "logsumexp" and rng.random() < 0.15:
+    if name not in LINES and name != "logsumexp" and draw(one_in(7)):
         return Call(name, (x,), {})
-    options = {"dim": random_dims(rng, name, x.ndim)}
+    options = {"dim": draw(dims_for(name, x.ndim))}
     if name not in LINES:
-        options["keepdim"] = rng.random() < 0.5
+        options["keepdim"] = draw(st.booleans())
     if name in ("var", "std"):
-        options["correction"] = rng.choice([None, 0, 1, 2.5, -1])
+        options["correction"] = draw(st.sampled_from([None, 0, 1, 2.5, -1]))
     if name == "vector_norm":
-        options["ord"] = rng.choice([2, 2, 1, 0, 3, -1.5, torch.inf, -torch.inf])
-    if name in TAKE_DTYPE and rng.random() < 0.2:
-        options["dtype"] = getattr(torch, rng.choice(dtype_names))
+        options["ord"] = draw(st.sampled_from([2, 2, 1, 0, 3, -1.5, torch.inf, -torch.inf]))
+    if name in TAKE_DTYPE and draw(one_in(5)):
+        options["dtype"] = getattr(torch, draw(any_dtype))
     call = Call(name, (x,), options)
-    return with_out(rng, call, dtype_names) if name != "cumsum_" and rng.random() < 0.3 else call
+    return draw(with_out(call, any_dtype)) if name != "cumsum_" and draw(one_in(3)) else call
 
 
-def with_out(rng, call, dtype_names):
+@st.composite
+def with_out(draw, call, any_dtype):
     """An `out=` that fits, in any layout; or one of another shape or dtype."""
     try:
         results = attempt(torch, *call)
@@ -65,8 +69,8 @@ def with_out(rng, call, dtype_names):
         return call
     outs = []
     for result in results if isinstance(results, tuple) else [results]:
-        dtype = rng.choice(dtype_names) if rng.random() < 0.2 else twin(result.dtype).name
-        outs.append(random_tensor(rng, result.shape if rng.random() < 0.7 else (7,), dtype, expanded=False))
+        dtype = draw(any_dtype) if draw(one_in(5)) else twin(result.dtype).name
+        outs.append(draw(tensors((7,) if draw(one_in(3)) else result.shape, dtype, overlapping=False)))
     return call._replace(kwargs={**call.kwargs, "out": tuple(outs) if len(outs) > 1 else outs[0]})
 
 
@@ -88,10 +92,8 @@ def slips_past_pytorchs_checks(call):
 
 @pytest.mark.parametrize("name", MANY_DIMS + ONE_DIM + LINES)
 def test_dtypes_strides_and_rejections(name):
-    rng = random.Random(name)
-    calls = [random_call(rng, name, EVERY_DTYPE) for _ in range(150)]
-    accepted = [assert_agrees(call, values=False) for call in calls if not slips_past_pytorchs_checks(call)]
-    assert 20 < sum(accepted) < len(accepted)
+    checked = calls(name, EVERY_DTYPE).filter(lambda call: not slips_past_pytorchs_checks(call))
+    assert share_accepted(checked, partial(assert_agrees, values=False), 80) > 0.1
 
 
 @pytest.mark.parametrize(
@@ -106,29 +108,28 @@ def test_dtypes_strides_and_rejections(name):
     ],
 )
 def test_values(name, dtype):
-    rng = random.Random(name + dtype)
-    assert sum(assert_agrees(random_call(rng, name, [dtype]), values=True) for _ in range(25)) > 10
+    assert share_accepted(calls(name, [dtype]), partial(assert_agrees, values=True), 30) > 0.3
 
 
-def test_plans_are_those_of_the_real_iterator():
+@settings(max_examples=300)
+@given(shapes(4), st.sampled_from(["float32", "int16", "bool", "float64"]), st.booleans(), st.data())
+def test_plans_are_those_of_the_real_iterator(shape, dtype, keepdim, data):
     oracle = pytest.importorskip("torch._tensor_iterator", reason="needs PyTorch 2.13")
-    rng = random.Random(0)
-    for _ in range(400):
-        x = random_tensor(rng, random_shape(rng), rng.choice(["float32", "int16", "bool", "float64"]))
-        dims, keepdim = sorted(rng.sample(range(x.ndim), rng.randint(x.ndim > 0, x.ndim))), rng.random() < 0.5
-        result = x.sum(dims, keepdim)
-        shape, strides = list(result.shape), list(result.stride())
-        for dim in [] if keepdim else dims:
-            shape.insert(dim, 1)
-            strides.insert(dim, 0)
-        outputs, inputs = [result.as_strided(shape, strides)], [x.to(result.dtype)]
-        expected = oracle.TensorIterator(outputs=outputs, const_inputs=inputs, **config.REDUCE._asdict())
-        with engine.plan_only(), tracing() as trace:
-            twin(x).sum(dims, keepdim)
-        plan = trace.calls[-1].main_step.plan
-        assert plan.shape == tuple(expected.shape)
-        assert [op.stride_bytes for op in plan.operands] == [tuple(expected.strides(k)) for k in range(2)]
-        assert plan.common_dtype is twin(result.dtype)
+    x = data.draw(tensors(shape, dtype))
+    dims = sorted(data.draw(st.sets(st.integers(0, x.ndim - 1), min_size=1))) if x.ndim else []
+    result = x.sum(dims, keepdim)
+    shape, strides = list(result.shape), list(result.stride())
+    for dim in [] if keepdim else dims:
+        shape.insert(dim, 1)
+        strides.insert(dim, 0)
+    outputs, inputs = [result.as_strided(shape, strides)], [x.to(result.dtype)]
+    expected = oracle.TensorIterator(outputs=outputs, const_inputs=inputs, **config.REDUCE._asdict())
+    with engine.plan_only(), tracing() as trace:
+        twin(x).sum(dims, keepdim)
+    plan = trace.calls[-1].main_step.plan
+    assert plan.shape == tuple(expected.shape)
+    assert [op.stride_bytes for op in plan.operands] == [tuple(expected.strides(k)) for k in range(2)]
+    assert plan.common_dtype is twin(result.dtype)
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,17 @@
-"""Random chains of views and copies give PyTorch's layouts, values and refusals."""
-
-from random import Random
+"""Generated chains of views and copies give PyTorch's layouts, values and refusals."""
 
 import pytest
+from hypothesis import strategies as st
 
 from opscope import engine
 from opscope.engine.core.errors import REJECTIONS
 from tests.support import view_chains
+from tests.support.strategies import share_accepted
 
 torch = pytest.importorskip("torch", reason="PyTorch is the oracle")
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+STEPS = 7
 
 
 def described(result, source):
@@ -26,27 +28,27 @@ def described(result, source):
     }
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_random_chains(seed):
-    random, refused, compared = Random(seed), 0, 0
-    for _ in range(200):
-        program = [view_chains.start(random)]
-        ours, theirs = (eval(program[0], {"lib": lib}) for lib in (engine, torch))
-        while len(program) < 8 and ours.numel() < 500:
-            text = view_chains.step(random, ours.shape)
-            program.append(text)
-            try:
-                expected = eval(text, {"lib": torch, "x": theirs})
-            except (RuntimeError, IndexError, ValueError):
-                with pytest.raises(engine.OpError) as refusal:
-                    print(program, eval(text, {"lib": engine, "x": ours}))
-                assert refusal.value.kind in REJECTIONS, program
-                refused += 1
-                continue
-            actual = eval(text, {"lib": engine, "x": ours})
-            assert described(actual, ours) == described(expected, theirs), program
-            ours, theirs, compared = actual, expected, compared + 1
-    assert refused > 100 and compared > 600
+def share_of_steps_accepted(data):
+    start, accepted = data.draw(view_chains.starts()), 0
+    ours, theirs = (eval(start, {"lib": lib}) for lib in (engine, torch))
+    for _ in range(STEPS):
+        if ours.numel() > 1000:
+            break
+        text = data.draw(view_chains.steps(ours.shape))
+        try:
+            expected = eval(text, {"lib": torch, "x": theirs})
+        except (RuntimeError, IndexError, ValueError):
+            with pytest.raises(engine.OpError, check=lambda error: error.kind in REJECTIONS):
+                eval(text, {"lib": engine, "x": ours})
+            continue
+        actual = eval(text, {"lib": engine, "x": ours})
+        assert described(actual, ours) == described(expected, theirs)
+        ours, theirs, accepted = actual, expected, accepted + 1
+    return accepted / STEPS
+
+
+def test_chains():
+    assert 0.4 < share_accepted(st.data(), share_of_steps_accepted, 300) < 1
 
 
 @pytest.mark.parametrize("name", ["uint8", "int16", "float32", "float64", "complex64"])

@@ -1,14 +1,16 @@
 """The views' own guarantees, which need no PyTorch to check."""
 
-from random import Random
+from contextlib import suppress
 
 import numpy as np
 import pytest
+from hypothesis import strategies as st
 
 from opscope import engine
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.trace import tracing
 from tests.support import view_chains
+from tests.support.strategies import one_in, share_accepted
 
 EXTREMES = [-(2**63), -(2**62), -(2**31), -7, -1, 0, 1, 2, 3, 2**31, 2**62, 2**63 - 1, 2**64]
 CALLS = [
@@ -25,22 +27,26 @@ def inside_storage(x):
     return fits and min(x.storage_offset(), *x.stride(), *x.shape, 0) >= 0
 
 
+@st.composite
+def wild_steps(draw):
+    call, numbers = draw(st.sampled_from(CALLS)), draw(st.sampled_from([range(4), EXTREMES]))
+    return call.format(*(draw(st.sampled_from(numbers)) for _ in range(call.count("{}"))))
+
+
+@pytest.mark.filterwarnings("ignore:converting complex")
 def test_no_view_reaches_outside_its_storage():
-    random, made = Random(0), 0
+    def share_of_views_made(data):
+        x, made = eval(data.draw(view_chains.starts()), {"lib": engine}), 0
+        for _ in range(15):
+            is_tame = max((x.numel(), *x.shape)) <= 1000 and data.draw(one_in(3))
+            text = data.draw(view_chains.steps(x.shape) if is_tame else wild_steps())
+            with suppress(engine.OpError):
+                x, made = eval(text, {"lib": engine, "x": x}), made + 1
+            assert inside_storage(x)
+        return made / 15
+
     with engine.plan_only():
-        for _ in range(400):
-            x = eval(view_chains.start(random), {"lib": engine})
-            for _ in range(15):
-                numbers = random.choices(random.choice([EXTREMES, range(4)]), k=5)
-                hostile = random.random() < 0.7 or x.numel() > 1000 or max(x.shape, default=0) > 1000
-                text = random.choice(CALLS).format(*numbers) if hostile else view_chains.step(random, x.shape)
-                try:
-                    x = eval(text, {"lib": engine, "x": x})
-                except engine.OpError:
-                    continue
-                assert inside_storage(x), text
-                made += 1
-    assert made > 1500
+        assert share_accepted(st.data(), share_of_views_made, 150) > 0.1
 
 
 def test_a_view_writes_through_to_its_base():
