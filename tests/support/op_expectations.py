@@ -32,6 +32,8 @@ def refusal_of_inputs(op, arguments):
         return "shape" if dim in (None, ()) or not np.take(shape, dim).all() else None
     if op.name == "lerp" and len({x.dtype for x in tensors[:2]}) > 1:
         return "dtype"
+    if op.name == "masked_fill" and len(tensors) == 3 and not _fits(tensors[2].item(), tensors[0].dtype):
+        return "argument"
     if arguments.get("rounding_mode"):
         all_bool = dtypes == {engine.bool} and len(tensors) == 2
         return "dtype" if all_bool or any(dtype.is_complex for dtype in dtypes) else None
@@ -51,6 +53,13 @@ def refusal_of_target(op, form, arguments, result, target):
     else:
         fits = result.dtype.kind <= target.dtype.kind
     return None if fits else "dtype"
+
+
+def _fits(number, dtype):
+    """The samples' numbers are small, or not finite. A negative integer may wrap."""
+    if dtype.is_complex or dtype is engine.bool or isinstance(number, int):
+        return True
+    return not number.imag and (dtype.is_inexact or dtype.bounds[0] <= number.real <= dtype.bounds[1])
 
 
 def _has_one_tensor(arguments):

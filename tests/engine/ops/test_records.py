@@ -247,7 +247,7 @@ def test_against_reference_and_torch(op, cases, seed):
         # The same call on other memory and values, which takes the shortcut if there is one.
         repeat = EngineRun(case, draw=1)
         check_against_reference(repeat)
-        assert run.error or [x.meta for x in repeat.results] == [x.meta for x in run.results]
+        assert run.error or repeat.error or [x.meta for x in repeat.results] == [x.meta for x in run.results]
         if torch and op_cases.torch_has(torch, op) and not any(test(case) for test in DIFFERENCES.values()):
             check_against_torch(torch, run)
 
