@@ -34,7 +34,7 @@ def views_overlap(a: TensorMeta, b: TensorMeta, distance: int) -> bool:
         return False
     # Counting b's bytes back from its last one makes every coefficient positive.
     within_elements = (1, a.dtype.itemsize + b.dtype.itemsize - 2)
-    return _reaches([*_terms(a), *_terms(b), within_elements], distance + b.extent_bytes - 1)
+    return _has_bounded_solution([*_terms(a), *_terms(b), within_elements], distance + b.extent_bytes - 1)
 
 
 def overlaps_itself(meta: TensorMeta) -> bool:
@@ -46,7 +46,9 @@ def overlaps_itself(meta: TensorMeta) -> bool:
         # This dim moves by at least one, and the finer dims undo it, each in either direction.
         finer = terms[:position]
         either_way = [(fine, 2 * count) for fine, count in finer]
-        if _reaches([*either_way, (step, most - 1)], sum(fine * count for fine, count in finer) - step):
+        if _has_bounded_solution(
+            [*either_way, (step, most - 1)], sum(fine * count for fine, count in finer) - step
+        ):
             return True
     return False
 
@@ -56,7 +58,7 @@ def _terms(meta: TensorMeta) -> list[Term]:
     return [(stride * meta.dtype.itemsize, size - 1) for size, stride in pairs if size > 1]
 
 
-def _reaches(terms: Iterable[Term], target: int) -> bool:
+def _has_bounded_solution(terms: Iterable[Term], target: int) -> bool:
     """Whether some multiples of the steps, each within its bound, add up to `target`."""
     bounds: Counter[int] = Counter()
     for step, most in terms:

@@ -72,7 +72,12 @@ class Lines:
         length = meta.shape[along] if meta.ndim else 1
         detail = f"runs along dim {planning.plan.dim_label([along]) if meta.ndim else 0}, of size {length:,}"
         step = Step(
-            self.kind, detail, False, planning.stages if shown else (), job, meta.device, is_main=True
+            self.kind,
+            detail,
+            stages=planning.stages if shown else (),
+            job=job,
+            device=meta.device,
+            is_main=True,
         )
         return _Prepared(result, step)
 

@@ -137,7 +137,9 @@ class Reduction:
         detail = (
             self.detail if count else "a reduced dim is empty, so the result is filled and nothing is read"
         )
-        step = Step(self.name, detail, False, planning.stages, job, meta.device, self.is_main)
+        step = Step(
+            self.name, detail, stages=planning.stages, job=job, device=meta.device, is_main=self.is_main
+        )
         first_position = (0,) if self.finds_position else ()
         return _Prepared(tuple(results), step, (*first_position, float(count)), reads_inputs=count > 0)
 

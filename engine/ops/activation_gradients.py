@@ -235,7 +235,7 @@ record(
     ),
     derivatives={
         "grad_output": lambda grad, input, negative_slope: ops.leaky_relu_backward(
-            grad, input, negative_slope, False
+            grad, input, negative_slope, self_is_result=False
         ),
         "input": no_slope,
     },

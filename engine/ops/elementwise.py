@@ -136,7 +136,9 @@ def _kernel(
 def result_type(*operands: Input) -> DType:
     """The dtype that these tensors and numbers promote to."""
     return common_dtype(
-        (x.dtype, rank_of(x.meta, False)) if isinstance(x, Tensor) else (NUMBER_DTYPES[type(x)], Rank.NUMBER)
+        (x.dtype, rank_of(x.meta, is_number=False))
+        if isinstance(x, Tensor)
+        else (NUMBER_DTYPES[type(x)], Rank.NUMBER)
         for x in operands
     )
 

@@ -85,7 +85,7 @@ unary(
 )
 
 
-def _bell(sign: int) -> Callable[..., Tensor]:
+def _gaussian_gradient(sign: int) -> Callable[..., Tensor]:
     return lambda grad, input: grad * (-input.square()).exp() * (sign * 2 / math.sqrt(math.pi))
 
 
@@ -95,7 +95,7 @@ unary(
     UNARY_FLOAT,
     maths.erf,
     lambda x: scipy_special().erf(x),
-    _bell(1),
+    _gaussian_gradient(1),
     ulp=2,
     dtypes=dtypes.REALS,
 )
@@ -106,7 +106,7 @@ unary(
     maths.erfc,
     # SciPy's erfc is hundreds of ULP out in the tail.
     lambda x: np.vectorize(math.erfc, otypes=[float])(x),
-    _bell(-1),
+    _gaussian_gradient(-1),
     ulp=4,
     dtypes=dtypes.REALS,
 )

@@ -47,7 +47,7 @@ def _shared_among_ties_or_nans(grad: Tensor, input: Tensor, result: Tensor) -> T
     return (grad / ties.sum()).where(ties, 0)
 
 
-def _to_the_chosen(
+def _scatter_to_indices(
     grad: tuple[Tensor, None], input_meta: TensorMeta, result1: Tensor, dim: int | str
 ) -> Tensor:
     if not input_meta.ndim:
@@ -122,14 +122,14 @@ def _overloads(side: Side, reference: Callable[..., Any]) -> tuple[Op, Op]:
     )
 
     def run_all(input: Tensor, out: Tensor | None = None) -> Tensor:
-        return of_all(input, None, False, None if out is None else out.dtype, out)
+        return of_all(input, dtype=None if out is None else out.dtype, out=out)
 
     def run_dim(input: Tensor, dim: int | str, keepdim: bool, out: Any = None) -> ValuesAndIndices:
         return ValuesAndIndices(*with_position(input, dim, keepdim, None, out))
 
     return (
         Op(side, "reduction", "", (), run_all, reference, derivatives={"input": _shared_among_ties_or_nans}),
-        Op(side, "reduction", "", (), run_dim, reference, derivatives={"input": _to_the_chosen}),
+        Op(side, "reduction", "", (), run_dim, reference, derivatives={"input": _scatter_to_indices}),
     )
 
 

@@ -39,7 +39,7 @@ def _checked_dims(input: Tensor, normalized_shape: Shape, *parameters: Tensor | 
     return tuple(range(input.ndim - len(normalized_shape), input.ndim))
 
 
-def _wide(tensor: Tensor) -> Tensor:
+def _contiguous_opmath(tensor: Tensor) -> Tensor:
     """Row-major, as ATen makes its operands first, and so its results."""
     return tensor.contiguous().to(tensor.dtype.opmath)
 
@@ -67,15 +67,15 @@ def native_layer_norm(
     input: Tensor, normalized_shape: Shape, weight: Tensor | None, bias: Tensor | None, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     """layer_norm, with the mean and the reciprocal standard deviation that its gradient needs."""
-    dims, x = _checked_dims(input, normalized_shape, weight, bias), _wide(input)
-    mean = x.mean(dims, True)
+    dims, x = _checked_dims(input, normalized_shape, weight, bias), _contiguous_opmath(input)
+    mean = x.mean(dims, keepdim=True)
     centred = x - mean
-    rstd = (centred.square().mean(dims, True) + eps).rsqrt()
+    rstd = (centred.square().mean(dims, keepdim=True) + eps).rsqrt()
     result = centred * rstd
     if weight is not None:
-        result = result * _wide(weight)
+        result = result * _contiguous_opmath(weight)
     if bias is not None:
-        result = result + _wide(bias)
+        result = result + _contiguous_opmath(bias)
     kept = next(x for x in (weight, bias, input) if x is not None).dtype if input.device is CPU else x.dtype
     return result.to(input.dtype), mean.to(kept), rstd.to(kept)
 
@@ -137,18 +137,18 @@ def native_layer_norm_backward(
     if grad_out.shape != input.shape:
         raise OpError("shape", f"`grad_out` has shape {grad_out.shape} but `input` has shape {input.shape}")
     per_row = input.shape[: dims[0]] + (1,) * len(dims)
-    grad, scale = _wide(grad_out), _wide(rstd).view(per_row)
-    unit = (_wide(input) - _wide(mean).view(per_row)) * scale
+    grad, scale = _contiguous_opmath(grad_out), _contiguous_opmath(rstd).view(per_row)
+    unit = (_contiguous_opmath(input) - _contiguous_opmath(mean).view(per_row)) * scale
 
     def of_parameter(terms: Tensor, parameter: Tensor) -> Tensor:
         return terms.view(prod(per_row), *normalized_shape).sum(0).to(parameter.dtype)
 
     def of_input(weighted: Tensor) -> Tensor:
-        along_unit = unit * (weighted * unit).mean(dims, True)
-        return ((weighted - weighted.mean(dims, True) - along_unit) * scale).to(input.dtype)
+        along_unit = unit * (weighted * unit).mean(dims, keepdim=True)
+        return ((weighted - weighted.mean(dims, keepdim=True) - along_unit) * scale).to(input.dtype)
 
     return (
-        of_input(grad if weight is None else grad * _wide(weight)) if output_mask[0] else None,
+        of_input(grad if weight is None else grad * _contiguous_opmath(weight)) if output_mask[0] else None,
         of_parameter(grad * unit, weight) if output_mask[1] and weight is not None else None,
         of_parameter(grad, bias) if output_mask[2] and bias is not None else None,
     )

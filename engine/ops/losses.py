@@ -97,7 +97,9 @@ def mse_loss_backward(grad_output: Tensor, input: Tensor, target: Tensor, reduct
     return _ERROR_SLOPE(input, target, grad_output, out=out, factor=_factor(reduction, input.numel()))
 
 
-def _picks(input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int) -> tuple[Tensor, Tensor]:
+def _target_mask_and_weights(
+    input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int
+) -> tuple[Tensor, Tensor]:
     """A mask of each row's target class, and each class's weight."""
     if not input.dtype.is_floating_point or target.dtype not in (dtypes.int64, dtypes.uint8):
         raise OpError(
@@ -157,7 +159,7 @@ def nll_loss_forward(
 ) -> tuple[Tensor, Tensor]:
     """Minus each row's weighted score for its target class, reduced; and the sum of those weights."""
     _check_reduction(reduction)
-    picked, weights = _picks(input, target, weight, ignore_index)
+    picked, weights = _target_mask_and_weights(input, target, weight, ignore_index)
     terms = ops.where(picked, input.to(weights.dtype) * -weights, 0)
     if reduction == _NONE and input.ndim == 2:
         return terms.sum(1).to(input.dtype), input.new_zeros(())
@@ -199,7 +201,7 @@ def nll_loss_backward(
 ) -> Tensor:
     """The gradient of nll_loss_forward's input."""
     _check_reduction(reduction)
-    picked, weights = _picks(input, target, weight, ignore_index)
+    picked, weights = _target_mask_and_weights(input, target, weight, ignore_index)
     if grad_output.dtype is not input.dtype or total_weight.dtype is not input.dtype:
         raise OpError("dtype", f"`grad_output` and `total_weight` must be {input.dtype}, as `input` is")
     by_row = reduction == _NONE and input.ndim == 2

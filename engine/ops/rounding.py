@@ -75,13 +75,13 @@ record(
 
 
 def _nan_to_num(x: Value, nan: Value, posinf: Value, neginf: Value) -> Value:
-    def mended(part: Value) -> Value:
+    def made_finite(part: Value) -> Value:
         finite = where(part == inf, posinf.real, where(part == -inf, neginf.real, part))
         return where(maths.isnan(part), nan.real, finite)
 
     if not x.dtype.is_inexact:
         return x
-    return make_complex(*map(mended, x.parts)) if x.dtype.is_complex else mended(x)
+    return make_complex(*map(made_finite, x.parts)) if x.dtype.is_complex else made_finite(x)
 
 
 _NAN_TO_NUM = Pointwise("nan_to_num", _nan_to_num, ("input",), UNARY)

@@ -192,7 +192,7 @@ def _define_backward(
         grad_output: Tensor, output: Tensor, dim: int, input_dtype: DType, out: Tensor | None = None
     ) -> Tensor:
         _check_pair(grad_output, output)
-        sums = total(grad_output, dim, True, others=(output,) * reads_output)
+        sums = total(grad_output, dim, keepdim=True, others=(output,) * reads_output)
         # `input_dtype` matters only where the forward op took float16 to float32.
         narrows = input_dtype is dtypes.float16 and output.dtype is dtypes.float32
         result = claim_result(output.meta, input_dtype if narrows else output.dtype, out)
@@ -237,8 +237,8 @@ _define_backward(
     derivatives={
         "grad_output": lambda grad, output, dim: ops._softmax_backward_data(grad, output, dim, output.dtype),
         "output": lambda grad, grad_output, output, dim: (
-            grad * (grad_output - (grad_output * output).sum(dim, True))
-            - grad_output * (grad * output).sum(dim, True)
+            grad * (grad_output - (grad_output * output).sum(dim, keepdim=True))
+            - grad_output * (grad * output).sum(dim, keepdim=True)
         ),
     },
 )
@@ -252,14 +252,16 @@ _define_backward(
     ),
     samples=_backward_samples(1, 1.5),
     derivatives={
-        "grad_output": lambda grad, output, dim: grad - (grad * output.exp()).sum(dim, True),
-        "output": lambda grad, grad_output, output, dim: -grad * output.exp() * grad_output.sum(dim, True),
+        "grad_output": lambda grad, output, dim: grad - (grad * output.exp()).sum(dim, keepdim=True),
+        "output": lambda grad, grad_output, output, dim: (
+            -grad * output.exp() * grad_output.sum(dim, keepdim=True)
+        ),
     },
 )
 
 
 def _safe_softmax(input: Tensor, dim: int, dtype: DType | None) -> Tensor:
-    return ops.where(input.eq(-inf).all(dim, True), 0, input.softmax(dim, dtype))
+    return ops.where(input.eq(-inf).all(dim, keepdim=True), 0, input.softmax(dim, dtype))
 
 
 define(

@@ -16,7 +16,7 @@ from opscope.engine.scalar.value import Value, make_complex, where
 Function = Callable[..., Value]
 
 
-def _extends(real_function: Function) -> Callable[[Function], Function]:
+def _continuation_of(real_function: Function) -> Callable[[Function], Function]:
     """Mark a complex function as the continuation of `real_function`, which serves real values."""
 
     def decorate(complex_function: Function) -> Function:
@@ -50,7 +50,7 @@ def _product(growing: Value, bounded: Value) -> Value:
     return where(maths.isnan(product) & ((growing == 0) | (bounded == 0)), 0, product)
 
 
-@_extends(maths.exp)
+@_continuation_of(maths.exp)
 def exp(z: Value) -> Value:
     x, y = z.parts
     # exp(x) can overflow while both parts of the result are finite, so a large one is applied in halves.
@@ -61,13 +61,13 @@ def exp(z: Value) -> Value:
     return make_complex(where((x == inf) & ~maths.isfinite(y), inf, real), imag)
 
 
-@_extends(maths.exp2)
+@_continuation_of(maths.exp2)
 def exp2(z: Value) -> Value:
     size, angle = maths.exp2(z.real), z.imag * _ln(2)
     return make_complex(_product(size, maths.cos(angle)), _product(size, maths.sin(angle)))
 
 
-@_extends(maths.expm1)
+@_continuation_of(maths.expm1)
 def expm1(z: Value) -> Value:
     x, y = z.parts
     half_sine = maths.sin(y * 0.5)
@@ -75,7 +75,7 @@ def expm1(z: Value) -> Value:
     return make_complex(real, _product(maths.exp(x), maths.sin(y)))
 
 
-@_extends(maths.log)
+@_continuation_of(maths.log)
 def log(z: Value) -> Value:
     x, y = z.parts
     large, small = maths.maximum(abs(x), abs(y)), maths.minimum(abs(x), abs(y))
@@ -85,17 +85,17 @@ def log(z: Value) -> Value:
     return make_complex(where((large > 0.5) & (large < 2), near_unit_circle, elsewhere), maths.atan2(y, x))
 
 
-@_extends(maths.log2)
+@_continuation_of(maths.log2)
 def log2(z: Value) -> Value:
     return log(z) / _ln(2)
 
 
-@_extends(maths.log10)
+@_continuation_of(maths.log10)
 def log10(z: Value) -> Value:
     return log(z) / _ln(10)
 
 
-@_extends(maths.log1p)
+@_continuation_of(maths.log1p)
 def log1p(z: Value) -> Value:
     x, y = z.parts
     shifted = log(make_complex(x + 1, y))
@@ -103,7 +103,7 @@ def log1p(z: Value) -> Value:
     return make_complex(where(abs(x) + abs(y) < 0.5, near_zero, shifted.real), shifted.imag)
 
 
-@_extends(maths.sqrt)
+@_continuation_of(maths.sqrt)
 def sqrt(z: Value) -> Value:
     x, y = z.parts
     size = abs(x) + abs(y)
@@ -115,25 +115,25 @@ def sqrt(z: Value) -> Value:
     return where(maths.isinf(y), make_complex(x.like(inf), y), root)
 
 
-@_extends(maths.power)
+@_continuation_of(maths.power)
 def power(base: Value, exponent: Value) -> Value:
     general = exp(exponent * log(base))
     return where(exponent == 0, 1, where((base == 0) & (exponent.real > 0), 0, general))
 
 
-@_extends(maths.sinh)
+@_continuation_of(maths.sinh)
 def sinh(z: Value) -> Value:
     x, y = z.parts
     return make_complex(_product(maths.sinh(x), maths.cos(y)), _product(maths.cosh(x), maths.sin(y)))
 
 
-@_extends(maths.cosh)
+@_continuation_of(maths.cosh)
 def cosh(z: Value) -> Value:
     x, y = z.parts
     return make_complex(maths.cosh(x) * maths.cos(y), _product(maths.sinh(x), maths.sin(y)))
 
 
-@_extends(maths.tanh)
+@_continuation_of(maths.tanh)
 def tanh(z: Value) -> Value:
     x, y = z.parts
     tangent, sine = maths.tan(y), maths.sinh(x)
@@ -145,17 +145,17 @@ def tanh(z: Value) -> Value:
     return make_complex(where(saturated, maths.copysign(x.like(1), x), real), where(y == 0, y, imag))
 
 
-@_extends(maths.sin)
+@_continuation_of(maths.sin)
 def sin(z: Value) -> Value:
     return _over_i(sinh(_times_i(z)))
 
 
-@_extends(maths.cos)
+@_continuation_of(maths.cos)
 def cos(z: Value) -> Value:
     return cosh(_times_i(z))
 
 
-@_extends(maths.tan)
+@_continuation_of(maths.tan)
 def tan(z: Value) -> Value:
     return _over_i(tanh(_times_i(z)))
 
@@ -182,7 +182,7 @@ def _at_infinity(z: Value, limit: float, part: Value) -> Value:
     return where(maths.isinf(z.real) | maths.isinf(z.imag), maths.copysign(part.like(limit), part), part)
 
 
-@_extends(maths.asin)
+@_continuation_of(maths.asin)
 def asin(z: Value) -> Value:
     bounded = _bounded(z)
     below, above = _roots_about_one(bounded)
@@ -190,14 +190,14 @@ def asin(z: Value) -> Value:
     return make_complex(maths.atan2(bounded.real, (below * above).real), _at_infinity(z, inf, imag))
 
 
-@_extends(maths.acos)
+@_continuation_of(maths.acos)
 def acos(z: Value) -> Value:
     below, above = _roots_about_one(_bounded(z))
     imag = _real_asinh((conj(above) * below).imag)
     return make_complex(2 * maths.atan2(below.real, above.real), _at_infinity(z, inf, imag))
 
 
-@_extends(maths.atan)
+@_continuation_of(maths.atan)
 def atan(z: Value) -> Value:
     x, y = z.parts
     gap = 1 - abs(y)

@@ -25,16 +25,16 @@ def prepare(job: Job, device: Device) -> Launch:
     splits_scalars = isinstance(job, ProductJob) and job.dtype.is_complex
 
     @cache
-    def variant(aligned: bool) -> tuple[Program, list[BoundStep]]:
+    def variant(*, aligned: bool) -> tuple[Program, list[BoundStep]]:
         program = program_for(job, aligned=aligned, use_cublas=device is CUDA)
         bind = _bind_to_gpu if device is CUDA else _simulator_binding(job, program)
         return program, [bind(step) for step in program.steps()]
 
-    alignments = tuple(variant(True)[0].alignment_bytes.items())
+    alignments = tuple(variant(aligned=True)[0].alignment_bytes.items())
 
     def launch(*arguments: Any) -> None:
         addresses, scalars = arguments[:count], arguments[count:]
-        program, steps = variant(not any(addresses[buffer] % size for buffer, size in alignments))
+        program, steps = variant(aligned=not any(addresses[buffer] % size for buffer, size in alignments))
         if splits_scalars:
             scalars = tuple(part for number in scalars for part in (number.real, number.imag))
         if program.workspaces:

@@ -93,13 +93,13 @@ def _result(meta: TensorMeta, tensors: Sequence[Tensor], out: Tensor | None) -> 
     meta = fitted_output(out.meta, meta)
     refuse_repeated_writes(meta, "`out`")
     written = Tensor(out.storage, meta, out.offset)
-    sources = [_apart(source, f"tensors[{k}]", written) for k, source in enumerate(tensors)]
+    sources = [_copied_if_overlapping(source, f"tensors[{k}]", written) for k, source in enumerate(tensors)]
     launch.begin_write(out)
     launch.resize_output(out, meta)
     return out, sources
 
 
-def _apart(source: Tensor, label: str, out: Tensor) -> Tensor:
+def _copied_if_overlapping(source: Tensor, label: str, out: Tensor) -> Tensor:
     if not tensors_overlap(source, out):
         return source
     label = label_of(source, label)

@@ -86,7 +86,7 @@ def repeat(input: Tensor, repeats: Shape) -> Tensor:
     return result
 
 
-def _among_zeros(grad_output: Any, input_sizes: Shape, dim: int, index: Any) -> Any:
+def _scatter_reference(grad_output: Any, input_sizes: Shape, dim: int, index: Any) -> Any:
     result = np.zeros(input_sizes, grad_output.dtype)
     result[(*[np.s_[:]] * (dim % result.ndim), index)] = grad_output
     return result
@@ -96,7 +96,7 @@ def _among_zeros(grad_output: Any, input_sizes: Shape, dim: int, index: Any) -> 
     "copy",
     "select_backward(Tensor grad_output, SymInt[] input_sizes, int dim, SymInt index) -> Tensor",
     forms=Form.FUNCTION,
-    reference=_among_zeros,
+    reference=_scatter_reference,
     samples=(Sample(Like("4 5"), (4, 3, 5), 1, -1), Sample(Like(""), (3,), 0, 1)),
     composite=True,
 )
@@ -112,7 +112,7 @@ def select_backward(grad_output: Tensor, input_sizes: Shape, dim: int, index: in
     "slice_backward(Tensor grad_output, SymInt[] input_sizes, int dim, SymInt start, SymInt end, SymInt step)"
     " -> Tensor",
     forms=Form.FUNCTION,
-    reference=lambda start, end, step, **rest: _among_zeros(index=np.s_[start:end:step], **rest),
+    reference=lambda start, end, step, **rest: _scatter_reference(index=np.s_[start:end:step], **rest),
     samples=(Sample(Like("4 3"), (4, 7), 1, 1, -1, 2), Sample(Like("2 5"), (3, 5), 0, 1, 2**63 - 1, 1)),
     composite=True,
 )

@@ -19,18 +19,18 @@ _LOW = 0xFFFFFFFF
 Words = Sequence[Value]
 
 
-def _halves(value: Value) -> tuple[Value, Value]:
+def _low_and_high(value: Value) -> tuple[Value, Value]:
     """The low and the high word."""
     return value & _LOW, value >> 32
 
 
 def philox(position: Value, stream: Value, seed: Value) -> Words:
     """Four words, from the 128-bit counter (position, stream) and the key `seed`, all int64."""
-    a, b = _halves(position.to(uint64))
-    c, d = _halves(stream.to(uint64))
-    key0, key1 = _halves(seed.to(uint64))
+    a, b = _low_and_high(position.to(uint64))
+    c, d = _low_and_high(stream.to(uint64))
+    key0, key1 = _low_and_high(seed.to(uint64))
     for _ in range(_ROUNDS):
-        (low0, high0), (low1, high1) = _halves(a * _MULTIPLIERS[0]), _halves(c * _MULTIPLIERS[1])
+        (low0, high0), (low1, high1) = _low_and_high(a * _MULTIPLIERS[0]), _low_and_high(c * _MULTIPLIERS[1])
         a, b, c, d = (high1 ^ b ^ key0) & _LOW, low1, (high0 ^ d ^ key1) & _LOW, low0
         key0, key1 = key0 + _KEY_STEPS[0], key1 + _KEY_STEPS[1]
     return a, b, c, d
@@ -96,7 +96,7 @@ def normal(words: Words, dtype: DType, mean: Value, std: Value) -> list[Value]:
 
 def integers(words: Words, dtype: DType, low: Value, span: Value) -> list[Value]:
     """`low + floor(span * fraction)` for 64-bit fractions, so the bias is below span / 2**64."""
-    span_low, span_high = _halves(span.to(uint64))
+    span_low, span_high = _low_and_high(span.to(uint64))
     values = []
     for upper, lower in (words[:2], words[2:]):
         carried = upper * span_low + (lower * span_low >> 32)

@@ -98,8 +98,8 @@ def _dlpack(
     device_type, _ = _dlpack_device(tensor)
     # NumPy builds the capsule without reading the memory, and its deleter, being C, is safe on any thread
     # and at exit. Only the device and the dtype, which NumPy may not know, are then put right.
-    carrier = dtypes.int16 if tensor.dtype is dtypes.bfloat16 else tensor.dtype
-    capsule = exported_array(tensor, carrier).__dlpack__(max_version=max_version)
+    stand_in = dtypes.int16 if tensor.dtype is dtypes.bfloat16 else tensor.dtype
+    capsule = exported_array(tensor, stand_in).__dlpack__(max_version=max_version)
     managed, _ = _opened(capsule)
     managed.tensor.device_type, managed.tensor.code = device_type, _type_code(tensor.dtype)
     managed.flags |= _IS_COPIED if copy else 0

@@ -35,7 +35,7 @@ def _slice_bound(bound: object) -> int | None:
     return max(-_LARGEST, min(integer, _LARGEST))
 
 
-def _basic(index: Any) -> Any:
+def _basic_index(index: Any) -> Any:
     if index is None or index is ...:
         return index
     if isinstance(index, slice):
@@ -53,7 +53,7 @@ def _basic(index: Any) -> Any:
 
 def _indexed(tensor: Tensor, index: Any) -> Tensor:
     """The view that `index` picks, or `tensor` itself if it picks everything."""
-    items = [_basic(item) for item in (index if isinstance(index, tuple) else (index,))]
+    items = [_basic_index(item) for item in (index if isinstance(index, tuple) else (index,))]
     skipped = tensor.ndim - sum(item is not None and item is not ... for item in items)
     if skipped < 0:
         raise OpError("shape", f"{tensor.ndim - skipped} indices are too many for shape {tensor.shape}")
