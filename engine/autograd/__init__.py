@@ -7,24 +7,26 @@ from opscope.engine.autograd.backward import backward
 from opscope.engine.autograd.graph import History, Node, node_of, requires_grad
 from opscope.engine.autograd.recording import Autograd
 from opscope.engine.autograd.views import edge_of
+from opscope.engine.core.blocks import Block
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.modes import grad_mode, modes
 from opscope.engine.core.tensor import Tensor
+from opscope.engine.core.words import type_name
 from opscope.engine.dispatch import registry
 from opscope.engine.dispatch.interceptors import on_tracked_storage
 
 
 def no_grad(function: Callable[..., Any] | None = None) -> Any:
     """A block, or a decorated function, in which calls are not recorded."""
-    return _grad_mode(False, function)
+    return _block_or_decorated(function, enabled=False)
 
 
 def enable_grad(function: Callable[..., Any] | None = None) -> Any:
-    return _grad_mode(True, function)
+    return _block_or_decorated(function, enabled=True)
 
 
-def _grad_mode(enabled: bool, function: Callable[..., Any] | None) -> Any:
-    block: Any = grad_mode(enabled)
+def _block_or_decorated(function: Callable[..., Any] | None, *, enabled: bool) -> Any:
+    block = Block(lambda: grad_mode(enabled))
     return block(function) if function else block
 
 
@@ -45,7 +47,7 @@ def _grad_fn(tensor: Tensor) -> Node | None:
 def _requires_grad_(tensor: Tensor, requires_grad: bool = True) -> Tensor:
     """Make a leaf collect gradients, or stop it."""
     if not isinstance(requires_grad, bool):
-        raise OpError("argument", f"requires_grad must be True or False, not {type(requires_grad).__name__}")
+        raise OpError("argument", f"requires_grad must be True or False, not {type_name(requires_grad)}")
     if _grad_fn(tensor):
         if not requires_grad:
             raise OpError(
@@ -81,7 +83,7 @@ def _set_grad(tensor: Tensor, grad: Tensor | None) -> None:
 def _set_data(tensor: Tensor, data: Tensor) -> None:
     """Give a leaf other values, unseen by autograd. `leaf.data -= step` ends with this."""
     if not isinstance(data, Tensor):
-        raise OpError("argument", f"data must be a Tensor, not {type(data).__name__}")
+        raise OpError("argument", f"data must be a Tensor, not {type_name(data)}")
     if (data.storage, data.meta, data.offset) == (tensor.storage, tensor.meta, tensor.offset):
         return
     if _grad_fn(tensor) or (data.shape, data.dtype, data.device) != (

@@ -1,14 +1,18 @@
 """Walking the graph from a result to the leaves."""
 
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from heapq import heappop, heappush
+from itertools import chain
 
-from opscope.engine.autograd.graph import Edge, Node, bare_alias
-from opscope.engine.autograd.views import edge_of
+from opscope.engine.autograd.graph import Edge, Gradients, Node, bare_alias
+from opscope.engine.autograd.views import edge_for_use
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.meta import TensorMeta
 from opscope.engine.core.modes import assigned, grad_mode
+from opscope.engine.core.strides import Strides, contiguous_strides
 from opscope.engine.core.tensor import Tensor, allocate
+from opscope.engine.core.words import type_name
 from opscope.engine.dispatch.registry import FUNCTIONS
 from opscope.engine.dispatch.trace import current_trace, label_of, labelled
 
@@ -22,14 +26,12 @@ def backward(
     """Add the gradient of `tensor` to `.grad` of every leaf that it was computed from."""
     if create_graph:
         raise OpError("unsupported", "there are no second derivatives, so leave out create_graph")
-    edge = edge_of(tensor)
+    edge = edge_for_use(tensor)
     if edge is None:
         raise OpError("autograd", f"`{label_of(tensor, 'the tensor')}` does not require grad")
     trace = current_trace()
     with grad_mode(False), assigned(trace, "in_backward", True) if trace else nullcontext():
-        walk = _Walk()
-        walk.send(edge, _seed(tensor, gradient))
-        walk.run(bool(retain_graph))
+        _Walk(_seed(tensor, gradient)).run(edge, retain_graph=bool(retain_graph))
 
 
 def _seed(tensor: Tensor, gradient: Tensor | None) -> Tensor:
@@ -42,33 +44,46 @@ def _seed(tensor: Tensor, gradient: Tensor | None) -> Tensor:
             )
         return FUNCTIONS["ones_like"](tensor)
     if not isinstance(gradient, Tensor):
-        raise OpError("argument", f"backward() needs `gradient` to be Tensor, not {type(gradient).__name__}")
+        raise OpError("argument", f"backward() needs `gradient` to be Tensor, not {type_name(gradient)}")
     if gradient.shape != tensor.shape:
         raise OpError("shape", f"the gradient has shape {gradient.shape}, but the result has {tensor.shape}")
     return gradient
 
 
 class _Walk:
-    def __init__(self) -> None:
+    def __init__(self, seed: Tensor) -> None:
+        self.seed = bare_alias(seed)
         self.queue: list[tuple[int, Node]] = []
         self.pending: dict[Node, list[Tensor | None]] = {}
         self.leaves: dict[int, tuple[Tensor, list[Tensor | None]]] = {}
+        self.kept_strides: dict[int, Strides | None] = {}  # by leaf, where PyTorch would make no copy
 
-    def run(self, retain_graph: bool) -> None:
+    def run(self, root: Edge, *, retain_graph: bool) -> None:
+        self.send_all([root], [self.seed])
         # Newest first, so that a node runs only after everything that used its results.
         while self.queue:
             _, node = heappop(self.queue)
-            grads = node.backward([x if x is None else labelled(x, "grad") for x in self.pending.pop(node)])
-            for edge, grad in zip(node.edges, grads, strict=True):
-                if edge is not None and grad is not None:
-                    self.send(edge, grad)
+            grads = [x if x is None else labelled(x, "grad") for x in self.pending.pop(node)]
+            self.send_all(node.edges, node.backward(grads))
             if not retain_graph:
                 node.release()
-        for leaf, (grad,) in self.leaves.values():
+        for key, (leaf, (grad,)) in self.leaves.items():
             assert grad is not None
-            _accumulate(leaf, labelled(grad, "grad"))
+            _accumulate(leaf, labelled(grad, "grad"), self.kept_strides[key])
 
-    def send(self, edge: Edge, grad: Tensor) -> None:
+    def send_all(self, edges: Sequence[Edge | None], grads: Gradients) -> None:
+        sent = [(e, self.send(e, x)) for e, x in zip(edges, grads, strict=True) if e and x is not None]
+        for position, (edge, total) in enumerate(sent):
+            if not isinstance(edge.target, Tensor):
+                continue
+            # PyTorch makes the arriving tensor itself the `grad`, unless something else holds it.
+            self.kept_strides[id(edge.target)] = None
+            if _differs_in_size_one_dims(total.meta, edge.meta):
+                held = self.held([x for _, x in sent[position + 1 :]])
+                if all(total is not x for x in held):
+                    self.kept_strides[id(edge.target)] = total.meta.strides
+
+    def send(self, edge: Edge, grad: Tensor) -> Tensor:
         if isinstance(edge.target, Tensor):
             _, totals = self.leaves.setdefault(id(edge.target), (edge.target, [None]))
         else:
@@ -76,8 +91,21 @@ class _Walk:
                 self.pending[edge.target] = [None] * edge.target.outputs
                 heappush(self.queue, (-edge.target.order, edge.target))
             totals = self.pending[edge.target]
-        grad, so_far = _fitted(bare_alias(grad), edge.meta), totals[edge.output]
-        totals[edge.output] = grad if so_far is None else so_far + grad
+        grad = _fitted(bare_alias(grad) if grad.has_names() else grad, edge.meta)
+        so_far = totals[edge.output]
+        totals[edge.output] = total = grad if so_far is None else self.added(so_far, grad)
+        return total
+
+    def added(self, so_far: Tensor, grad: Tensor) -> Tensor:
+        """PyTorch adds in place where it can, so the sum may have the first term's strides."""
+        total, meta = so_far + grad, so_far.meta
+        if total.meta is meta or so_far._base is not None or not _differs_in_size_one_dims(meta, total.meta):
+            return total
+        holders = chain(self.held([grad]), *(totals for _, totals in self.leaves.values()))
+        return total if sum(so_far is x for x in holders) > 1 else Tensor(total.storage, meta)
+
+    def held(self, others: list[Tensor]) -> Iterator[Tensor | None]:
+        return chain([self.seed], others, *self.pending.values())
 
 
 def _fitted(grad: Tensor, meta: TensorMeta) -> Tensor:
@@ -99,14 +127,27 @@ def _fitted(grad: Tensor, meta: TensorMeta) -> Tensor:
     return grad
 
 
-def _accumulate(leaf: Tensor, grad: Tensor) -> None:
-    history = leaf._history
+def _accumulate(leaf: Tensor, grad: Tensor, kept_strides: Strides | None) -> None:
+    history, label = leaf._history, f"{label_of(leaf, 'leaf')}.grad"
     if not history.requires_grad:
         return
-    first = history.grad is None
-    if first:
-        # As in PyTorch, the gradient of a dense leaf has the leaf's strides.
-        strides = leaf.meta.strides if leaf.meta.is_dense else None
-        history.grad = allocate(leaf.meta.replace(strides=strides, names=None))
-    labelled(history.grad, f"{label_of(leaf, 'leaf')}.grad")
-    (history.grad.copy_ if first else history.grad.add_)(grad)
+    with history.accumulating:
+        if history.grad is None:
+            first = allocate(leaf.meta.replace(strides=kept_strides or _grad_strides(leaf.meta), names=None))
+            history.grad = labelled(first, label).copy_(grad)
+        else:
+            labelled(history.grad, label).add_(grad)
+
+
+def _grad_strides(leaf: TensorMeta) -> Strides:
+    """PyTorch's layout contract."""
+    return leaf.strides if leaf.is_dense else contiguous_strides(leaf.shape)
+
+
+def _differs_in_size_one_dims(grad: TensorMeta, leaf: TensorMeta) -> bool:
+    """Whether a gradient meets that contract with other strides. A dense leaf's may have no stride of 0."""
+    wanted = _grad_strides(leaf)
+    return grad.strides != wanted and all(
+        stride == asked or (size == 1 and (stride or not leaf.is_dense))
+        for size, stride, asked in zip(leaf.shape, grad.strides, wanted, strict=True)
+    )

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
+from threading import Lock
 from typing import NamedTuple
 
 from opscope.engine.core.meta import TensorMeta
@@ -50,6 +51,7 @@ class History:
     requires_grad: bool = True
     base_node: Node | None = None  # for a view: its base's node when `node` was made
     grad: Tensor | None = None
+    accumulating: Lock = field(default_factory=Lock)  # several threads may add to one `grad`
 
 
 def attach(tensor: Tensor, node: Node, output: int = 0) -> None:

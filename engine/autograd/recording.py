@@ -14,7 +14,7 @@ from opscope.engine.autograd.graph import (
     node_of,
     requires_grad,
 )
-from opscope.engine.autograd.views import WriteThroughView, edge_of
+from opscope.engine.autograd.views import WriteThroughView, edge_for_use
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.modes import grad_mode, modes
 from opscope.engine.core.tensor import Tensor, dim_index
@@ -65,13 +65,13 @@ class _OpNode(Node):
         for slot in self.slots if _is_differentiable(self.op) else ():
             if slot.edge and slot.argument not in self.op.derivatives:
                 raise OpError("autograd", f"{self.name} is without a derivative for `{slot.argument}`")
-        if self.saved is None:
+        if (saved := self.saved) is None:  # read once: another thread's backward may release it
             raise OpError(
                 "autograd",
                 f"the tensors saved by {self.name} were freed by an earlier backward(); "
                 "pass retain_graph=True to that call",
             )
-        known = {name: _each(value, _Saved, self._unpack) for name, value in self.saved.items()}
+        known = {name: _each(value, _Saved, self._unpack) for name, value in saved.items()}
         known["grad"] = grads[0] if self.outputs == 1 else tuple(grads)
         computed = {}
         for name in self.wanted:
@@ -136,6 +136,12 @@ def _is_differentiable(op: Op) -> bool:
 
 def _check_writable(tensor: Tensor, inputs_require_grad: bool) -> None:
     base = tensor if tensor._base is None else tensor._base
+    if tensor._piece_of and tensor is not base and (inputs_require_grad or requires_grad(base)):
+        raise OpError(
+            "autograd",
+            f"`{label_of(tensor, 'input')}` is one of several views that {tensor._piece_of[0]}() made, "
+            "so autograd cannot follow a write to it; write to a clone(), or slice the base instead",
+        )
     made_without_grad = tensor is not base and tensor._history and not requires_grad(tensor)
     if not (requires_grad(base) or (made_without_grad and inputs_require_grad)):
         return
@@ -155,10 +161,10 @@ def _slots(op: Op, arguments: dict[str, Any], in_place: bool) -> Iterator[_Slot]
     for name in dict.fromkeys(["input"] * in_place + names):
         value = arguments.get(name)
         if isinstance(value, Tensor):
-            yield _Slot(name, None, edge_of(value))
+            yield _Slot(name, None, edge_for_use(value))
         elif isinstance(value, tuple):
             yield from (
-                _Slot(name, k, edge_of(item)) for k, item in enumerate(value) if isinstance(item, Tensor)
+                _Slot(name, k, edge_for_use(item)) for k, item in enumerate(value) if isinstance(item, Tensor)
             )
 
 

@@ -7,9 +7,11 @@ history out of date, and gets a new one that leads to the base by position in me
 from typing import NamedTuple
 
 from opscope.engine.autograd.graph import Edge, Gradients, Node, attach, node_of, requires_grad
+from opscope.engine.core.errors import OpError
 from opscope.engine.core.meta import TensorMeta
 from opscope.engine.core.overlap import byte_distance, overlaps_itself
 from opscope.engine.core.tensor import Tensor, allocate, view_of
+from opscope.engine.dispatch.trace import label_of
 
 
 class _Placement(NamedTuple):
@@ -90,3 +92,15 @@ def edge_of(tensor: Tensor) -> Edge | None:
     if base is not None and node_of(base) is not (tensor._history and tensor._history.base_node):
         attach(tensor, _ViewOfBase(tensor, base))
     return Edge(tensor._history.node or tensor, tensor._history.output, tensor.meta)
+
+
+def edge_for_use(tensor: Tensor) -> Edge | None:
+    """`edge_of` a tensor that is about to be differentiated through."""
+    edge, piece = edge_of(tensor), tensor._piece_of
+    if edge and piece and tensor._base is not None and piece[1] != tensor._version:
+        raise OpError(
+            "autograd",
+            f"`{label_of(tensor, 'a tensor')}` is one of several views that {piece[0]}() made, and their "
+            f"base has since been written in place; call {piece[0]}() after the write",
+        )
+    return edge

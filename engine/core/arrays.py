@@ -12,6 +12,7 @@ from opscope.engine.core.memory import memory_of
 from opscope.engine.core.meta import tensor_meta
 from opscope.engine.core.storage import Storage
 from opscope.engine.core.tensor import Tensor, read_address, write_address
+from opscope.engine.core.words import type_name
 
 
 class _Window:
@@ -72,7 +73,7 @@ def write_array(tensor: Tensor) -> "np.ndarray[Any, Any]":
 def tensor_over(array: "np.ndarray[Any, Any]") -> Tensor:
     """A tensor that shares an array's memory. What kernels cannot walk is refused by name."""
     if not isinstance(array, np.ndarray):
-        raise OpError("argument", f"expected a NumPy array, not {type(array).__name__}; use tensor() to copy")
+        raise OpError("argument", f"expected a NumPy array, not {type_name(array)}; use tensor() to copy")
     dtype, address = from_numpy_dtype(array.dtype), array.ctypes.data
     walked = [
         stride for size, stride in zip(array.shape, array.strides, strict=True) if size > 1 and array.size

@@ -1,6 +1,7 @@
 """Devices."""
 
 from opscope.engine.core.errors import OpError, suggestion
+from opscope.engine.core.words import type_name
 
 
 class Device:
@@ -35,7 +36,7 @@ def as_device(value: "Device | str") -> Device:
     if isinstance(value, Device):
         return value
     if not isinstance(value, str):
-        raise OpError("argument", f"a device is named by a string, not by {type(value).__name__}")
+        raise OpError("argument", f"a device is named by a string, not by {type_name(value)}")
     name, _, index = value.partition(":")
     if name not in DEVICES:
         hint = suggestion(name, DEVICES) or f"; the devices are {', '.join(DEVICES)}"

@@ -3,8 +3,10 @@
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 
-from opscope.engine.core.device import CPU, Device, as_device
+from opscope.engine.core.blocks import Block
+from opscope.engine.core.device import CPU, CUDA, CUDA_SIM, Device, as_device
 
 
 class _Modes(threading.local):
@@ -27,15 +29,21 @@ def assigned(owner: object, attribute: str, value: object) -> Iterator[None]:
         setattr(owner, attribute, before)
 
 
-def plan_only(enabled: bool = True) -> AbstractContextManager[None]:
+def plan_only(enabled: bool = True) -> Block:
     """Make tensors of metadata alone: calls are checked and planned, and touch no data."""
-    return assigned(modes, "plan_only", enabled)
+    return Block(partial(assigned, modes, "plan_only", enabled))
 
 
 def grad_mode(enabled: bool) -> AbstractContextManager[None]:
     return assigned(modes, "grad_enabled", enabled)
 
 
-def default_device(device: Device | str) -> AbstractContextManager[None]:
-    """Put the tensors of factories that name no device on `device`."""
-    return assigned(modes, "default_device", as_device(device))
+def default_device(device: Device | str) -> Block:
+    """Put the tensors of factories that name no device on `device`. cuda-sim also stands in for cuda."""
+    return Block(partial(assigned, modes, "default_device", as_device(device)))
+
+
+def chosen_device(device: Device | str) -> Device:
+    """The device that a call gets when it asks for `device`."""
+    named = as_device(device)
+    return CUDA_SIM if named is CUDA and modes.default_device is CUDA_SIM else named

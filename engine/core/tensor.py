@@ -10,12 +10,14 @@ from opscope.engine.core.meta import TensorMeta, tensor_meta
 from opscope.engine.core.names import Names, dim_of_name
 from opscope.engine.core.storage import Storage
 from opscope.engine.core.strides import MemoryFormat, Shape, Strides, wrap_dim
+from opscope.engine.core.words import type_name
 
 
 class Tensor:
     """Make one with a factory such as `engine.randn` or `engine.from_numpy`."""
 
     _base: "Tensor | None" = None  # the tensor that this one is a view of
+    _piece_of: tuple[str, int] | None = None  # the op that made it among several views, and the version then
     _history: Any = None  # owned by engine.autograd
 
     def __init__(self, storage: Storage, meta: TensorMeta, offset: int = 0) -> None:
@@ -76,7 +78,7 @@ class Tensor:
 
     def is_contiguous(self, memory_format: MemoryFormat = MemoryFormat.CONTIGUOUS) -> bool:
         if not isinstance(memory_format, MemoryFormat):
-            raise OpError("argument", f"expected a memory format, not {type(memory_format).__name__}")
+            raise OpError("argument", f"expected a memory format, not {type_name(memory_format)}")
         return self.meta.has_format(memory_format)
 
     @overload
@@ -97,7 +99,7 @@ class Tensor:
         if dim is None:
             return values
         if isinstance(dim, bool) or not (isinstance(dim, str) or hasattr(dim, "__index__")):
-            raise OpError("argument", f"a dim is an int or a name, not {type(dim).__name__}")
+            raise OpError("argument", f"a dim is an int or a name, not {type_name(dim)}")
         if not values:
             raise OpError("shape", f"a 0-dim tensor has no dim {dim!r}")
         return values[dim_index(self, dim)]
@@ -156,7 +158,10 @@ def view_of(
             f"of {base.storage.nbytes // meta.dtype.itemsize} elements",
         )
     view = Tensor(base.storage, meta, offset)
-    view._base = base if base._base is None else base._base
+    if base._base is None:
+        view._base = base
+    else:
+        view._base, view._piece_of = base._base, base._piece_of
     return view
 
 

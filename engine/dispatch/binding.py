@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from opscope.engine.core.errors import OpError, suggestion
 from opscope.engine.core.tensor import Tensor
+from opscope.engine.core.words import type_name
 from opscope.engine.dispatch.conversion import MISMATCH, Converter, converter, default_value
 from opscope.engine.dispatch.op import Op
 from opscope.engine.dispatch.schema import Schema, Type, parse_schema
@@ -83,17 +84,24 @@ class Signature:
         for progress, (name, type_, convert, default) in enumerate(self.parameters, 1):
             bound[name] = value = convert(given[name]) if name in given else default
             if value is MISMATCH and name in given:
-                raise _Misfit(progress, f"needs `{name}` to be {type_}, not {describe_type(given[name])}")
+                problem = f"needs `{name}` to be {type_}, not {describe_type(given[name])}"
+                raise _Misfit(progress, problem, partial(_how_to_import, given[name]))
             if value is MISMATCH:
                 raise _Misfit(progress, f"is missing the argument `{name}` ({type_})")
         return bound
 
 
+def _how_to_import(value: object) -> str:
+    items = value if isinstance(value, tuple | list) else [value]
+    is_foreign = any(hasattr(item, "__dlpack__") and not isinstance(item, Tensor) for item in items)
+    return "; engine.from_dlpack(x) gives a tensor that shares its memory" if is_foreign else ""
+
+
 def describe_type(value: object) -> str:
     if isinstance(value, tuple | list):
-        items = " and ".join(dict.fromkeys(type(item).__name__ for item in value))
-        return f"a {type(value).__name__} of {items or 'nothing'}"
-    return "Tensor" if isinstance(value, Tensor) else "None" if value is None else type(value).__name__
+        items = " and ".join(dict.fromkeys(type_name(item) for item in value))
+        return f"a {type_name(value)} of {items or 'nothing'}"
+    return "Tensor" if isinstance(value, Tensor) else "None" if value is None else type_name(value)
 
 
 @cache

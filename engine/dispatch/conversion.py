@@ -8,9 +8,10 @@ from typing import Any
 
 from opscope.engine.core import dtypes
 from opscope.engine.core.arrays import read_array
-from opscope.engine.core.device import Device, as_device
+from opscope.engine.core.device import Device
 from opscope.engine.core.errors import SchemaError
 from opscope.engine.core.meta import MAX_RANK
+from opscope.engine.core.modes import chosen_device
 from opscope.engine.core.numbers import as_number
 from opscope.engine.core.strides import MemoryFormat
 from opscope.engine.core.tensor import Tensor
@@ -66,7 +67,7 @@ _BASE: dict[str, Converter] = {
     "str": _instance_of(str),
     "Layout": _instance_of(str),
     "ScalarType": _dtype,
-    "Device": lambda value: as_device(value) if isinstance(value, str | Device) else MISMATCH,
+    "Device": lambda value: chosen_device(value) if isinstance(value, str | Device) else MISMATCH,
     "MemoryFormat": _instance_of(MemoryFormat),
     "Dimname": _instance_of(str, type(None), type(...)),
     "Dim": lambda value: value if isinstance(value, str) else _int(value),

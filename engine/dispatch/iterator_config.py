@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Self
 
-from opscope.engine.core.device import Device, as_device
+from opscope.engine.core.device import Device
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.errors import OpError
+from opscope.engine.core.modes import chosen_device
 from opscope.engine.core.strides import wrap_dim
 from opscope.engine.core.tensor import Tensor
+from opscope.engine.core.words import type_name
 from opscope.engine.dispatch.tensor_iterator import TensorIterator
 from opscope.engine.iterator.config import Config
 
@@ -55,11 +57,11 @@ class TensorIteratorConfig:
     def declare_static_dtype(self, dtype: DType) -> Self:
         """The dtype of the outputs that the iterator allocates."""
         if not isinstance(dtype, DType):
-            raise OpError("argument", f"expected a dtype, not {type(dtype).__name__}")
+            raise OpError("argument", f"expected a dtype, not {type_name(dtype)}")
         return self._set(static_dtype=dtype)
 
     def declare_static_device(self, device: Device | str) -> Self:
-        return self._set(static_device=as_device(device))
+        return self._set(static_device=chosen_device(device))
 
     def declare_static_dtype_and_device(self, dtype: DType, device: Device | str) -> Self:
         return self.declare_static_dtype(dtype).declare_static_device(device)

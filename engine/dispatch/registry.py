@@ -88,17 +88,24 @@ def _add_operators(op: Op, operator: str) -> None:
     if operator in _COMPARISONS:
         return
     reflected = function if operator in _COMMUTATIVE else lambda tensor, other: function(other, tensor)
-    add_method(f"__r{operator}__", binary_operator(reflected))
+    add_method(f"__r{operator}__", binary_operator(reflected, takes_arrays=False))
     if Form.INPLACE in op.forms:
         add_method(f"__i{operator}__", binary_operator(METHODS[f"{op.name}_"]))
 
 
-def binary_operator(function: Callable[[Tensor, Any], Any]) -> Callable[[Tensor, object], Any]:
-    """`function` as an operator: it leaves operands other than tensors and numbers to Python."""
+def binary_operator(
+    function: Callable[[Tensor, Any], Any], *, takes_arrays: bool = True
+) -> Callable[[Tensor, object], Any]:
+    """`function` as an operator, which leaves to Python all but tensors, numbers and NumPy arrays.
+
+    A reflected one takes no array, or `array += tensor` would make `array` a tensor.
+    """
 
     def operator(tensor: Tensor, other: object) -> Any:
         if isinstance(other, Tensor) or as_number(other) is not None:
             return function(tensor, other)
+        if takes_arrays and hasattr(other, "__array_interface__"):
+            return function(tensor, FUNCTIONS["as_tensor"](other, device=tensor.device))
         return NotImplemented
 
     return operator

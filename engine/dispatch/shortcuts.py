@@ -98,7 +98,9 @@ def _is_option(value: Any) -> bool:
     kind = type(value)
     if kind in NUMBER_DTYPES:
         return abs(value) < 1e18
-    return kind in (str, DType, MemoryFormat, NoneType) or (kind is tuple and all(map(_is_option, value)))
+    if kind is str:
+        return not value.startswith("cuda")  # which device that is depends on the default one
+    return kind in (DType, MemoryFormat, NoneType) or (kind is tuple and all(map(_is_option, value)))
 
 
 class _Watcher(Interceptor):

@@ -103,7 +103,7 @@ _gradient_kernel(
     lambda y: np.conj((1 - y) * (1 + y)),
     (
         lambda grad, output: ops.tanh_backward(grad, conj(output)),
-        lambda grad, grad_output, output: conj(grad) * grad_output * (-2 * conj(output)),
+        lambda grad, grad_output, output: conj(grad) * (-2 * conj(output)) * grad_output,
     ),
     INEXACT,
 )

@@ -53,7 +53,9 @@ unary(
     UNARY,
     lambda x, negative_slope: where(x > 0, x, x * negative_slope),
     lambda x, negative_slope: np.where(x > 0, x, x * negative_slope),
-    lambda grad, input, negative_slope: ops.where(input > 0, grad, grad * negative_slope),
+    lambda grad, input, negative_slope: ops.leaky_relu_backward(
+        grad, input, negative_slope, self_is_result=False
+    ),
     options="Scalar negative_slope=0.01",
     samples=(Sample(Like()), Sample(Like(), 0.2)),
     ulp=1,
@@ -170,9 +172,7 @@ record(
         input, *np.array([min_val, max_val]).astype(input.dtype)
     ),
     derivatives={
-        "input": lambda grad, input, min_val, max_val: ops.where(
-            (input <= min_val) | (input >= max_val), 0, grad
-        )
+        "input": lambda grad, input, min_val, max_val: ops.hardtanh_backward(grad, input, min_val, max_val)
     },
     samples=(Sample(Like(), 0, 2), Sample(Like(), min_val=0.5, max_val=2.5)),
     forms=Form.FUNCTION | Form.INPLACE_FLAG,

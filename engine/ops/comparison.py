@@ -81,7 +81,7 @@ unary(
 
 def _winners_share(grad: Tensor, tied: Tensor, lost: Tensor) -> Tensor:
     """A tie splits the gradient evenly."""
-    return ops.where(lost, 0, ops.where(tied, grad / 2, grad))
+    return ops.where(tied, grad / 2, grad).masked_fill_(lost, 0)
 
 
 binary(

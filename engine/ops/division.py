@@ -143,7 +143,9 @@ record(
     roles={"other": Role.DIVISOR},
 )
 # PyTorch's `2 / a` is two ops, and rounds twice.
-add_method("__rtruediv__", binary_operator(lambda tensor, other: tensor.reciprocal() * other))
+add_method(
+    "__rtruediv__", binary_operator(lambda tensor, other: tensor.reciprocal() * other, takes_arrays=False)
+)
 
 unary(
     "reciprocal",

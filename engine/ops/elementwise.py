@@ -187,5 +187,5 @@ def scaled(grad: Tensor, factor: Number) -> Tensor:
 
 
 def no_slope(grad: Tensor) -> Tensor:
-    """The derivative of a step function."""
+    """The derivative of a step function, or for what is overwritten."""
     return ops.zeros_like(grad)

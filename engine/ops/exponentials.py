@@ -86,7 +86,7 @@ unary(
 
 
 def _gaussian_gradient(sign: int) -> Callable[..., Tensor]:
-    return lambda grad, input: grad * (-input.square()).exp() * (sign * 2 / math.sqrt(math.pi))
+    return lambda grad, input: (sign * 2 / math.sqrt(math.pi)) * (-input.square()).exp() * grad
 
 
 unary(
@@ -117,7 +117,9 @@ def _xlogy(x: Value, y: Value) -> Value:
 
 
 def _xlogy_factor_gradient(grad: Tensor, input: Tensor, other: Any) -> Tensor:
-    return ops.where((input == 0) & (other <= 0), 0, ops.xlogy(grad, other))
+    if not isinstance(other, Tensor) and other > 0:
+        return ops.xlogy(grad, other)
+    return ops.xlogy(grad, other).masked_fill((input == 0) & (other <= 0), 0)
 
 
 def _xlogy_argument_gradient(grad: Tensor, input: Input, other: Tensor) -> Tensor:

@@ -55,7 +55,10 @@ def _scatter_to_indices(
     position = along(input_meta, dim)
     line = FUNCTIONS["arange"](input_meta.shape[position], device=input_meta.device)
     positions = line.view(-1, *[1] * (input_meta.ndim - position - 1))
-    return spread(grad[0], input_meta, dim).where(positions == spread(result1, input_meta, dim), 0)
+    chosen = positions == spread(result1, input_meta, dim)
+    return FUNCTIONS["where"](
+        chosen, spread(grad[0], input_meta, dim), 0, out=grad[0].new_empty(input_meta.shape)
+    )
 
 
 def _extreme_reference(side: Side, input: Any, dim: Dims, keepdim: bool) -> Any:

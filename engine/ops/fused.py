@@ -60,8 +60,8 @@ record(
     ),
     derivatives={
         "input": lambda grad: grad,
-        "tensor1": lambda grad, tensor2, value: scaled(grad * conj(tensor2), value),
-        "tensor2": lambda grad, tensor1, value: scaled(grad * conj(tensor1), value),
+        "tensor1": lambda grad, tensor2, value: grad * conj(tensor2 * value),
+        "tensor2": lambda grad, tensor1, value: grad * conj(tensor1 * value),
     },
     samples=(Sample(Like(), Like(), Like(), value=2), Sample(Like(), Like("n"), Like("m 1"))),
     tolerance_ulp=2,

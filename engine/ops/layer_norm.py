@@ -41,6 +41,8 @@ def _checked_dims(input: Tensor, normalized_shape: Shape, *parameters: Tensor | 
 
 def _contiguous_opmath(tensor: Tensor) -> Tensor:
     """Row-major, as ATen makes its operands first, and so its results."""
+    if tensor.requires_grad and not tensor.has_names():  # its gradient too, even in dims of size 1
+        tensor = tensor.flatten().view(tensor.shape)
     return tensor.contiguous().to(tensor.dtype.opmath)
 
 

@@ -43,8 +43,9 @@ def _mse_reference(input: Any, target: Any, reduction: str) -> Any:
 
 
 def _mse_gradient(grad: Tensor, input: Tensor, target: Tensor, reduction: str) -> Tensor:
-    error = input - target
-    return error * grad * _factor(REDUCTIONS.index(reduction), error.numel())
+    slope = (input - target) * grad
+    factor = _factor(REDUCTIONS.index(reduction), slope.numel())
+    return ops.mul(slope, factor, out=slope.new_empty(slope.shape))  # row-major, as in PyTorch
 
 
 @declare(

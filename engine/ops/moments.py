@@ -241,17 +241,19 @@ def _norm_reference(input: Any, ord: float, dim: Dims, keepdim: bool, dtype: DTy
     return total ** (1 / ord) if ord else total
 
 
-def _norm_gradient(grad: Tensor, input: Tensor, result: Tensor, ord: float, dim: Dims) -> Tensor:
+def _norm_gradient(grad: Tensor, input: Tensor, result: Tensor, ord: float, dim: Dims) -> Tensor | None:
+    if not ord:  # it counts elements
+        return None
     grad, norm = spread(grad, input.meta, dim), spread(result, input.meta, dim)
     if ord == 2:
-        return grad * (input / norm).masked_fill(norm == 0, 0)
+        return grad * (input / norm).masked_fill_(norm == 0, 0)
     size = input.abs()
     if abs(ord) == inf:
         ties = (size == norm) | size.isnan()
         slope = ties.to(grad.dtype) / ties.sum(reduced_dims(input.meta, over(dim)), keepdim=True)
     else:
-        slope = (size / norm) ** (ord - 1) if ord else 0
-    return grad * (input / size * slope).masked_fill(size == 0, 0)
+        slope = (size / norm) ** (ord - 1)
+    return (input / size * slope).masked_fill_(size == 0, 0) * grad
 
 
 def _order_of(p: Number | str | None, meta: TensorMeta | None = None, dim: Dims = None) -> Any:

@@ -18,7 +18,6 @@ from opscope.engine.ops.elementwise import (
     NUMBERS,
     binary_schemas,
     conj,
-    no_slope,
     ops,
     promoted,
     record,
@@ -125,14 +124,16 @@ def _reference_pow(input: Any, exponent: Any) -> Any:
 
 def _base_gradient(grad: Tensor, input: Tensor, exponent: Any) -> Tensor:
     if not isinstance(exponent, Tensor) and exponent == 0:
-        return no_slope(grad)
+        return grad.new_zeros(grad.shape)
     gradient = grad * conj(exponent * input ** (exponent + -1))
     return ops.where(exponent == 0, 0, gradient) if isinstance(exponent, Tensor) else gradient
 
 
 def _exponent_gradient(grad: Tensor, input: Any, exponent: Tensor, result: Tensor) -> Tensor:
     if not isinstance(input, Tensor):
-        input = ops.full((), input, dtype=result.dtype, device=result.device)
+        number, input = input, ops.full((), input, dtype=result.dtype, device=result.device)
+        if number != 0:
+            return grad * conj(result * input.log())
     not_negative = (exponent.real >= 0) & (exponent.imag == 0) if exponent.is_complex() else exponent >= 0
     return grad * conj(ops.where((input == 0) & not_negative, 0, result * input.to(result.dtype).log()))
 
@@ -163,7 +164,7 @@ record(
     ["square(Tensor self) -> Tensor"],
     run=lambda input, out=None: _SQUARE(promoted(input, 2), out=out),
     reference=lambda input: input * input,
-    derivatives={"input": lambda grad, input: grad * conj(2 * input)},
+    derivatives={"input": lambda grad, input: _base_gradient(grad, input, 2)},
     samples=(Sample(Like()),),
     tolerance_ulp=0.5,
 )

@@ -189,7 +189,8 @@ def _passed_gradient(grad: Tensor, input: Tensor, min: Any, max: Any) -> Tensor:
     """An input that lies on a bound keeps its gradient."""
     if min is None or max is None:
         return ops.where(input >= min if max is None else input <= max, grad, 0)
-    return ops.where((input >= min) & (input <= max), grad, 0)
+    above, below = input >= min, input <= max
+    return ops.where(above.logical_and_(below) if above.shape == grad.shape else above & below, grad, 0)
 
 
 def _min_gradient(grad: Tensor, input: Tensor, min: Tensor, max: Tensor | None) -> Tensor:

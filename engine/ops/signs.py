@@ -63,7 +63,7 @@ def _sign(x: Value) -> Value:
 
 def _sgn_gradient(grad: Tensor, input: Tensor, result: Tensor) -> Tensor:
     if not input.is_complex():
-        return no_slope(grad)
+        return grad.new_zeros(grad.shape)
     return ops.where(input == 0, 0, (grad - result * result * conj(grad)) / (2 * input.abs()))
 
 
@@ -90,7 +90,10 @@ binary(
     BINARY_FLOAT,
     maths.copysign,
     lambda a, b: np.copysign(a, b),
-    (lambda grad, input, result: grad * ops.where(input == 0, 0, result / input), no_slope),
+    (
+        lambda grad, input, result: grad * (result / input).masked_fill_(input == 0, 0),
+        lambda grad: grad.new_zeros(grad.shape),
+    ),
     overloads=NUMBER_SECOND,
     dtypes=dtypes.REALS,
 )

@@ -116,16 +116,17 @@ def _prod_gradient(
     position = None if dim is None else along(input_meta, dim)
     is_zero = input.eq(0)
     zeros = spread(is_zero.sum(position), input_meta, dim)
-    nonzero = input.masked_fill(is_zero, 1)
+    nonzero = input.clone().masked_fill_(is_zero, 1)
     of_the_rest = spread(nonzero.prod() if position is None else nonzero.prod(position), input_meta, dim)
     beside_zeros = of_the_rest.where(is_zero & (zeros == 1), 0)
-    others = (spread(result, input_meta, dim) / nonzero).where(zeros == 0, beside_zeros)
+    others = spread(result, input_meta, dim) / nonzero
+    others.copy_(others.where(zeros == 0, beside_zeros))
     return spread(grad, input_meta, dim) * others.conj()
 
 
 def _cumsum_gradient(grad: Tensor, input_meta: TensorMeta, dim: int | str) -> Tensor:
     dims = reduced_dims(input_meta, dim)
-    return grad.flip(dims).cumsum(dims[0]).flip(dims) if dims else grad
+    return grad.flip(dims).cumsum(dims[0]).flip(dims) if dims and grad.shape[dims[0]] != 1 else grad
 
 
 def _schemas(name: str, dim: str) -> tuple[str, ...]:

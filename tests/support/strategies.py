@@ -19,10 +19,10 @@ def shapes(most_dims):
 
 
 @st.composite
-def layouts(draw, shape, *, overlapping=True):
+def layouts(draw, shape, *, overlapping=True, dense=False):
     """Strides that are permuted, gapped or overlapping, and a number of elements that holds them."""
     order = draw(st.just(range(len(shape))[::-1]) | st.permutations(range(len(shape))))
-    strides, step, irregular = [0] * len(shape), 1, draw(one_in(3))
+    strides, step, irregular = [0] * len(shape), 1, not dense and draw(one_in(3))
     for dim in order:
         step *= 2 if irregular and draw(one_in(3)) else 1
         strides[dim] = draw(st.integers(0, 1)) if irregular and overlapping and draw(one_in(4)) else step

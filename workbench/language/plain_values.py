@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from opscope.engine.core.device import CUDA, Device, as_device
+from opscope.engine.core.device import CUDA, CUDA_SIM, Device
 from opscope.engine.core.dtypes import DType, bfloat16, float16, float32, float64
 from opscope.engine.core.errors import OpError
-from opscope.engine.core.modes import modes
+from opscope.engine.core.modes import chosen_device, modes
 from opscope.workbench.language import limits
 from opscope.workbench.language.limits import ItemBudget
 from opscope.workbench.language.names import MATH_FUNCTIONS, WITHOUT_EFFECT, GradMode, Record
@@ -90,7 +90,7 @@ def _print(*values: Any, sep: object = None, end: object = None, flush: object =
 
 
 def _device(type: str | Device, index: int | None = None) -> Device:
-    return as_device(type if index is None else f"{type}:{index}")
+    return chosen_device(type if index is None else f"{type}:{index}")
 
 
 def _number_info(name: str, dtype: DType = float32) -> Record:
@@ -113,7 +113,7 @@ _BUILTINS: dict[str, Callable[..., Any]] = {
     "finfo": partial(_number_info, "finfo"),
     "iinfo": partial(_number_info, "iinfo"),
     "get_default_dtype": lambda: float32,
-    "is_available": lambda: modes.default_device is CUDA,  # so that --device decides, not the machine
+    "is_available": lambda: modes.default_device in (CUDA, CUDA_SIM),  # --device decides, not the machine
     **dict.fromkeys(WITHOUT_EFFECT, lambda *args, **kwargs: None),
     "no_grad": lambda: GradMode(False),
     "enable_grad": lambda: GradMode(True),

@@ -18,6 +18,7 @@ from opscope.engine.dispatch.traits import Role, Trait
 from opscope.engine.iterator.config import NULLARY
 from opscope.engine.iterator.ordering import preserved_strides
 from opscope.engine.ops.declare import declare
+from opscope.engine.ops.elementwise import no_slope
 from opscope.engine.scalar.expression import Expression, argument, flatten
 
 # Writing one value twice is harmless, so a fill may go to an expanded tensor.
@@ -78,11 +79,6 @@ def warn_if_imaginary_is_lost(source: TensorMeta, target: TensorMeta) -> None:
         warn(f"converting {source.dtype} to {target.dtype} discards the imaginary parts", UserWarning)
 
 
-def no_gradient(grad: Tensor) -> Tensor:
-    """What was overwritten has no effect on the result."""
-    return grad.new_zeros(grad.shape)
-
-
 @declare(
     "copy",
     "copy_(Tensor(a!) self, Tensor src, bool non_blocking=False) -> Tensor(a!)",
@@ -90,7 +86,10 @@ def no_gradient(grad: Tensor) -> Tensor:
     forms=Form.INPLACE,
     reference=lambda input, src, non_blocking: np.broadcast_to(src, input.shape),
     samples=(Sample(Like(), Like()), Sample(Like(), Like("n"))),
-    derivatives={"input": no_gradient, "src": lambda grad, src_meta: grad.to(src_meta.device)},
+    derivatives={
+        "input": lambda grad: grad.new_zeros(grad.shape),
+        "src": lambda grad, src_meta: grad.to(src_meta.device),
+    },
     traits=Trait.ASSIGNS,
     roles={"self": Role.OVERWRITTEN},
 )
@@ -113,7 +112,7 @@ def copy_(input: Tensor, src: Tensor | Number, non_blocking: bool, out: Tensor) 
     forms=Form.INPLACE,
     reference=lambda input, value: np.broadcast_to(value, input.shape),
     samples=(Sample(Like(), 3), Sample(Like(), Like(""))),
-    derivatives={"input": no_gradient, "value": lambda grad, value_meta: grad.to(value_meta.device)},
+    derivatives={"input": no_slope, "value": lambda grad, value_meta: grad.to(value_meta.device)},
     roles={"self": Role.OVERWRITTEN},
 )
 def fill_(input: Tensor, value: Tensor | Number, out: Tensor) -> Tensor:
@@ -133,7 +132,7 @@ def fill_(input: Tensor, value: Tensor | Number, out: Tensor) -> Tensor:
     forms=Form.INPLACE,
     reference=lambda input: np.zeros_like(input),
     samples=(Sample(Like()),),
-    derivatives={"input": no_gradient},
+    derivatives={"input": no_slope},
     roles={"self": Role.OVERWRITTEN},
 )
 def zero_(input: Tensor, out: Tensor) -> Tensor:

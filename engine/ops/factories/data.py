@@ -16,6 +16,7 @@ from opscope.engine.core.numbers import as_number, check_fits
 from opscope.engine.core.promotion import promote_types
 from opscope.engine.core.strides import Shape, packed_strides
 from opscope.engine.core.tensor import Tensor, allocate
+from opscope.engine.core.words import type_name
 from opscope.engine.dispatch.launch import computes
 from opscope.engine.dispatch.op import Form, Like, Sample
 from opscope.engine.iterator.ordering import stride_order
@@ -64,7 +65,7 @@ def _leaves(data: Any, shape: Shape) -> list[Any]:
     for dim, size in enumerate(shape):
         for row in level:
             if not _is_row(row):
-                raise OpError("shape", f"the data is ragged: dim {dim} mixes lists and {type(row).__name__}")
+                raise OpError("shape", f"the data is ragged: dim {dim} mixes lists and {type_name(row)}")
             if len(row) != size:
                 raise OpError("shape", f"the data is ragged: dim {dim} has lengths {size} and {len(row)}")
         level = list(chain.from_iterable(level))
@@ -81,7 +82,7 @@ def _number_and_dtype(leaf: Any) -> tuple[Any, DType]:
     if isinstance(leaf, Tensor):
         raise OpError("argument", "tensor() cannot take a list of tensors; use stack()")
     if (number := as_number(leaf)) is None:
-        raise OpError("argument", f"a tensor holds numbers, not {type(leaf).__name__}")
+        raise OpError("argument", f"a tensor holds numbers, not {type_name(leaf)}")
     return number, dtypes.DEFAULT_OF_KIND[NUMBER_DTYPES[type(number)].kind]
 
 

@@ -24,8 +24,9 @@ from opscope.engine.dispatch.trace import Step, current_trace, note, record
 from opscope.engine.dispatch.traits import Trait
 from opscope.engine.iterator.config import NULLARY
 from opscope.engine.iterator.operands import refuse_repeated_writes
-from opscope.engine.ops.copies.writes import copy_into, no_gradient
+from opscope.engine.ops.copies.writes import copy_into
 from opscope.engine.ops.declare import declare
+from opscope.engine.ops.elementwise import no_slope
 from opscope.engine.ops.factories import philox
 from opscope.engine.ops.factories.constants import WITH_OUT, float_options
 from opscope.engine.ops.options import LIKE_OPTIONS, NAMED_OPTIONS, OPTIONS, TensorOptions
@@ -193,7 +194,7 @@ def randint_like(input: Tensor, high: int, low: int = 0, **keywords: Any) -> Ten
     forms=Form.INPLACE,
     dtypes=_INEXACT,
     samples=(Sample(Like(), -2, 2),),
-    derivatives={"input": no_gradient},
+    derivatives={"input": no_slope},
     traits=Trait.RANDOM,
 )
 def uniform_(input: Tensor, out: Tensor, **bounds: float) -> Tensor:
@@ -213,7 +214,7 @@ def uniform_(input: Tensor, out: Tensor, **bounds: float) -> Tensor:
     forms=Form.INPLACE,
     dtypes=_INEXACT,
     samples=(Sample(Like(), 1, 2),),
-    derivatives={"input": no_gradient},
+    derivatives={"input": no_slope},
     traits=Trait.RANDOM,
 )
 def normal_(input: Tensor, mean: float, std: float, out: Tensor) -> Tensor:
@@ -229,7 +230,7 @@ def normal_(input: Tensor, mean: float, std: float, out: Tensor) -> Tensor:
     forms=Form.INPLACE,
     dtypes=(dtypes.bool_, *dtypes.INTEGERS, *dtypes.FLOATS),
     samples=(Sample(Like()), Sample(Like("n"), 0.9)),
-    derivatives={"input": no_gradient},
+    derivatives={"input": no_slope},
     traits=Trait.RANDOM,
 )
 def bernoulli(input: Tensor, p: float, out: Tensor) -> Tensor:

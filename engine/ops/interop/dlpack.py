@@ -12,6 +12,7 @@ from opscope.engine.core.errors import OpError
 from opscope.engine.core.meta import TensorMeta, tensor_meta
 from opscope.engine.core.storage import Storage
 from opscope.engine.core.tensor import Tensor
+from opscope.engine.core.words import type_name
 from opscope.engine.dispatch.registry import add_method
 from opscope.engine.ops.interop.arrays import exported_array
 
@@ -60,7 +61,7 @@ def _opened(capsule: object) -> tuple[Any, bytes]:
             return structure.from_address(_capsule_call("GetPointer", c_void_p, capsule, name)), used_name
     raise OpError(
         "argument",
-        f"from_dlpack() needs an array with __dlpack__ or an unused capsule, not {type(capsule).__name__}",
+        f"from_dlpack() needs an array with __dlpack__ or an unused capsule, not {type_name(capsule)}",
     )
 
 
@@ -132,7 +133,7 @@ def _capsule_of(source: Any) -> object:
         except TypeError:  # a producer from before version 1
             return source.__dlpack__(**keywords)
     except BufferError as error:
-        raise OpError("argument", f"this {type(source).__name__} cannot be shared: {error}") from None
+        raise OpError("argument", f"this {type_name(source)} cannot be shared: {error}") from None
 
 
 def _described_meta(described: Any) -> TensorMeta:

@@ -13,7 +13,15 @@ from opscope.engine.dispatch.traits import Trait, inner_size_of_all_batches
 from opscope.engine.ops.elementwise import NUMBERS, conj, scaled
 from opscope.engine.ops.products import contraction
 from opscope.engine.ops.products.driver import Product
-from opscope.engine.ops.products.plain import TOLERANCE_ULP, adjoint, left_gradient, right_gradient, sample
+from opscope.engine.ops.products.plain import (
+    TOLERANCE_ULP,
+    adjoint,
+    left_gradient,
+    mm_left_gradient,
+    mm_right_gradient,
+    right_gradient,
+    sample,
+)
 
 SCALING = "*, Scalar beta=1, Scalar alpha=1"
 
@@ -87,8 +95,8 @@ _define(
     "(mat1 @ mat2)",
     ("m n", "m k", "k n"),
     (
-        lambda grad, mat2, alpha: scaled(grad.mm(adjoint(mat2)), alpha),
-        lambda grad, mat1, alpha: scaled(adjoint(mat1).mm(grad), alpha),
+        lambda grad, mat1_meta, mat2, alpha: scaled(mm_left_gradient(grad, mat1_meta, mat2), alpha),
+        lambda grad, mat1, mat2_meta, alpha: scaled(mm_right_gradient(grad, mat1, mat2_meta), alpha),
     ),
 )
 _define(
@@ -123,11 +131,10 @@ def _linear(input: Tensor, weight: Tensor, bias: Tensor | None, out: Tensor | No
 
 
 def _weight_gradient(grad: Tensor, input: Tensor, weight_meta: TensorMeta) -> Tensor:
-    if weight_meta.ndim == 1:
-        return right_gradient(grad, input, weight_meta)
-    # Computed as grad.T @ input, it comes out in the weight's own row-major layout.
-    grad, input = (x.unsqueeze(0).flatten(0, -2) for x in (grad, input))
-    return grad.t().mm(conj(input))
+    transposed = weight_meta.replace(
+        shape=weight_meta.shape[::-1], strides=weight_meta.strides[::-1], names=None
+    )
+    return right_gradient(grad, input, transposed).t()
 
 
 define(

@@ -1,6 +1,7 @@
 """Products with nothing added: mm, mv, bmm, dot and matmul."""
 
 from collections.abc import Callable
+from math import prod
 from typing import Any
 
 from opscope.engine.core.lazy import np
@@ -12,6 +13,7 @@ from opscope.engine.dispatch.traits import Trait
 from opscope.engine.ops.elementwise import NUMBERS, conj
 from opscope.engine.ops.products import contraction
 from opscope.engine.ops.products.driver import Product
+from opscope.engine.ops.views.shapes import view_strides
 
 TOLERANCE_ULP = 32  # BLAS adds in order within each block, so the error grows with the inner size
 
@@ -31,17 +33,41 @@ def _as_matrices(grad: Tensor, a: TensorMeta, b: TensorMeta) -> Tensor:
     return grad.unsqueeze(-2) if a.ndim == 1 else grad
 
 
+def _is_column_major(matrix: TensorMeta) -> bool:
+    return matrix.strides == (1, matrix.shape[0])
+
+
+def mm_left_gradient(grad: Tensor, a: TensorMeta, b: Tensor) -> Tensor:
+    """As in PyTorch, a column-major factor gets a column-major gradient."""
+    return conj(b).mm(grad.t()).t() if _is_column_major(a) else grad.mm(adjoint(b))
+
+
+def mm_right_gradient(grad: Tensor, a: Tensor, b: TensorMeta) -> Tensor:
+    return grad.t().mm(conj(a)).t() if _is_column_major(b) else adjoint(a).mm(grad)
+
+
+def _rows(batch: TensorMeta) -> TensorMeta:
+    """The one tall matrix that a batch is reshaped to."""
+    shape = (prod(batch.shape[:-1]), batch.shape[-1])
+    return batch.replace(shape=shape, strides=view_strides(batch, shape), names=None)
+
+
 def left_gradient(grad: Tensor, a: TensorMeta, b: Tensor) -> Tensor:
+    if b.ndim == 2 <= a.ndim:
+        product = mm_left_gradient(grad.flatten(0, -2), a if a.ndim == 2 else _rows(a), b)
+        return product if a.ndim == 2 else product.reshape(a.shape)
     product = _as_matrices(grad, a, b.meta) @ adjoint(b.unsqueeze(-1) if b.ndim == 1 else b)
     return product.squeeze(-2) if a.ndim == 1 else product
 
 
 def right_gradient(grad: Tensor, a: Tensor, b: TensorMeta) -> Tensor:
-    grad = _as_matrices(grad, a.meta, b)
-    if b.ndim <= 2 < a.ndim:  # one tall product, in place of a batch that autograd would then sum
+    if a.ndim == 1 and b.ndim > 2:  # PyTorch computes `b.mT @ a`
+        return grad.flatten().outer(conj(a)).reshape(*grad.shape, *a.shape).mT
+    grad, a = _as_matrices(grad, a.meta, b), a.unsqueeze(0) if a.ndim == 1 else a
+    if b.ndim <= 2:  # one tall product, in place of a batch that autograd would then sum
         a, grad = a.flatten(0, -2), grad.flatten(0, -2)
-    product = adjoint(a.unsqueeze(0) if a.ndim == 1 else a) @ grad
-    return product.squeeze(-1) if b.ndim == 1 else product
+        return mm_right_gradient(grad, a, b) if b.ndim == 2 else adjoint(a).mm(grad).squeeze(-1)
+    return adjoint(a) @ grad
 
 
 def _define(
@@ -75,7 +101,10 @@ _define(
     "The product of two matrices.",
     sample("m k", "k n"),
     sample("m 0", "0 n"),
-    gradients=(lambda grad, mat2: grad.mm(adjoint(mat2)), lambda grad, input: adjoint(input).mm(grad)),
+    gradients=(
+        lambda grad, input_meta, mat2: mm_left_gradient(grad, input_meta, mat2),
+        lambda grad, input, mat2_meta: mm_right_gradient(grad, input, mat2_meta),
+    ),
 )
 _define(
     Product("mv", ("input", "vec"), ((2,), (1,)), contraction.matmul),

@@ -128,6 +128,13 @@ def movedim(input: Tensor, source: tuple[int, ...], destination: tuple[int, ...]
     return with_dims(input, [moved[dim] if dim in moved else next(others) for dim in range(input.ndim)])
 
 
+def _squeeze_gradient(grad: Tensor, input_meta: TensorMeta, dim: tuple[int, ...] | None = None) -> Tensor:
+    for k, size in enumerate(input_meta.shape):
+        if size == 1 and (dim is None or k in dim or k - input_meta.ndim in dim):
+            grad = grad.unsqueeze(k)
+    return grad
+
+
 def _squeeze_reference(input: Any, dim: tuple[int, ...] | None = None) -> Any:
     return np.squeeze(input, dim and tuple(k for k in dim if input.ndim and input.shape[k] == 1))
 
@@ -138,7 +145,7 @@ def _squeeze_reference(input: Any, dim: tuple[int, ...] | None = None) -> Any:
     "squeeze.dims(Tensor(a) self, Dim[1] dim) -> Tensor(a)",
     reference=_squeeze_reference,
     samples=(Sample(Like("1 m 1")), Sample(Like("1 m 1"), -1), Sample(Like("1 3 n 1"), (0, 1))),
-    derivatives={"input": reshaped_gradient},
+    derivatives={"input": _squeeze_gradient},
 )
 def squeeze(input: Tensor, dim: tuple[Dim, ...] | None = None) -> Tensor:
     """Without its dims of size 1: all of them, or those among `dim`."""
@@ -225,6 +232,7 @@ def _add_in_place_form(name: str) -> None:
                 "unsupported", f"{name}_() cannot change a tensor that autograd tracks; use {name}()"
             )
         tensor.meta = METHODS[name](tensor, *args, **keywords).meta
+        tensor.storage.version += 1  # a gradient that saved it must notice
         return tensor
 
     relayout.__name__, relayout.__doc__ = f"{name}_", f"`{name}`, in place."

@@ -9,6 +9,7 @@ from opscope.engine.core.numbers import as_number
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.binding import describe_type
 from opscope.engine.dispatch.registry import add_method
+from opscope.engine.ops.views.windows import as_piece
 
 _LARGEST = (1 << 63) - 1
 
@@ -51,6 +52,10 @@ def _basic_index(index: Any) -> Any:
     raise OpError("argument", f"an index is an int, a slice, None or `...`, not {describe_type(index)}")
 
 
+def _takes_all(index: slice, size: int) -> bool:
+    return not index.start and index.step in (None, 1) and (index.stop is None or index.stop >= size)
+
+
 def _indexed(tensor: Tensor, index: Any) -> Tensor:
     """The view that `index` picks, or `tensor` itself if it picks everything."""
     items = [_basic_index(item) for item in (index if isinstance(index, tuple) else (index,))]
@@ -66,7 +71,7 @@ def _indexed(tensor: Tensor, index: Any) -> Tensor:
             continue
         if item is None:
             tensor = tensor.unsqueeze(dim)
-        elif isinstance(item, slice) and item != slice(None):
+        elif isinstance(item, slice) and not _takes_all(item, tensor.shape[dim]):
             tensor = tensor.slice(dim, item.start, item.stop, 1 if item.step is None else item.step)
         dim += skipped if item is ... else 1
     return tensor
@@ -74,7 +79,9 @@ def _indexed(tensor: Tensor, index: Any) -> Tensor:
 
 def _getitem(tensor: Tensor, index: Any) -> Tensor:
     view = _indexed(tensor, index)
-    return tensor.alias() if view is tensor else view
+    if view is not tensor:
+        return view
+    return tensor.slice() if isinstance(index, slice) else tensor.alias()  # their gradients differ in layout
 
 
 def _setitem(tensor: Tensor, index: Any, value: Any) -> None:
@@ -99,7 +106,7 @@ def _setitem(tensor: Tensor, index: Any, value: Any) -> None:
 def _iterate(tensor: Tensor) -> Iterator[Tensor]:
     if not tensor.ndim:
         raise OpError("shape", "cannot iterate over a 0-dim tensor")
-    return (tensor.select(0, index) for index in range(tensor.shape[0]))
+    return (as_piece("unbind", tensor.select(0, index)) for index in range(tensor.shape[0]))
 
 
 add_method("__getitem__", _getitem)

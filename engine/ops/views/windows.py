@@ -103,6 +103,16 @@ def _check_count(count: int, op_name: str) -> None:
         raise OpError("limit", f"{op_name}() would make {count:,} tensors; the most is {MAX_PIECES:,}")
 
 
+def as_piece(op_name: str, view: Tensor) -> Tensor:
+    """Autograd lets no write touch the views of an op that gives several."""
+    view._piece_of = op_name, view._version
+    return view
+
+
+def _pieces(op_name: str, views: list[Tensor]) -> tuple[Tensor, ...]:
+    return tuple(as_piece(op_name, view) for view in views)
+
+
 def _split_reference(input: Any, split_size: int | Sequence[int], dim: int) -> Any:
     if isinstance(split_size, int):
         return tuple(np.split(input, range(split_size, input.shape[dim], split_size or 1), dim))
@@ -126,11 +136,15 @@ def split(input: Tensor, split_size: int | Sequence[int], dim: int) -> tuple[Ten
             raise OpError("shape", f"cannot split a dim of size {size} into pieces of size {split_size}")
         starts = range(0, size or 1, split_size or 1)
         _check_count(len(starts), "split")
-        return tuple(input.slice(dim, start, start + min(split_size, size - start)) for start in starts)
+        return _pieces(
+            "split", [input.slice(dim, start, start + min(split_size, size - start)) for start in starts]
+        )
     if min(split_size, default=0) < 0 or sum(split_size) != size:
         raise OpError("shape", f"cannot split a dim of size {size} into pieces of sizes {split_size}")
     ends = accumulate(split_size)
-    return tuple(input.slice(dim, end - length, end) for length, end in zip(split_size, ends, strict=True))
+    return _pieces(
+        "split", [input.slice(dim, end - length, end) for length, end in zip(split_size, ends, strict=True)]
+    )
 
 
 @declare(
@@ -162,7 +176,7 @@ def unbind(input: Tensor, dim: Dim) -> tuple[Tensor, ...]:
     """Every index along a dim, each as a tensor without that dim."""
     size = input.shape[existing_position(input.meta, dim, "unbind")]
     _check_count(size, "unbind")
-    return tuple(input.select(dim, index) for index in range(size))
+    return _pieces("unbind", [input.select(dim, index) for index in range(size)])
 
 
 @declare(

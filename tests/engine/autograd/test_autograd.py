@@ -1,3 +1,6 @@
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -131,3 +134,98 @@ def test_no_grad_decorates_a_function(decorator):
     double = decorator(lambda x: x * 2)
     assert [double(leaf(1)).requires_grad for _ in range(2)] == [False, False]
     assert engine.is_grad_enabled()
+
+
+@pytest.mark.parametrize(
+    ("make", "is_in_force"),
+    [
+        (engine.no_grad, lambda: not engine.is_grad_enabled()),
+        (engine.plan_only, lambda: not engine.empty(1).storage.has_data),
+        (lambda: engine.default_device("meta"), lambda: engine.empty(1).device == "meta"),
+    ],
+)
+def test_a_block_can_be_entered_again_and_inside_itself(make, is_in_force):
+    block = make()
+    for _ in range(2):
+        with block:
+            with block:
+                assert is_in_force()
+            assert is_in_force()
+        assert not is_in_force()
+
+
+@pytest.mark.parametrize("decorator", [engine.no_grad, engine.no_grad()])
+def test_no_grad_holds_inside_a_generator_and_not_between_its_steps(decorator):
+    seen = []
+
+    @decorator
+    def steps():
+        try:
+            seen.append((yield engine.is_grad_enabled()))
+            yield engine.is_grad_enabled()
+        except KeyError:
+            return engine.is_grad_enabled()
+        finally:
+            seen.append(engine.is_grad_enabled())
+
+    thrown, closed = steps(), steps()
+    assert [next(thrown), engine.is_grad_enabled(), thrown.send("sent")] == [False, True, False]
+    with pytest.raises(StopIteration, check=lambda stop: stop.value is False):
+        thrown.throw(KeyError())
+    next(closed)
+    closed.close()
+    assert seen == ["sent", False, False] and engine.is_grad_enabled()
+
+
+def test_threads_that_share_a_leaf_lose_no_gradient():
+    w, interval = engine.zeros(20_000, requires_grad=True), sys.getswitchinterval()
+
+    def work(_):
+        for _ in range(200):
+            w.sum().backward()
+
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(work, range(4)))
+    finally:
+        sys.setswitchinterval(interval)
+    assert set(w.grad.tolist()) == {800}
+
+
+PIECES = ["y.chunk(2)", "y.split(1)", "y.split([1, 1])", "y.unbind()", "list(y)"]
+
+
+def runs(lib, program):
+    scope = {"lib": lib, "x": lib.ones(2, 2, requires_grad=True), "c": lib.ones(2, 2)}
+    try:
+        exec(program, scope)
+    except RuntimeError as error:
+        assert lib is not engine or error.kind == "autograd"
+        return False
+    return True
+
+
+@pytest.mark.parametrize("lib", ["opscope.engine", "torch"])
+@pytest.mark.parametrize(
+    ("program", "is_valid"),
+    [
+        *((f"y = x * 1; a, b = {pieces}; a.mul_(2)", False) for pieces in PIECES),
+        ("a, b = (x * 1).chunk(2); a[0, 1] = 5", False),
+        ("a, b = (x * 1).chunk(2); a.t().zero_()", False),
+        ("a, b = c.chunk(2); a.add_(x[0])", False),
+        ("y = x * 1; a, b = y.chunk(2); y.mul_(2); a.sum()", False),
+        ("y = x * 1; a, b = y.chunk(2); y[1].mul_(2); a.backward(c[:1])", False),
+        ("a, b = c.chunk(2); a.mul_(2); (b * x).sum().backward()", True),
+        ("a, b = (x * 1).chunk(2); a.clone().mul_(2).sum().backward(); b.detach().mul_(2)", True),
+        ("a, b = (x * 1).chunk(2)\nwith lib.no_grad(): a.mul_(2)", True),
+        ("y = x * 1; y.mul_(2); y.chunk(2)[0].sum().backward()", True),
+        *(
+            (f"y = (x * c).sum(); c.{relayout}; y.backward()", False)
+            for relayout in ("t_()", "transpose_(0, 1)", "unsqueeze_(0)", "squeeze_()", "resize_(4)")
+        ),
+        ("y = (x + c).sum(); c.t_(); y.backward()", True),
+    ],
+)
+def test_writes_that_autograd_cannot_follow_are_refused(lib, program, is_valid):
+    assert runs(pytest.importorskip(lib, reason="PyTorch confirms the table"), program) == is_valid

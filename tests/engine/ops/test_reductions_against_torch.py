@@ -51,7 +51,8 @@ def calls(draw, name, dtype_names):
     if name not in LINES:
         options["keepdim"] = draw(st.booleans())
     if name in ("var", "std"):
-        options["correction"] = draw(st.sampled_from([None, 0, 1, 2.5, -1]))
+        # With no degrees of freedom, PyTorch divides each complex part by zero on its own, and may get NaN.
+        options["correction"] = draw(st.sampled_from([None, 0, 1, -1] + [2.5] * (not x.is_complex())))
     if name == "vector_norm":
         options["ord"] = draw(st.sampled_from([2, 2, 1, 0, 3, -1.5, torch.inf, -torch.inf]))
     if name in TAKE_DTYPE and draw(one_in(5)):

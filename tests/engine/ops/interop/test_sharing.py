@@ -1,6 +1,7 @@
 """Sharing memory through NumPy and DLPack."""
 
 import gc
+import operator
 import weakref
 
 import numpy as np
@@ -138,3 +139,34 @@ def test_dlpack_on_a_gpu(fake_gpu):
     fake_gpu.calls.clear()
     tensor.__dlpack__(stream=99)
     assert "cuStreamWaitEvent" in str(fake_gpu.calls)
+
+
+@pytest.mark.parametrize(
+    "update", [operator.iadd, operator.isub, operator.imul, operator.itruediv, operator.ipow]
+)
+@pytest.mark.parametrize("array", [np.full(4, 2.0), np.array(2.0), np.full(4, 2, np.int8)[::-1]])
+def test_an_update_by_an_array_writes_to_the_tensor(update, array):
+    x = engine.full((4,), 3.0)
+    assert update(x, array) is x and x.tolist() == [update(3.0, 2)] * 4
+
+
+def test_an_operator_with_an_array_gives_a_tensor():
+    x, array = engine.ones(2), np.array([1.0, 2.0])
+    assert [(y.dtype, y.tolist()) for y in (x + array, x == array)] == [
+        (engine.float64, [2, 3]),
+        (engine.bool, [True, False]),
+    ]
+    with pytest.raises(TypeError):
+        array += x
+
+
+def test_errors_tell_other_libraries_classes_from_ours():
+    torch = pytest.importorskip("torch", reason="its Tensor has the name of ours")
+    theirs = torch.ones(2)
+    for call in (lambda: engine.add(theirs, theirs), lambda: engine.cat([engine.ones(2), theirs])):
+        with pytest.raises(engine.OpError, match=r"torch\.Tensor; engine\.from_dlpack"):
+            call()
+    with pytest.raises(engine.OpError, match=r"not torch\.Tensor"):
+        engine.ones(2, requires_grad=True).backward(theirs)
+    with pytest.raises(engine.OpError, match=r"not torch\.dtype"):
+        engine.ones(2, dtype=torch.float32)
