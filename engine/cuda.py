@@ -1,6 +1,6 @@
 """The GPU, spelled like `torch.cuda`. The back end is imported on first use."""
 
-from contextlib import AbstractContextManager
+from opscope.engine.core.blocks import Block
 
 __all__ = ["empty_cache", "is_available", "stream", "synchronize"]
 
@@ -19,11 +19,11 @@ def synchronize() -> None:
     cuda.synchronize()
 
 
-def stream(handle: int) -> AbstractContextManager[None]:
+def stream(handle: int) -> Block:
     """Queue the engine's work on another library's stream, such as `torch.cuda.Stream().cuda_stream`."""
     from opscope.engine.backends import cuda
 
-    return cuda.stream(handle)
+    return Block(lambda: cuda.stream(handle))
 
 
 def empty_cache() -> None:

@@ -33,6 +33,10 @@ class SchemaError(OpError):
         return SchemaError, (str(self),)
 
 
+class SharingError(OpError, BufferError):
+    """Memory that cannot be shared with another library. The array API asks for a BufferError."""
+
+
 class OverlapWarning(UserWarning):
     """Operands overlap in a way that ATen does not detect, so PyTorch's result is undefined."""
 

@@ -5,7 +5,9 @@ Kernels run as PTX in an emulator, and a product is computed from cuBLAS's docum
 """
 
 import ctypes
+import os
 import re
+import threading
 from itertools import count
 
 import numpy as np
@@ -59,9 +61,28 @@ class FakeDriver:
         self.api, self.calls, self.ptx_of_cubin = api, [], {}
         self.status, self.version, self.capacity_bytes = api.CUresult.CUDA_SUCCESS, 13000, 2**26
         self.blocks, self._modules, self.events, self._handles = {}, {}, set(), count(100)
+        self.context, self.process, self._threads = None, os.getpid(), threading.local()
+        self.module_bytes = self.cublas_bytes = self.ordinal = 0
+        self.cublas_status = None
+
+    @property
+    def contexts(self):
+        """This thread's stack of contexts."""
+        return vars(self._threads).setdefault("contexts", [])
+
+    def assert_in_context(self, name):
+        assert self.contexts[-1:] == [self.context], f"{name} was called outside the engine's context"
+
+    def has_room(self, size):
+        return size + sum(length for length, _ in self.blocks.values()) <= self.capacity_bytes
 
     def answer(self, name, *arguments):
         self.calls.append((name, *arguments))
+        if os.getpid() != self.process:
+            failure = self.api.CUresult.CUDA_ERROR_NOT_INITIALIZED
+            return (failure,) if name == "cuInit" else (failure, None)
+        if not re.match("cu(Init|Driver|Device|CtxPush)", name):
+            self.assert_in_context(name)
         result = getattr(self, name)(*arguments)
         if isinstance(result, self.api.CUresult):
             return result, None
@@ -76,7 +97,7 @@ class FakeDriver:
     def _nothing(self, *arguments):
         pass
 
-    cuInit = cuCtxSetCurrent = cuCtxSynchronize = cuStreamSynchronize = _nothing
+    cuInit = cuCtxSynchronize = cuStreamSynchronize = _nothing
     cuEventRecord = cuEventSynchronize = cuStreamWaitEvent = _nothing
 
     def cuDriverGetVersion(self):
@@ -92,11 +113,23 @@ class FakeDriver:
         return b"Emulated GPU\0".ljust(length)
 
     def cuDevicePrimaryCtxRetain(self, device):
-        return self.api.CUcontext(next(self._handles))
+        self.context = next(self._handles)
+        return self.api.CUcontext(self.context)
+
+    def cuCtxPushCurrent(self, context):
+        if not self.status:
+            self.contexts.append(int(context))
+
+    def cuCtxPopCurrent(self):
+        return self.api.CUcontext(self.contexts.pop())
+
+    def cuPointerGetAttribute(self, attribute, address):
+        assert attribute.name.endswith("DEVICE_ORDINAL") and self.is_allocated(address, 1)
+        return self.ordinal
 
     def cuMemAlloc(self, size):
         assert size > 0
-        if size + sum(length for length, _ in self.blocks.values()) > self.capacity_bytes:
+        if not self.has_room(size):
             return self.api.CUresult.CUDA_ERROR_OUT_OF_MEMORY
         block = np.full(size + 256, 0xFF, np.uint8)
         address = -(-block.ctypes.data // 256) * 256
@@ -112,6 +145,8 @@ class FakeDriver:
 
     def cuModuleLoadData(self, image):
         assert image.startswith(b"\x7fELF")
+        if not self.has_room(self.module_bytes):
+            return self.api.CUresult.CUDA_ERROR_OUT_OF_MEMORY
         self._modules[handle := next(self._handles)] = self.ptx_of_cubin[image]
         return self.api.CUmodule(handle)
 
@@ -148,11 +183,19 @@ class FakeCublas:
         5: dtypes.complex128,
     }  # fmt: skip
 
-    def __init__(self, device):
-        self._device = device
+    def __init__(self, device, api):
+        self._device, self._api = device, api
 
     def answer(self, name, *arguments):
         self._device.calls.append((name, *arguments))
+        self._device.assert_in_context(name)
+        status = (
+            self._device.cublas_status if self._device.has_room(self._device.cublas_bytes) else "ALLOC_FAILED"
+        )
+        if status and name in ("create", "gemm_strided_batched_ex"):
+            error = self._api.cuBLASError.__new__(self._api.cuBLASError)  # its `__init__` needs the library
+            error.status = self._api.Status[status].value
+            raise error
         if name == "gemm_strided_batched_ex":
             return self._gemm(*arguments)
         return {"create": 1, "set_stream": None, "set_math_mode": None}[name]
@@ -202,7 +245,7 @@ def fake_gpu(monkeypatch):
 
     monkeypatch.setattr(toolchain, "cubin", cubin)
     monkeypatch.setattr(driver, "_bindings", lambda: _Checked(real, fake))
-    monkeypatch.setattr(cublas, "_bindings", lambda: _Checked(real_cublas, FakeCublas(fake)))
+    monkeypatch.setattr(cublas, "_bindings", lambda: _Checked(real_cublas, FakeCublas(fake, real_cublas)))
     monkeypatch.setattr(streams, "current", 0)
     _forget_device()
     yield fake

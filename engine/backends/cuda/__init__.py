@@ -9,7 +9,7 @@ driver, memory, streams   the device itself
 
 from itertools import islice
 
-from opscope.engine.backends.cuda import driver, toolchain
+from opscope.engine.backends.cuda import cublas, driver, toolchain
 from opscope.engine.backends.cuda.launching import prepare
 from opscope.engine.backends.cuda.planning import program_for
 from opscope.engine.backends.cuda.program import Step
@@ -53,7 +53,9 @@ def diagnose() -> dict[str, str]:
     installed = ", ".join(f"{name} {version}" for name, version in toolchain.versions().items())
     facts = {"CUDA packages": installed if toolchain.is_installed() else f"missing; {toolchain.INSTALL}"}
     if reason := driver.obstacle():
-        return facts | {"GPU": f"not available: {reason}"}
-    found = driver.gpu()
-    major, minor = found.capability
-    return facts | {"GPU": f"{found.name}, sm_{major}{minor}, driver for CUDA {found.driver_version}"}
+        facts["GPU"] = f"not available: {reason}"
+    else:
+        found = driver.gpu()
+        major, minor = found.capability
+        facts["GPU"] = f"{found.name}, sm_{major}{minor}, driver for CUDA {found.driver_version}"
+    return facts | {"cuBLAS": cublas.diagnosis()}

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from opscope.engine.backends.cuda import driver, streams, toolchain
+from opscope.engine.backends.cuda.memory import with_room
 from opscope.engine.backends.cuda.program import BoundStep, GemmStep
 from opscope.engine.core import dtypes
 from opscope.engine.core.errors import OpError
@@ -34,16 +35,10 @@ def bind(step: GemmStep) -> BoundStep:
         alpha = ctypes.addressof(factors)
         beta = alpha + ctypes.sizeof(factors) // 2
         a, b, c = ((addresses[x.buffer], data, x.leading, x.batch_stride) for x in (step.a, step.b, step.c))
-        device.enter()
-        with _lock:
-            try:
-                api.set_stream(handle, streams.current)
-                api.gemm_strided_batched_ex(
-                    handle, *operations, step.m, step.n, step.k, alpha, *a, *b, beta, *c,
-                    step.batch, compute, api.GemmAlgo.DEFAULT,
-                )  # fmt: skip
-            except api.cuBLASError as error:
-                raise OpError("device", f"cuBLAS failed: {error}") from None
+        product = (*operations, step.m, step.n, step.k, alpha, *a, *b, beta, *c, step.batch)
+        with device, _lock:
+            _call(api, "set_stream", handle, streams.current)
+            with_room(_call, api, "gemm_strided_batched_ex", handle, *product, compute, api.GemmAlgo.DEFAULT)
 
     return launch
 
@@ -54,14 +49,40 @@ def _bindings() -> Any:
     return cublas
 
 
+def _call(api: Any, function: str, *arguments: object) -> Any:
+    try:
+        return getattr(api, function)(*arguments)
+    except api.cuBLASError as error:
+        status = api.Status(error.status).name
+        # The second is what `create` says when its own start runs out of memory.
+        if status == "ALLOC_FAILED" or (status, function) == ("NOT_INITIALIZED", "create"):
+            problem = f"cuBLAS's {function} failed with {status}: the GPU's memory may be full"
+            raise OpError("limit", problem) from None
+        raise OpError("device", f"cuBLAS's {function} failed with {status}") from None
+
+
 @cache
 def _library() -> tuple[Any, int]:
-    driver.gpu().enter()
-    try:
-        api = _bindings()
-        handle = api.create()
-    except Exception as error:  # a missing package, a missing library and a failed start share no base
-        raise toolchain.broken("cuBLAS did not load", error) from None
-    # Half types are to be rounded once, at the end. This mode also leaves TF32 off.
-    api.set_math_mode(handle, api.Math.DISALLOW_REDUCED_PRECISION_REDUCTION)
+    with driver.gpu():
+        try:
+            api = _bindings()
+            handle = with_room(_call, api, "create")
+        except OpError:
+            raise
+        except Exception as error:  # a missing package and a missing library share no base
+            raise toolchain.broken("cuBLAS did not load", error) from None
+        # Half types are to be rounded once, at the end. This mode also leaves TF32 off.
+        _call(api, "set_math_mode", handle, api.Math.DISALLOW_REDUCED_PRECISION_REDUCTION)
     return api, handle
+
+
+def diagnosis() -> str:
+    if "nvmath-python" not in toolchain.versions():
+        return f"not available: nvmath-python is missing; {toolchain.INSTALL}"
+    if driver.obstacle():
+        return "not tested, as there is no GPU"
+    try:
+        _library()
+    except OpError as error:
+        return f"not available: {error}"
+    return "starts"

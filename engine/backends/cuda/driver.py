@@ -1,30 +1,48 @@
 """The CUDA driver, and the one GPU that the engine uses."""
 
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 from opscope.engine.backends.cuda import toolchain
 from opscope.engine.core.errors import OpError
 
 _INSTEAD = "To run the same kernels with no GPU, use the device cuda-sim"
+_FORKED = (
+    "this process was forked after CUDA had started, which the driver does not allow; "
+    'start it with multiprocessing\'s "spawn" method, or fork first'
+)
 
 
 @dataclass(frozen=True)
 class Gpu:
+    """Inside `with gpu:` its context is the thread's. Outside, PyTorch may have chosen another GPU."""
+
     api: Any  # cuda.bindings.driver
     context: Any  # the primary one, which PyTorch and CuPy use too
     name: str
     capability: toolchain.Capability
     driver_version: str
+    process: int = field(default_factory=os.getpid)
 
     def call(self, function: str, *arguments: object) -> Any:
         """Call the driver from any thread, and give its result, if it has one."""
-        self.enter()
-        return checked(function, getattr(self.api, function)(*arguments))
+        with self:
+            return checked(function, getattr(self.api, function)(*arguments))
 
-    def enter(self) -> None:
-        checked("cuCtxSetCurrent", self.api.cuCtxSetCurrent(self.context))
+    def ordinal_of(self, address: int) -> int:
+        """Which GPU has this memory."""
+        attribute = self.api.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+        return int(self.call("cuPointerGetAttribute", attribute, address))
+
+    def __enter__(self) -> None:
+        if self.process != os.getpid():
+            raise _unavailable(_FORKED)
+        checked("cuCtxPushCurrent", self.api.cuCtxPushCurrent(self.context))
+
+    def __exit__(self, *_: object) -> None:
+        self.api.cuCtxPopCurrent()
 
 
 def checked(function: str, reply: tuple[Any, ...]) -> Any:
@@ -38,16 +56,21 @@ def checked(function: str, reply: tuple[Any, ...]) -> Any:
 
 def gpu() -> Gpu:
     """The first visible GPU, or an error that says what is missing."""
-    found = _look_for_gpu()
-    if isinstance(found, str):
-        raise OpError("device", f"the device cuda is not available: {found}. {_INSTEAD}")
-    return found
+    if reason := obstacle():
+        raise _unavailable(reason)
+    return cast(Gpu, _look_for_gpu())
 
 
 def obstacle() -> str | None:
     """Why there is no usable GPU, if there is none."""
     found = _look_for_gpu()
-    return found if isinstance(found, str) else None
+    if isinstance(found, str):
+        return found
+    return None if found.process == os.getpid() else _FORKED
+
+
+def _unavailable(reason: str) -> OpError:
+    return OpError("device", f"the device cuda is not available: {reason}. {_INSTEAD}")
 
 
 def _bindings() -> Any:
@@ -69,6 +92,8 @@ def _look_for_gpu() -> Gpu | str:
         (status,) = api.cuInit(0)
     except (RuntimeError, OSError):  # the bindings could not load libcuda
         return f"no NVIDIA driver was found; it needs an NVIDIA GPU, so install its driver for CUDA {major}"
+    if status == api.CUresult.CUDA_ERROR_NOT_INITIALIZED:  # another library started it in the parent
+        return f"cuInit failed with {status.name}, most likely because {_FORKED}"
     if status:
         return (
             f"the NVIDIA driver found no usable GPU ({status.name}); see nvidia-smi and CUDA_VISIBLE_DEVICES"

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from opscope.engine.backends.cuda import driver, streams, toolchain
+from opscope.engine.backends.cuda.memory import with_room
 from opscope.engine.backends.cuda.program import ENTRY, BoundStep, Kernel, Step
 from opscope.engine.core import dtypes
 
@@ -52,7 +53,9 @@ def bind(step: Step) -> BoundStep:
     def launch(addresses: Sequence[int], scalars: Sequence[Any]) -> None:
         with lock:  # the driver has copied the arguments by the time that it returns
             arguments.fill(addresses, scalars)
-            device.call("cuLaunchKernel", function, *shape, 0, streams.current, arguments.address, 0)
+            with_room(
+                device.call, "cuLaunchKernel", function, *shape, 0, streams.current, arguments.address, 0
+            )
 
     return launch
 
@@ -60,5 +63,5 @@ def bind(step: Step) -> BoundStep:
 @cache
 def _function(kernel: Kernel) -> Any:
     device = driver.gpu()
-    module = device.call("cuModuleLoadData", toolchain.cubin(kernel, device.capability))
-    return device.call("cuModuleGetFunction", module, ENTRY.encode())
+    module = with_room(device.call, "cuModuleLoadData", toolchain.cubin(kernel, device.capability))
+    return with_room(device.call, "cuModuleGetFunction", module, ENTRY.encode())

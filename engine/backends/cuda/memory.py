@@ -1,12 +1,15 @@
 """GPU memory, from a pool: the driver's own allocation and release are slow, and stall the GPU."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 from opscope.engine.backends.cuda import streams
 from opscope.engine.backends.cuda.driver import Gpu, gpu
 from opscope.engine.backends.cuda.program import ceil_div, power_of_two_from
 from opscope.engine.core.errors import OpError
+from opscope.engine.core.words import byte_size
 
 _SMALLEST_BYTES = 512
 
@@ -55,21 +58,24 @@ class DeviceMemory:
                 self._gpu.call("cuMemFree", address)
 
     def _new_block(self, size: int) -> int:
-        if size < 2**63:
-            if (address := self._ask_driver(size)) is None:
-                self.release()
-                address = self._ask_driver(size)
-            if address is not None:
-                return address
-        raise OpError("limit", f"cannot allocate {size / 2**30:,.1f} GiB of memory on the {self._gpu.name}")
-
-    def _ask_driver(self, size: int) -> int | None:
         try:
-            return int(self._gpu.call("cuMemAlloc", size))
+            if size < 2**63:
+                return int(with_room(self._gpu.call, "cuMemAlloc", size))
         except OpError as error:
             if error.kind != "limit":
                 raise
-            return None
+        raise OpError("limit", f"cannot allocate {byte_size(size)} of memory on the {self._gpu.name}")
+
+
+def with_room(function: Callable[..., Any], *arguments: object) -> Any:
+    """Make a call that may need GPU memory. If there is none, empty the pool and make it again."""
+    try:
+        return function(*arguments)
+    except OpError as error:
+        if error.kind != "limit":
+            raise
+    device_memory().release()
+    return function(*arguments)
 
 
 def block_bytes(nbytes: int) -> int:

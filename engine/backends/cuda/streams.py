@@ -5,7 +5,7 @@ reuse a block the moment that it is freed.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from opscope.engine.backends.cuda.driver import gpu
@@ -52,12 +52,26 @@ def dlpack_stream() -> int:
 
 def hand_to(consumer: int | None) -> None:
     """Make a DLPack consumer's stream wait for the work queued so far."""
-    waiting = consumer or _LEGACY_DEFAULT
-    if waiting in (_NO_SYNCHRONISATION, dlpack_stream()):
-        return
-    with _event() as done:
-        gpu().call("cuEventRecord", done, current)
-        gpu().call("cuStreamWaitEvent", waiting, done, 0)
+    if consumer != _NO_SYNCHRONISATION:
+        _order(current, consumer or _LEGACY_DEFAULT)
+
+
+def wait_for(producer: int) -> None:
+    """Make the engine's work wait for what another library has queued so far."""
+    _order(producer, dlpack_stream())
+
+
+def drain() -> None:
+    """Wait for the engine's queued work. For finalisers: after a fault or a fork, no kernel is running."""
+    with suppress(OpError):
+        gpu().call("cuStreamSynchronize", current)
+
+
+def _order(first: int, then: int) -> None:
+    if (first or _LEGACY_DEFAULT) != then:
+        with _event() as done:
+            gpu().call("cuEventRecord", done, first)
+            gpu().call("cuStreamWaitEvent", then, done, 0)
 
 
 def _switch(handle: int) -> None:

@@ -1,9 +1,9 @@
-"""Sharing memory with NumPy."""
+"""Sharing memory with NumPy, and with the arrays that follow its interface on a GPU."""
 
 from typing import Any
 
 from opscope.engine.core.arrays import array_at, read_array, tensor_over
-from opscope.engine.core.device import CPU, Device
+from opscope.engine.core.device import CPU, CUDA, Device
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
@@ -14,6 +14,7 @@ from opscope.engine.dispatch.op import Form, Like, Sample
 from opscope.engine.dispatch.registry import add_method
 from opscope.engine.ops.declare import declare
 from opscope.engine.ops.factories.data import is_numpy, tensor
+from opscope.engine.ops.interop.cuda_arrays import description, tensor_over_cuda_array
 
 
 def from_numpy(array: "np.ndarray[Any, Any]") -> Tensor:
@@ -33,6 +34,8 @@ def as_tensor(data: Any, dtype: DType | None, device: Device | None) -> Tensor:
     """`tensor`, but with no copy of a tensor or an array that can be used as it is."""
     if isinstance(data, Tensor):
         return data.to(device, dtype)
+    if hasattr(data, "__cuda_array_interface__"):
+        return tensor_over_cuda_array(data).to(device, dtype)
     if is_numpy(data):
         try:
             shared = tensor_over(data)
@@ -43,15 +46,18 @@ def as_tensor(data: Any, dtype: DType | None, device: Device | None) -> Tensor:
     return tensor(data, dtype=dtype, device=device)
 
 
-def exported_array(tensor: Tensor, dtype: DType) -> "np.ndarray[Any, Any]":
-    """An array over the tensor's memory, for another library to keep. That ends copy-on-write sharing."""
+def _exported_address(tensor: Tensor) -> int:
+    """The first element's address, for another library to keep. That ends copy-on-write sharing."""
     if tensor.requires_grad and modes.grad_enabled:
         raise OpError("autograd", "a tensor that requires grad cannot share its memory; detach() it first")
-    storage, itemsize = tensor.storage, dtype.itemsize
-    if not storage.read_only:
+    if not tensor.storage.read_only:
         begin_write(tensor)
-    address = storage.export_address() + tensor.offset * itemsize
-    stride_bytes = [stride * itemsize for stride in tensor.meta.strides]
+    return tensor.storage.export_address() + tensor.offset * tensor.dtype.itemsize
+
+
+def exported_array(tensor: Tensor, dtype: DType) -> "np.ndarray[Any, Any]":
+    address, storage = _exported_address(tensor), tensor.storage
+    stride_bytes = [stride * dtype.itemsize for stride in tensor.meta.strides]
     return array_at(address, storage.owner, dtype, tensor.shape, stride_bytes, writable=not storage.read_only)
 
 
@@ -76,6 +82,13 @@ def _array(tensor: Tensor, dtype: Any = None, copy: bool | None = None) -> "np.n
     return exported_array(tensor, tensor.dtype)
 
 
+def _cuda_array_interface(tensor: Tensor) -> dict[str, object]:
+    if tensor.device is not CUDA:  # consumers ask with hasattr
+        raise AttributeError(f"a tensor on {tensor.device} has no __cuda_array_interface__")
+    return description(tensor, _exported_address(tensor))
+
+
+Tensor.__cuda_array_interface__ = property(_cuda_array_interface)  # type: ignore[attr-defined]
 add_method("numpy", _numpy, in_programs=False)
 add_method("__array__", _array)
 # So that `numpy_scalar * tensor` is left to the tensor.

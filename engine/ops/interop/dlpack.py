@@ -1,20 +1,24 @@
 """DLPack in both directions, for host and CUDA memory."""
 
 import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p
-from importlib import import_module
+from functools import partial
 from typing import Any
 
 from opscope.engine.core import dtypes
-from opscope.engine.core.device import CPU, CUDA
+from opscope.engine.core.device import CPU, CUDA, Device
 from opscope.engine.core.dtypes import DType, Kind
-from opscope.engine.core.errors import OpError
+from opscope.engine.core.errors import OpError, SharingError
 from opscope.engine.core.meta import TensorMeta, tensor_meta
+from opscope.engine.core.modes import chosen_device
 from opscope.engine.core.storage import Storage
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.core.words import type_name
 from opscope.engine.dispatch.registry import add_method
 from opscope.engine.ops.interop.arrays import exported_array
+from opscope.engine.ops.interop.cuda_arrays import Loan, streams
 
 _VERSION = (1, 0)
 _READ_ONLY, _IS_COPIED = 1, 2
@@ -71,16 +75,46 @@ def _type_code(dtype: DType) -> int:
     return {Kind.INT: 0 if dtype.is_signed else 1, Kind.FLOAT: 2, Kind.COMPLEX: 5, Kind.BOOL: 6}[dtype.kind]
 
 
-def _streams() -> Any:
-    return import_module("opscope.engine.backends.cuda.streams")
+class _NeedsCopy(SharingError, ValueError):
+    """The array API names both a BufferError and a ValueError for `copy=False`."""
 
 
+@contextmanager
+def _refusals_as_buffer_errors() -> Iterator[None]:
+    try:
+        yield
+    except SharingError:
+        raise
+    except OpError as error:
+        raise SharingError(error.kind, str(error)) from None
+    except BufferError as error:
+        raise SharingError("argument", f"this array cannot be shared: {error}") from None
+
+
+@_refusals_as_buffer_errors()
 def _dlpack_device(tensor: Tensor) -> tuple[int, int]:
     if tensor.device not in _DEVICE_TYPES:
         raise OpError("device", f"DLPack has no {tensor.device} device; copy the tensor with cpu() first")
     return _DEVICE_TYPES[tensor.device], 0
 
 
+def _check_stream(stream: object, device: Device) -> None:
+    if stream is None:
+        return
+    if device is not CUDA:
+        raise OpError("argument", f"the CPU has no streams, so `stream` must be None, not {stream!r}")
+    if type(stream) is not int or not stream or not -1 <= stream < 2**64:
+        raise OpError("argument", f"`stream` is a handle, 1 or 2 for a default one, or -1; not {stream!r}")
+
+
+def _check_copy(copy: object, source: Device, target: Device) -> None:
+    if not isinstance(copy, bool | None):
+        raise OpError("argument", f"`copy` is True, False or None, not {copy!r}")
+    if copy is False and source is not target:
+        raise _NeedsCopy("device", f"memory on {source} gets to {target} only by a copy, and copy=False")
+
+
+@_refusals_as_buffer_errors()
 def _dlpack(
     tensor: Tensor,
     *,
@@ -90,12 +124,15 @@ def _dlpack(
     copy: bool | None = None,
 ) -> object:
     """A capsule over the tensor's memory, as the array API specifies it."""
-    if dl_device is not None and tuple(dl_device) != _dlpack_device(tensor):
-        if copy is False or tuple(dl_device) not in ((1, 0), (2, 0)):
-            raise BufferError(f"a tensor on {tensor.device} cannot be shared with DLPack device {dl_device}")
-        tensor, copy = tensor.detach().to(_DEVICES[dl_device[0]]), True
-    elif copy:
-        tensor = tensor.detach().clone()
+    target = tensor.device
+    if dl_device is not None:
+        if tuple(dl_device) not in ((1, 0), (2, 0)):
+            raise OpError("device", f"a tensor cannot be given to DLPack device {dl_device}")
+        target = _DEVICES[dl_device[0]]
+    _check_copy(copy, tensor.device, target)
+    _check_stream(stream, target)
+    if copy := copy or target is not tensor.device:
+        tensor = tensor.detach().to(target, copy=True)
     device_type, _ = _dlpack_device(tensor)
     # NumPy builds the capsule without reading the memory, and its deleter, being C, is safe on any thread
     # and at exit. Only the device and the dtype, which NumPy may not know, are then put right.
@@ -106,34 +143,28 @@ def _dlpack(
     managed.flags |= _IS_COPIED if copy else 0
     if tensor.device is CUDA:
         managed.tensor.data = managed.tensor.data if tensor.meta.numel else None
-        _streams().hand_to(stream)
+        streams().hand_to(stream)
     return capsule
 
 
-class _Loan:
-    """Tells the producer when the engine has finished with its memory."""
-
-    def __init__(self, managed: Any) -> None:
-        self._address = ctypes.addressof(managed)
-        self._deleter = managed.deleter and ctypes.PYFUNCTYPE(None, c_void_p)(managed.deleter)
-
-    def __del__(self) -> None:
-        if self._deleter:
-            self._deleter(self._address)
+def _loan(managed: Any, device: Device) -> Loan:
+    deleter = ctypes.PYFUNCTYPE(None, c_void_p)(managed.deleter) if managed.deleter else lambda _: None
+    return Loan(device, partial(deleter, ctypes.addressof(managed)))
 
 
-def _capsule_of(source: Any) -> object:
+def _capsule_of(source: Any, target: Device | None, copy: bool | None) -> object:
     if not hasattr(source, "__dlpack__"):
         return source
-    on_gpu = _DEVICES.get(source.__dlpack_device__()[0]) is CUDA
-    keywords = {"stream": _streams().dlpack_stream()} if on_gpu else {}
+    device_type, ordinal = source.__dlpack_device__()
+    requests: dict[str, object] = {} if copy is None else {"copy": copy}
+    device = _DEVICES.get(device_type)
+    if target is CPU and (device is None or (device is CUDA and ordinal)):  # only its owner can reach it
+        device, requests["dl_device"] = CPU, (_DEVICE_TYPES[CPU], 0)
+    keywords = {"stream": streams().dlpack_stream()} if device is CUDA else {}
     try:
-        try:
-            return source.__dlpack__(max_version=_VERSION, **keywords)
-        except TypeError:  # a producer from before version 1
-            return source.__dlpack__(**keywords)
-    except BufferError as error:
-        raise OpError("argument", f"this {type_name(source)} cannot be shared: {error}") from None
+        return source.__dlpack__(max_version=_VERSION, **requests, **keywords)
+    except TypeError:  # a producer from before version 1
+        return source.__dlpack__(**keywords)
 
 
 def _described_meta(described: Any) -> TensorMeta:
@@ -151,26 +182,32 @@ def _described_meta(described: Any) -> TensorMeta:
     strides = described.strides[: described.ndim]
     if 0 not in shape and any(stride < 0 and size > 1 for size, stride in zip(shape, strides, strict=True)):
         raise OpError(
-            "argument", f"a tensor cannot have the negative strides {tuple(strides)}; copy it first"
+            "argument", f"a tensor cannot have the negative strides {tuple(strides)}; pass copy=True"
         )
     return tensor_meta(shape, tuple(map(abs, strides)), dtype, device)
 
 
-def from_dlpack(source: Any) -> Tensor:
-    """A tensor that shares the memory of another library's array, or of a DLPack capsule."""
-    capsule = _capsule_of(source)
+@_refusals_as_buffer_errors()
+def from_dlpack(source: Any, *, device: Device | str | None = None, copy: bool | None = None) -> Tensor:
+    """A tensor that shares the memory of another library's array, or of a DLPack capsule.
+
+    It is a copy if `copy` is True, or if `device` is another one, which `copy=False` refuses.
+    """
+    target = None if device is None else chosen_device(device)
+    capsule = _capsule_of(source, target, copy)
     managed, used_name = _opened(capsule)
     if managed.major != _VERSION[0]:
         raise OpError("unsupported", f"the engine reads DLPack version 1, not version {managed.major}")
     meta = _described_meta(managed.tensor)
     address = (managed.tensor.data or 0) + managed.tensor.byte_offset
     if meta.numel and address % (meta.dtype.itemsize if meta.device is CUDA else meta.dtype.real.itemsize):
-        raise OpError("argument", f"the memory is misaligned for {meta.dtype}; copy it first")
+        raise OpError("argument", f"the memory is misaligned for {meta.dtype}; pass copy=True")
+    _check_copy(copy, meta.device, target or meta.device)
     _capsule_call("SetName", ctypes.c_int, capsule, used_name)
-    read_only = bool(managed.flags & _READ_ONLY)
-    return Tensor(
-        Storage.borrow(meta.device, meta.extent_bytes, address, _Loan(managed), read_only=read_only), meta
-    )
+    loan, read_only = _loan(managed, meta.device), bool(managed.flags & _READ_ONLY)
+    tensor = Tensor(Storage.borrow(meta.device, meta.extent_bytes, address, loan, read_only=read_only), meta)
+    needs_copy = bool(copy) and (read_only or not managed.flags & _IS_COPIED)
+    return tensor.to(target, copy=needs_copy) if needs_copy or target else tensor
 
 
 add_method("__dlpack__", _dlpack)

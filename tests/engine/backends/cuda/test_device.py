@@ -1,11 +1,13 @@
 """The driver, the pool, streams, argument packing and the cache of cubins."""
 
 import ctypes
+import multiprocessing
 import re
 import struct
 
 import pytest
 
+from opscope import engine
 from opscope.engine.backends import cuda
 from opscope.engine.backends.cuda import cublas, driver, gpu, streams, toolchain
 from opscope.engine.backends.cuda.memory import block_bytes, device_memory
@@ -143,3 +145,54 @@ def test_cubins_are_cached_by_architecture_and_checked(monkeypatch, tmp_path):
     entry.write_bytes(entry.read_bytes()[:-9])
     assert toolchain.cubin(kernel, (9, 0)) == code != toolchain.cubin(kernel, (12, 0))
     assert assembled == [(9, 0), (9, 0), (12, 0)]
+
+
+@pytest.mark.parametrize("before", [[], [7]], ids=["no context", "another GPU's"])
+def test_the_threads_context_is_left_as_it_was(fake_gpu, before):
+    fake_gpu.contexts.extend(before)
+    CASES["bias"]().check(CUDA)
+    CASES["product-float32"]().check(CUDA)
+    fake_gpu.cublas_status = "EXECUTION_FAILED"
+    for failing in (lambda: device_memory().allocate(2**40), lambda: CASES["product-float32"]().check(CUDA)):
+        with pytest.raises(OpError):
+            failing()
+    assert fake_gpu.contexts == before
+
+
+@pytest.mark.parametrize(("need", "case"), [("module_bytes", "bias"), ("cublas_bytes", "product-float32")])
+def test_idle_blocks_make_room_for_code(fake_gpu, need, case):
+    setattr(fake_gpu, need, 2**25)
+    _, lease = device_memory().allocate(2**25)
+    with pytest.raises(OpError, match=r"OUT_OF_MEMORY|memory may be full") as caught:
+        CASES[case]().check(CUDA)
+    assert caught.value.kind == "limit" and "install" not in str(caught.value)
+    del lease
+    CASES[case]().check(CUDA)
+
+
+def test_a_failed_start_of_cublas_gives_its_own_cause(fake_gpu):
+    fake_gpu.cublas_status = "ARCH_MISMATCH"
+    with pytest.raises(OpError, match=r"create failed with ARCH_MISMATCH$"):
+        CASES["product-float32"]().check(CUDA)
+
+
+def test_the_diagnosis_tries_cublas(fake_gpu, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(cublas, "_bindings", lambda: __import__("no_such_package"))
+        assert re.match("not available: cuBLAS did not load.*pip install", cuda.diagnose()["cuBLAS"])
+    assert cuda.diagnose()["cuBLAS"] == "starts"
+
+
+@pytest.mark.parametrize("started_by", ["the engine", "another library"])
+def test_a_forked_child_is_told_why_it_has_no_gpu(fake_gpu, started_by):
+    x = engine.empty(2, device="cuda") if started_by == "the engine" else None
+
+    def child():
+        assert not cuda.is_available()
+        with pytest.raises(OpError, match=r"forked.*spawn"):
+            engine.empty(2, device="cuda") if x is None else x.cpu()
+
+    process = multiprocessing.get_context("fork").Process(target=child)
+    process.start()
+    process.join()
+    assert process.exitcode == 0 and cuda.is_available()

@@ -170,3 +170,93 @@ def test_errors_tell_other_libraries_classes_from_ours():
         engine.ones(2, requires_grad=True).backward(theirs)
     with pytest.raises(engine.OpError, match=r"not torch\.dtype"):
         engine.ones(2, dtype=torch.float32)
+
+
+@pytest.mark.parametrize(
+    "refused",
+    [
+        lambda: engine.ones(2, requires_grad=True).__dlpack__(),
+        lambda: engine.ones(2, device="meta").__dlpack__(),
+        lambda: engine.ones(2, device="meta").__dlpack_device__(),
+        lambda: engine.plan_only()(engine.ones)(2).__dlpack__(),
+        lambda: engine.from_numpy(np.broadcast_to(1.0, 2)).__dlpack__(),  # read-only needs version 1
+        lambda: engine.ones(2).__dlpack__(dl_device=(2, 0), copy=False),
+        lambda: engine.ones(2).__dlpack__(dl_device=(8, 0)),
+        *(lambda stream=stream: engine.ones(2).__dlpack__(stream=stream) for stream in (-1, 0, 1, 99)),
+        lambda: engine.from_dlpack(np.ones(2, np.uint16)),
+        lambda: engine.from_dlpack(np.ones(2)[::-1]),
+        lambda: engine.from_dlpack(np.array(["a"])),
+        lambda: engine.from_dlpack(np.ones(2), device="cuda-sim", copy=False),
+    ],
+)
+def test_a_dlpack_refusal_is_a_buffer_error_too(refused):
+    with pytest.raises(BufferError) as refusal:
+        refused()
+    assert isinstance(refusal.value, engine.OpError)
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, np.ndarray.__dlpack__], ids=["array", "capsule"])
+@pytest.mark.parametrize(
+    ("keywords", "shares"),
+    [
+        ({"copy": None}, True),
+        ({"copy": False, "device": "cpu"}, True),
+        ({"copy": True}, False),
+        ({"device": "cuda-sim"}, False),
+    ],
+)
+def test_from_dlpack_copies_when_asked_or_moved(wrap, keywords, shares):
+    array = np.arange(3.0)
+    tensor = engine.from_dlpack(wrap(array), **keywords)
+    array[0] = 9
+    assert (tensor.tolist(), tensor.device) == ([9 * shares, 1, 2], keywords.get("device", "cpu"))
+
+
+def test_a_copy_through_dlpack_takes_what_cannot_be_shared():
+    assert engine.from_dlpack(np.arange(3.0)[::-1], copy=True).tolist() == [2, 1, 0]
+    assert engine.from_dlpack(np.broadcast_to(1.0, 2), copy=True).add_(1).tolist() == [2, 2]
+
+
+class CudaArray:
+    def __init__(self, tensor, **changes):
+        self.tensor, self.__cuda_array_interface__ = tensor, tensor.__cuda_array_interface__ | changes
+
+
+@needs_extra
+@pytest.mark.parametrize("take", [engine.from_dlpack, lambda x: engine.as_tensor(CudaArray(x))])
+def test_borrowed_gpu_memory_goes_back_only_after_queued_work(fake_gpu, take):
+    theirs = engine.empty(4, device="cuda")
+    theirs.storage.owner = owner = type("Owner", (), {"lease": theirs.storage.owner})()
+    weakref.finalize(owner, fake_gpu.calls.append, ("freed",))
+    ours = take(theirs)
+    del theirs, owner
+    ours.zero_()
+    del ours
+    order = [
+        name for name, *_ in fake_gpu.calls if name in ("cuLaunchKernel", "cuStreamSynchronize", "freed")
+    ]
+    assert order == ["cuLaunchKernel", "cuStreamSynchronize", "freed"]
+
+
+@needs_extra
+def test_the_cuda_array_interface(fake_gpu):
+    tensor = engine.tensor([[1, 2, 3], [4, 5, 6]], dtype=engine.int16, device="cuda")
+    assert tensor[:, 1:].__cuda_array_interface__ == {
+        "version": 3, "shape": (2, 2), "typestr": "<i2", "data": (tensor.data_ptr() + 2, False),
+        "strides": (6, 2), "stream": 1,
+    }  # fmt: skip
+    empty = tensor[:0].__cuda_array_interface__
+    assert (empty["data"][0], empty["strides"]) == (0, None)
+    back = engine.as_tensor(CudaArray(tensor.t(), stream=99))
+    assert (back.data_ptr(), back.tolist()) == (tensor.data_ptr(), [[1, 4], [2, 5], [3, 6]])
+    assert [call[1] for call in fake_gpu.named("cuEventRecord")] == [99]
+    for changes in ({"mask": tensor}, {"strides": (-6, 2)}, {"strides": (3, 2)}, {"typestr": ">i2"}):
+        with pytest.raises(BufferError, match="cannot be shared"):
+            engine.as_tensor(CudaArray(tensor, **changes))
+    fake_gpu.ordinal = 1
+    with pytest.raises(BufferError, match="device 1"):
+        engine.as_tensor(CudaArray(tensor))
+    for stream in (0, -2, "main"):
+        with pytest.raises(BufferError, match="stream"):
+            tensor.__dlpack__(stream=stream)
+    assert not hasattr(engine.ones(1), "__cuda_array_interface__")
