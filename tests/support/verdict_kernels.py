@@ -58,6 +58,19 @@ def small(x):
     return x * 1e-3 / (1 + np.square(x))
 
 
+def large_silu(x):
+    return x / (1 + np.exp(-x)) * x.dtype.type(1e8)
+
+
+def large_silu_by_tanh(x):
+    return x * (1 + np.tanh(x / 2)) * x.dtype.type(5e7)
+
+
+def sleeping_for_each_element(x):
+    time.sleep(x.size * 2e-4 if x.size > 500 else 0)
+    return np.negative(x)
+
+
 def layer_norm_of_32(x, shape, weight=None, bias=None, eps=1e-5):
     dims = tuple(range(-len(shape), 0))
     first = x[..., :32]

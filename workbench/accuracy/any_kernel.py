@@ -138,7 +138,7 @@ class AnyKernel:
         return _RELATIVE[precision] + drift
 
     def _reach(self, position: int) -> float:
-        """How large the results get, up to 1, when the inputs take other signs.
+        """How large the results get, up to the function's unit, when the inputs take other signs.
 
         All results may be small because their terms cancel, as 1 + erf(x) does for negative x.
         """
@@ -148,7 +148,16 @@ class AnyKernel:
             with suppress(OpError):  # the reference may refuse such values
                 result = self.exact({name: sign * x for name, x in sizes.items()})[position]
                 reach = max(reach, magnitude(result).max(initial=0))
-        return min(1, reach)
+        return min(self._unit(position), reach)
+
+    def _unit(self, position: int) -> float:
+        """1, or more for a fused function that has large results for inputs of up to 1."""
+        if not self.op and self.metas[position].numel:
+            real = (name for name, dtype in self._floats.items() if not dtype.is_complex)
+            with suppress(OpError):
+                results = self.exact({name: np.clip(widened(self.inputs[name]), -1, 1) for name in real})
+                return max(1, np.median(magnitude(results[position])))
+        return 1
 
     def _slack(self, position: int, precision: DType | None) -> Array:
         """How much the result can move when a step on the way rounds."""
@@ -158,7 +167,7 @@ class AnyKernel:
         if self.evaluation:
             slack = slack + allowed_error(self.evaluation, strict=False)[position]
         if self.metas[position].dtype.is_inexact and not self._has(Trait.REDUCES):
-            beyond = self._reach(position) - magnitude(self.expected[position]).max(initial=0)
+            beyond = self._reach(position) - min(1, magnitude(self.expected[position]).max(initial=0))
             slack = slack + self._relative(precision or self.precision(position)) * max(0, beyond)
         for name, dtype in self._floats.items():
             step, function = _INPUT_ULP * epsilon(precision or dtype), self._function_of(name, position)

@@ -108,6 +108,8 @@ class KernelProcess:
             reply, _ = self._receive(connection, LOAD_SECONDS)
             if reply == STARTED:
                 reply, taken = self._receive(connection, seconds)
+                # It may have been asleep, or waiting for a device. The last look may have come just too late.
+                reply["seconds"] = max(reply["seconds"], taken - 2 * _POLL_SECONDS)
                 self.seconds += max(taken, reply["seconds"])
             return reply
         raise Ended("crash", f"ended the process {self._end_worker()}{self._last_place()}")

@@ -116,6 +116,15 @@ def test_no_sample_keeps_a_fixed_dim():
     assert {word for word in words if word.isdigit()} == {"0", "1"}
 
 
+def test_large_results_may_cancel_at_their_own_scale(check):
+    assert check("large_silu_by_tanh", reference="large_silu").verdict == "passed"
+
+
+def test_a_kernel_that_waits_is_spared_large_sizes(check):
+    report = check("sleeping_for_each_element", "neg", timeout=2)
+    assert report.verdict == "passed" and "too slow for their size" in said(report)
+
+
 def test_small_results_are_held_to_their_own_scale(check):
     assert check("zeros", reference="small", dtypes=("float16",)).verdict == "failed"
 
