@@ -65,16 +65,16 @@ class Storage:
 
     def write_address(self) -> int:
         """The address to write through. Shared memory is copied first."""
-        self.prepare_write()
+        if self.read_only or self.sharers is not None:
+            self.prepare_write()
         return self.read_address()
 
     def prepare_write(self) -> None:
         if self.read_only:
             raise OpError("argument", "this tensor views a read-only array; clone() it before writing")
-        if self.sharers is not None:
-            if self.is_shared:
-                self._move(self.nbytes)
-            self._stop_sharing()
+        if self.is_shared:
+            self._move(self.nbytes)
+        self._stop_sharing()
 
     def export_address(self) -> int:
         """The address for another library to keep. Its writes cannot be seen, so this counts as one."""

@@ -69,7 +69,7 @@ class Signature:
             args = (*args[:last], args[last:])
         if len(args) > self.positional:
             raise _Misfit(-1, f"takes at most {self.positional} positional arguments, not {len(args)}")
-        given = dict(zip(self.names, args, strict=False))
+        given = dict(zip(self.names, args))  # noqa: B905 (a keyword makes this much slower)
         bound: dict[str, Any] = {"extra": {}} if self.schema.is_vararg else {}
         for keyword, value in kwargs.items():
             name = keyword if keyword in self.names else _KEYWORD_ALIASES.get(keyword, keyword)
@@ -81,13 +81,15 @@ class Signature:
                 bound["extra"][keyword] = value
             else:
                 raise _Misfit(0, f"has no argument `{keyword}`", partial(suggestion, keyword, self.names))
-        for progress, (name, type_, convert, default) in enumerate(self.parameters, 1):
+        for name, type_, convert, default in self.parameters:
             bound[name] = value = convert(given[name]) if name in given else default
-            if value is MISMATCH and name in given:
-                problem = f"needs `{name}` to be {type_}, not {describe_type(given[name])}"
-                raise _Misfit(progress, problem, partial(_how_to_import, given[name]))
-            if value is MISMATCH:
+            if value is not MISMATCH:
+                continue
+            progress = self.names.index(name) + 1
+            if name not in given:
                 raise _Misfit(progress, f"is missing the argument `{name}` ({type_})")
+            problem = f"needs `{name}` to be {type_}, not {describe_type(given[name])}"
+            raise _Misfit(progress, problem, partial(_how_to_import, given[name]))
         return bound
 
 

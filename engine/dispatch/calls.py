@@ -9,15 +9,9 @@ from typing import Any
 
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch import interceptors
 from opscope.engine.dispatch.binding import bind, describe_type
-from opscope.engine.dispatch.interceptors import (
-    BoundCall,
-    Interceptor,
-    Out,
-    active,
-    intercepting,
-    on_tracked_storage,
-)
+from opscope.engine.dispatch.interceptors import BoundCall, Interceptor, Out, active, intercepting
 from opscope.engine.dispatch.op import Form, Op
 from opscope.engine.dispatch.schema import Schema
 from opscope.engine.dispatch.trace import OpCall, Trace, current_trace, note
@@ -93,7 +87,7 @@ def run_bound(call: BoundCall) -> Any:
     if out is not None:
         run = partial(_count_write, out, run)
     if _is_tracked(call) and not (op.composite and out is None):
-        for interceptor in on_tracked_storage:
+        for interceptor in interceptors.on_tracked_storage:
             run = partial(interceptor.run, call, run)
     return run()
 

@@ -45,7 +45,7 @@ settings.on_change.append(prepared_launch.cache_clear)
 
 def computes(output: Tensor) -> bool:
     """Whether kernels run to fill this tensor: it is not empty, and the call is not only being planned."""
-    return output.meta.numel > 0 and output.storage.has_data and not modes.plan_only
+    return output.meta.numel > 0 and output.storage.owner is not None and not modes.plan_only
 
 
 def launch(
@@ -60,11 +60,23 @@ def launch(
         prepared_launch(job, outputs[0].device)(*written, *read, *scalars)
 
 
-def run_launch(kernel: Launch, out: Tensor, inputs: Sequence[Tensor], scalars: tuple[Any, ...] = ()) -> None:
-    """Launch a kernel with one output, in a way that a shortcut may repeat."""
-    kernel(write_address(out), *map(read_address, inputs), *scalars)
-    for interceptor in active.interceptors:
-        interceptor.launched(Launched(kernel, out, inputs, scalars))
+class Kernel:
+    """A job, and its launch once that is needed."""
+
+    def __init__(self, job: Job | None) -> None:
+        self.job = job  # None where the output is empty
+        self._launch: Launch | None = None
+
+    def launch_on(self, device: Device) -> Launch:
+        self._launch = self._launch or prepared_launch(self.job, device)
+        return self._launch
+
+    def run(self, out: Tensor, inputs: Sequence[Tensor], scalars: tuple[Any, ...] = ()) -> None:
+        """Launch it on tensors alone, with one output: the only kind of launch that a shortcut may repeat."""
+        kernel = self._launch or self.launch_on(out.device)
+        kernel(write_address(out), *map(read_address, inputs), *scalars)
+        for interceptor in active.interceptors:
+            interceptor.launched(Launched(kernel, out, inputs, scalars))
 
 
 def begin_write(tensor: Tensor) -> None:

@@ -6,30 +6,23 @@ from functools import lru_cache
 from typing import Literal
 
 from opscope.engine.backends import jobs
-from opscope.engine.backends.jobs import Launch, LineJob, LoopNest
+from opscope.engine.backends.jobs import LineJob, LoopNest
 from opscope.engine.core.device import CPU
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.meta import TensorMeta
 from opscope.engine.core.overlap import overlaps_itself
 from opscope.engine.core.tensor import Tensor, dim_index
-from opscope.engine.dispatch import launch
+from opscope.engine.dispatch.launch import Kernel, computes
 from opscope.engine.dispatch.planning import loop_nest, operand_of, plan_or_raise, remembered
 from opscope.engine.dispatch.results import Result, is_same_view, placement, plan_result
-from opscope.engine.dispatch.trace import Step, current_trace, record
+from opscope.engine.dispatch.trace import Step, record
 from opscope.engine.iterator.build import Planning
 from opscope.engine.iterator.config import Config
 from opscope.engine.iterator.operands import refuse_repeated_writes
 from opscope.engine.iterator.ordering import preserved_strides
 from opscope.engine.iterator.plan import Operand, Plan
 from opscope.engine.scalar.expression import Expression, argument, flatten
-
-
-@dataclass(slots=True)
-class _Prepared:
-    result: Result
-    step: Step
-    launch: Launch | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,17 +36,17 @@ class Lines:
 
     def __call__(self, input: Tensor, dim: int | str, dtype: DType, out: Tensor | None) -> Tensor:
         key = (self, input.meta, dim, dtype, out is None or placement([out], [input]))
-        prepared = remembered(key, self._prepare, input, dim, dtype, out)
+        result, step, kernel = remembered(key, self._prepare, input, dim, dtype, out)
         inputs = [input]
-        out = prepared.result.claim(out, inputs)
-        if current_trace():
-            record(prepared.step)
-        if launch.computes(out):
-            prepared.launch = prepared.launch or launch.prepared_launch(prepared.step.job, out.device)
-            launch.run_launch(prepared.launch, out, inputs)
+        out = result.claim(out, inputs)
+        record(step)
+        if computes(out):
+            kernel.run(out, inputs)
         return out
 
-    def _prepare(self, input: Tensor, dim: int | str, dtype: DType, out: Tensor | None) -> _Prepared:
+    def _prepare(
+        self, input: Tensor, dim: int | str, dtype: DType, out: Tensor | None
+    ) -> tuple[Result, Step, Kernel]:
         meta, along = input.meta, dim_index(input, dim)
         if dtype not in self.dtypes and meta.numel:
             raise OpError("dtype", f"{self.kind} is not defined for {dtype} tensors")
@@ -63,7 +56,7 @@ class Lines:
         )
         refuse_repeated_writes(result.meta, f"`{result.label}`")
         if not meta.numel:
-            return _Prepared(result, Step(self.kind, "the input has no elements", skipped=True))
+            return result, Step(self.kind, "the input has no elements", skipped=True), Kernel(None)
         shown = self.has_iterator and meta.device is CPU
         output = operand_of(out, "write", "out")._replace(meta=result.meta)
         source = cast_first(operand_of(input, "read", "input"), dtype)
@@ -79,7 +72,7 @@ class Lines:
             device=meta.device,
             is_main=True,
         )
-        return _Prepared(result, step)
+        return result, step, Kernel(job)
 
     def _job(self, plan: Plan, along: int, in_place: bool) -> LineJob:
         across = loop_nest(plan)

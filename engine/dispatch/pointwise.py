@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from opscope.engine.backends.jobs import Launch, LoopNest, PointwiseJob
+from opscope.engine.backends.jobs import LoopNest, PointwiseJob
 from opscope.engine.core import dtypes
 from opscope.engine.core.arrays import read_array
 from opscope.engine.core.dtypes import NUMBER_DTYPES, DType, Number
@@ -14,7 +14,7 @@ from opscope.engine.core.numbers import check_fits
 from opscope.engine.core.overlap import byte_distance, overlaps_itself, views_overlap
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch import launch
-from opscope.engine.dispatch.launch import LaunchScalars
+from opscope.engine.dispatch.launch import Kernel, LaunchScalars
 from opscope.engine.dispatch.planning import (
     Input,
     loop_nest,
@@ -31,17 +31,15 @@ from opscope.engine.scalar.expression import Expression, argument, flatten
 from opscope.engine.scalar.value import Value
 
 
-@dataclass(slots=True)
-class Prepared:
+class Prepared(NamedTuple):
     """All that follows from the operands' metadata. Calls with the same metadata share it."""
 
     stages: tuple[Stage, ...]
     plan: Plan
     result: Result
     compute_dtype: DType
-    job: PointwiseJob
+    kernel: Kernel
     by_value: tuple[bool, ...]  # for each input: it is a number, or a CPU scalar beside device tensors
-    launch: Launch | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +75,7 @@ class Pointwise:
         sources = list(inputs)
         out = prepared.result.claim(out, sources)
         if current_trace():
-            job = prepared.job if out.meta.numel else None
+            job = prepared.kernel.job if out.meta.numel else None
             record(Step(self.name, stages=prepared.stages, job=job, device=out.device))
         if launch.computes(out):
             _launch(prepared, sources, out, numbers.values())
@@ -116,7 +114,7 @@ class Pointwise:
         job = PointwiseJob(LoopNest(nest.shape, nest.outputs, tuple(aliased)), body, scalars)
         compute_dtype = common.opmath if self.converts else common
         result = Result(plan.outputs[0].label, out_meta, overlapping, collides)
-        return Prepared(planning.stages, plan, result, compute_dtype, job, by_value)
+        return Prepared(planning.stages, plan, result, compute_dtype, Kernel(job), by_value)
 
 
 class _Source(NamedTuple):
@@ -172,8 +170,7 @@ def _launch(prepared: Prepared, inputs: Sequence[Input], out: Tensor, options: I
             by_value.append(read_array(source).item())
         else:
             walked.append(source)
-    prepared.launch = prepared.launch or launch.prepared_launch(prepared.job, out.device)
-    launch.run_launch(prepared.launch, out, walked, tuple(LaunchScalars.values([*by_value, *options])))
+    prepared.kernel.run(out, walked, tuple(LaunchScalars.values([*by_value, *options])))
 
 
 def _find_overlaps(

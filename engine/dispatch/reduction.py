@@ -7,7 +7,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from opscope.engine.backends import combine
-from opscope.engine.backends.jobs import Combine, Job, Launch, LoopNest, PointwiseJob, ReductionJob
+from opscope.engine.backends.jobs import Combine, Job, LoopNest, PointwiseJob, ReductionJob
 from opscope.engine.core import dtypes
 from opscope.engine.core.device import CPU
 from opscope.engine.core.dtypes import DType
@@ -16,11 +16,11 @@ from opscope.engine.core.meta import TensorMeta, tensor_meta
 from opscope.engine.core.names import dim_of_name
 from opscope.engine.core.strides import contiguous_strides, wrap_dim
 from opscope.engine.core.tensor import Tensor, read_address, write_address
-from opscope.engine.dispatch import launch
+from opscope.engine.dispatch.launch import Kernel, computes
 from opscope.engine.dispatch.lines import cast_first, plan_lines
 from opscope.engine.dispatch.planning import loop_nest, operand_of, plan_or_raise, remembered
 from opscope.engine.dispatch.results import Result, placement, plan_result
-from opscope.engine.dispatch.trace import Step, current_trace, record
+from opscope.engine.dispatch.trace import Step, record
 from opscope.engine.iterator import config
 from opscope.engine.iterator.coalescing import Loop, coalesce
 from opscope.engine.iterator.plan import Operand, Plan
@@ -44,13 +44,12 @@ class Bodies(NamedTuple):
     of_nothing: Expression  # what an empty dim reduces to
 
 
-@dataclass(slots=True)
-class _Prepared:
+class _Prepared(NamedTuple):
     results: tuple[Result, ...]
     step: Step
     trailing: tuple[float, ...]  # the launch's arguments between the inputs' addresses and `option`
     reads_inputs: bool
-    launch: Launch | None = None
+    kernel: Kernel
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,17 +91,14 @@ class Reduction:
         result, *positions = prepared.results
         values = result.claim(outs[0] if outs else None, inputs)
         indices = positions[0].claim(outs[1] if outs else None, inputs) if positions else None
-        if current_trace():
-            record(prepared.step)
-        if launch.computes(values):
-            prepared.launch = prepared.launch or launch.prepared_launch(prepared.step.job, values.device)
+        record(prepared.step)
+        if computes(values):
             read, scalars = inputs if prepared.reads_inputs else (), (*prepared.trailing, option)
             if indices is None:
-                launch.run_launch(prepared.launch, values, read, scalars)
+                prepared.kernel.run(values, read, scalars)
             else:
-                prepared.launch(
-                    write_address(values), write_address(indices), *map(read_address, read), *scalars
-                )
+                addresses = write_address(values), write_address(indices), *map(read_address, read)
+                prepared.kernel.launch_on(values.device)(*addresses, *scalars)
         return values if indices is None else (values, indices)
 
     @property
@@ -141,7 +137,7 @@ class Reduction:
             self.name, detail, stages=planning.stages, job=job, device=meta.device, is_main=self.is_main
         )
         first_position = (0,) if self.finds_position else ()
-        return _Prepared(tuple(results), step, (*first_position, float(count)), reads_inputs=count > 0)
+        return _Prepared(tuple(results), step, (*first_position, float(count)), count > 0, Kernel(job))
 
     def _as_aten_reads(self, input: Tensor, types: Types, flattened: bool) -> Operand:
         """The input, with the copy that ATen makes before it plans. The job reads the real tensor."""

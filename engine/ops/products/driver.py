@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
-from opscope.engine.backends.jobs import Launch, ProductJob
+from opscope.engine.backends.jobs import ProductJob
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType, Number
 from opscope.engine.core.errors import OpError
@@ -13,7 +13,7 @@ from opscope.engine.core.meta import TensorMeta, tensor_meta
 from opscope.engine.core.names import unify_names
 from opscope.engine.core.numbers import check_fits
 from opscope.engine.core.tensor import Tensor, allocate, view_of
-from opscope.engine.dispatch import launch
+from opscope.engine.dispatch.launch import Kernel, computes
 from opscope.engine.dispatch.planning import remembered
 from opscope.engine.dispatch.pointwise import Pointwise
 from opscope.engine.dispatch.results import (
@@ -32,14 +32,12 @@ from opscope.engine.ops.products.contraction import Contraction, Factor, Matrice
 _SCALE = Pointwise("scale by beta", lambda x, beta: x * beta, ("out",), UNARY)
 
 
-@dataclass(slots=True)
-class _Prepared:
+class _Prepared(NamedTuple):
     result: Result
     copies_addend: bool
-    job: ProductJob | None  # None if the result is empty, or the inner dim is
+    kernel: Kernel  # its job is None if the result is empty, or the inner dim is
     packed: tuple[tuple[int, Matrices], ...] = ()  # the factors whose dims have no one stride for each group
     scratch: TensorMeta | None = None  # where the product goes first, if that is so of `out`
-    launch: Launch | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,30 +67,18 @@ class Product:
         target = out if prepared.scratch is None else allocate(prepared.scratch)
         if prepared.copies_addend:
             copy_into(target, inputs[2])
-        if prepared.job:
-            self._multiply(prepared, prepared.job, target, inputs, alpha, beta)
+        if isinstance(job := prepared.kernel.job, ProductJob):
+            for position, matrices in prepared.packed:
+                inputs[position] = _packed(inputs[position], matrices, self.labels[position])
+            if current_trace():
+                record(Step(self.name, _describe(job, alpha, beta), job=job, device=out.device, is_main=True))
+            if computes(target):
+                prepared.kernel.run(target, inputs[:2], (alpha, beta))
         elif out.meta.numel:
             _without_terms(target, beta)
         else:
             note(self.name, "the result has no elements", skipped=True)
         return out if target is out else copy_into(out, target)
-
-    def _multiply(
-        self,
-        prepared: _Prepared,
-        job: ProductJob,
-        out: Tensor,
-        inputs: list[Tensor],
-        alpha: Number,
-        beta: Number,
-    ) -> None:
-        for position, matrices in prepared.packed:
-            inputs[position] = _packed(inputs[position], matrices, self.labels[position])
-        if current_trace():
-            record(Step(self.name, _describe(job, alpha, beta), job=job, device=out.device, is_main=True))
-        if launch.computes(out):
-            prepared.launch = prepared.launch or launch.prepared_launch(job, out.device)
-            launch.run_launch(prepared.launch, out, inputs[:2], (alpha, beta))
 
     def _prepare(self, inputs: list[Tensor], out: Tensor | None, reads_addend: bool) -> _Prepared:
         labelled = dict(zip(self.labels, inputs, strict=False))
@@ -104,14 +90,14 @@ class Product:
         contraction = contraction.with_fewest_copies(result.meta)
         (batch, m, k), n = contraction.a.sizes, contraction.b.sizes[2]
         if not (wanted.numel and k):
-            return _Prepared(result, copies_addend, None)
+            return _Prepared(result, copies_addend, Kernel(None))
         if wanted.dtype is dtypes.bool_:
             raise OpError("dtype", f"{self.name} is not defined for bool tensors")
         written = contraction.result(result.meta)
         out_strides, a_strides, b_strides = map(_strides_once_packed, (written, contraction.a, contraction.b))
         job = ProductJob(wanted.dtype, batch, m, n, k, out_strides, a_strides, b_strides, reads_addend)
         packed = tuple((at, factor) for at, factor in enumerate(contraction[:2]) if not factor.strides)
-        return _Prepared(result, copies_addend, job, packed, None if written.strides else wanted)
+        return _Prepared(result, copies_addend, Kernel(job), packed, None if written.strides else wanted)
 
     def _check(self, inputs: dict[str, Tensor], out: Tensor | None) -> tuple[Contraction, TensorMeta]:
         """Apply the op's rules, and give the metadata of a new result."""
