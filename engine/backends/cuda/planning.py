@@ -79,7 +79,7 @@ def _reduction(job: ReductionJob, aligned: bool) -> Program:
     )
     return Program(
         f"{kind} reduction",
-        lambda: [one.step(filled) for one, filled in passes],
+        lambda: (step for one, filled in passes for step in one.steps(filled)),
         facts,
         first.geometry[0] * first.geometry[1],
         tuple(span for one, _ in passes for span in one.workspaces),

@@ -45,7 +45,7 @@ def program_for(job: ProductJob, *, use_cublas: bool) -> Program:
         return _through_cublas(job)
     tiled = TiledProduct(job)
     facts = launch_fact(*tiled.geometry), ("tile", f"{tiled.side} × {tiled.side}, in shared memory")
-    return Program("tiled product", lambda: [tiled.step()], facts, tiled.geometry[0] * tiled.geometry[1])
+    return Program("tiled product", tiled.steps, facts, tiled.geometry[0] * tiled.geometry[1])
 
 
 def _through_cublas(job: ProductJob) -> Program:

@@ -11,6 +11,7 @@ from opscope.engine.core.dtypes import DType
 BoundStep = Callable[[Sequence[int], Sequence[Any]], None]
 
 ENTRY = "kernel"  # the name of the function that is launched
+MAX_BLOCKS = 2**31 - 1  # in one launch
 
 
 class Access(NamedTuple):
@@ -99,7 +100,8 @@ class Program:
 
 
 def launch_fact(blocks: int, threads: int) -> tuple[str, str]:
-    return "launch", f"{blocks:,} block{'s' * (blocks > 1)} of {threads} thread{'s' * (threads > 1)}"
+    split = f", in {ceil_div(blocks, MAX_BLOCKS):,} grids" if blocks > MAX_BLOCKS else ""
+    return "launch", f"{blocks:,} block{'s' * (blocks > 1)} of {threads} thread{'s' * (threads > 1)}{split}"
 
 
 def workspace(dtype: DType, count: int) -> Span:

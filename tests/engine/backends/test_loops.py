@@ -42,7 +42,7 @@ def on_cpu(dtype, arrays):
 def cuda_step(dtype):
     grid = Grid(1, COUNT)
     gather(grid, dtype, *(grid.address(f"array{k}", Place(k)) for k in range(4)), "thread")
-    return grid.step()
+    return next(grid.steps())
 
 
 def on_simulator(dtype, arrays):

@@ -1,8 +1,9 @@
 """Builds a kernel and its arguments together, so that the two cannot disagree."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from textwrap import wrap
 
+from opscope.engine.backends.cuda import program
 from opscope.engine.backends.cuda.kernels.printer import CudaPrinter
 from opscope.engine.backends.cuda.program import ENTRY, Kernel, Place, Step
 from opscope.engine.backends.loops import Function
@@ -32,7 +33,8 @@ class Grid(Function):
         self._places: dict[str, Place] = {}
         self._geometry: dict[str, tuple[DType, int]] = {}
         self.let_index("thread", "cuda.threadIdx.x")
-        self.let_index("block", "cuda.blockIdx.x")
+        first = f" + {self.number('first_block', 0)}" if blocks > program.MAX_BLOCKS else ""
+        self.let_index("block", f"cuda.blockIdx.x{first}")
 
     def barrier(self) -> None:
         self.add("cuda.syncthreads()")
@@ -81,7 +83,8 @@ class Grid(Function):
         ]
         return f"{base} + {self.index(' + '.join(terms))}" if terms else base
 
-    def step(self) -> Step:
+    def steps(self) -> Iterator[Step]:
+        """One launch, or several if no grid is large enough. Blocks never wait for each other."""
         printer = CudaPrinter(self._index_type)
         printer.print(self.body)
         scalars, geometry = printer.scalar_dtypes(self._scalars), self._geometry.values()
@@ -90,5 +93,7 @@ class Grid(Function):
         header = wrap(f"def {ENTRY}({', '.join(names)}):", 100, subsequent_indent=" " * len(f"def {ENTRY}("))
         source = "\n".join([*printer.device_functions, *header, *printer.lines, ""])
         kernel = Kernel(source, scalars, parameters, frozenset(printer.accesses), printer.user_functions)
-        places, numbers = tuple(self._places.values()), tuple(number for _, number in geometry)
-        return Step(kernel, self._blocks, self._threads, places, numbers)
+        for first in range(0, self._blocks, program.MAX_BLOCKS):
+            numbers = tuple(first if name == "first_block" else n for name, (_, n) in self._geometry.items())
+            blocks = min(self._blocks - first, program.MAX_BLOCKS)
+            yield Step(kernel, blocks, self._threads, tuple(self._places.values()), numbers)

@@ -1,6 +1,6 @@
 """Softmax and cumulative-sum kernels. A team of threads works along each line."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -77,11 +77,10 @@ class Lines:
             self.rows, access.linear_index(point[1:], self.job.nest.shape[1:]), part, lane
         )
 
-    def steps(self) -> list[Step]:
-        if not self.is_scan:
-            return [_Softmax(self).step()]
-        totals = [_PartTotals(self).step()] if self.parts > 1 else []
-        return [*totals, _Scan(self).step()]
+    def steps(self) -> Iterator[Step]:
+        if self.parts > 1:
+            yield from _PartTotals(self).steps()
+        yield from (_Scan if self.is_scan else _Softmax)(self).steps()
 
 
 class _LineKernel(Grid):

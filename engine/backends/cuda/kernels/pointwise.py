@@ -61,7 +61,7 @@ class Flat:
         linear = access.linear_index((item, *point[1:]), self.sizes)
         return linear // (THREADS * self.unroll) * THREADS + linear % THREADS
 
-    def step(self, offsets: Sequence[int]) -> Step:
+    def steps(self, offsets: Sequence[int]) -> Iterator[Step]:
         grid = Grid(*self.geometry, self.job.scalars)
         bases, tags = _bases(grid, self.job.nest, offsets), "abcd"[: self.unroll]
         grid.let_index("item_a", f"block * {THREADS * self.unroll} + thread")
@@ -83,7 +83,7 @@ class Flat:
                 results = [grid.compute(self.job.body, *lane) for lane in lanes]
                 for output, *values in zip(outputs, *results, strict=True):
                     grid.copy(output, *values)
-        return grid.step()
+        return grid.steps()
 
     def _write_loads(
         self, grid: Grid, bases: list[str], tag: str
@@ -150,7 +150,7 @@ class Tiled:
         block = access.linear_index((column // TILE, row // TILE, *others), self.sizes)
         return block * TILE_THREADS + row % _TILE_ROWS * TILE + column % TILE
 
-    def step(self, offsets: Sequence[int]) -> Step:
+    def steps(self, offsets: Sequence[int]) -> Iterator[Step]:
         nest, grid = access.with_dims(self.job.nest, self.order), Grid(*self.geometry, self.job.scalars)
         bases = _bases(grid, nest, offsets)
         tiles = {k: grid.array(f"tile{k}", nest.operands[k].dtype, TILE * _PADDED) for k in self.staged}
@@ -175,7 +175,7 @@ class Tiled:
             with grid.block(f"if left + x <= last_column and top + {y} <= last_row"):
                 outputs = [Element(output.dtype, address(k, "x", y)) for k, output in enumerate(nest.outputs)]
                 grid.assign(outputs, self.job.body, *(loaded[k, y] for k in inputs))
-        return grid.step()
+        return grid.steps()
 
     def _write_position(self, grid: Grid, nest: LoopNest) -> list[str]:
         grid.number("last_column", nest.shape[0] - 1)
@@ -190,7 +190,7 @@ class Tiled:
 
 def steps(job: PointwiseJob, *, aligned: bool) -> Iterator[Step]:
     for piece, kernel in pieces(job, aligned=aligned):
-        yield kernel.step(_offsets(job.nest, piece))
+        yield from kernel.steps(_offsets(job.nest, piece))
 
 
 def split(nest: LoopNest) -> Iterator[Piece]:

@@ -1,6 +1,6 @@
 """The tiled matrix product, for the dtypes that cuBLAS lacks and for the simulator."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from operator import mul
 
@@ -40,7 +40,7 @@ class TiledProduct:
         columns, rows, batch = self.sizes
         return columns * rows * batch, self.side**2
 
-    def step(self) -> Step:
+    def steps(self) -> Iterator[Step]:
         job, wide = self.job, self.job.dtype.opmath
         grid = Grid(*self.geometry, scalar_dtypes(job.dtype), wide=True)
         shift = self.side.bit_length() - 1
@@ -77,7 +77,7 @@ class TiledProduct:
         with grid.block("if active"):
             out = element(0, "out", "row", "column", job.out_strides)
             grid.assign([out], _finish(job), total, out)
-        return grid.step()
+        return grid.steps()
 
 
 def _finish(job: ProductJob) -> Expression:

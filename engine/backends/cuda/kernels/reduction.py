@@ -1,6 +1,6 @@
 """Reduction kernels. There are no atomics: a long row is cut into parts, and a later pass merges those."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
@@ -121,7 +121,7 @@ class Pass:
         job = replace(self.job, nest=nest, reduced=reduced, load=combine.unchanged(self.state))
         return Pass(job, (*self.buffers[: len(outputs)], *workspaces), aligned=True)
 
-    def step(self, workspaces: Sequence[int]) -> Step:
+    def steps(self, workspaces: Sequence[int]) -> Iterator[Step]:
         job, depth = self.job, len(self.reduced_dims)
         grid = Grid(*self.geometry, job.scalars, wide=access.needs_wide_offsets(job.nest))
         self.teams.write_position(grid, self.rows, self.parts)
@@ -145,7 +145,7 @@ class Pass:
             if not workspaces:
                 targets = [Element(output.dtype, row_of(f"out{k}", k)) for k, output in enumerate(outputs)]
                 grid.assign(targets, job.finish, *total)
-        return grid.step()
+        return grid.steps()
 
     def _write_loops(self, grid: Grid, total: Sequence[Variable]) -> None:
         grid.number("items", prod(self.sizes))

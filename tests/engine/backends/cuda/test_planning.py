@@ -8,10 +8,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from opscope.engine.backends import cuda
+from opscope.engine.backends.cuda import program
 from opscope.engine.backends.cuda.kernels.grid import divider
 from opscope.engine.backends.cuda.planning import program_for
 from opscope.engine.backends.cuda.simulator.memory import GlobalMemory
-from opscope.engine.backends.jobs import ArrayRef, LoopNest, PointwiseJob, ReductionJob
+from opscope.engine.backends.jobs import ArrayRef, LineJob, LoopNest, PointwiseJob, ProductJob, ReductionJob
 from opscope.engine.core import dtypes
 from opscope.engine.core.device import CUDA, CUDA_SIM
 from opscope.engine.core.errors import OpError
@@ -138,3 +139,28 @@ assert cuda.schedule(job, device.CUDA).kernel == "cuBLAS" and "def kernel" in cu
 print(*{"numpy", "numba", "llvmlite", "cuda", "nvmath"} & sys.modules.keys())
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
+
+
+def test_no_launch_has_more_blocks_than_a_grid_may():
+    rows = 2**31 + 5
+    lines = copy_job((4096, rows), (4, 4 * 4096), (4, 4 * 4096)).nest
+    jobs = [
+        *(
+            ProductJob(dtype, rows, 1, 1, 1, *[(1, 1, 1)] * 3, False)
+            for dtype in (dtypes.int8, dtypes.float32)
+        ),
+        sum_job((8192, rows), (0, 4), (4, 4 * 8192)),
+        *(LineJob(lines, kind, dtypes.float32, SAME, SAME) for kind in ("softmax", "cumsum")),
+    ]
+    for job in jobs:
+        assert [step.blocks for step in program_for(job, use_cublas=True).steps()] == [2**31 - 1, 6]
+        assert facts(job)["launch"].endswith("in 2 grids")
+
+
+@pytest.mark.parametrize("name", ["product-int16", "sum-outer", "sum-all", "cumsum-parts"])
+def test_the_launches_of_a_split_grid_cover_it_once(name, monkeypatch):
+    case = CASES[name]()
+    whole = len(list(program_for(case.job).steps()))
+    monkeypatch.setattr(program, "MAX_BLOCKS", 1)
+    assert len(list(program_for(case.job).steps())) > whole
+    case.check(CUDA_SIM)
