@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import Protocol, cast
 
+from opscope.engine.backends.forking import delaying_fork
 from opscope.engine.backends.jobs import Job, Launch, Schedule
 from opscope.engine.core import memory
 from opscope.engine.core.device import CPU, CUDA, Device
@@ -24,6 +25,7 @@ class Backend(Protocol):
         """Facts for `doctor`. Never raises."""
 
 
+@delaying_fork
 def backend_of(device: Device) -> Backend:
     return cast(
         Backend,

@@ -1,6 +1,7 @@
 """Settings that prepared launches depend on."""
 
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -8,15 +9,23 @@ from opscope.engine.core.errors import OpError
 from opscope.engine.core.host import usable_cores
 
 MAX_THREADS = 1024
+MAX_BLAS_THREADS = 64  # that SciPy's OpenBLAS is built for, whether its own or callers
 
 # Holders of prepared launches add the function that forgets them.
 on_change: list[Callable[[], object]] = []
 
-_threads = min(usable_cores(), MAX_THREADS)
+
+def threads_asked(*variables: str) -> int | None:
+    """The count in the first of these variables that holds one. OpenMP's may list one for each level."""
+    texts = (os.environ.get(name, "").partition(",")[0].strip() for name in variables)
+    return next((int(text) for text in texts if re.fullmatch(r"\+?0*[1-9][0-9]{0,8}", text)), None)
+
+
+_threads = min(threads_asked("OMP_NUM_THREADS") or usable_cores(), MAX_THREADS)
 
 
 def get_num_threads() -> int:
-    """How many threads a CPU kernel may use. It starts as the number of usable cores."""
+    """How many threads a CPU kernel may use. It starts as OMP_NUM_THREADS, or else the usable cores."""
     return _threads
 
 

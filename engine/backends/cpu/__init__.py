@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import Any
 
+from opscope.engine.backends.forking import delaying_fork
 from opscope.engine.backends.jobs import (
     Job,
     Launch,
@@ -19,6 +20,7 @@ CODE_FORMS = ("source", "llvm", "asm")
 _MODULES = {PointwiseJob: "pointwise", ReductionJob: "reduction", LineJob: "lines", ProductJob: "product"}
 
 
+@delaying_fork
 def _module_for(job: Job) -> Any:
     return import_module(f"{__name__}.{_MODULES[type(job)]}")
 
@@ -27,6 +29,7 @@ def schedule(job: Job, device: Device) -> Schedule:
     return _module_for(job).schedule(job)
 
 
+@delaying_fork
 def prepare(job: Job, device: Device) -> Launch:
     return _module_for(job).prepare(job)
 

@@ -10,17 +10,20 @@ from opscope.engine.backends.cpu.language import Generated, Kernel
 from opscope.engine.core.collector import collector_paused
 
 
-def object_code(kernel: Kernel, symbol: str) -> bytes:
-    return machine.target_machine().emit_object(optimised(kernel, symbol))
+def object_code(kernel: Kernel) -> tuple[bytes, list[str]]:
+    """The code, and the names that it declares but does not define."""
+    module = optimised(kernel)
+    imports = [value.name for value in (*module.functions, *module.global_variables) if value.is_declaration]
+    return machine.target_machine().emit_object(module), imports
 
 
 def assembly(kernel: Kernel) -> str:
     return machine.target_machine().emit_assembly(optimised(kernel))
 
 
-def optimised(kernel: Kernel, symbol: str = "kernel") -> Any:
+def optimised(kernel: Kernel) -> Any:
     with collector_paused():  # numba makes so many short-lived objects that collecting them is slow
-        module = numba_adapter.lowered(_with_intrinsics(kernel), symbol)
+        module = numba_adapter.lowered(_with_intrinsics(kernel), machine.ENTRY)
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
     tuning.loop_vectorization = tuning.slp_vectorization = True
     builder = llvm.create_pass_builder(machine.target_machine(), tuning)

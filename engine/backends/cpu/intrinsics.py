@@ -150,6 +150,15 @@ for _name in MATHS:
     intrinsic(_first, _name)(_maths(_name))
 
 
+@intrinsic(types.float32)
+def opaque(site: Site, x: Any) -> Any:
+    """The same float32, with its origin hidden from LLVM. Unlike LLVM's own fences, this vectorises."""
+    b = site.builder
+    with b.goto_entry_block():
+        zero = b.asm(ir.FunctionType(I32, [I32]), "", "=r,0", [I32(0)], side_effect=False)
+    return b.bitcast(b.xor(b.bitcast(x, I32), zero), x.type)
+
+
 # Memory
 
 

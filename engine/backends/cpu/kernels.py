@@ -5,16 +5,19 @@ allocates. It is either generated, or written in the terms of `language`, in one
 """
 
 import inspect
-import os
 import sys
 import threading
 from functools import cache
 from hashlib import sha256
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
+from opscope.engine.backends import address_space
 from opscope.engine.backends import cache as disk
 from opscope.engine.backends.cpu.language import Generated, Kernel
+from opscope.engine.backends.forking import delaying_fork
 
 # The files that decide what machine code a kernel becomes.
 _TOOLCHAIN = (
@@ -24,9 +27,9 @@ _TOOLCHAIN = (
 
 _addresses: dict[Kernel, int] = {}
 _lock = threading.RLock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
+@delaying_fork
 def load(kernel: Kernel) -> int:
     """The kernel's address. One that calls a user's function is never kept on disk."""
     with _lock:
@@ -35,34 +38,39 @@ def load(kernel: Kernel) -> int:
         return _addresses[kernel]
 
 
+@delaying_fork
 def listing(kernel: Kernel, form: str) -> str:
     """The kernel as "source", as optimised "llvm" or as "asm"."""
     if form == "source":
         return kernel.text if isinstance(kernel, Generated) else inspect.getsource(kernel)
-    from opscope.engine.backends.cpu import compiler
-
     with _lock:
+        compiler = _compiler()
         return str({"llvm": compiler.optimised, "asm": compiler.assembly}[form](kernel))
 
 
 def _build(kernel: Kernel) -> int:
+    if address_space.is_limited():  # whoever imports NumPy later will not look whether it still fits
+        address_space.load("numpy")
+    address_space.load("llvmlite.binding")
     from opscope.engine.backends.cpu import machine
 
-    key = sha256(_toolchain_digest() + _identity(kernel)).hexdigest()[:32]
-    entry, symbol = f"cpu/{key}", f"kernel_{key}"
-    is_kept = not (isinstance(kernel, Generated) and kernel.user_functions)
-    if not is_kept or (code := disk.read(entry)) is None:
-        from opscope.engine.backends.cpu import compiler
+    if isinstance(kernel, Generated) and kernel.user_functions:
+        return machine.link(*_compiler().object_code(kernel))
+    entry = f"cpu/{sha256(_toolchain_digest() + _identity(kernel)).hexdigest()[:32]}"
+    if (code := disk.read(entry)) is None:
+        disk.write(entry, code := _compiler().object_code(kernel)[0])
+    return machine.link(code)
 
-        code = compiler.object_code(kernel, symbol)
-        if is_kept:
-            disk.write(entry, code)
-    return machine.link(code, symbol)
+
+def _compiler() -> Any:
+    for library in ("llvmlite.binding", "numpy", "numba"):
+        address_space.load(library)
+    return import_module("opscope.engine.backends.cpu.compiler")
 
 
 def _identity(kernel: Kernel) -> bytes:
     if isinstance(kernel, Generated):
-        return repr((kernel.text, [id(function) for _, function in kernel.user_functions])).encode()
+        return kernel.text.encode()
     code = kernel.__code__
     constants = [value for value in map(kernel.__globals__.get, code.co_names) if isinstance(value, int)]
     return repr((code.co_name, constants)).encode() + Path(code.co_filename).read_bytes()

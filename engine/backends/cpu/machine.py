@@ -2,10 +2,18 @@
 
 import ctypes
 import os
+from collections.abc import Iterable
 from functools import cache
+from itertools import count
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
+
+from opscope.engine.core.errors import OpError
+
+ENTRY = "kernel"  # the one public function of any object code
+
+_numbers = count()
 
 
 class Processor(NamedTuple):
@@ -44,7 +52,8 @@ def processor() -> Processor:
     return Processor(llvm.get_process_triple(), name or llvm.get_host_cpu_name(), features)
 
 
-def new_target_machine() -> Any:
+@cache
+def target_machine() -> Any:
     triple, name, features = processor()
     relocation = "static" if triple.startswith("x86") else "pic" if triple.startswith("p") else "default"
     return llvm.Target.from_triple(triple).create_target_machine(
@@ -52,20 +61,27 @@ def new_target_machine() -> Any:
     )
 
 
-target_machine = cache(new_target_machine)  # for compiling; the linker owns another
-
-
 @cache
 def _linker() -> Any:
-    linker = llvm.create_mcjit_compiler(llvm.parse_assembly(""), new_target_machine())
-    # Never unload: worker threads are still in this code while Python shuts down.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(linker))
-    return linker
+    return _kept(llvm.create_lljit_compiler(target_machine()))
 
 
-def link(object_code: bytes, symbol: str) -> int:
-    """Load object code for good, and give the address of its function `symbol`."""
-    linker = _linker()
-    linker.add_object_file(llvm.ObjectFileRef.from_data(object_code))
-    linker.finalize_object()
-    return linker.get_function_address(symbol)
+def link(object_code: bytes, imports: Iterable[str] = ()) -> int:
+    """Load object code for good, and give the address of its function.
+
+    It may call what the process exports, and those `imports` that numba has registered with LLVM.
+    """
+    library = llvm.JITLibraryBuilder().add_object_img(object_code).add_current_process().export_symbol(ENTRY)
+    for name in imports:
+        if address := llvm.address_of_symbol(name):
+            library.import_symbol(name, address)
+    try:
+        return _kept(library.link(_linker(), f"library{next(_numbers)}"))[ENTRY]
+    except RuntimeError as error:  # LLVM has named the routine on stderr
+        raise OpError("unsupported", "a kernel calls a routine that this system lacks") from error
+
+
+def _kept(code: Any) -> Any:
+    """Never unload: worker threads are still in this code while Python shuts down."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(code))
+    return code

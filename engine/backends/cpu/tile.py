@@ -1,6 +1,7 @@
 """The loop form on the CPU: a function over a 2-d tile, as `walk` and the reduction's driver call it."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from opscope.engine.backends import loops
 from opscope.engine.backends.cpu.language import Generated
@@ -10,7 +11,7 @@ from opscope.engine.backends.jobs import Combine
 from opscope.engine.backends.printer import Printer, parts_of, type_name
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
-from opscope.engine.scalar.expression import Expression
+from opscope.engine.scalar.expression import Expression, Node, flatten
 from opscope.engine.scalar.maths import isnan
 from opscope.engine.scalar.value import Value, where
 
@@ -87,7 +88,7 @@ class _Printer(Printer):
                 self.line(f"vectorise({statement.vectors})")
 
     def compute(self, statement: loops.Compute) -> None:
-        super().compute(statement._replace(expression=expand(statement.expression)))
+        super().compute(statement._replace(expression=_with_safe_halves(expand(statement.expression))))
 
     def accumulate(self, statement: loops.Accumulate) -> None:
         state, kind, values, any_order = statement
@@ -102,6 +103,20 @@ class _Printer(Printer):
         if kind in ("max", "min") and dtype.is_floating_point:
             return loops.traced(_larger if kind == "max" else _smaller, dtype, dtype)
         return super().merge(kind, dtype)
+
+
+@lru_cache(maxsize=256)
+def _with_safe_halves(expression: Expression) -> Expression:
+    """LLVM narrows `copysign` through casts, until it needs a cast from float64 to float16 that x86 lacks."""
+    kinds = {dtypes.float64 if node.primitive == "call" else node.dtype for node in expression.nodes}
+    if not kinds >= {dtypes.float16, dtypes.float64}:
+        return expression
+
+    def hide(node: Node, args: Sequence[Value]) -> Value | None:
+        is_rounding = (node.primitive, node.dtype) == ("cast", dtypes.float16)
+        return Value("opaque", dtypes.float32, *args).to(node.dtype) if is_rounding else None
+
+    return flatten(expression.name, expression.replay(hide))
 
 
 def _larger(a: Value, b: Value) -> Value:

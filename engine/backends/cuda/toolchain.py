@@ -10,6 +10,7 @@ from opscope.engine.backends import cache as disk
 from opscope.engine.backends.cuda.kernels.grid import MAX_THREADS
 from opscope.engine.backends.cuda.program import ENTRY, Kernel
 from opscope.engine.backends.cuda.user_code import blamed_for_errors
+from opscope.engine.backends.forking import delaying_fork
 from opscope.engine.core.errors import OpError
 
 Capability = tuple[int, int]
@@ -57,6 +58,7 @@ def cubin(kernel: Kernel, capability: Capability) -> bytes:
 
 
 @lru_cache(maxsize=256)
+@delaying_fork
 def ptx(kernel: Kernel, capability: Capability) -> str:
     if not is_installed():
         raise OpError("device", f"compiling a CUDA kernel needs numba-cuda; {INSTALL}")
@@ -74,6 +76,7 @@ def ptx(kernel: Kernel, capability: Capability) -> str:
 
 
 @lru_cache(maxsize=256)
+@delaying_fork
 def assemble(kernel: Kernel, capability: Capability) -> tuple[bytes, str]:
     """The cubin, and the assembler's account of registers and spills."""
     text = ptx(kernel, capability)

@@ -3,19 +3,18 @@
 import ctypes
 from collections.abc import Sequence
 from functools import cache
-from importlib import import_module
 from typing import Any
 
-from opscope.engine.backends import settings
-from opscope.engine.backends.cpu import threads
+from opscope.engine.backends import address_space, settings
+from opscope.engine.backends.cpu import sharing, threads
 
 from opscope.engine.backends.cpu.language import (  # isort: skip
     Record, Words, address_of, bits_as_float64, by_reference, call, float32, float64, int64, modulo, quotient,
     stack,
 )  # fmt: skip
-from opscope.engine.backends.cpu.product.forking import delaying_fork
 from opscope.engine.backends.cpu.product.plan import BlasPlan
 from opscope.engine.backends.cpu.product.slabs import Slabs, slabs_of
+from opscope.engine.backends.forking import delaying_fork
 from opscope.engine.backends.jobs import Launch
 from opscope.engine.core import dtypes
 
@@ -83,11 +82,14 @@ def _call_of(plan: BlasPlan, slabs: Slabs) -> _Call:
 
 def launcher(plan: BlasPlan) -> Launch:
     slabs, arguments = slabs_of(plan), [dtypes.int64] * 3 + [dtypes.float64] * 4
-    tasks = plan.job.batch * slabs.per_matrix
-    launch = threads.launcher(multiply, _call_of(plan, slabs), arguments, tasks, slabs.chunks)
+    tasks, record = plan.job.batch * slabs.per_matrix, _call_of(plan, slabs)
+    launch = threads.launcher(multiply, record, arguments, tasks, slabs.chunks)
+    if address_space.is_limited():
+        alone = threads.launcher(multiply, record, arguments, tasks)
+        launch = _within_limit(launch, alone, sharing.thread_count(slabs.chunks) - 1)
     # Changing the thread count drops every launch, so this is done again by then.
-    delaying_fork(_set_threads)(settings.get_num_threads())
-    if slabs.blas_threads in (None, settings.get_num_threads()):
+    _set_threads(settings.get_num_threads())
+    if slabs.blas_threads != 1 or settings.get_num_threads() == 1:
         return delaying_fork(launch)
 
     def without_blas_threads(*arguments: float) -> None:
@@ -100,9 +102,23 @@ def launcher(plan: BlasPlan) -> Launch:
     return delaying_fork(without_blas_threads)
 
 
+def _within_limit(shared: Launch, alone: Launch, workers: int) -> Launch:
+    """Any call may be the one at which BLAS maps a buffer, or the pool starts its workers."""
+    buffer = address_space.BLAS_BUFFER_BYTES
+    worker = buffer + address_space.stack_bytes() + address_space.ARENA_BYTES
+    least = 2 * buffer  # one is for NumPy's BLAS, since a reference often comes next
+
+    def launch(*arguments: float) -> None:
+        address_space.require(least, "a matrix product")
+        (shared if address_space.has_room(least + workers * worker) else alone)(*arguments)
+
+    return launch
+
+
 @cache
 def _routine(name: str) -> int:
-    capsule = import_module("scipy.linalg.cython_blas").__pyx_capi__[name]
+    address_space.load("numpy")
+    capsule = address_space.load("scipy.linalg.cython_blas").__pyx_capi__[name]
     name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
     pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
         ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -111,15 +127,19 @@ def _routine(name: str) -> int:
 
 
 @cache
-def _libraries() -> list[Any]:
-    """SciPy's own BLAS if its wheel bundles one, so that NumPy's is left as the user set it."""
+def _libraries() -> list[tuple[Any, int]]:
+    """SciPy's own BLAS if its wheel bundles one, so that NumPy's is left as the user set it.
+
+    Each comes with the thread count that we found it with, which is what its build and its variables allow.
+    """
     from threadpoolctl import ThreadpoolController
 
     found = ThreadpoolController().select(user_api="blas").lib_controllers
     folders = ("scipy.libs", "scipy/.dylibs")
-    return [library for library in found if any(name in library.filepath for name in folders)] or found
+    bundled = [library for library in found if any(name in library.filepath for name in folders)]
+    return [(library, library.num_threads) for library in bundled or found]
 
 
 def _set_threads(count: int) -> None:
-    for library in _libraries():
-        library.set_num_threads(count)
+    for library, most in _libraries():
+        library.set_num_threads(min(count, most))

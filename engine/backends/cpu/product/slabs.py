@@ -34,9 +34,11 @@ class Slabs(NamedTuple):
 
 
 def slabs_of(plan: BlasPlan) -> Slabs:
-    job, threads = plan.job, settings.get_num_threads()
+    job, threads = plan.job, min(settings.get_num_threads(), settings.MAX_BLAS_THREADS)
     work, side, of_rows = job.m * job.n * job.k, max(job.m, job.n), job.m > job.n or plan.is_gemv
     chunks = sharing.chunk_count(job.batch, 256 + work / (2 if plan.is_gemv else 8))
+    if sharing.thread_count(chunks) > threads:
+        chunks = threads
     if work <= (_ONE_THREAD_GEMV if plan.is_gemv else _ONE_THREAD_GEMM):
         contended = not plan.is_gemv and work < _LOCK_BOUND_GEMM
         return Slabs(of_rows, side, side, 1 if contended else min(chunks, job.batch), None)

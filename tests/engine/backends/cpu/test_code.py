@@ -13,7 +13,7 @@ from opscope.engine.scalar import maths
 from opscope.engine.scalar.expression import argument, flatten
 from tests.support.pointwise_jobs import add, job_of
 
-X = np.empty((100, 100), "f4")
+X = np.zeros((100, 100), "f4")
 
 
 def is_vectorised(job):
@@ -29,6 +29,7 @@ def is_vectorised(job):
         (lambda a, b: a.to(b.dtype) + b, "f2", [X.view("f2")[:, :100], X]),
         (lambda a, b: a < b, "?", [X, X]),
         (maths.exp, "f4", [X]),
+        (lambda a: a, "f2", [X.astype("f8")]),
     ],
 )
 def test_loops_are_vectorised(body, dtype, inputs):

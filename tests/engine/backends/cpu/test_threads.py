@@ -135,3 +135,21 @@ def test_a_fork_waits_for_blas_calls_in_other_threads():
         print(statuses)
     """
     assert output_of(start_python(program)) == "[0, 0, 0, 0]"
+
+
+def test_a_fork_waits_for_the_first_compile_in_another_thread(tmp_path):
+    program = """
+        import faulthandler, signal, threading
+        from opscope import engine
+        faulthandler.dump_traceback_later(60, exit=True)
+        busy = threading.Thread(target=engine.ones, args=[3])
+        busy.start()
+        while "numba.core.byteflow" not in sys.modules:
+            busy.join(0.001)
+        if (child := os.fork()) == 0:
+            signal.alarm(50)
+            os._exit(int(engine.ones(3, dtype=engine.int8).numpy().sum()))
+        busy.join()
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    """
+    assert output_of(start_python(program, OPSCOPE_CACHE_DIR=tmp_path)) == "3"

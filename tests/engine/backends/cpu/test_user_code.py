@@ -76,3 +76,8 @@ def test_an_exception_in_the_function_is_reported_once():
         launch()
     x[:] = 1
     launch()
+
+
+def test_a_sign_that_the_function_takes_from_a_float64_reaches_a_float16():
+    body = calling(lambda x: math.copysign(2.0, x * 0.1))
+    np.testing.assert_array_equal(run(body, [np.empty_like(X, "f2")], [X]), np.copysign(2, X))
