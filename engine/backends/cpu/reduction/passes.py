@@ -6,6 +6,7 @@ is an ordinary small reduction over those.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from opscope.engine.backends.combine import state_dtypes, unchanged
@@ -76,6 +77,7 @@ def _dense_steps(dims: Sequence[Dim]) -> list[int]:
     return steps
 
 
+@lru_cache(maxsize=256)
 def _after_narrowing(finish: Expression, wide: DType, accumulator: DType) -> Expression:
     if wide is accumulator:
         return finish
