@@ -19,8 +19,8 @@ def blas_matrix(rows: int, columns: int, row_stride: int, column_stride: int) ->
     flipped = _leading(columns, rows, column_stride, row_stride)
     # A contiguous row is quicker to read as one long column than as many columns of one element.
     if flipped and (not as_it_is or rows == 1 < columns):
-        return BlasMatrix(True, flipped)
-    return BlasMatrix(False, as_it_is) if as_it_is else None
+        return BlasMatrix(transposed=True, leading=flipped)
+    return BlasMatrix(transposed=False, leading=as_it_is) if as_it_is else None
 
 
 def _leading(length: int, lines: int, step: int, line_stride: int) -> int | None:

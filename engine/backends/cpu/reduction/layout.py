@@ -132,7 +132,9 @@ def lay_out(nest: LoopNest, is_reduced: Sequence[bool], *, may_split: bool = Tru
     reduced = coalesced(nest, [d for d, flag in enumerate(is_reduced) if flag])
     length = prod(dim.size for dim in reduced)
     if nest.numel < SMALL:
-        return Layout(tuple(kept), tuple(reduced), False, kept[0].size, length, length)
+        return Layout(
+            tuple(kept), tuple(reduced), across=False, width=kept[0].size, run=length, part_length=length
+        )
 
     long_enough = [dim for dim in reduced + kept if dim.size >= MIN_VECTOR]
     candidates = long_enough or [max(reduced + kept, key=lambda dim: dim.size)]
