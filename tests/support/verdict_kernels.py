@@ -54,6 +54,10 @@ def zeros(x):
     return np.zeros_like(x)
 
 
+def times_zero(x):
+    return np.multiply(x, 0)
+
+
 def small(x):
     return x * 1e-3 / (1 + np.square(x))
 
@@ -111,8 +115,14 @@ def in_long_double(x):
 
 
 def fork_returning(x):
-    if child := os.fork():
-        os.waitpid(child, 0)
+    os.fork()
+    return np.negative(x)
+
+
+def fork_waiting(x):
+    if not (child := os.fork()):
+        sys.exit()
+    os.waitpid(child, 0)
     return np.negative(x)
 
 

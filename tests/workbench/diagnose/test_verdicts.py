@@ -126,7 +126,7 @@ def test_a_kernel_that_waits_is_spared_large_sizes(check):
 
 
 def test_small_results_are_held_to_their_own_scale(check):
-    assert check("zeros", reference="small", dtypes=("float16",)).verdict == "failed"
+    assert check("times_zero", reference="small", dtypes=("float16",)).verdict == "failed"
 
 
 @pytest.mark.parametrize(
@@ -142,7 +142,7 @@ def test_odd_results_are_findings(check, kernel, reference):
     assert check(kernel, reference=reference).verdict == "failed"
 
 
-@pytest.mark.parametrize("kernel", ["fork_returning", "fork_exiting"])
+@pytest.mark.parametrize("kernel", ["fork_returning", "fork_waiting", "fork_exiting"])
 def test_a_kernel_may_fork(check, kernel):
     assert check(kernel, "neg").verdict == "passed"
 
