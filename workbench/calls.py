@@ -19,6 +19,9 @@ class TensorSpec(NamedTuple):
     device: str = "cpu"
     kind: str = ""  # what sets it apart from a plain strided tensor: "sparse", "conjugated", a subclass
 
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict() | {"shape": list(self.shape), "strides": list(self.strides)}
+
 
 class Symbol(NamedTuple):
     """Any other argument: `torch.float32`, or `<Generator>` for an object that has no text."""
@@ -74,9 +77,9 @@ class Call:
             "line": self.site.line or None,
             "module": self.site.module,
             "phase": self.site.phase,
-            "operands": [{"name": name, **spec._asdict()} for name, spec in self.operands.items()],
+            "operands": [{"name": name, **spec.to_json()} for name, spec in self.operands.items()],
             "scalars": {name: _scalar_json(value) for name, value in self.scalars.items()},
-            "results": [spec._asdict() for spec in self.results],
+            "results": [spec.to_json() for spec in self.results],
         }
 
 

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import opscope
 from opscope import engine
 
 
@@ -10,6 +11,12 @@ def public_names():
     for kind in (engine.Tensor, engine.TensorIterator, engine.TensorIteratorConfig):
         names |= {f"{kind.__name__}.{name}" for name in dir(kind) if not name.startswith("_")}
     return names
+
+
+def test_opscopes_own_names_are_the_promised_ones():
+    assert opscope.__all__ == ["engine", "trace"]
+    names = [name for name in dir(opscope.trace()) if not name.startswith("_")]
+    assert names == ["calls", "findings", "to_json"]
 
 
 def test_the_public_names_are_the_promised_ones():

@@ -12,6 +12,7 @@ from opscope.engine.core.errors import OpError, suggestion
 from opscope.engine.dispatch.launch import steps_of
 from opscope.engine.dispatch.trace import OpCall, Step
 from opscope.engine.iterator.plan import Operand, Plan, Stage
+from opscope.workbench.explain.described import described
 from opscope.workbench.explain.findings import Finding, findings_of
 from opscope.workbench.explain.tensors import given_operands, operands_of
 from opscope.workbench.explain.walk import Walk, walk_of
@@ -114,14 +115,8 @@ class CallReport:
         return self._walks[id(step)]
 
     def to_json(self) -> dict[str, Any]:
-        span = self.call.position
-        return {
-            "number": self.number,
-            "op": self.call.spelling,
-            "source": self.source,
-            "line": span.line if span else None,
-            "backward": self.call.is_backward,
-        }
+        facts = {"number": self.number, "op": self.call.spelling, "source": self.source}
+        return described(self.call).to_json() | facts | {"backward": self.call.is_backward}
 
 
 @dataclass(frozen=True)

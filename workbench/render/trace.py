@@ -37,13 +37,13 @@ def trace_lines(report: TraceReport, width: int) -> list[Text]:
         sections = [
             _by_line("Step", "what repeats, or runs in a model", step, report, width),
             _by_module(step, width),
-            _other_copies(step, report, width),
+            _other_copies(step, width),
             _by_line("Set-up", "what runs once", setup, report, width, briefly=True),
         ]
     else:
         sections = [
             _by_line("Time", "nothing repeats", setup, report, width),
-            _other_copies(setup, report, width),
+            _other_copies(setup, width),
         ]
     return paragraphs(_title(report, width), *sections, _mismatches(report, width), _notes(report, width))
 
@@ -110,7 +110,7 @@ def _by_line(
     if not group.calls:
         return []
     lines = heading(title, f"{duration(group.seconds)} in {counted(group.count, 'call')}; {meaning}", width)
-    ranked = group.split(lambda call: (call.file, call.line))
+    ranked = group.split(_line_of)
     shown = _worth_showing(ranked, group, _SETUP_LINES_SHOWN if briefly else _LINES_SHOWN)
     margin = _SHARE_WIDTH + _TIME_WIDTH + 2
     for (file, line), calls in ranked[:shown]:
@@ -118,8 +118,12 @@ def _by_line(
         words += Text(f"  {calls.costliest.written_op}" if briefly else _modules_words(calls), "dim")
         lines += _row(calls.seconds, group.seconds, words, width)
         lines += indented(source_lines(report, file, line, width - margin), margin)
-        lines += [] if briefly else _op_lines(calls, group.seconds, width)
+        lines += [] if briefly else _op_lines(calls, width)
     return lines + _rest(ranked[shown:], "line", group.seconds, width)
+
+
+def _line_of(call: CallReport) -> tuple[str | None, int | None]:
+    return call.file, call.line
 
 
 def _worth_showing(ranked: Sequence[tuple[object, Group]], whole: Group, most: int) -> int:
@@ -131,10 +135,14 @@ def _rest(ranked: Sequence[tuple[object, Group]], noun: str, total: float, width
     return _row(seconds, total, Text(counted(len(ranked), f"other {noun}"), "dim"), width) if ranked else []
 
 
-def _op_lines(calls: Group, total: float, width: int) -> list[Text]:
+def _op_lines(calls: Group, width: int) -> list[Text]:
     lines = []
     ranked = calls.split(lambda call: (call.written_op, call.phase))
-    for (op, phase), group in ranked[: _worth_showing(ranked, calls, _OPS_SHOWN)]:
+    shown = _worth_showing(ranked, calls, _OPS_SHOWN)
+    for position, ((op, phase), group) in enumerate(ranked):
+        findings = [x for x in findings_in(group.calls) if x.seconds_lost >= _LEAST_SHARE * calls.seconds]
+        if position >= shown and not findings:
+            continue
         main_op, main = group.split(lambda call: call.traced.call.op)[0]
         name = printable(op if main_op == op else f"{op} › {main_op}")
         words = Text.assemble(
@@ -143,7 +151,7 @@ def _op_lines(calls: Group, total: float, width: int) -> list[Text]:
         if error := main.costliest.traced.error:
             words += Text(f", raised {printable(error.partition(':')[0])}", "red")
         lines += _row(group.seconds, None, words + Text(f"  call {main.costliest.number}", "dim"), width)
-        for finding in findings_in(group.calls):
+        for finding in findings:
             lines += _row(finding.seconds_lost, None, Text("↳ ", "yellow") + _finding_words(finding), width)
     return lines
 
@@ -193,14 +201,17 @@ def _by_module(step: Group, width: int) -> list[Text]:
     return lines
 
 
-def _other_copies(group: Group, report: TraceReport, width: int) -> list[Text]:
+def _other_copies(group: Group, width: int) -> list[Text]:
+    """Their total, and the worst of those that the lines above do not show."""
     if not (findings := findings_in(group.calls)):
         return []
     total = sum(finding.seconds_lost for finding in findings)
     share = total / group.seconds if group.seconds else 0
     part = f"{share:.0%}" if share >= _LEAST_SHARE else "under 1%"
     lines = heading("Hidden copies and casts", f"{duration(total)} in all, {part} of the time above", width)
-    for finding in findings[:_FINDINGS_SHOWN]:
+    ranked = group.split(_line_of)
+    shown = dict(ranked[: _worth_showing(ranked, group, _LINES_SHOWN)])
+    for finding in [x for x in findings if _line_of(x.call) not in shown][:_FINDINGS_SHOWN]:
         if finding.seconds_lost >= _LEAST_SHARE * group.seconds:
             call = finding.call
             words = Text.assemble(

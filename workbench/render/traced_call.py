@@ -43,7 +43,7 @@ def call_lines(explanation: CallExplanation, width: int, *, full: bool = False) 
     return paragraphs(
         title_lines(explanation, width),
         _argument_lines(explanation.call, width),
-        _copy_lines(explanation.call, width),
+        [] if explanation.device else _copy_lines(explanation.call, width),
         _inner_call_lines(explanation.call, width),
         _iterators_lines(explanation, width, full),
         note_lines(explanation, width),

@@ -1,7 +1,7 @@
 """From a journal to a trace: the spy's reports are read, and set-up is told from the step."""
 
 import linecache
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from opscope.workbench.children import Ending
@@ -11,6 +11,7 @@ from opscope.workbench.trace.observations import Trace, TracedCall
 from opscope.workbench.trace.spy_reports import with_report
 
 _LONGEST_SOURCE = 400
+_MOST_IN_ONE_EXPRESSION = 8  # calls of one op; more than these are a loop, whatever else ran only once
 
 
 def collect(
@@ -50,16 +51,23 @@ def _is_models(entry: Entry) -> bool:
 
 
 def _repeated_instructions(entries: list[Entry]) -> set[int]:
-    """One product may expand twice, so an expression counts as often as its costliest op."""
-    ops: defaultdict[int, defaultdict[str, list[TracedCall]]] = defaultdict(lambda: defaultdict(list))
+    """One product may expand and copy twice, so an expression has run again if each op that computes has."""
+    ops: defaultdict[int, Counter[tuple[bool, str]]] = defaultdict(Counter)
     for entry in entries:
-        if not _is_models(entry) and entry.traced.call.site.phase == "forward":
-            ops[entry.instruction][entry.traced.call.op].append(entry.traced)
-    return {
-        instruction
-        for instruction, calls in ops.items()
-        if sum(x.count for x in max(calls.values(), key=lambda like: sum(x.seconds for x in like))) > 1
-    }
+        traced = entry.traced
+        if not _is_models(entry) and traced.call.site.phase == "forward":
+            ops[entry.instruction][_is_view(traced), traced.call.op] += traced.count
+    repeated = set()
+    for instruction, counts in ops.items():
+        computing = [count for (is_view, _), count in counts.items() if not is_view] or list(counts.values())
+        if min(computing) > 1 or max(computing) > _MOST_IN_ONE_EXPRESSION:
+            repeated.add(instruction)
+    return repeated
+
+
+def _is_view(traced: TracedCall) -> bool:
+    given = {spec.storage for spec in traced.call.operands.values()}
+    return not traced.written and any(result.storage in given for result in traced.call.results)
 
 
 def _sources(calls: list[TracedCall], texts: dict[str, str]) -> dict[str, dict[int, str]]:

@@ -13,7 +13,9 @@ _TELLING_SCALARS = frozenset({0, 1, -1, 2, -2, 3, 0.5, -0.5, float("inf"), float
 _POSITIONS = frozenset({"index", "start", "end", "storage_offset"})
 _SCALAR_TYPES = ("number", "float", "Tensor", "Optional[number]", "Optional[float]", "List[number]")
 _UNWATCHED_NAMESPACES = ("profiler", "prim", "higher_order")
-_FIXED, _SCALAR, _POSITION = range(3)
+_SIZES_TYPES = ("List[int]", "List[bool]")
+_WORDS = {None: None, False: "False", True: "True"}  # since True equals 1
+_FIXED, _SCALAR, _POSITION, _SIZES = range(4)
 
 
 class Schema:
@@ -23,6 +25,7 @@ class Schema:
         if not self.is_watched:
             return
         schema = func._schema
+        self.run = func._op if type(func) is torch._ops.OpOverload else func  # a frame less
         self.op: str = schema.name.removeprefix("aten::")
         self.overload: str = schema.overload_name
         self.is_foreach = self.op.startswith(foreach.PREFIX)
@@ -55,7 +58,8 @@ def _freedom(argument: Any) -> int:
     """How far a number may change between repeats."""
     if argument.name in _POSITIONS:
         return _POSITION
-    return _SCALAR if str(argument.type) in _SCALAR_TYPES else _FIXED
+    kind = str(argument.type)
+    return _SCALAR if kind in _SCALAR_TYPES else _SIZES if kind in _SIZES_TYPES else _FIXED
 
 
 class Description:
@@ -78,7 +82,8 @@ class Description:
             return value
         if isinstance(value, torch.Tensor):
             spec, address = _spec_and_address(torch, value)
-            spec = spec._replace(storage=self.addresses.setdefault(address, len(self.addresses)))
+            if number := self.addresses.setdefault(address, len(self.addresses)):
+                spec = TensorSpec(*spec[:4], number, *spec[5:])
             self.tensors.append((value, spec))
             return spec
         if isinstance(value, list | tuple):
@@ -110,10 +115,10 @@ def are_plain(torch: Any, values: Iterable[Any]) -> bool:
 
 
 def _spec_and_address(torch: Any, tensor: Any) -> tuple[TensorSpec, int]:
-    dtype, device = str(tensor.dtype).removeprefix("torch."), tensor.device.type
+    dtype, device = str(tensor.dtype).removeprefix("torch."), "cpu" if tensor.is_cpu else tensor.device.type
     if tensor.is_nested:
         return TensorSpec(dtype, (), (), device=device, kind="nested"), id(tensor)
-    shape = tuple(size if type(size) is int else -1 for size in tensor.shape)  # a symbolic size
+    shape = tuple([size if type(size) is int else -1 for size in tensor.shape])  # a symbolic size
     if tensor.layout is not torch.strided:
         return TensorSpec(dtype, shape, (), device=device, kind=str(tensor.layout)[6:].lstrip("_")), id(
             tensor
@@ -186,6 +191,12 @@ class Likenesses:
             ):
                 layout: Any = value.dtype, value.shape, value.stride()
                 address, offset = self._address(value), value.storage_offset()
+            elif value is None or kind is bool:
+                likeness.append(_WORDS[value])
+                continue
+            elif freedom == _SIZES and type(sum(value)) is int:  # none is symbolic
+                likeness.append(tuple(value))
+                continue
             elif isinstance(value, self._torch.Tensor):
                 spec, address = _spec_and_address(self._torch, value)
                 layout, offset = spec._replace(offset=0), spec.offset
@@ -194,10 +205,8 @@ class Likenesses:
                 self._add(zip(value, [freedom] * len(value), strict=True), likeness, free, storages)
                 continue
             else:
-                is_told = value is None or kind is bool or kind is complex
-                likeness.append(
-                    repr(value) if is_told else value if isinstance(value, self._hashable) else kind
-                )
+                is_told = isinstance(value, self._hashable)
+                likeness.append(repr(value) if kind is complex else value if is_told else kind)
                 continue
             if known := storages.get(address):
                 likeness.append((layout, known[0], offset - known[1]))

@@ -109,7 +109,7 @@ class StandIn:
     def _follow(self, func: Any, args: tuple[Any, ...], result: Any) -> Any:
         """What is computed from tensors on a device is on that device."""
         if query := self._queries.get(func):
-            if (home := self._home(args[0])) and _owner_of_caller(sys._getframe()) is Owner.USER:
+            if (home := self._home(args[0])) and _is_from_user(sys._getframe()):
                 return home if query == "device" else query == f"is_{home.type}"
         elif results := tensors_in(self._torch, [result]):
             operands = tensors_in(self._torch, args)
@@ -141,11 +141,7 @@ class StandIn:
                 return self._moved(tensor, home, target.dtype)
             if home := self.takes(target):
                 return self._moved(tensor, home, **options)
-            if (
-                self._home(tensor)
-                and str(target) == "cpu"
-                and _owner_of_caller(sys._getframe()) is Owner.USER
-            ):
+            if self._home(tensor) and str(target) == "cpu" and _means_the_cpu(sys._getframe()):
                 return tensor.to(**options | {"copy": True})
         result = func(*args, **kwargs)
         return self._follow(func, args[:1], result) if self._asked else result
@@ -203,7 +199,7 @@ class StandIn:
         def initialise_on_cpu(
             context: Any, device_type: str, dtype: Any = None, *args: Any, **kwargs: Any
         ) -> None:
-            is_wanted = self._asked or _owner_of_caller(sys._getframe()) is Owner.USER
+            is_wanted = self._asked or _is_from_user(sys._getframe())
             if is_wanted and (args[0] if args else kwargs.get("enabled", True)) and self.takes(device_type):
                 device_type, dtype = "cpu", dtype or self._torch.get_autocast_dtype(device_type)
             initialise(context, device_type, dtype, *args, **kwargs)
@@ -232,10 +228,19 @@ class StandIn:
         torch.__getattr__ = attribute
 
 
-def _owner_of_caller(frame: FrameType | None) -> Owner | None:
-    while frame and (owner := owner_of(frame)) is Owner.OPSCOPE:
+def _caller(frame: FrameType) -> FrameType:
+    while frame.f_back and owner_of(frame) is Owner.OPSCOPE:
         frame = frame.f_back
-    return owner if frame else None
+    return frame
+
+
+def _is_from_user(frame: FrameType) -> bool:
+    return owner_of(_caller(frame)) is Owner.USER
+
+
+def _means_the_cpu(frame: FrameType) -> bool:
+    """A library that moves a tensor to the CPU may only be following another tensor's `device`."""
+    return _is_from_user(frame) or _caller(frame).f_globals.get("__name__") == "torch.nn.modules.module"
 
 
 def _function_mode(torch: Any, call: Any) -> Any:

@@ -10,7 +10,7 @@ from opscope.workbench.calls import Call, Symbol, TensorSpec
 
 
 def tagged(call: Call) -> Call:
-    return replace(call, args=_tagged_each(call.args), kwargs=_tagged_each(call.kwargs))
+    return Call(call.op, _tagged_each(call.args), _tagged_each(call.kwargs), call.results, call.site)
 
 
 def untagged(call: Call) -> Call:

@@ -36,14 +36,9 @@ def path_for_rank(path: Path) -> Path:
     rank = os.environ.get("RANK", "0")
     if "{rank}" in str(path):
         return Path(str(path).replace("{rank}", rank))
-    if "RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1" and not _names_rank(path, rank):
-        return path.with_name(f"{path.stem}.rank{rank}{path.suffix}")
-    return path
-
-
-def _names_rank(path: Path, rank: str) -> bool:
-    """As `rank0.trace` or `run-0.trace` does, which a script makes from its own rank."""
-    return path.stem.endswith(rank) and path.stem.removesuffix(rank).lower().endswith(("rank", "-", "_", "."))
+    if "RANK" not in os.environ or os.environ.get("WORLD_SIZE", "1") == "1" or f"rank{rank}" in path.name:
+        return path
+    return path.with_name(f"{path.stem}.rank{rank}{path.suffix}")
 
 
 def write_trace(path: Path, trace: Trace, values_folder: Path) -> None:

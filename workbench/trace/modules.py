@@ -1,8 +1,11 @@
 """Which `nn.Module` is running, by its path in the largest model that holds it."""
 
 import gc
+import sys
 import threading
 from contextlib import ExitStack
+from dataclasses import dataclass
+from types import FrameType
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary, ref
 
@@ -12,10 +15,13 @@ class ModulePath(NamedTuple):
     path: str  # as in `named_modules`, or that class for the outermost itself
 
 
-class Running(NamedTuple):
+@dataclass(slots=True)
+class Running:
     module: Any
     name: ModulePath
+    frame: FrameType  # that which calls its `forward`
     is_recomputed: bool  # it was called by the backward pass, as under a checkpoint
+    above: Any = None  # what `places` found in the stack above it
 
 
 class _Stacks(threading.local):
@@ -45,7 +51,9 @@ class ModuleTracker:
         if id(module) not in self._names:
             self._name(module)
         is_recomputed = self._torch._C._current_autograd_node() is not None
-        self.thread.running.append(Running(module, self._names[id(module)][1], is_recomputed))
+        self.thread.running.append(
+            Running(module, self._names[id(module)][1], sys._getframe(1), is_recomputed)
+        )
 
     def _leave(self, module: Any, args: Any, result: Any) -> None:
         running = self.thread.running

@@ -45,7 +45,7 @@ class HiddenCopy:
     path: tuple[str, ...]
     count: int
     shape: tuple[int, ...]
-    label: str = ""  # of the end that outlasts the call. The profiler gives neither this nor the tensors
+    label: str = ""  # of the end that outlasts the call, if one does. The profiler gives no label or tensors
     source: TensorSpec | None = None
     target: TensorSpec | None = None
 

@@ -11,10 +11,10 @@ from importlib import import_module
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from opscope.workbench.calls import Site
+from opscope.workbench.calls import Phase, Site
 from opscope.workbench.trace.encoding import storable
 from opscope.workbench.trace.frames import Owner, owner_of, torch_folder
-from opscope.workbench.trace.modules import ModulePath, ModuleTracker
+from opscope.workbench.trace.modules import ModulePath, ModuleTracker, Running
 
 _REMEMBERED_NODES = 2**18  # of each thread; the backward call of an older node gets the line of `backward`
 _BUILDS, _OPTIMISES, _MAKES_STATE = 1, 2, 4
@@ -30,6 +30,18 @@ class Place:
     model: str
     instruction: int
     is_building: bool
+
+
+Position = tuple[int, int]  # the id() of a code object, and the offset of an instruction in it
+
+
+class _Stack(NamedTuple):
+    """The innermost position of each kind in a stretch of the stack."""
+
+    inner: Position | None  # in torch, or outside it
+    site: Position | None
+    caller: Position | None
+    activity: int
 
 
 class _Code(NamedTuple):
@@ -54,7 +66,7 @@ class Places:
         self._modules = ModuleTracker(torch, undo, models_exist=models_exist).thread
         self._codes: dict[int, _Code] = {}
         self._places: dict[tuple[Any, ...], Place] = {}
-        self._instructions: dict[tuple[int, ...], int] = {}
+        self._instructions: dict[tuple[Position | None, Position | None], int] = {}
         self._thread = _Thread()
         self._first_threads_places = self._thread.forward_places
         self._current_node = torch._C._current_autograd_node
@@ -68,7 +80,10 @@ class Places:
 
     def current(self) -> Place:
         thread, running = self._thread, self._modules.running
-        place = self._place_of_stack(running[-1].name if running else None, thread.is_stepping)
+        stack = self._scan(sys._getframe(3), running, len(running))
+        key = (running[-1].name if running else None, stack)
+        if not (place := self._places.get(key)):
+            place = self._places[key] = self._new_place(*key)
         if node := self._current_node():
             place = self._backward(place, node, is_recomputed=bool(running) and running[-1].is_recomputed)
         if (next_node := self._next_node()) != thread.next_node:
@@ -76,38 +91,46 @@ class Places:
         thread.last_place = place
         return place
 
-    def _place_of_stack(self, module: ModulePath | None, is_stepping: bool) -> Place:
-        codes, activity = self._codes, 0
-        inner = site = caller = None
-        frame: FrameType | None = sys._getframe(3)
-        while frame:
-            code = codes.get(id(frame.f_code)) or self._classify(frame)
+    def _scan(self, frame: FrameType | None, running: list[Running], depth: int) -> tuple[Any, ...]:
+        """The fields of a `_Stack`. What lies above a running module is scanned once for all its calls."""
+        codes, activity, inner, site, caller = self._codes, 0, None, None, None
+        module = running[depth - 1] if depth else None
+        last = module and module.frame
+        while frame is not last and frame:
+            code = codes.get(key := id(frame.f_code)) or self._classify(frame)
             if not code.is_skipped:
-                activity |= code.activity
-                inner = inner or frame
+                position = key, frame.f_lasti
+                inner, activity = inner or position, activity | code.activity
                 if code.is_site:
-                    site = site or frame
+                    site = site or position
                     if code.is_users:
-                        caller = caller or frame
-                        if not is_stepping:  # an optimiser of the user's own runs under torch's wrapper
-                            break
+                        caller = caller or position
+                        # An optimiser of the user's own runs under torch's wrapper, further up.
+                        if module or not self._thread.is_stepping:
+                            return inner, site, caller, activity
             frame = frame.f_back
-        key = (
-            module, activity,
-            inner and id(inner.f_code), inner and inner.f_lasti,
-            site and id(site.f_code), site and site.f_lasti,
-            caller and id(caller.f_code), caller and caller.f_lasti,
-        )  # fmt: skip
-        if not (place := self._places.get(key)):
-            optimises = activity & _OPTIMISES and not module
-            place = self._places[key] = Place(
-                Site(*_line(site), "optimiser" if optimises else "forward", "", module and module.path),
-                _line(caller),
-                module.model if module else "",
-                self._instructions.setdefault(key[4:], len(self._instructions)),  # type: ignore[arg-type]
-                bool(activity & _MAKES_STATE or (activity & _BUILDS and not module)),
-            )
-        return place
+        if module and frame:
+            module.above = module.above or self._scan(frame.f_back, running, depth - 1)
+            site, caller = site or module.above[1], module.above[2]
+        return inner, site, caller, activity
+
+    def _new_place(self, module: ModulePath | None, fields: tuple[Any, ...]) -> Place:
+        stack = _Stack(*fields)
+        phase: Phase = "optimiser" if stack.activity & _OPTIMISES and not module else "forward"
+        return Place(
+            Site(*self._line(stack.site), phase, "", module.path if module else None),
+            self._line(stack.caller),
+            module.model if module else "",
+            self._instructions.setdefault((stack.site, stack.caller), len(self._instructions)),
+            bool(stack.activity & (_BUILDS | _MAKES_STATE)) and not module,
+        )
+
+    def _line(self, position: Position | None) -> tuple[str, int]:
+        if not position:
+            return "", 0
+        code, offset = self._codes[position[0]].code, position[1]
+        line = next((line for start, end, line in code.co_lines() if start <= offset < end), None)
+        return storable(code.co_filename), line or code.co_firstlineno
 
     def _classify(self, frame: FrameType) -> _Code:
         code, owner = frame.f_code, owner_of(frame)
@@ -152,7 +175,3 @@ class Places:
     def start_thread(self) -> None:
         """Nodes that were made before now have no known place."""
         self._thread.next_node = self._next_node()
-
-
-def _line(frame: FrameType | None) -> tuple[str, int]:
-    return (storable(frame.f_code.co_filename), frame.f_lineno or 0) if frame else ("", 0)

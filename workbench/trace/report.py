@@ -8,6 +8,7 @@ from math import prod
 from typing import Any, Literal, TypeVar
 
 from opscope.engine.core.errors import OpError, suggestion
+from opscope.engine.dispatch.aten_names import public_name
 from opscope.engine.dispatch.registry import SPELLINGS
 from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.calls import Phase, TensorSpec
@@ -135,8 +136,8 @@ def _copy_json(copy: HiddenCopy) -> Json:
         "count": copy.count,
         "shape": list(copy.shape),
         "operand": copy.label or None,
-        "source": copy.source and copy.source._asdict(),
-        "target": copy.target and copy.target._asdict(),
+        "source": copy.source and copy.source.to_json(),
+        "target": copy.target and copy.target.to_json(),
     }
 
 
@@ -261,7 +262,11 @@ class TraceReport:
                     "syntax", f"there is no call {choice}: the calls are numbered 1 to {len(calls)}"
                 )
             return calls[number - (number > 0)]
-        for names in (lambda call: (call.op,), lambda call: (call.traced.call.op, *call.traced.outer)):
+        public = {op: public_name(op) for op in {call.traced.call.op for call in calls}}
+        for names in (
+            lambda x: (x.op, x.traced.call.op),
+            lambda x: (public[x.traced.call.op], *x.traced.outer),
+        ):
             if named := [call for call in calls if choice in names(call)]:
                 return Group(named).costliest
         hint = suggestion(choice, {call.op for call in calls}) or "; --calls lists them"

@@ -153,13 +153,16 @@ def _starts_statement(before: list[str]) -> bool:
 def _without_output(lines: list[str]) -> list[str]:
     """With no prompts to go by, output is what PyTorch prints, or an unindented line of prose."""
 
-    def blank(found: re.Match[str]) -> str:
-        return "\n" * found[0].count("\n")
+    text = "\n".join(pasting.dedent(lines, pasting.margins(lines)[0]))
+    with warnings.catch_warnings(action="ignore"):
+        starts = None if _error_in(text) else {statement.lineno for statement in ast.parse(text).body}
 
-    lines = pasting.dedent(lines, pasting.margins(lines)[0])
-    text = _TRACEBACK.sub(blank, "\n".join(lines)) if _error_in("\n".join(lines)) else "\n".join(lines)
-    code = _PRINTED_VALUE.sub(blank, text)
-    lines = (code if code.strip() and (_error_in(text) or not _error_in(code)) else text).split("\n")
+    def blank(found: re.Match[str]) -> str:
+        is_in_string = starts is not None and text.count("\n", 0, found.start()) + 1 not in starts
+        return found[0] if is_in_string else "\n" * found[0].count("\n")
+
+    code = _PRINTED_VALUE.sub(blank, text if starts is not None else _TRACEBACK.sub(blank, text))
+    lines = (code if code.strip() else text).split("\n")
     for _ in range(_MOST_SKIPPED):
         error = _error_in("\n".join(lines))
         if not (error and error.lineno and error.lineno <= len(lines)):

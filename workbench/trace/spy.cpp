@@ -35,8 +35,8 @@ struct Tensor {
   DimVector shape, strides;
   bool is_number = false;
   int64_t offset = 0;
-  const void* identity = nullptr;
-  // A weak reference frees the data as usual, but keeps a later storage from taking the same address.
+  const void *identity = nullptr, *storage_address = nullptr;
+  // Until the call ends, this keeps a later storage from taking the same address. The data is freed as usual.
   WeakStorage storage{c10::intrusive_ptr<c10::StorageImpl>()};
 
   explicit Tensor(const at::TensorBase& tensor) {
@@ -48,7 +48,9 @@ struct Tensor {
     is_number = tensor.unsafeGetTensorImpl()->is_wrapped_number();
     offset = tensor.storage_offset();
     identity = tensor.unsafeGetTensorImpl();
-    if (tensor.has_storage()) storage = tensor.storage().getWeakStorageImpl();
+    if (!tensor.has_storage()) return;
+    storage = tensor.storage().getWeakStorageImpl();
+    storage_address = tensor.storage().unsafeGetStorageImpl();
   }
 
   // A loop over rows or over a list makes the same pass at many addresses.
@@ -248,7 +250,7 @@ struct Json {
   }
   void write(const Tensor& x) {
     if (x.dtype == ScalarType::Undefined) return void(out << "null");
-    auto storage = reinterpret_cast<int64_t>(x.storage._unsafe_get_target());
+    auto storage = reinterpret_cast<int64_t>(x.storage_address);
     auto device = c10::DeviceTypeName(x.device, /*lower_case=*/true);
     fields(x.dtype, int64_t(c10::elementSize(x.dtype)), x.shape, x.strides, x.offset, storage, device.c_str(),
            int64_t(x.identity), x.is_number);
@@ -341,7 +343,15 @@ double spy_end_call() {
   auto& copies = thread.copies;
   std::erase_if(copies, [](const Copy& x) { return !x.target.storage.expired() && !x.source.storage.expired(); });
   double seconds = 0;
-  for (const auto& copy : copies) seconds += copy.seconds;
+  for (auto& copy : copies) {
+    seconds += copy.seconds;
+    copy.target.storage.reset();
+    copy.source.storage.reset();
+  }
+  for (auto& iterator : thread.iterators) {
+    for (auto& tensor : iterator.request.tensors) tensor.storage.reset();
+    for (auto& operand : iterator.operands) operand.tensor.storage.reset();
+  }
   return seconds;
 }
 

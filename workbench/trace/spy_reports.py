@@ -154,6 +154,7 @@ def _iterator(seen: _Iterator, names: _Names) -> ObservedIterator:
 
 
 def _hidden_copy(copy: _Copy, names: _Names) -> HiddenCopy:
-    label = names.owner(copy.source if names.is_temporary(copy.target) else copy.target)
+    lasting = [end for end in (copy.source, copy.target) if not names.is_temporary(end)]
+    label = names.owner(lasting[0]) if lasting else ""
     source, target = names.spec(copy.source), names.spec(copy.target)
     return HiddenCopy(aten_ops(copy.path), copy.repeats, target.shape, label, source, target)

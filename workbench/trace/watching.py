@@ -140,7 +140,7 @@ class Watcher:
             inspector.begin_call()
         start = perf_counter()
         try:
-            result = func(*args, **kwargs)
+            result = schema.run(*args, **kwargs)
             if repeats.is_asynchronous:
                 self._synchronize()
         except Exception as error:

@@ -1,4 +1,4 @@
-"""Files from the first release, which every later one must open. Never edit them to make a test pass."""
+"""Files in each format 1, which every later release must open. Never edit them to make a test pass."""
 
 import json
 from pathlib import Path
@@ -28,6 +28,12 @@ def test_a_scenario_gives_the_report_that_it_gave(monkeypatch):
     done = opscope("replay", "every-key.toml", "--json")
     assert done.status == 0
     assert_still_says(done.json, json.loads(Path("report.json").read_text()))
+
+
+def test_a_trace_gives_the_report_that_it_gave(monkeypatch):
+    monkeypatch.chdir(HERE)
+    report = opscope("explain", "run.trace", "--json").json
+    assert_still_says(report, json.loads(Path("run.json").read_text()))
 
 
 def test_a_baseline_opens():

@@ -1,0 +1,54 @@
+"""Code that we did not write: tiny models of the transformers library, with random weights."""
+
+import os
+
+import pytest
+
+import opscope
+from tests.support.tracing import needs_spy
+
+torch = pytest.importorskip("torch", reason="tracing needs PyTorch")
+transformers = pytest.importorskip("transformers", reason="these models are those of transformers")
+TOKENS = {"vocab_size": 32, "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0}
+
+
+def gpt2():
+    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=2, n_embd=8, n_head=2, **TOKENS))
+    tokens = torch.randint(32, (2, 5))
+    model(tokens, labels=tokens).loss.backward()
+    torch.optim.AdamW(model.parameters()).step()
+    model.eval().generate(tokens, max_new_tokens=3, do_sample=True)
+
+
+def resnet():
+    config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[8, 8], depths=[1, 1])
+    model = transformers.ResNetForImageClassification(config).to(memory_format=torch.channels_last)
+    model(torch.randn(2, 3, 32, 32)).logits.sum().backward()
+
+
+def whisper():
+    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 8}
+    sizes = {f"{part}_{name}": size for part in ("encoder", "decoder") for name, size in sizes.items()}
+    config = transformers.WhisperConfig(d_model=8, max_source_positions=4, **sizes, **TOKENS)
+    whole = transformers.WhisperForConditionalGeneration(config)
+    whole.model.encoder(torch.randn(1, 80, 8))
+
+
+@needs_spy
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("work", "site"),
+    [
+        (gpt2, ("native_layer_norm_backward", "modeling_gpt2.py", "transformer.h.1.ln_2", "backward")),
+        (resnet, ("convolution", "modeling_resnet.py", "resnet.embedder.embedder.convolution", "forward")),
+        (whisper, ("addmm", "modeling_whisper.py", "model.encoder.layers.0.fc1", "forward")),
+    ],
+)
+def test_calls_have_lines_in_the_model_and_the_planner_agrees(work, site):
+    with opscope.trace() as trace:
+        work()
+    step = [call for call in trace.calls if not call.traced.is_setup]
+    assert site in {(x.op, os.path.basename(x.file), x.module, x.phase) for x in step}
+    assert not {"normal_", "uniform_"} & {call.op for call in step}
+    planner = trace.to_json()["planner"]
+    assert (planner["compared"] > 20, planner["mismatches"]) == (True, [])

@@ -1,0 +1,154 @@
+"""What is kept of each call, and which calls are repeats."""
+
+import gc
+import threading
+import tracemalloc
+import weakref
+
+import pytest
+
+import opscope
+from opscope.workbench.trace import watching
+from tests.support.tracing import calls_of, traced
+
+torch = pytest.importorskip("torch", reason="tracing needs PyTorch")
+
+
+def test_an_op_that_the_engine_lacks_is_kept_with_its_operands():
+    x, index = torch.ones(6, 5).t()[1:], torch.tensor([0, 2])
+    (call,) = traced(lambda: [x[index] for _ in range(3)]).to_json()["calls"]
+    assert (call["op"], call["name"], call["count"], call["phase"]) == ("index", "index.Tensor", 3, "forward")
+    assert [(x["name"], x["dtype"], x["shape"], x["strides"], x["offset"]) for x in call["operands"]] == [
+        ("self", "float32", [4, 6], [1, 5], 1),
+        ("indices[0]", "int64", [2], [1], 0),
+    ]
+    assert 0 < call["least_seconds"] <= call["seconds"] / 3
+
+
+def test_operands_and_results_that_alias_share_a_storage_number():
+    x, y = torch.ones(4, 4), torch.ones(2, 4)
+    top, bottom = x[:2], x[2:]
+    trace = traced(lambda: [top.add_(other).t() for other in (bottom, y)])
+    storages = [[x.storage for x in call.operands.values()] for call in calls_of(trace, "add_")]
+    assert storages == [[0, 0], [0, 1]]
+    assert calls_of(trace, "t")[0].to_json()["results"][0]["storage"] == 0
+
+
+def test_operands_are_as_they_were_before_the_call():
+    out, x = torch.empty(0), torch.ones(3)
+    (call,) = traced(lambda: torch.neg(x, out=out)).calls
+    assert (call.operands["out"].shape, call.traced.call.results[0].shape) == ((0,), (3,))
+
+
+@pytest.mark.parametrize(
+    ("step", "counts"),
+    [
+        (lambda x, k: x * (k + 4.5), [4]),
+        (lambda x, k: x[k + 1 : k + 3], [4]),
+        (lambda x, k: x[:k], [1, 1, 1, 1]),
+        (lambda x, k: x * [1, True, 1.0, 1][k], [2, 1, 1]),
+        (lambda x, k: x.view([(2, 4), (4, 2)][k % 2]), [2, 2]),
+        (lambda x, k: x.to([torch.int8, torch.half][k // 3]), [3, 1]),
+        (lambda x, k: x.nonzero() if x.numpy().put(k // 2, 0) is None else None, [2, 2]),
+    ],
+)
+def test_repeats_are_told_from_new_calls(step, counts):
+    x = torch.ones(8)
+    trace = traced(lambda: [step(x, k) for k in range(4)])
+    assert [call.count for call in trace.calls if call.op != "detach"] == counts
+
+
+def test_a_repeat_with_another_scalar_says_so():
+    x = torch.ones(2)
+    trace = traced(lambda: [(x * 7, x + 7 * k, x / float("nan")) for k in (1, 2)])
+    assert [call.traced.varies for call in trace.calls] == [False, True, False]
+
+
+def test_memory_does_not_grow_with_repeats():
+    w = torch.ones(4, requires_grad=True)
+
+    def grown(steps):
+        for k in range(steps):
+            torch.autograd.grad((w * (k + 5.5)).sum(), w)
+        return tracemalloc.get_traced_memory()[0]
+
+    with opscope.trace():
+        tracemalloc.start()
+        try:
+            first, last = [grown(steps) for steps in (100, 1000)]
+        finally:
+            tracemalloc.stop()
+    assert last - first < 8000
+
+
+def test_past_the_limit_calls_are_still_counted(monkeypatch):
+    monkeypatch.setattr(watching, "MOST_DISTINCT_CALLS", 3)
+    trace = traced(lambda: [torch.zeros(size) for size in range(10)])
+    assert [(call.count, bool(call.traced.call.results)) for call in trace.calls] == [
+        *[(1, True)] * 3,
+        (7, False),
+    ]
+    assert "7 were kept without operands" in str(trace)
+
+
+def test_no_tensor_is_kept_alive_even_by_an_error():
+    gc.disable()
+    try:
+        with opscope.trace() as trace:
+            x = torch.ones(3)
+            alive = weakref.ref(x.untyped_storage())
+            try:
+                x + torch.ones(2)
+            except RuntimeError:
+                del x
+            assert alive() is None
+    finally:
+        gc.enable()
+    assert calls_of(trace, "add")[0].to_json()["error"].startswith("RuntimeError: The size of tensor a (3)")
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_results_are_those_of_a_plain_run(mode):
+    def run():
+        torch.manual_seed(0)
+        layer = torch.nn.Sequential(
+            torch.nn.Linear(8, 8), torch.nn.SiLU(), torch.nn.Mish(), torch.nn.Dropout()
+        )
+        with mode():
+            result = layer(torch.randn(3, 8))
+        return [result, *(torch.autograd.grad(result.sum(), layer.parameters()) if result.grad_fn else ())]
+
+    with opscope.trace() as trace:
+        watched = run()
+    assert all(map(torch.equal, watched, run()))
+    assert calls_of(trace, "addmm")
+    assert bool(calls_of(trace, "silu_backward")) == (mode is torch.enable_grad)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_unusual_tensors_are_named_for_what_they_are():
+    x = torch.ones(2, 2)
+    tensors = {
+        "sparse_coo": x.to_sparse(),
+        "nested": torch.nested.nested_tensor([x, x[:1]]),
+        "mkldnn": x.to_mkldnn(),
+        "conjugated": x.cfloat().conj(),
+    }
+    for kind, tensor in tensors.items():
+        trace = traced(tensor.detach)
+        assert trace.calls[0].operands["self"].kind == kind
+    trace = traced(torch.vmap(torch.func.grad(torch.sum)), x.to("meta"))
+    assert calls_of(trace, "sum")[0].operands["self"].device == "meta"
+
+
+def test_threads_that_start_in_the_region_are_seen_and_later_ones_are_not():
+    def in_thread(function):
+        thread = threading.Thread(target=function)
+        thread.start()
+        thread.join()
+
+    x, start = torch.ones(2), threading.Thread.start
+    trace = traced(in_thread, x.neg_)
+    in_thread(x.sin)
+    assert [call.op for call in trace.calls] == ["neg_"]
+    assert threading.Thread.start is start
