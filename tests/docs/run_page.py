@@ -20,6 +20,8 @@ from textwrap import dedent
 BLOCK = re.compile(
     r'^ *```(?P<language>\w*)(?: title="(?P<title>[^"]+)")?\n(?P<body>.*?)^ *```$', re.M | re.S
 )
+# What opscope says only with a cold cache, or on a slow machine.
+WAITING = re.compile(r"^opscope: (compiling |[\d,]+ calls? in ).*\n", re.M)
 
 
 def commands(body):
@@ -52,7 +54,7 @@ def run_command(command, shown):
     )
     if done.returncode != expected:
         sys.exit(f"`{command}` exited with {done.returncode}, not {expected}\n{done.stdout}")
-    if shown and not shows(shown, done.stdout):
+    if shown and not shows(shown, WAITING.sub("", done.stdout)):
         sys.exit("\n".join([f"`{command}` printed", done.stdout, "but the page shows", *shown]))
 
 

@@ -70,7 +70,8 @@ def test_memory_does_not_grow_with_repeats():
     def grown(steps):
         for k in range(steps):
             torch.autograd.grad((w * (k + 5.5)).sum(), w)
-        return tracemalloc.get_traced_memory()[0]
+        ours = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/workbench/trace/*")])
+        return sum(block.size for block in ours.traces)
 
     with opscope.trace():
         tracemalloc.start()
@@ -78,7 +79,8 @@ def test_memory_does_not_grow_with_repeats():
             first, last = [grown(steps) for steps in (100, 1000)]
         finally:
             tracemalloc.stop()
-    assert last - first < 8000
+    assert first > 0
+    assert last - first < 40_000  # a tuple for each call would take ten times that
 
 
 def test_past_the_limit_calls_are_still_counted(monkeypatch):
