@@ -1,6 +1,7 @@
 """What is kept of each call, and which calls are repeats."""
 
 import gc
+import sys
 import threading
 import tracemalloc
 import weakref
@@ -70,6 +71,8 @@ def test_memory_does_not_grow_with_repeats():
     def grown(steps):
         for k in range(steps):
             torch.autograd.grad((w * (k + 5.5)).sum(), w)
+        gc.collect()
+        getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()  # names that torch looked up
         ours = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/workbench/trace/*")])
         return sum(block.size for block in ours.traces)
 
