@@ -83,12 +83,15 @@ def _processor() -> str:
 @contextmanager
 def using_threads(count: int) -> Iterator[None]:
     """The same count for the engine, for BLAS, and for torch if it is loaded."""
-    from threadpoolctl import threadpool_limits
+    from threadpoolctl import ThreadpoolController
 
     with ExitStack() as stack:
         for library in (engine, sys.modules.get("torch")):
             if library and (before := library.get_num_threads()) != count:
                 library.set_num_threads(count)
                 stack.callback(library.set_num_threads, before)
-        stack.enter_context(threadpool_limits(count, "blas"))
+        # As in the engine's products, BLAS gets no more than its own settings allow.
+        for blas in ThreadpoolController().select(user_api="blas").lib_controllers:
+            stack.callback(blas.set_num_threads, blas.num_threads)
+            blas.set_num_threads(min(count, blas.num_threads))
         yield

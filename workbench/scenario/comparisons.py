@@ -49,11 +49,13 @@ def speed_problems(case: Case, budget: SpeedBudget, device: str) -> list[Problem
     if row.is_busy:
         raise Skipped("the machine is too busy to judge a speed budget")
     row.target, speedup = Target(*budget), row.speedup(rival.name)
-    if speedup is None or row.standing != "missed":
+    assert speedup  # a rival that cannot be timed is among the row's errors
+    if row.standing == "met":
         return []
-    measured = (
-        f"{speedup.ratio:.2f} times the speed of {rival.name} ({speedup.low:.2f} to {speedup.high:.2f})"
-    )
+    interval = f"{speedup.low:.2f} to {speedup.high:.2f}"
+    measured = f"{speedup.ratio:.2f} times the speed of {rival.name} ({interval})"
+    if row.standing == "unclear":
+        raise Skipped(f"{measured} neither meets the budget of {budget.ratio:g} nor clearly misses it")
     return [Problem(("speed",), f"{measured}, where the budget is {budget.ratio:g}", tuple(row.notes))]
 
 

@@ -4,13 +4,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from opscope import engine
 from opscope.workbench.compare import bench, machine
 from opscope.workbench.compare.bench import bench_program
 from opscope.workbench.compare.conversions import contents_of, library_of, tensors_within
+from opscope.workbench.compare.sides import side_named
 from opscope.workbench.compare.sweeps import parse_sweep
-from opscope.workbench.compare.timing import QUICK
+from opscope.workbench.compare.timing import BRISK, QUICK
 from opscope.workbench.language import parse
 from opscope.workbench.render.bench import bench_lines
 from opscope.workbench.scenario import Options, load_scenarios, replay_case
@@ -216,6 +218,26 @@ def test_replay_times_a_case_only_when_asked(budgets):
     easy, hard = (replay_case(case, Options(enforce_speed=True)) for case in cases)
     assert (easy.status, hard.status) == ("passed", "failed")
     assert hard.problems[0].message.startswith("4.00 times the speed of numpy")
+
+
+def test_a_budget_within_the_noise_is_neither_passed_nor_failed(tmp_path, prices, monkeypatch):
+    monkeypatch.setattr(bench, "Clock", lambda: FakeClock(prices, noise=0.05))
+    speedup = bench.Bench("cpu", effort=BRISK).row("a", parse(ADD), [side_named("numpy")], 0).speedup("numpy")
+    budget = f'{{ against = "numpy", ratio = {(speedup.ratio + speedup.high) / 2} }}'
+    (path := tmp_path / "close.toml").write_text(f'[[case]]\nrun = "{ADD}"\nspeed = {budget}')
+    outcome = replay_case(load_scenarios([path])[0].cases[0], Options(enforce_speed=True))
+    assert (outcome.status, "neither meets the budget" in outcome.remark) == ("skipped", True)
+
+
+@pytest.mark.parametrize(("allowed", "asked"), [(1, 2), (2, 1)])
+def test_blas_gets_no_more_threads_than_it_was_allowed(allowed, asked):
+    def counts():
+        return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
+
+    with threadpool_limits(allowed, "blas"):
+        with machine.using_threads(asked):
+            assert counts() == {1}
+        assert counts() == {allowed}
 
 
 def test_the_suite_plans_without_data():
