@@ -14,6 +14,7 @@ from opscope.workbench.language.source import Source, Span
 
 Key = tuple[str | int, ...]  # ("case", 2, "expect", "shape")
 
+_TOML = Language(tree_sitter_toml.language())
 _ESCAPE = re.compile(r"\\(?:u[0-9A-Fa-f]{4}|U[0-9A-Fa-f]{8}|(?P<blank>\s+)|.)")
 
 
@@ -61,9 +62,7 @@ class Document:
     @cached_property
     def _places(self) -> dict[Key, _Place]:
         # With a byte for each character, the parser's offsets are those of the text.
-        tree = Parser(Language(tree_sitter_toml.language())).parse(
-            self.source.text.encode("ascii", "replace")
-        )
+        tree = Parser(_TOML).parse(self.source.text.encode("ascii", "replace"))
         places = dict(self._inside(tree.root_node, ()))
         last_index: dict[Key, int] = {}  # of each array of tables
         for table in tree.root_node.children:
@@ -99,6 +98,16 @@ class Document:
             return [part for child in name.named_children for part in self._parts(child)]
         text = self.source.text[name.start_byte : name.end_byte]
         return list(tomllib.loads(f"{text} = 0")) if name.type == "quoted_key" else [text]
+
+
+def comments_in(text: str) -> Iterator[str]:
+    """Each comment of a TOML text, without its `#`."""
+    pending = [Parser(_TOML).parse(text.encode()).root_node]
+    while pending:
+        node = pending.pop()
+        pending += reversed(node.named_children)
+        if node.type == "comment" and node.text:
+            yield node.text.decode()[1:].removeprefix(" ")
 
 
 def _raw_offset(raw: str, offset: int) -> int:

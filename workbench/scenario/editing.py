@@ -6,7 +6,7 @@ from typing import Any
 
 import tomlrt
 
-from opscope.workbench.scenario.document import Key
+from opscope.workbench.scenario.document import Key, comments_in
 
 _LINE_WIDTH = 100
 
@@ -33,16 +33,12 @@ def edited(text: str, changes: Mapping[Key, Any]) -> str:
     return tomlrt.dumps(data)
 
 
-def _comments(table: Any, name: str, *, its_own: bool = True) -> Iterator[str]:
-    """Those on the lines of a key, and of all the keys under it."""
+def _comments(table: Any, name: str, *, its_own: bool) -> Iterator[str]:
+    """Those on the lines of a key, and those inside its value."""
     if its_own and not table.is_inline:
         yield from (line for line in table.leading_block.get(name, ()) if line is not None)
         yield from [table.comments[name]] if name in table.comments else ()
-    for inner in table[name] if isinstance(table[name], tomlrt.AoT) else [table[name]]:
-        if isinstance(inner, tomlrt.Table):
-            if isinstance(table[name], tomlrt.AoT) or table.has_header(name):
-                yield from filter(None, (*inner.header_leading_comments, inner.header_comment))
-            yield from (comment for key in inner for comment in _comments(inner, key))
+    yield from comments_in(tomlrt.dumps({name: table[name]}))
 
 
 def assignment(key: Key, value: Any) -> str:

@@ -215,6 +215,13 @@ def test_the_comments_of_a_removed_key_stay(scenario, expect):
     assert sorted(re.findall(r"# (\w+)", path.read_text())) == ["one", "three", "two"]
 
 
+def test_the_comments_inside_a_rewritten_list_stay(scenario):
+    rows = "[  # één\n  [1, 1],  # two\n  #three\n  [1, 2],\n  #\n  ## four\n]  # five"
+    path = scenario(f'[[case]]\nrun = "ones(2, 2)"\nexpect.values = {rows}\nexpect.names = ["# no", ""]\n')
+    assert updated(path)[0]["expect"]["values"] == [1, 1, 1, 1]
+    assert re.findall(r"# (\w+)", path.read_text("utf-8")) == ["één", "two", "three", "four", "five"]
+
+
 @given(st.text(), st.lists(st.floats(allow_nan=False), max_size=60) | st.text("a\n\r\"'\\é\x7f "))
 def test_any_key_and_value_is_written_as_it_reads_back(name, value):
     assert tomllib.loads(assignment((name, "k"), value)) == {name: {"k": value}}
