@@ -35,7 +35,7 @@ class CaseReport:
         return CaseReport(
             name,
             status_of(run.error),
-            run.error and ProgramError(run.error.kind, str(run.error), run.error.span),  # without its frames
+            run.error and ProgramError.of(run.error, run.error.span),
             [tensor_json(tensor) for tensor in tensors],
             None if run.error else call_plan_json(run.main_call),
             None if tensors else plain_json(run.value),

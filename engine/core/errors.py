@@ -15,9 +15,16 @@ REJECTIONS = frozenset({"shape", "dtype", "names", "overlap", "argument", "autog
 class OpError(RuntimeError):
     """A refused call. `kind` says which rule refused it."""
 
+    needs_values = False  # the call is sound, but reads a tensor that was only planned
+
     def __init__(self, kind: ErrorKind, message: str) -> None:
         super().__init__(message)
         self.kind = kind
+
+    @property
+    def is_malformed(self) -> bool:
+        """Whether what the user wrote is at fault, so that the error says nothing of any op."""
+        return self.kind == "syntax"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return OpError, (self.kind, str(self))
@@ -31,6 +38,12 @@ class SchemaError(OpError):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SchemaError, (str(self),)
+
+
+class NoValuesError(OpError):
+    """A read of a tensor that has metadata and no data."""
+
+    needs_values = True
 
 
 class SharingError(OpError, BufferError):

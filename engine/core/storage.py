@@ -4,7 +4,7 @@ import threading
 from weakref import WeakSet
 
 from opscope.engine.core.device import META, Device
-from opscope.engine.core.errors import OpError
+from opscope.engine.core.errors import NoValuesError, OpError
 from opscope.engine.core.memory import memory_of
 from opscope.engine.core.modes import modes
 
@@ -56,7 +56,7 @@ class Storage:
 
     def read_address(self) -> int:
         if self.owner is None:
-            raise OpError(
+            raise NoValuesError(
                 "unsupported",
                 "this tensor is metadata only, so it has no values to read; to plan, leave this call out",
             )

@@ -58,7 +58,7 @@ def diff_program(
         run = run_with(program, device, seed, differ.around)
         if (error := run.error) and error.kind not in REJECTIONS:
             raise error
-        report.error = error and ProgramError(error.kind, str(error), error.span)  # without its frames
+        report.error = error and ProgramError.of(error, error.span)
         report.comparisons.append(differ.finished(run, seed))
     return report
 

@@ -59,7 +59,7 @@ class Evaluator:
         """The error, at `node` unless it has a place already."""
         if isinstance(error, ProgramError) and error.span:
             return error
-        return ProgramError(error.kind, str(error), self.program.span(node))
+        return ProgramError.of(error, self.program.span(node))
 
     def _evaluate(self, node: ast.expr) -> Any:
         match node:
@@ -166,7 +166,7 @@ class Evaluator:
     def _at_name(self, node: ast.Attribute, error: OpError) -> ProgramError:
         whole = self.program.span(node)
         span = whole._replace(line=whole.end_line, column=max(whole.end_column - len(node.attr), 1))
-        return ProgramError(error.kind, str(error), span)
+        return ProgramError.of(error, span)
 
     def kind_of(self, value: Any) -> str:
         if self.backend.is_tensor(value):

@@ -139,7 +139,7 @@ def _check(program: Program) -> None:
                 raise limits.nesting_error()
             check_node(node)
         except OpError as error:
-            raise ProgramError(error.kind, str(error), program.span(placed)) from None
+            raise ProgramError.of(error, program.span(placed)) from None
         if not isinstance(node, ast.Constant | ast.Name):
             children = [child for child in ast.iter_child_nodes(node) if not isinstance(child, _MARKERS)]
             pending += [(child, placed, depth + 1) for child in reversed(children)]

@@ -150,7 +150,7 @@ def _run(
                 run.setup_calls = len(trace.calls)
                 run.value = interpreter.run(rest)
         except OpError as error:
-            run.error = error if isinstance(error, ProgramError) else ProgramError(error.kind, str(error))
+            run.error = error if isinstance(error, ProgramError) else ProgramError.of(error)
     return run
 
 

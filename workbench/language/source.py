@@ -77,6 +77,13 @@ class ProgramError(OpError):
         super().__init__(kind, message)
         self.span = span
 
+    @staticmethod
+    def of(error: OpError, span: Span | None = None) -> "ProgramError":
+        """The same error at a place, and without its frames."""
+        placed = ProgramError(error.kind, str(error), span)
+        placed.needs_values = error.needs_values
+        return placed
+
     @property
     def as_script(self) -> str:
         """If the program is outside the language, the command that takes it."""

@@ -116,7 +116,7 @@ class Case:
         end = span.source.offset(span.end_line, span.end_column)
         end = template_offset(template, self.binding, end, is_end=True)
         key = ("setup",) if is_setup else (*self.key, "run")
-        return ProgramError(error.kind, str(error), self.document.span_in_string(key, start, end))
+        return ProgramError.of(error, self.document.span_in_string(key, start, end))
 
 
 class Problem(NamedTuple):
@@ -151,9 +151,9 @@ class Verdict:
 
     @property
     def is_malformed(self) -> bool:
-        """Whether the case's own text is at fault, so that the verdict says nothing of any op."""
+        """Whether the case's own text is at fault, and that was not expected."""
         error = self.report.error
-        return self.report.status != "passed" and error is not None and error.kind == "syntax"
+        return self.report.status != "passed" and error is not None and error.is_malformed
 
 
 @dataclass

@@ -107,7 +107,7 @@ def _on_the_engine(case: Case, options: Options) -> Verdict:
     watch = pinning.Poison()
     run = run_with(watch if options.updating else None, brief=not needs_all_calls)
     if error := run.error:
-        if options.plan_only and not case.plan_only and "metadata only" in str(error):
+        if options.plan_only and not case.plan_only and error.needs_values:
             raise Skipped("it reads values, which planning does not have")
         if error.span and error.span.source is setup.source:
             raise error

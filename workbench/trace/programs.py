@@ -68,7 +68,7 @@ def plan_program(call: Call, device: Device = CPU) -> tuple[int, Run]:
 
 
 def needs_values(run: Run) -> bool:
-    return "metadata only" in str(run.error)
+    return run.error is not None and run.error.needs_values
 
 
 def _check_plain(tensor: TensorSpec) -> None:

@@ -112,6 +112,8 @@ def test_a_changed_plan_is_a_diff(replayed):
         ("ones(2)", 'kernel = "k.py:f"\nlike = "add"', {"plan_only": True}, "skipped"),
         ("ones(2", 'expect.error = "syntax"\nxfail = true', {}, "failed"),
         ("ones(1).item()", "", {"plan_only": True}, "skipped"),
+        ("ones(2).tolist()", "", {"plan_only": True}, "skipped"),
+        ("load('metadata only.npy')", "", {"plan_only": True}, "error"),
         ("ones(10**12) + 1", 'plan_only = true\ndevice = "cuda"\nexpect.device = "cuda"', {}, "passed"),
         ("ones(2)", 'device = "cuda"', {}, "skipped"),
         ("ones(2)", 'kernel = "k.py:f"\nlike = "add"', {}, "skipped"),
