@@ -119,7 +119,7 @@ def _reference_pow(input: Any, exponent: Any) -> Any:
         return np.where((exponent < 0) & (np.abs(input) != 1), 0, whole)
     if not isinstance(exponent, np.ndarray) and exponent in (0.5, -0.5):  # roots differ at -inf and -0
         return np.sqrt(input) if exponent == 0.5 else 1 / np.sqrt(input)
-    return np.power(input, exponent)
+    return np.float_power(input, exponent)  # `power` takes a root for a lone 0.5 in an array too
 
 
 def _base_gradient(grad: Tensor, input: Tensor, exponent: Any) -> Tensor:

@@ -3,7 +3,7 @@
 None of this is read from the records or the workbench, so loosening a tolerance there loosens no test.
 """
 
-from math import prod
+from math import prod, sqrt
 
 import ml_dtypes
 import numpy as np
@@ -132,6 +132,9 @@ def _allowed(evaluation, position, exact, rounds_each_step):
     coarsest = max(computed, stored, key=epsilon)
     last_rounding = epsilon(coarsest) * _finite(exact) if coarsest.real is not computed.real.opmath else 0
     error = epsilons * epsilon(computed if rounds_each_step else computed.opmath) * size
+    # The reference adds in order, in float64, and has rounding errors of its own.
+    terms = max([x.size for x in evaluation.arguments.values() if isinstance(x, np.ndarray)], default=0)
+    error = error + sqrt(terms // max(exact.size, 1)) * epsilon(engine.float64) * size
     return error + last_rounding + float(ml_dtypes.finfo(coarsest.numpy).smallest_subnormal)
 
 
@@ -142,6 +145,8 @@ def mismatches(actual, expected, allowed):
     actual, expected = (x.astype(complex if x.dtype.kind == "c" else float) for x in (actual, expected))
     with np.errstate(all="ignore"):
         near = np.abs(actual - expected) <= allowed
+    if actual.dtype.kind == "c":  # once a part overflows, which parts are NaN depends on the order of steps
+        near |= ~np.isfinite(actual) & ~np.isfinite(expected)
     return ~(near | (actual == expected) | (np.isnan(actual) & np.isnan(expected)))
 
 

@@ -1,10 +1,12 @@
 from itertools import product
+from math import inf
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opscope import engine
+from opscope.workbench.compare.reference import reference_mode
 
 
 @pytest.mark.parametrize("name", ["uint8", "int8", "int16", "int32", "int64"])
@@ -19,3 +21,10 @@ def test_integer_powers_wrap_exactly_for_every_size_of_exponent(name, data):
     modulus = high - low + 1
     expected = [(pow(b, e, modulus) - low) % modulus + low for b, e in zip(bases, exponents, strict=True)]
     assert (engine.tensor(bases, dtype=dtype) ** engine.tensor(exponents, dtype=dtype)).tolist() == expected
+
+
+def test_the_reference_takes_no_root_for_a_tensor_of_one_half():
+    base, exponent = engine.tensor([[-inf]]), engine.tensor([0.5])
+    with reference_mode():
+        expected = (base**exponent).item()
+    assert (base**exponent).item() == expected == inf
