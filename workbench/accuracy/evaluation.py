@@ -37,10 +37,10 @@ class Evaluation:
         arguments = self.arguments | changes
         if _names_result_dtype(self.op.reference):
             arguments["result_dtype"] = self.metas[0].dtype
-        traps = self.common_dtype is not None and self.common_dtype.is_integer
+        is_integer = self.common_dtype is not None and self.common_dtype.is_integer
+        floating_errors = np.errstate(all="ignore", divide="raise" if is_integer else "ignore")
         try:
-            with np.errstate(all="ignore", divide="raise" if traps else "ignore"), warnings.catch_warnings():
-                warnings.simplefilter("ignore")
+            with floating_errors, warnings.catch_warnings(action="ignore"):
                 results = self.op.reference(**arguments)
         except FloatingPointError:
             raise OpError("argument", "integer division by zero") from None
@@ -90,7 +90,7 @@ def _plan(op: Op, arguments: Mapping[str, Any], out: Out) -> tuple[tuple[TensorM
         return stand_ins.setdefault(id(tensor), Tensor(storage, tensor.meta, tensor.offset))
 
     with plan_only(), substituting(None), tracing() as trace:
-        trace.current = call = OpCall(op, op.name, None, False)
+        trace.current = call = OpCall(op, op.name, position=None, is_backward=False)
         result = run_op(
             op, {k: _each_tensor(x, stand_in) for k, x in arguments.items()}, _each_tensor(out, stand_in)
         )

@@ -35,6 +35,11 @@ def widened(values: Array) -> Array:
     return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
 
 
+def widest(dtype: DType) -> DType:
+    """The dtype that `widened` gives."""
+    return dtypes.complex128 if dtype.is_complex else dtypes.float64 if dtype.is_inexact else dtype
+
+
 def rounded(values: Array, dtype: DType) -> Array:
     """`values` converted as PyTorch converts them: halves by way of float32, and integers wrapping."""
     array = np.asarray(values)

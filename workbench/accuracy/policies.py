@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.lazy import np
+from opscope.engine.dispatch.op import Op
 from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.accuracy.evaluation import Evaluation
 from opscope.workbench.accuracy.floats import Array, epsilon, magnitude, mismatches, ulp
@@ -17,6 +18,7 @@ _DEFAULTS = {
     "float32": (1.3e-6, 1e-5),
     "float64": (1e-7, 1e-7),
 }
+_ONE_STEP_ULP = 2  # the tolerance of a single arithmetic step or maths function, at most
 
 
 class Tolerance(NamedTuple):
@@ -40,12 +42,24 @@ def dtype_default(dtype: DType) -> Tolerance:
     return Tolerance(*_DEFAULTS.get(dtype.real.name, (0, 0)))
 
 
+def is_too_small_for_default(expected: Array, dtype: DType) -> bool:
+    """Whether the default `atol` would leave fewer than four digits of some element checked."""
+    if not dtype.is_inexact or not (sizes := magnitude(expected)).size:
+        return False
+    return bool(min(sizes[sizes > 0], default=0) < 1e4 * (dtype_default(dtype).atol or 0))
+
+
 def to_scale(expected: Array, dtype: DType) -> Tolerance:
     """For results of unknown origin: the dtype's default, whose `atol` shrinks with the typical element."""
     rtol, atol, _ = dtype_default(dtype)
     sizes = magnitude(expected)
     typical = float(np.median(sizes[sizes > 0])) if sizes.any() else 0
     return Tolerance(rtol, (atol or 0) * min(1, typical))
+
+
+def given_or_to_scale(given: Tolerance, expected: Array, dtype: DType) -> Array:
+    """The user's bound if there is one, for results that no op's record speaks for."""
+    return (given if given.is_set else to_scale(expected, dtype)).allowed(expected, dtype)
 
 
 def at_a_glance(expected: Array, dtype: DType) -> Array:
@@ -59,6 +73,16 @@ def at_a_glance(expected: Array, dtype: DType) -> Array:
 def engine_kernel(evaluation: Evaluation) -> tuple[Array, ...]:
     """The engine against the reference: what the op's record promises."""
     return allowed_error(evaluation, strict=not evaluation.op.has(Trait.USER_CODE))
+
+
+def other_device(evaluation: Evaluation) -> tuple[Array, ...]:
+    """The engine against itself, where the two may err in opposite directions."""
+    return tuple(2 * own for own in engine_kernel(evaluation))
+
+
+def may_cancel_in_torch(op: Op) -> bool:
+    """Whether it takes several steps, which in PyTorch's formula may cancel, as in the tail of gelu."""
+    return op.tolerance_ulp > _ONE_STEP_ULP
 
 
 def other_library(evaluation: Evaluation, position: int, ours: Array, theirs: Array, dtype: DType) -> Array:

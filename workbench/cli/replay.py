@@ -103,7 +103,7 @@ def command(
         targets = [str(files.bundled_scenarios() / target) for target in targets or [""]]
     targets = targets or []
     _check_reports([junit, markdown], targets)
-    view = ReplayView(as_json, verbose, github)
+    view = ReplayView(as_json=as_json, verbose=verbose, github=github)
 
     def write_reports(result: Replay | Unfinished) -> None:
         for path, report in ((junit, result.junit), (markdown, result.markdown)):
@@ -120,7 +120,7 @@ def command(
         _check_options(options)
         if update and view.update(cases, options, jobs):
             cases = select(targets, keywords, shard)
-        result = view.replay(cases, options, jobs, exit_first)
+        result = view.replay(cases, options, jobs, exit_first=exit_first)
     except OpError as refusal:
         with suppress(OpError):  # the refusal matters more than a report that cannot be written
             write_reports(Unfinished(str(refusal)))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NoReturn
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.words import counted
 from opscope.workbench.cli.output import console, exit_code, finish, print_json, show_error
+from opscope.workbench.language.source import printable
 from opscope.workbench.report import error_json
 from opscope.workbench.scenario import Case, MalformedScenarios, Options, Outcome, replay
 from opscope.workbench.scenario.reports import Replay, annotation, rerun_flags
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 class ReplayView:
     """Under --json, all that is not the report goes to stderr."""
 
-    def __init__(self, as_json: bool, verbose: bool, github: bool) -> None:
+    def __init__(self, *, as_json: bool, verbose: bool, github: bool) -> None:
         self._as_json = as_json
         self._verbose = verbose
         self._github = github
@@ -43,8 +44,6 @@ class ReplayView:
         finish(exit_code(refusal))
 
     def listing(self, cases: list[Case]) -> None:
-        from opscope.workbench.render.errors import printable
-
         if self._as_json:
             print_json(
                 {"format": 1, "cases": [{"name": case.name, "file": str(case.path)} for case in cases]}
@@ -54,7 +53,6 @@ class ReplayView:
 
     def update(self, cases: list[Case], options: Options, jobs: int) -> bool:
         """Whether any file changed."""
-        from opscope.workbench.render.errors import printable
         from opscope.workbench.render.replay import diff_lines
         from opscope.workbench.scenario.updating import cautions, update_files
 
@@ -74,7 +72,7 @@ class ReplayView:
             self._console.print("nothing to update")
         return bool(updates)
 
-    def replay(self, cases: list[Case], options: Options, jobs: int, exit_first: bool) -> Replay:
+    def replay(self, cases: list[Case], options: Options, jobs: int, *, exit_first: bool) -> Replay:
         done: list[Outcome] = []
         result = Replay(done, rerun_flags(options))
         with _progress(cases, options, jobs) as (outcomes, paused):

@@ -10,7 +10,13 @@ from opscope.engine.dispatch.binding import bind
 from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.accuracy.evaluation import Evaluation, evaluate
 from opscope.workbench.accuracy.floats import Array, mismatches, widened
-from opscope.workbench.accuracy.policies import Tolerance, engine_kernel, other_library, to_scale
+from opscope.workbench.accuracy.policies import (
+    Tolerance,
+    engine_kernel,
+    other_device,
+    other_library,
+    to_scale,
+)
 from opscope.workbench.compare.conversions import Contents, contents_of
 from opscope.workbench.compare.lockstep import operands_of
 from opscope.workbench.compare.sides import Side
@@ -36,16 +42,15 @@ class Bounds:
             return to_scale(theirs, ours.dtype).allowed(theirs, ours.dtype)
         if self._side.library != "engine":
             return other_library(self._evaluation, position, ours.values, theirs, ours.dtype)
-        return self._own_error[position] * (1 if self._side.name == "reference" else 2)
+        policy = engine_kernel if self._side.name == "reference" else other_device
+        return policy(self._evaluation)[position]
 
-    def has_reference(self, position: int | None) -> bool:
-        return position is not None and self._evaluation is not None
-
-    def reference_backs(self, position: int | None, result: Contents) -> bool:
-        """Whether every element of a result is as near to the reference as the op promises."""
+    def reference_backs(self, position: int | None, result: Contents) -> bool | None:
+        """Whether every element is as near to the reference as the op promises. None if there is none."""
         if position is None or not self._evaluation:
-            return False
-        return not mismatches(result.values, self._expected[position], self._own_error[position]).any()
+            return None
+        expected, allowed = self._expected[position], engine_kernel(self._evaluation)[position]
+        return not mismatches(result.values, expected, allowed).any()
 
     @cached_property
     def _evaluation(self) -> Evaluation | None:
@@ -58,16 +63,11 @@ class Bounds:
         if kwargs.pop("inplace", False) or is_in_place:
             out = call.args[0]
         with suppress(OpError, ValueError):  # an operator may take operands in an order that no schema has
-            arguments = bind(op, call.args, kwargs, call.kind in ("method", "property"))[1]
+            arguments = bind(op, call.args, kwargs, as_method=call.kind in ("method", "property"))[1]
             evaluation = evaluate(op, arguments, tuple(out) if isinstance(out, list) else out)
             self._expected = evaluation.expected()
             return evaluation
         return None
-
-    @cached_property
-    def _own_error(self) -> tuple[Array, ...]:
-        assert self._evaluation
-        return engine_kernel(self._evaluation)
 
     def _undefined_casts(self, ours: Contents) -> Array:
         """A float that an integer dtype cannot hold may become anything. All else is copied exactly."""

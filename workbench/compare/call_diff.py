@@ -7,6 +7,7 @@ from typing import Any
 
 from opscope.engine.core.lazy import np
 from opscope.engine.core.tensor import Tensor
+from opscope.engine.core.words import counted
 from opscope.engine.dispatch.trace import label_of
 from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.accuracy.floats import Array
@@ -17,7 +18,7 @@ from opscope.workbench.compare.diff_report import Aspect, CallDiff, Comparison, 
 from opscope.workbench.compare.lockstep import is_drawn, is_view, operands_of
 from opscope.workbench.compare.mirror import moving_strides, same_layout
 from opscope.workbench.compare.sides import Side
-from opscope.workbench.compare.values import ValueDiff, compare_values, identical
+from opscope.workbench.compare.values import ValueDiff, broadcasts_to, compare_values, identical
 from opscope.workbench.language import Call
 
 _OFFSETS_SHOWN = 6
@@ -30,9 +31,9 @@ class CallJudge:
     twins: list[Any]  # of its operands
     side: Side
     tolerance: Tolerance
-    is_undefined: bool  # its operands overlap in a way that leaves the result open
     diff: CallDiff
     comparison: Comparison
+    is_undefined: bool = False  # its operands overlap in a way that leaves the result open
 
     def judge(self, ours: Any, theirs: Any, written: list[Tensor]) -> None:
         mine, other = list(tensors_within(ours)), list(tensors_within(theirs))
@@ -127,15 +128,13 @@ class CallJudge:
         allowed = self._bounds.allowed(position, ours, theirs.values)
         inputs = dict(self._inputs(ours))
         found = compare_values(label, ours.dtype, ours.values, theirs.values, allowed, inputs)
-        if not found.mismatched or self.side.name == "reference" or self.tolerance.is_set:
-            backed = None
-        else:
-            backed = self._bounds.has_reference(position) and self._bounds.reference_backs(position, ours)
+        is_disputed = found.mismatched and self.side.name != "reference" and not self.tolerance.is_set
+        backed = self._bounds.reference_backs(position, ours) if is_disputed else None
         if found.mismatched and self.is_undefined:
             self._note(f"{found.summary}, but the operands overlap, so the result is undefined")
         elif backed and self.side.library == "numpy":
             self._note(f"{found.summary}, by NumPy's own rules or precision: the reference sides with us")
-        elif backed is not None and self._bounds.has_reference(position):
+        elif backed is not None:
             verdict = "agrees with the engine" if backed else "does not agree with the engine either"
             self.diff.add_values(found, f"; the reference {verdict}")
         else:
@@ -146,10 +145,8 @@ class CallJudge:
         if self.call.op and not self.call.has(Trait.ELEMENTWISE, Trait.COPIES):
             return
         for (tensor, _), copy in zip(self._operands, operands_of(self.before), strict=True):
-            sizes = zip(reversed(copy.shape), reversed(result.shape), strict=False)
-            broadcasts = copy.ndim <= len(result.shape) and all(own in (1, size) for own, size in sizes)
             is_read = tensor is not self.call.kwargs.get("out") or any(tensor is x for x in self.call.args)
-            if broadcasts and is_read:
+            if is_read and broadcasts_to(copy.shape, result.shape):
                 yield label_of(tensor, "input"), contents_of(copy).values
 
     def _storages(self, compared: list[Tensor]) -> None:
@@ -166,12 +163,11 @@ class CallJudge:
                     contents_of(result).over(changed)[...] = 0
             offsets = np.unique(np.flatnonzero(changed) // ours.dtype.itemsize)
             if offsets.size:
-                shown = ", ".join(map(str, offsets[:_OFFSETS_SHOWN])) + ", …" * (
-                    offsets.size > _OFFSETS_SHOWN
-                )
+                shown = ", ".join(map(str, offsets[:_OFFSETS_SHOWN]))
+                more = ", …" if offsets.size > _OFFSETS_SHOWN else ""
                 message = (
                     f"the storage of {self._label(tensor)} differs outside what the call should write, "
-                    f"in {offsets.size:,} element{'s' * (offsets.size > 1)}: at offset {shown}"
+                    f"in {counted(offsets.size, 'element')}: at offset {shown}{more}"
                 )
                 self.diff.mismatches.append(Mismatch("storage", message))
 
@@ -183,4 +179,4 @@ def quoted(call: Call) -> str:
 
 def _told(result: Any) -> str:
     count = len(list(tensors_within(result)))
-    return f"{count} tensor{'s' * (count > 1)}" if count else repr(result)
+    return counted(count, "tensor") if count else repr(result)

@@ -18,9 +18,9 @@ from opscope.engine.core.names import Names
 from opscope.engine.core.storage import Storage
 from opscope.engine.core.strides import Shape, Strides
 from opscope.engine.core.tensor import Tensor
+from opscope.workbench.accuracy.floats import Array
 
 Library = Literal["engine", "torch", "numpy"]
-Array = Any
 
 
 class MissingBackend(OpError):

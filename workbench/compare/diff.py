@@ -13,7 +13,7 @@ from opscope.engine.dispatch.calls import substituting
 from opscope.engine.dispatch.trace import OpCall, label_of, running_trace, untraced
 from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.accuracy.floats import Array, epsilon, mismatches, widened
-from opscope.workbench.accuracy.policies import Tolerance, to_scale
+from opscope.workbench.accuracy.policies import Tolerance, given_or_to_scale
 from opscope.workbench.compare import plans
 from opscope.workbench.compare.call_diff import CallJudge, quoted
 from opscope.workbench.compare.conversions import Copier, contents_of, tensors_within
@@ -74,7 +74,7 @@ def diff_files(actual: Path, expected: Path, tolerance: Tolerance = _OPS_OWN) ->
         diff.mismatches.append(Mismatch("shape", f"the shapes differ: {ours.shape} and {theirs.shape}"))
     else:
         dtype = max(dtypes, key=lambda one: epsilon(one) if one.is_inexact else 0)
-        allowed = (tolerance if tolerance.is_set else to_scale(theirs, dtype)).allowed(theirs, dtype)
+        allowed = given_or_to_scale(tolerance, theirs, dtype)
         diff.add_values(compare_values("the array", dtype, ours, theirs, allowed))
     comparison.last, comparison.divergences = diff, [diff] if diff.mismatches else []
     return DiffReport(str(actual), [comparison])
@@ -129,13 +129,11 @@ class _Differ:
         """Gradients are judged last, since measuring their rounding runs the program again."""
         rounding: dict[Key, Array] | None = None
         for diff, key, label, dtype, ours, theirs in self._gradients:
-            allowed = self._tolerance.allowed(theirs, dtype)
-            if not self._tolerance.is_set:
-                allowed = to_scale(theirs, dtype).allowed(theirs, dtype)
-                if mismatches(ours, theirs, allowed).any():
-                    self._progress("measuring the rounding of the gradients")
-                    rounding = rounding or rounding_of_gradients(run.program, self._device, seed)
-                    allowed = allowed + rounding.get(key, 0)
+            allowed = given_or_to_scale(self._tolerance, theirs, dtype)
+            if not self._tolerance.is_set and mismatches(ours, theirs, allowed).any():
+                self._progress("measuring the rounding of the gradients")
+                rounding = rounding or rounding_of_gradients(run.program, self._device, seed)
+                allowed = allowed + rounding.get(key, 0)
             found = compare_values(label, dtype, ours, theirs, allowed)
             if found.mismatched or not diff.mismatches:  # two sides with one wrong derivative prove nothing
                 diff.add_values(found)
@@ -157,9 +155,7 @@ class _Differ:
         versions = [tensor.storage.version for tensor in operands]
         ours, diff = run_call(call), CallDiff(len(self._diffs) + 1, call.span)
         twins = operands_of(before)
-        judge = RegisteredJudge(
-            call, before, twins, self._side, self._tolerance, False, diff, self._comparison
-        )
+        judge = RegisteredJudge(call, before, twins, self._side, self._tolerance, diff, self._comparison)
         judge.judge_result(ours, _written(operands, versions))
         if diff.values or diff.mismatches:
             self._diffs.append(diff)
@@ -218,7 +214,7 @@ class _Differ:
             return ours
         written = _written(operands, versions)
         judge = CallJudge(
-            call, before, twins, self._side, self._tolerance, is_undefined, diff, self._comparison
+            call, before, twins, self._side, self._tolerance, diff, self._comparison, is_undefined
         )
         judge.judge(ours, theirs, written)
         self._check_plans(traced, diff)

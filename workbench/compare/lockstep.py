@@ -9,6 +9,7 @@ from opscope.engine.core.device import Device
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
 from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.calls import tensors_in
 from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.compare.conversions import map_tensors, overwrite
 from opscope.workbench.language import Call, Hook, Program, Run, run_program
@@ -68,12 +69,7 @@ def is_view(call: Call) -> bool:
 
 def operands_of(call: Call) -> list[Tensor]:
     """The engine tensors that a call is given, each once."""
-    found = {}
-    for value in (*call.args, *call.kwargs.values()):
-        for item in value if isinstance(value, tuple | list) else (value,):
-            if isinstance(item, Tensor):
-                found[id(item)] = item
-    return list(found.values())
+    return list({id(x): x for x in tensors_in((*call.args, *call.kwargs.values()))}.values())
 
 
 def with_tensors(call: Call, swap: Callable[[Any], Any]) -> Call:

@@ -35,7 +35,7 @@ class NumpyBackend:
         op = None if kind == "set" else SPELLINGS.get(name)
         function = OPS.get(op.name if op else name)
         if function is None and op and op.reference and not op.has(Trait.CREATES):
-            function = partial(_by_formula, op, kind != "function")
+            function = partial(_by_formula, op, kind)
         if function is None:
             raise OpError("unsupported", f"NumPy has no `{name}`")
         return _in_place(function) if op and name.endswith("_") and kind == "method" else function
@@ -57,7 +57,7 @@ def _in_place(function: Function) -> Function:
     return lambda array, *args, **kwargs: function(array, *args, **kwargs, out=array)
 
 
-def _by_formula(op: Op, as_method: bool, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+def _by_formula(op: Op, kind: CallKind, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
     """An op that NumPy has no function for: the formula of its reference, in the arrays' own dtypes."""
     assert op.reference
     arrays: dict[int, Any] = {}
@@ -74,7 +74,7 @@ def _by_formula(op: Op, as_method: bool, /, *args: Any, out: Any = None, **kwarg
         return tensor
 
     keywords = {name: stand_in(value) for name, value in kwargs.items()}
-    arguments = bind(op, tuple(map(stand_in, args)), keywords, as_method)[1]
+    arguments = bind(op, tuple(map(stand_in, args)), keywords, as_method=kind != "function")[1]
     arguments = map_tensors(arguments, lambda tensor: arrays[id(tensor)])
     if "result_dtype" in signature(op.reference).parameters:
         arguments["result_dtype"] = from_numpy_dtype(np.result_type(*arrays.values()))

@@ -62,17 +62,3 @@ def draw(like: Like, dtype: DType, sizes: Mapping[str, int], random: Any, specia
     elif special:
         values = np.where(random.random(shape) < special, random.choice(SPECIAL_FLOATS, shape), values)
     return rounded(values, dtype)
-
-
-def concrete(
-    sample: Sample,
-    dtype: DType,
-    sizes: Mapping[str, int],
-    seed: int = 0,
-    *,
-    special: float = 0,
-    wrap: Callable[[Array], Any] = lambda array: array,
-) -> Arguments:
-    """A call's args and kwargs with seeded NumPy arrays, or with what `wrap` makes of those."""
-    random = np.random.default_rng(seed)
-    return map_likes(sample, lambda like: wrap(draw(like, dtype, sizes, random, special)))

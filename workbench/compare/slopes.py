@@ -7,12 +7,11 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from opscope import engine
-from opscope.engine.core import dtypes
-from opscope.engine.core.dtypes import DType, from_numpy_dtype
+from opscope.engine.core.dtypes import from_numpy_dtype
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
 from opscope.engine.core.tensor import Tensor
-from opscope.workbench.accuracy.floats import Array, epsilon, magnitude, mismatches, rounded, widened
+from opscope.workbench.accuracy.floats import Array, epsilon, magnitude, mismatches, rounded, widened, widest
 from opscope.workbench.compare.conversions import contents_of
 from opscope.workbench.compare.lockstep import operands_of, run_call, with_tensors
 from opscope.workbench.compare.registered import Reference, leaves
@@ -87,7 +86,7 @@ def slopes_of(call: Call, wanted: list[int]) -> Iterator[Slopes]:
 def _gradients(call: Call, wanted: list[int], *, wide: bool) -> tuple[Any, dict[int, Array], list[Array]]:
     """The op's result, random weights for its inexact tensors, and the gradients of their weighted sum."""
     operands, random = operands_of(call), np.random.default_rng(1)
-    fresh = [x.to(_widest(x.dtype) if wide else x.dtype, copy=True) for x in operands]
+    fresh = [x.to(widest(x.dtype) if wide else x.dtype, copy=True) for x in operands]
     sources = [fresh[k].requires_grad_() for k in wanted]
     weights, total = {}, None
     with engine.enable_grad():
@@ -102,10 +101,6 @@ def _gradients(call: Call, wanted: list[int], *, wide: bool) -> tuple[Any, dict[
             total.backward()
     gradients = [contents_of(engine.zeros_like(x) if x.grad is None else x.grad).values for x in sources]
     return result, {k: widened(x) for k, x in weights.items()}, gradients
-
-
-def _widest(dtype: DType) -> DType:
-    return dtypes.complex128 if dtype.is_complex else dtypes.float64 if dtype.is_inexact else dtype
 
 
 def _directions(random: Any, shape: tuple[int, ...], is_complex: bool) -> Array:

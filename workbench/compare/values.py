@@ -87,6 +87,11 @@ def identical(label: str, shape: Shape, dtype: DType) -> ValueDiff:
     return ValueDiff(label, shape, dtype, histogram=(prod(shape), *[0] * (len(ULP_BOUNDS) + 1)))
 
 
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
+    sizes = zip(reversed(shape), reversed(target), strict=False)
+    return len(shape) <= len(target) and all(own in (1, size) for own, size in sizes)
+
+
 def compare_values(
     label: str,
     dtype: DType,

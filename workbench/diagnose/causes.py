@@ -7,13 +7,12 @@ import numpy as np
 
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
-from opscope.engine.core.strides import Shape
 from opscope.engine.dispatch.traits import Role, Trait
 from opscope.workbench.accuracy.floats import Array, mismatches, rounded, widened
 from opscope.workbench.accuracy.policies import at_a_glance
+from opscope.workbench.compare.values import broadcasts_to
 from opscope.workbench.diagnose import hypotheses
 from opscope.workbench.diagnose.harness import Harness
-from opscope.workbench.diagnose.loaded import LoadedCall
 from opscope.workbench.diagnose.memory import Placed, differing
 from opscope.workbench.diagnose.probes import Probe
 from opscope.workbench.diagnose.trials import FATAL, WRONG, Symptom, Trial
@@ -63,34 +62,32 @@ class _Inquiry:
         self.call, self.kind, self.description = trial.call, symptom.kind, harness.description
 
     def conclusion(self) -> Diagnosis:
-        lines: tuple[Callable[[], Diagnosis | None], ...] = ()
+        suspects: tuple[Callable[[], Diagnosis | None], ...] = ()
         if self.kind in WRONG:
-            lines = (
+            suspects = (
                 self._index_overflow, self._non_finite, self._needs_cleared_output, self._layout,
                 self._broadcast, self._types, self._unusual, self._reads_output, self._unwritten,
                 self._reads_outside, self._omission, self._coarse, self._unexplained,
             )  # fmt: skip
         elif self.kind in (*FATAL, "spilled", "shape"):
-            lines = (self._index_overflow, self._layout)
-        cause = _PLAIN_CAUSES.get(self.kind, self.kind)
-        return next(filter(None, (line() for line in lines)), None) or self._as(cause, self.symptom.operand)
+            suspects = (self._index_overflow, self._layout)
+        found = next(filter(None, (examine() for examine in suspects)), None)
+        return found or self._as(_PLAIN_CAUSES.get(self.kind, self.kind), self.symptom.operand)
 
     def _as(self, cause: str, operand: str | None, *more: str | None, **fields: object) -> Diagnosis:
         evidence = " ".join(filter(None, (self.trial.symptoms[self.symptom], *more)))
         return Diagnosis(cause, operand, evidence, **fields)  # type: ignore[arg-type]
 
-    def _cures(self, operands: dict[str, Placed]) -> bool:
-        return self._passes(self.call.changing(operands))
+    def _retried_with(self, operands: dict[str, Placed]) -> Trial | None:
+        return self.harness.attempt(self.call.changing(operands))
 
-    def _passes(self, call: LoadedCall) -> bool:
-        trial = self.harness.attempt(call)
+    def _cures(self, operands: dict[str, Placed]) -> bool:
+        trial = self._retried_with(operands)
         return trial is not None and not trial.shows(self.symptom)
 
     def _index_overflow(self) -> Diagnosis | None:
         for name, operand in self.call.tensors.items():
-            if not operand.is_huge or not (
-                near := self.harness.attempt(self.call.changing({name: operand.compacted()}))
-            ):
+            if not operand.is_huge or not (near := self._retried_with({name: operand.compacted()})):
                 continue
             others = diagnose(self.harness, near)
             if near.shows(self.symptom) or any(other.layout_of == name for other in others):
@@ -143,7 +140,7 @@ class _Inquiry:
             before, first = self.call.tensors[name], self.trial.results[name]
             for value in (0, -55):
                 refilled = before.holding(value)
-                other = self.harness.attempt(self.call.changing({name: refilled}))
+                other = self._retried_with({name: refilled})
                 if not other or name not in other.results:
                     continue
                 second = other.results[name]
@@ -200,7 +197,7 @@ class _Inquiry:
             is_rank_typed = not operand.shape and len({x.dtype for x in self.call.inputs.values()}) > 1
             if is_rank_typed and hypotheses.early_cast(self.harness, self.trial):
                 return None
-            if all(_broadcasts(x.shape, shape) for x in smaller.values()) and self._cures(
+            if all(broadcasts_to(x.shape, shape) for x in smaller.values()) and self._cures(
                 {k: x.packed(shape) for k, x in smaller.items()}
             ):
                 cure = f"`{name}` broadcasts from {operand.shape} to {shape}; a full-sized copy of it passes."
@@ -261,7 +258,7 @@ class _Inquiry:
 
     def _takes_float32(self) -> bool:
         wide = {name: operand.cast(dtypes.float32) for name, operand in self.call.tensors.items()}
-        trial = self.harness.attempt(self.call.changing(wide))
+        trial = self._retried_with(wide)
         return trial is not None and trial.has_returned
 
     def _overflows_half(self) -> bool:
@@ -282,19 +279,16 @@ class _Inquiry:
             return self._as("unwritten-output", name)
         if self.kind != "lost":
             return None
-        if self._returned_the_result():
+        if any(result.get("is_view") is False for result in self.trial.returned):
             return self._as("lost-write", name, "The result is in another array, which the kernel returned.")
         if self._writes_whole_blocks():
             return self._as("unwritten-output", name, "At other sizes it is, so this size is skipped.")
         return self._as("lost-write", name)
 
-    def _returned_the_result(self) -> bool:
-        return any(result.get("is_view") is False for result in self.trial.returned)
-
     def _writes_whole_blocks(self) -> bool:
-        assert self.symptom.operand
-        for block in (32, 256) if self.probe and self.probe.letters else ():
-            assert self.probe
+        if not (self.probe and self.probe.letters):
+            return False
+        for block in (32, 256):
             trial = self.harness.attempt(self.probe.aligned(block, lengthwise=block > 32))
             if trial and trial.has_returned and self.symptom not in trial.symptoms:
                 return True
@@ -318,7 +312,7 @@ class _Inquiry:
 
     def _reads_outside(self) -> Diagnosis | None:
         for name, operand in self.call.inputs.items():
-            other = self.harness.attempt(self.call.changing({name: operand.surrounded_by(-55)}))
+            other = self._retried_with({name: operand.surrounded_by(-55)})
             if other and _results_differ(self.trial, other) and self._is_repeatable():
                 return self._as("out-of-bounds", name, f"The result depends on memory outside `{name}`.")
         return None
@@ -348,12 +342,6 @@ class _Inquiry:
         elif dtype := self.cured_by_dtype():
             hint = f"The same values pass in {dtype}."
         return self._as("unexplained", None, hint)
-
-
-def _broadcasts(shape: Shape, target: Shape) -> bool:
-    return len(shape) <= len(target) and all(
-        a in (1, b) for a, b in zip(shape[::-1], target[::-1], strict=False)
-    )
 
 
 def _results_differ(first: Trial, second: Trial) -> bool:

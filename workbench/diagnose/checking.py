@@ -96,15 +96,11 @@ def _claimed_dtypes(harness: Harness, asked: list[DType]) -> list[DType]:
     usual = [
         dtypes.BY_NAME[name] for name in _USUAL_DTYPES if (name, harness.arrays) != ("bfloat16", "numpy")
     ]
-    claimed = [x for x in asked or usual if x in description.dtypes] or (
-        [] if asked else list(description.dtypes)
-    )
-    if not claimed:
-        raise OpError(
-            "syntax",
-            f"{description.name} takes none of these dtypes, but {', '.join(map(str, description.dtypes))}",
-        )
-    return sorted(claimed, key=lambda dtype: dtype is not dtypes.float32)
+    claimed = [x for x in asked or usual if x in description.dtypes]
+    if asked and not claimed:
+        taken = ", ".join(map(str, description.dtypes))
+        raise OpError("syntax", f"{description.name} takes none of these dtypes, but {taken}")
+    return sorted(claimed or description.dtypes, key=lambda dtype: dtype is not dtypes.float32)
 
 
 def _chosen(choices: list[Harness], asked: list[DType]) -> Harness:
@@ -167,7 +163,7 @@ def _error_type(trial: Trial) -> str | None:
 
 def _wrong_cells(trial: Trial) -> dict[str, tuple[int, ...]]:
     cells = {name: trial.call.tensors[name].cells(places) for name, places in trial.strays.items()}
-    for (name, _), meta in zip(trial.results.items(), trial.expectation.metas, strict=False):
+    for name, meta in zip(trial.results, trial.expectation.metas, strict=False):
         if name not in trial.wrong:
             continue
         operand = trial.call.tensors.get(name)

@@ -73,7 +73,7 @@ class Block:
         return [self.bytes[self.spec["room"] + start :][: len(data)] for start, data in spans]
 
     def array(self, view: TensorSpec) -> Any:
-        dtype = _numpy_dtype(view.dtype)
+        dtype = numpy_dtype(view.dtype)
         size = dtype.itemsize
         root = _Allocation(max(self.spec["nbytes"] // size, 1), dtype, self.mapping, self.spec["room"])
         return np.ndarray(view.shape, dtype, root, view.offset * size, [step * size for step in view.strides])
@@ -103,7 +103,7 @@ class Block:
         return np.concatenate(self._windows())
 
 
-def _numpy_dtype(name: str) -> Any:
+def numpy_dtype(name: str) -> Any:
     return np.dtype(importlib.import_module("ml_dtypes").bfloat16 if name == "bfloat16" else name)
 
 
@@ -198,7 +198,7 @@ def _poisoning(allocate: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def call(file: str, name: str, job: Message, starting: Callable[[], None]) -> Message:
-    """LoadedCall a function on fresh storage. Tell what it returned, and what it left in memory."""
+    """Call a function on fresh storage. Tell what it returned, and what it left in memory."""
     is_torch = job["arrays"] == "torch"
     try:
         blocks = [Block(spec, job["device"]) for spec in job["blocks"]]
@@ -235,7 +235,7 @@ def call(file: str, name: str, job: Message, starting: Callable[[], None]) -> Me
 
 def _constant(symbol: Symbol, *, is_torch: bool) -> Any:
     name = symbol.text.removeprefix("torch.")
-    return getattr(sys.modules["torch"], name) if is_torch else _numpy_dtype(name)
+    return getattr(sys.modules["torch"], name) if is_torch else numpy_dtype(name)
 
 
 @contextlib.contextmanager
@@ -278,7 +278,7 @@ def _result(value: Any, blocks: list[Block]) -> Message:
         dtype, address = value.dtype.name, value.ctypes.data if is_array else None
         strides = tuple(stride // value.itemsize for stride in value.strides)
         stored_as = _stored_as(dtype)
-        value = value.astype(_numpy_dtype(stored_as), copy=False)
+        value = value.astype(numpy_dtype(stored_as), copy=False)
         data = np.frombuffer(value.tobytes(), np.uint8) if value.size <= _MOST_RESULT_ELEMENTS else None
     else:
         return {"other": "None" if value is None else f"a {type(value).__name__}"}

@@ -15,7 +15,7 @@ from opscope.workbench.diagnose.loaded import LoadedCall
 from opscope.workbench.diagnose.memory import GUARD, Placed
 from opscope.workbench.diagnose.trials import Trial
 
-_COARSE_FIRST = (dtypes.bfloat16, dtypes.float16, dtypes.float32)
+_FINEST_FIRST = (dtypes.float32, dtypes.float16, dtypes.bfloat16)
 
 
 def explains(harness: Harness, trial: Trial, call: LoadedCall) -> bool:
@@ -83,12 +83,12 @@ def early_cast(harness: Harness, trial: Trial) -> tuple[str | None, str] | None:
     inputs = trial.call.inputs
     # Any overflow gives inf, so that alone does not point to a dtype that no input has.
     is_telling = any(np.isfinite(widened(trial.results[k])[mask]).any() for k, mask in trial.wrong.items())
-    others = [*reversed(_COARSE_FIRST)] if is_telling else []
+    others = list(_FINEST_FIRST) if is_telling else []
     # Wrong values that are all alike, such as zeros, match a truncation by chance.
     if is_telling and any(len(np.unique(widened(trial.results[k])[x])) > 1 for k, x in trial.wrong.items()):
         others.append(dtypes.int64)
     for target in dict.fromkeys([*(x.dtype for x in inputs.values()), *others]):
-        cast = {name: _through(x, target) for name, x in inputs.items()}
+        cast = {name: x.packed().holding(rounded(x.values, target)) for name, x in inputs.items()}
         lossy = {
             k: x for k, x in cast.items() if not np.array_equal(x.values, inputs[k].values, equal_nan=True)
         }
@@ -100,18 +100,12 @@ def early_cast(harness: Harness, trial: Trial) -> tuple[str | None, str] | None:
     return None
 
 
-def _through(operand: Placed, dtype: DType) -> Placed:
-    return operand.packed().holding(rounded(operand.values, dtype))
-
-
 def coarser_precision(trial: Trial) -> DType | None:
     """The finest dtype whose rounding would account for the errors."""
     expectation = trial.expectation
-    if not trial.wrong or not expectation.metas[0].dtype.is_inexact:
+    if not trial.wrong or not expectation.metas[0].dtype.is_inexact or expectation.precision(0).is_half:
         return None
-    if expectation.precision(0).is_half:
-        return None
-    coarser = (x for x in reversed(_COARSE_FIRST) if epsilon(x) > epsilon(expectation.precision(0)))
+    coarser = (x for x in _FINEST_FIRST if epsilon(x) > epsilon(expectation.precision(0)))
     return next((x for x in coarser if trial.fits(expectation, x)), None)
 
 
@@ -126,7 +120,7 @@ def wrapped_integers(trial: Trial) -> DType | None:
 
 def ignored_option(harness: Harness, trial: Trial) -> str | None:
     call = trial.call
-    for name in call.options:
+    for name in call.scalars:
         rest = {key: value for key, value in call.arguments.items() if key != name}
         if name in harness.description.defaults and explains(harness, trial, replace(call, kwargs=rest)):
             return f"That is what the op gives without `{name}`."

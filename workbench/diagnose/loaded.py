@@ -54,10 +54,6 @@ class LoadedCall(Call):
         return {name: tensor for name, tensor in self.tensors.items() if name not in self.outs}
 
     @property
-    def options(self) -> dict[str, Any]:
-        return {name: value for name, value in self.kwargs.items() if not count_tensors(value)}
-
-    @property
     def is_huge(self) -> bool:
         return any(tensor.is_huge for tensor in self.tensors.values())
 

@@ -124,8 +124,9 @@ class Probe:
     def varying(self, parent: "Probe | None", group: str, label: str) -> "Probe":
         return replace(self, parent=parent, group=group, label=label)
 
-    def changing(self, name: str, **fields: Any) -> "Probe":
-        return replace(self, operands=self.operands | {name: self.operands[name]._replace(**fields)})
+    def changing(self, *names: str, **fields: Any) -> "Probe":
+        changed = {name: self.operands[name]._replace(**fields) for name in names}
+        return replace(self, operands=self.operands | changed)
 
     def resized(self, **sizes: int) -> "Probe":
         indices = {
@@ -137,15 +138,13 @@ class Probe:
 
     def with_options(self, **options: Any) -> "Probe":
         outs = {name: value for name, value in self.arguments.items() if name == "out"}
-        rest = {name: value for name, value in self.arguments.items() if name != "out"}
-        return replace(self, arguments=rest | options | outs)
+        return replace(self, arguments=self.without("out").arguments | options | outs)
 
-    def without(self, option: str) -> "Probe":
-        return replace(self, arguments={name: x for name, x in self.arguments.items() if name != option})
+    def without(self, *names: str) -> "Probe":
+        return replace(self, arguments={name: x for name, x in self.arguments.items() if name not in names})
 
     def in_dtype(self, dtype: DType) -> "Probe":
-        inputs = {name: x._replace(dtype=dtype) for name, x in self.inputs.items() if x.follows}
-        probe = replace(self, operands=self.operands | inputs)
+        probe = self.changing(*(name for name, x in self.inputs.items() if x.follows), dtype=dtype)
         return probe.with_options(input_dtype=dtype) if "input_dtype" in self.arguments else probe
 
     def respelled(self, spelling: dict[str, tuple[str, ...]]) -> "Probe":
@@ -191,10 +190,8 @@ def sample_probe(given: dict[str, Any], outs: list[str], size_names: Collection[
 
     def held(name: str, value: Any, *, is_size: bool) -> Any:
         if isinstance(value, Like):
-            values, dims = (
-                Values(value.low, value.high, len(operands)),
-                tuple(map(lettered, value.dims.split())),
-            )
+            values = Values(value.low, value.high, len(operands))
+            dims = tuple(map(lettered, value.dims.split()))
             operands[name] = TensorRecipe(dims, value.dtype or float32, values, follows=value.dtype is None)
             return TENSOR
         if type(value) in (tuple, list):

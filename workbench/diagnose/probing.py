@@ -58,10 +58,8 @@ class ProbeRunner:
             self.failures.append(self._first_refusal)
         elif not self.failures:
             why = self._misfit or "no call is valid with these dtypes and layouts"
-            raise OpError(
-                "syntax",
-                f"cannot check `{self.harness.kernel.function.name}` as {self.harness.description}: {why}",
-            )
+            kernel = self.harness.kernel.function.name
+            raise OpError("syntax", f"cannot check `{kernel}` as {self.harness.description}: {why}")
 
     def _clock(self) -> float:
         """The work done so far. It stands still while other programs have the CPU."""
@@ -108,11 +106,7 @@ class ProbeRunner:
         if self.harness.request.layouts and probe.layouts - {CONTIGUOUS.name, *self.harness.request.layouts}:
             return
         if inherited is None:  # it shares its parent's fate
-            if (
-                probe.parent in outcomes
-                and self._fate(probe.parent) is not Fate.UNCOMPARED
-                and probe.is_possible
-            ):
+            if probe.parent and self._fate(probe.parent) not in (None, Fate.UNCOMPARED) and probe.is_possible:
                 outcomes[probe] = outcomes[probe.parent]
             return
         if obstacle := self._obstacle(probe):
@@ -186,10 +180,9 @@ class ProbeRunner:
             return False
         # Few kernels mean to do arithmetic on bools, or float maths on bytes, where NumPy uses float16.
         is_small = all(x.dtype.itemsize <= 2 and not x.dtype.is_inexact for x in inputs)
-        is_on_bools = all(x.dtype is dtypes.bool_ for x in inputs) and not self.harness.description.has(
-            Trait.REDUCES
-        )
-        is_rare = (result.is_inexact and is_small) or (is_on_bools and self.harness.description.computes)
+        is_arithmetic = self.harness.description.computes and not self.harness.description.has(Trait.REDUCES)
+        is_on_bools = all(x.dtype is dtypes.bool_ for x in inputs)
+        is_rare = (result.is_inexact and is_small) or (is_arithmetic and is_on_bools)
         return bool(self.harness.request.dtypes) or not is_rare
 
     def _note_success(self, probe: Probe, trial: Trial) -> None:

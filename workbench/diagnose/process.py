@@ -53,7 +53,7 @@ class Ended(Exception):
         self.cause = cause
 
 
-class KernelProcess:
+class KernelProcess(contextlib.AbstractContextManager["KernelProcess"]):
     """Starts when it is first needed, and again after each crash. `waiting` may raise to cancel."""
 
     def __init__(self, *, preload_torch: bool, waiting: Callable[[], None] = lambda: None) -> None:
@@ -63,9 +63,6 @@ class KernelProcess:
         self._server: Child | None = None
         self._connection: Connection | None = None
         self._loaded: dict[Function, Message] = {}
-
-    def __enter__(self) -> "KernelProcess":
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -123,10 +120,8 @@ class KernelProcess:
             with contextlib.suppress(psutil.Error):
                 used, passed = sum(self._worker.cpu_times()[:2]), now - before
                 if self._worker.status() != psutil.STATUS_SLEEPING:
-                    passed = min(
-                        passed,
-                        max(used - (used if used_before is None else used_before), _LEAST_SHARE * passed),
-                    )
+                    worked = 0 if used_before is None else used - used_before
+                    passed = min(passed, max(worked, _LEAST_SHARE * passed))
                 taken, before, used_before = taken + passed, now, used
             if taken > seconds:
                 self.seconds += taken

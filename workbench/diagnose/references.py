@@ -18,8 +18,8 @@ from opscope.engine.dispatch.binding import bind
 from opscope.engine.dispatch.calls import tensors_in
 from opscope.engine.dispatch.op import Op
 from opscope.workbench.accuracy.any_kernel import AnyKernel
-from opscope.workbench.accuracy.evaluation import evaluate
-from opscope.workbench.accuracy.floats import Array, widened
+from opscope.workbench.accuracy.evaluation import evaluate, run_op
+from opscope.workbench.accuracy.floats import Array, widened, widest
 from opscope.workbench.calls import Symbol
 from opscope.workbench.diagnose.description import Description, is_required
 from opscope.workbench.diagnose.errors import InvalidCall, ReferenceRejected, Unbuildable, Uncallable
@@ -44,8 +44,7 @@ class OpReference:
 
     def metas(self, call: LoadedCall) -> tuple[TensorMeta, ...]:
         with _op_call(), plan_only():
-            bound, out = self._bound(call)
-            result = self.op.run(**bound) if out is None else self.op.run(**bound, out=out)
+            result = run_op(self.op, *self._bound(call))
         return tuple(tensor.meta for tensor in tensors_in([result]))
 
     def expect(self, call: LoadedCall) -> AnyKernel:
@@ -57,7 +56,7 @@ class OpReference:
         def exact(changes: dict[str, Array]) -> tuple[Array, ...]:
             arrays = call.mapped(lambda k: changes[k] if k in changes else widened(call.tensors[k].values))
             is_changed = call.mapped(changes.__contains__)
-            names = [name for name in arrays.keys() - call.options.keys() if np.any(is_changed[name])]
+            names = [name for name in arrays.keys() - call.scalars.keys() if np.any(is_changed[name])]
             with _op_call():
                 return evaluation.exact(**{"input" if k == "self" else k: arrays[k] for k in names})
 
@@ -107,7 +106,6 @@ class UserReference:
 
     def expect(self, call: LoadedCall) -> AnyKernel:
         metas = self.metas(call)
-
         centre = self._exact(call, {})
         shapes = [meta.shape for meta in metas]
         if [x.shape for x in centre] != shapes:
@@ -124,7 +122,7 @@ class UserReference:
         return AnyKernel(_inputs(call), metas, exact, self.description.op, has_out=bool(call.outs))
 
     def _exact(self, call: LoadedCall, changes: dict[str, Array]) -> tuple[Array, ...]:
-        wide = {name: x.packed().cast(_wide(x.dtype)) for name, x in call.tensors.items()}
+        wide = {name: x.packed().cast(widest(x.dtype)) for name, x in call.tensors.items()}
         wide |= {name: wide[name].holding(values) for name, values in changes.items()}
         try:
             return self._results(call.changing(wide))
@@ -158,7 +156,3 @@ class UserReference:
 
 def _inputs(call: LoadedCall) -> dict[str, Array]:
     return {name: tensor.values for name, tensor in call.inputs.items()}
-
-
-def _wide(dtype: DType) -> DType:
-    return dtypes.from_numpy_dtype(widened(np.empty(0, dtype.numpy)).dtype)

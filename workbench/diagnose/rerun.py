@@ -23,7 +23,7 @@ from opscope.workbench.diagnose.memory import GUARD, Placed, place
 from opscope.workbench.diagnose.report import Request
 from opscope.workbench.diagnose.trials import Trial
 
-_LARGE = 50
+_LARGE = 100
 
 
 class Rerun(NamedTuple):
@@ -124,6 +124,6 @@ def _unusual(values: Any) -> str:
     tests = {
         "NaN": np.isnan(values),
         "inf": np.isinf(values),
-        "large values": np.abs(values * 1.0) > 2 * _LARGE,
+        "large values": np.abs(values * 1.0) > _LARGE,
     }
     return next((words for words, found in tests.items() if found.any()), "")

@@ -14,7 +14,7 @@ from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.accuracy.any_kernel import AnyKernel
 from opscope.workbench.accuracy.floats import Array, widened
 from opscope.workbench.calls import TensorSpec
-from opscope.workbench.diagnose.child import POISON_BYTE, Message
+from opscope.workbench.diagnose.child import POISON_BYTE, Message, numpy_dtype
 from opscope.workbench.diagnose.loaded import LoadedCall
 from opscope.workbench.diagnose.memory import SENTINEL, Placed, differing
 
@@ -84,10 +84,7 @@ class Trial:
 def array_of(result: Message) -> Array:
     if "number" in result:
         return np.asarray(result["number"])
-    stored = result["stored_as"]
-    return np.frombuffer(result["data"], dtypes.bfloat16.numpy if stored == "bfloat16" else stored).reshape(
-        result["shape"]
-    )
+    return np.frombuffer(result["data"], numpy_dtype(result["stored_as"])).reshape(result["shape"])
 
 
 def judge(call: LoadedCall, expectation: AnyKernel, reply: Message, arrays: str) -> Trial:

@@ -6,7 +6,6 @@ from math import inf, nan
 
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
-from opscope.engine.core.strides import Shape
 from opscope.engine.dispatch.traits import Role, Trait
 from opscope.workbench.diagnose import layouts
 from opscope.workbench.diagnose.description import Description
@@ -38,16 +37,13 @@ class Variations:
 
     def starting_points(self, samples: list[Probe]) -> Iterator[Probe]:
         """The samples, the first also without its options, and with factors that are no whole numbers."""
-        first = bare = samples[0]
-        for name in first.options:
-            bare = bare.without(name) if name in self.description.defaults else bare
-        probes = [bare, *samples] if bare is not first else list(samples)
+        optional = [name for name in samples[0].options if name in self.description.defaults]
+        probes = [samples[0].without(*optional), *samples] if optional else list(samples)
         for probe in samples:
             if factors := [x for x in FACTORS if type(probe.arguments.get(x)) is int]:
                 probes.append(probe.with_options(**{name: 1.5 + k for k, name in enumerate(factors)}))
                 break
-        for probe in probes:
-            yield self._described(probe, bare)
+        return (self._described(probe, bare=probes[0]) for probe in probes)
 
     def _described(self, probe: Probe, bare: Probe) -> Probe:
         numbers = [name for name in probe.options if name in self.description.tensor_names]
@@ -68,15 +64,11 @@ class Variations:
         """Calls that a kernel may get right though it fails on this one, so that other faults can show."""
         names = list(probe.inputs)
         for first in () if self.description.op else reversed(range(1, len(names))):
-            weighted = probe  # a signature does not tell which tensors are weights, one for each column
-            for name in names[first:]:
-                weighted = weighted.changing(name, dims=tuple(probe.letters[-1:]))
-            yield weighted
+            # A signature does not tell which tensors are weights, one for each column.
+            yield probe.changing(*names[first:], dims=tuple(probe.letters[-1:]))
         yield probe.aligned()
-        cleared = probe
-        for name in probe.operands.keys() - probe.inputs.keys():
-            cleared = cleared.changing(name, values=Values(0, 0))
-        if cleared is not probe:
+        if outs := probe.operands.keys() - probe.inputs.keys():
+            cleared = probe.changing(*outs, values=Values(0, 0))
             yield from (cleared, cleared.aligned())
         yield from self._ranks(probe)
 
@@ -114,9 +106,7 @@ class Variations:
     def _major(self, seeds: list[Probe]) -> list[Probe]:
         """Those that get every variation. Pointwise calls differ little, so few of them do."""
         ordinary = [x for x in seeds if x.group in ("plain", "option", "rank")] or seeds
-        if self.is_pointwise:
-            return list(dict.fromkeys([ordinary[0], *ordinary[1:2]]))
-        return ordinary[:_MOST_MAJOR]
+        return ordinary[: 2 if self.is_pointwise else _MOST_MAJOR]
 
     def _layouts(
         self, probe: Probe, kinds: Sequence[layouts.Layout], group: str = "layout"
@@ -126,9 +116,7 @@ class Variations:
                 label = f"`{name}` {layout.description}"
                 yield probe.changing(name, layout=layout).varying(probe, group, label)
         if layouts.TRANSPOSED in kinds and len(probe.operands) > 1:
-            alike = probe
-            for name in probe.operands:
-                alike = alike.changing(name, layout=layouts.TRANSPOSED)
+            alike = probe.changing(*probe.operands, layout=layouts.TRANSPOSED)
             yield alike.varying(probe, group, "all operands transposed")
 
     def _poisoned(self, probe: Probe) -> Iterator[Probe]:
@@ -164,10 +152,8 @@ class Variations:
         for letter in (x for x in probe.letters if not x.startswith(FIXED)):  # those may need elements
             yield probe.resized(**{letter: 0}).varying(probe, "degenerate", "an empty dim")
         if probe.letters:
-            point = probe.respelled(dict.fromkeys(probe.letters, ())).varying(
-                probe, "degenerate", "0-dim tensors"
-            )
-            yield point
+            point = probe.respelled(dict.fromkeys(probe.letters, ()))
+            yield (point := point.varying(probe, "degenerate", "0-dim tensors"))
             yield from self._layouts(point, [layouts.OFFSET], "degenerate")
 
     def _special(self, probe: Probe, *, is_thorough: bool) -> Iterator[Probe]:
@@ -328,5 +314,5 @@ def _spoken(value: float) -> str:
     return "NaN" if value != value else f"{value}"
 
 
-def _rank_label(dims: Shape | tuple[str, ...] | None) -> str:
+def _rank_label(dims: tuple[str, ...] | None) -> str:
     return f"{len(dims or ())}-dim tensors"

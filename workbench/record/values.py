@@ -9,13 +9,12 @@ from opscope.engine.dispatch.op import Op
 from opscope.engine.dispatch.registry import SPELLINGS
 from opscope.engine.dispatch.traits import Trait
 from opscope.workbench import files
-from opscope.workbench.accuracy.policies import to_scale
+from opscope.workbench.accuracy.policies import may_cancel_in_torch, to_scale
 from opscope.workbench.language.arrays import load_array
 from opscope.workbench.record.cases import RecordedCase
 from opscope.workbench.trace.operands import dtype_of
 
 _OUR_FILE = re.compile(r"[0-9a-f]{16}\.npy")
-_ONE_STEP_ULP = 2  # the tolerance of a single arithmetic step or maths function, at most
 
 
 def values_folder_of(output: Path) -> Path:
@@ -53,7 +52,6 @@ def _tolerance(op: Op, dtype: DType, results: Path) -> dict[str, Any]:
     """Each element gets its own bound, so that an outlier loosens no other's."""
     if not dtype.is_inexact:
         return {}
-    if op.tolerance_ulp <= _ONE_STEP_ULP:
+    if not may_cancel_in_torch(op):
         return {"tolerance": "rounding"}
-    # PyTorch's formula may cancel where ours does not, as in the tail of gelu.
     return {"tolerance": "rounding", "atol": float(f"{to_scale(load_array(results), dtype).atol:.1e}")}

@@ -1,7 +1,7 @@
 """The checks of a case that run it again elsewhere: on other backends, under a timer, or on a user's kernel.
 
 Each is called only after the engine has run or planned the case. `case.program()` is the set-up and
-the case as one program. Raise `Skipped` where something that the check needs is not installed.
+the case as one program. Both `Skipped` and `MissingBackend` mean that the check cannot be made here.
 """
 
 from opscope.workbench.scenario.case import Case, Kernel, Problem, SpeedBudget
@@ -13,13 +13,9 @@ class Skipped(Exception):
 
 def agreement_problems(case: Case, backend: str, device: str) -> list[Problem]:
     """How the engine on `device` disagrees with one of the backends of `against`."""
-    from opscope.workbench.compare.conversions import MissingBackend
     from opscope.workbench.compare.diff import diff_program
 
-    try:
-        comparison = diff_program(case.program(), [backend], device, case.seed).comparisons[0]
-    except MissingBackend as error:
-        raise Skipped(str(error)) from None
+    comparison = diff_program(case.program(), [backend], device, case.seed).comparisons[0]
     if comparison.verdict == "inconclusive":
         raise Skipped(f"not fully compared with {backend}: {comparison.not_compared[0]}")
     problems = []
@@ -35,15 +31,11 @@ def speed_problems(case: Case, budget: SpeedBudget, device: str) -> list[Problem
     """How the last statement misses its speed budget. No other case runs meanwhile."""
     from opscope.workbench.compare.bench import Bench
     from opscope.workbench.compare.bench_report import Target
-    from opscope.workbench.compare.conversions import MissingBackend
     from opscope.workbench.compare.sides import side_named
     from opscope.workbench.compare.timing import BRISK
 
-    try:
-        rival = side_named(budget.against, device)
-        row = Bench(device, effort=BRISK).row(case.name, case.program(), [rival], case.seed)
-    except MissingBackend as error:
-        raise Skipped(str(error)) from None
+    rival = side_named(budget.against, device)
+    row = Bench(device, effort=BRISK).row(case.name, case.program(), [rival], case.seed)
     if row.errors:
         return [Problem(("speed",), error) for error in row.errors]
     if row.is_busy:

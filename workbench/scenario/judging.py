@@ -7,6 +7,7 @@ from functools import partial
 from opscope.engine.backends import backend_of
 from opscope.engine.core.device import CUDA, META
 from opscope.engine.core.errors import REJECTIONS, OpError
+from opscope.workbench.compare.conversions import MissingBackend
 from opscope.workbench.language import ProgramError, Run, run_program
 from opscope.workbench.language.engine_backend import describe_fault
 from opscope.workbench.report import CaseReport, status_of
@@ -170,5 +171,5 @@ def _comparison_problems(
         else:
             try:
                 yield from check(case, subject, options.device)
-            except Skipped as skipped:
+            except (Skipped, MissingBackend) as skipped:
                 skips.append(str(skipped))

@@ -3,6 +3,7 @@
 from typing import Any
 
 from opscope.engine.core.dtypes import BY_NAME
+from opscope.workbench.accuracy.policies import is_too_small_for_default
 from opscope.workbench.language import Run
 from opscope.workbench.report import CaseReport, Json, call_plan_json
 from opscope.workbench.scenario.case import Case, Problem
@@ -14,7 +15,7 @@ from opscope.workbench.scenario.expectations import (
     expects_error,
     step_titles,
 )
-from opscope.workbench.scenario.values import TOLERANCE_KEYS, are_too_small_for_default, shortest
+from opscope.workbench.scenario.values import TOLERANCE_KEYS, shortest
 
 _RESULT_KEYS = (*TENSOR_KEYS, *TOLERANCE_KEYS, "results", "value", "plan")
 
@@ -88,7 +89,7 @@ def _tensor_table(result: Json) -> Json:
         table["names"] = _without_null(result["names"])
     if result["values"] is not None:
         table["values"] = _tidy(result["values"], result["dtype"])
-        if are_too_small_for_default(table["values"], BY_NAME[result["dtype"]]):
+        if is_too_small_for_default(table["values"], BY_NAME[result["dtype"]]):
             table["tolerance"] = "rounding"
     return table
 

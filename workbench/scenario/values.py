@@ -9,7 +9,7 @@ from opscope.engine.core.dtypes import DType
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
 from opscope.engine.core.tensor import Tensor
-from opscope.workbench.accuracy.floats import Array, distance, magnitude, mismatches, widened
+from opscope.workbench.accuracy.floats import Array, distance, mismatches, widened
 from opscope.workbench.accuracy.policies import Tolerance, dtype_default
 from opscope.workbench.language import Call, Run
 from opscope.workbench.language.arrays import load_array
@@ -48,13 +48,6 @@ def check_values(tensor: Tensor, run: Run, expect: dict[str, Any], key: Key, fol
     )
     bound = f"rtol {rtol:g}, atol {atol:g}{', and rounding' * adds_rounding}"
     return Problem(key, f"{wrong.size:,} of {got.size:,} elements differ ({bound})", detail)
-
-
-def are_too_small_for_default(values: Any, dtype: DType) -> bool:
-    """Whether the default `atol` would leave fewer than four digits of some element checked."""
-    if not dtype.is_inexact or not (sizes := magnitude(_numbers(values))).size:
-        return False
-    return bool(min(sizes[sizes > 0], default=0) < 1e4 * (dtype_default(dtype).atol or 0))
 
 
 def is_all_nan(tensor: Tensor) -> bool:

@@ -75,12 +75,13 @@ def test_a_long_sum_may_be_sequential_but_not_lossy():
 
 def test_samples_are_seeded_and_within_their_bounds():
     sample = Sample([Like("m 2", None, -3, -1)], mask=Like("m", engine.bool), dim=0)
-    ([first],), kwargs = samples.concrete(sample, engine.int8, {"m": 50}, seed=1)
-    assert (first.shape, set(first.flat), kwargs["mask"].dtype, kwargs["dim"]) == (
-        (50, 2),
-        {-3, -2, -1},
-        bool,
-        0,
-    )
-    np.testing.assert_array_equal(first, samples.concrete(sample, engine.int8, {"m": 50}, seed=1)[0][0][0])
+
+    def drawn():
+        random = np.random.default_rng(1)
+        return samples.map_likes(sample, lambda like: samples.draw(like, engine.int8, {"m": 50}, random))
+
+    ([first],), kwargs = drawn()
+    assert (first.shape, set(first.flat)) == ((50, 2), {-3, -2, -1})
+    assert (kwargs["mask"].dtype, kwargs["dim"]) == (bool, 0)
+    np.testing.assert_array_equal(first, drawn()[0][0][0])
     assert samples.letters_of(sample) == ["m"]
