@@ -55,14 +55,33 @@ def comparisons_in(tree):
                 yield node.lineno, [text, *args]
 
 
-def branches_in(source, not_ops=frozenset()):
-    """The lines that compare an op's family, or its name with a literal."""
-    tree, constants = ast.parse(source), {}
+def constants_in(tree, imported):
+    constants = dict(imported)
     for node in tree.body:
-        if isinstance(node, ast.Assign) and not isinstance(node.value, ast.Dict):
-            constants[last_word(node.targets[0])] = set(texts_in(node.value, constants))
+        match node:
+            case ast.Assign(targets=[target], value=value) | ast.AnnAssign(target=target, value=value):
+                if value and not isinstance(value, ast.Dict | ast.DictComp):
+                    constants[last_word(target)] = set(texts_in(value, constants))
+    return constants
+
+
+def is_a_named_op(node):
+    match node:
+        case ast.Subscript(value=table, slice=ast.Constant()):
+            return last_word(table) in ("OPS", "SPELLINGS")
+        case ast.Call(func=finder, args=[ast.Constant()]):
+            return last_word(finder) == "find_op"
+    return False
+
+
+def branches_in(source, not_ops=frozenset(), imported=()):
+    """The lines that compare an op's family, or the op or its name with a literal."""
+    tree = ast.parse(source)
+    constants = constants_in(tree, imported)
 
     def is_branch(sides):
+        if any(is_a_named_op(part) for side in sides for part in ast.walk(side)):
+            return True
         for subject in sides:
             others = [side for side in sides if side is not subject and not is_surely_an_op_name(side)]
             texts = {text for side in others for text in texts_in(side, constants)}
@@ -79,11 +98,16 @@ def branches_in(source, not_ops=frozenset()):
 
 
 def test_no_file_branches_on_an_ops_name_or_family():
-    found = []
-    for path in sorted(WORKBENCH.rglob("*.py")):
+    sources = {path: path.read_text(encoding="utf-8") for path in sorted(WORKBENCH.rglob("*.py"))}
+    found, public = [], {}
+    for source in sources.values():
+        for name, texts in constants_in(ast.parse(source), {}).items():
+            if name and name[0].isupper():
+                public[name] = public.get(name, set()) | texts
+    for path, source in sources.items():
         package = path.relative_to(WORKBENCH).parts[0]
         not_ops = PYTHON_OPERATORS if package == "language" else frozenset()
-        lines = branches_in(path.read_text(encoding="utf-8"), not_ops)
+        lines = branches_in(source, not_ops, public)
         found += [f"{path.relative_to(WORKBENCH)}:{line}" for line in lines]
     assert found == []
 
@@ -101,10 +125,17 @@ def test_no_file_branches_on_an_ops_name_or_family():
         'name.removesuffix("_") in ("fill", "zero")',
         'CASTS = frozenset({"to", "type_as"})\nBOTH = CASTS | OTHERS\nif call.name in BOTH: pass',
         'match op.name:\n    case "relu": pass',
+        'call.op is OPS["add"]',
+        'op in (find_op("sum"), other)',
+        'SUMS: set[str] = {"sum", "mean"}\nif call.name in SUMS: pass',
     ],
 )
 def test_each_kind_of_branch_is_seen(source):
     assert branches_in(source)
+
+
+def test_names_that_another_file_lists_are_seen():
+    assert branches_in("call.name in CASTS", imported={"CASTS": {"type_as"}})
 
 
 @pytest.mark.parametrize(
