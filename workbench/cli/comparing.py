@@ -1,4 +1,4 @@
-"""What `diff` and `bench` share."""
+"""What `diff`, `bench` and `check` share."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

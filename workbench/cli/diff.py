@@ -9,7 +9,7 @@ import typer
 from opscope.engine.core.errors import OpError
 from opscope.workbench.cli.comparing import AgainstOption, working
 from opscope.workbench.cli.options import DeviceOption, JsonOption, PluginOption, SeedOption, load_plugins
-from opscope.workbench.cli.output import ExitCode, finish, print_json, show
+from opscope.workbench.cli.output import VERDICT_CODES, finish, print_json, show
 from opscope.workbench.language import read_program
 
 EXAMPLES = (
@@ -71,7 +71,7 @@ def command(
         from opscope.workbench.render.lines import Fitted
 
         show(Fitted(lambda width: diff_lines(report, width)))
-    finish({"passed": ExitCode.OK, "failed": ExitCode.FINDING}.get(report.verdict, ExitCode.INCONCLUSIVE))
+    finish(VERDICT_CODES[report.verdict])
 
 
 def _two_files(first: str, second: Path | None, against: list[str]) -> tuple[Path, Path]:

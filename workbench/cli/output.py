@@ -27,6 +27,9 @@ class ExitCode(IntEnum):
     BROKEN_PIPE = 141  # as a shell reports SIGPIPE
 
 
+VERDICT_CODES = {"passed": ExitCode.OK, "failed": ExitCode.FINDING, "inconclusive": ExitCode.INCONCLUSIVE}
+
+
 def exit_code(error: OpError | None) -> ExitCode:
     if error is None:
         return ExitCode.OK

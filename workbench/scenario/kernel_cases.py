@@ -11,12 +11,10 @@ from opscope.workbench.scenario.loading import load_scenario
 def save_findings(report: CheckReport, path: Path) -> int:
     """Append a case for each finding that the file lacks. Returns how many were added."""
     request = report.request
-    settings = {"like": request.like, "arrays": request.arrays}
-    for key, function in (("kernel", request.kernel), ("reference", request.reference)):
-        file, _, name = (function or "").rpartition(":")
-        settings[key] = function and f"{Path(os.path.relpath(file, path.parent)).as_posix()}:{name}"
-    keys = ("kernel", "like", "reference", "arrays")
-    given = {key: value for key in keys if (value := settings[key])}
+    given = {key: x for key in ("kernel", "like", "reference", "arrays") if (x := getattr(request, key))}
+    for key in given.keys() & {"kernel", "reference"}:
+        file, _, name = given[key].rpartition(":")
+        given[key] = f"{Path(os.path.relpath(file, path.parent)).as_posix()}:{name}"
     added = 0
     for finding in report.findings:
         cases = load_scenario(path).cases if path.exists() and path.stat().st_size else []
