@@ -88,7 +88,7 @@ class Allocate(NamedTuple):
 
 class Range(NamedTuple):
     name: str
-    bounds: tuple[str, ...]  # as `range` takes them
+    bounds: tuple[str, ...]  # as `range` takes them; a step that is negative starts with its sign
     vectors: int  # if not 0, the iterations are independent, and the CPU takes this many vectors in a trip
     body: list["Statement"]
 
@@ -149,10 +149,11 @@ class Function:
         return lanes
 
     def copy(self, target: Target, *lanes: Source) -> None:
+        """Values are converted to the target's dtype, here and in `assign` and `accumulate`."""
         if isinstance(target, Variable):
             self.assign([target], conversion(target.dtype), *lanes)
         else:
-            self.add(Store(target, list(map(self.load, lanes))))
+            self.add(Store(target, [self._load_as(target.dtype, lane) for lane in lanes]))
 
     def compute(self, rule: Rule, *sources: Source) -> list[Variable]:
         expression = traced(rule, *(source.dtype for source in sources))
@@ -168,7 +169,10 @@ class Function:
         expression = traced(rule, *(source.dtype for source in sources))
         read = sorted({node.payload[0] for node in expression.nodes if node.primitive == "input"})
         arguments = {position: self.load(sources[position]) for position in read}
-        results = [each if isinstance(each, Variable) else self._temporary(each.dtype) for each in targets]
+        results = [
+            target if isinstance(target, Variable) and target.dtype is dtype else self._temporary(dtype)
+            for target, dtype in zip(targets, result_dtypes(expression), strict=True)
+        ]
         self.add(Compute(results, expression, arguments))
         self._write_back(targets, results)
 
@@ -178,14 +182,14 @@ class Function:
     def accumulate(
         self, state: Sequence[Target], kind: Combine, values: Sequence[Source], *, any_order: bool = False
     ) -> None:
-        """Merge values into the state of a reduction, converting them to its dtypes."""
-        converted = [
-            self.load(value) if value.dtype is total.dtype else self.value(conversion(total.dtype), value)
-            for total, value in zip(state, values, strict=True)
-        ]
+        """Merge values into the state of a reduction."""
+        converted = [self._load_as(total.dtype, value) for total, value in zip(state, values, strict=True)]
         totals = list(map(self.load, state))
         self.add(Accumulate(totals, kind, converted, any_order))
         self._write_back(state, totals)
+
+    def _load_as(self, dtype: DType, source: Source) -> Variable:
+        return self.load(source) if source.dtype is dtype else self.value(conversion(dtype), source)
 
     def _write_back(self, targets: Sequence[Target], values: Sequence[Variable]) -> None:
         for target, value in zip(targets, values, strict=True):

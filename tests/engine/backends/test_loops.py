@@ -14,7 +14,7 @@ from opscope.engine.backends.cuda.kernels.grid import Grid
 from opscope.engine.backends.cuda.program import Place, Span
 from opscope.engine.backends.loops import Element, Variable
 from opscope.engine.core.device import CUDA
-from opscope.engine.core.dtypes import bool_, complex64, float16, int32, int64
+from opscope.engine.core.dtypes import bool_, complex64, float16, float32, int32, int64
 from opscope.engine.core.memory import memory_of
 from tests.support.array_jobs import dtype_of, sample
 
@@ -70,6 +70,29 @@ def test_computed_addresses_and_the_error_flag(run, dtype, indices, request):
     run(dtype, [out, table, np.array(indices), flag])
     assert list(out) == [table[k] if 0 <= k < LENGTH else 0 for k in indices]
     assert flag[0] == (max(indices) >= LENGTH)
+
+
+def suffix_sums(kernel, sums, doubled, x):
+    total = Variable("total", float32)
+    kernel.start([total], "sum")
+    with kernel.loop("i", COUNT - 1, -1, -1):
+        kernel.accumulate([total], "sum", [Element(float16, x, "i")])
+        kernel.copy(Element(float16, sums, "i"), total)
+        kernel.assign([Element(float16, doubled, "i")], lambda total: total * 2, total)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda-sim"])
+def test_a_loop_may_count_down_and_a_store_converts(device):
+    arrays = [np.zeros(COUNT, "f2"), np.zeros(COUNT, "f2"), np.arange(COUNT, dtype="f2")]
+    if device == "cpu":
+        suffix_sums(tile := Tile(3), *(tile.words(k)[0] for k in range(3)))
+        run_tile(tile, arrays)
+    else:
+        suffix_sums(grid := Grid(1, 1), *(grid.address(f"array{k}", Place(k)) for k in range(3)))
+        launch = simulator.bind(next(grid.steps()), [Span(float16, 0, 2 * COUNT)] * 3)
+        launch([array.ctypes.data for array in arrays], ())
+    assert list(arrays[0]) == [10, 10, 9, 7, 4]
+    assert list(arrays[1]) == [20, 20, 18, 14, 8]
 
 
 def test_an_assignment_reads_every_variable_before_it_writes_one():

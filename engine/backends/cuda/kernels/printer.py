@@ -47,7 +47,7 @@ class CudaPrinter(Printer):
         name, bounds = statement.name, statement.bounds
         start, stop, step = (*(("0", *bounds) if len(bounds) == 1 else bounds), "1")[:3]
         self.line(f"{name} = {self._index_type}({start})")
-        with self.under(f"while {name} < {stop}"):
+        with self.under(f"while {name} {'>' if step.startswith('-') else '<'} {stop}"):
             self.print(statement.body)
             self.line(f"{name} = {self._index_type}({name} + {step})")
 
