@@ -1,9 +1,12 @@
-"""How a strided matrix can be handed to a column-major BLAS without a copy."""
+"""How a strided matrix can be handed to a column-major BLAS, without a copy if it can."""
 
 from dataclasses import replace
 from typing import NamedTuple
 
-from opscope.engine.backends.jobs import ProductJob
+from opscope.engine.backends.jobs import ArrayRef, LoopNest, PointwiseJob, ProductJob
+from opscope.engine.core.dtypes import DType
+from opscope.engine.core.strides import Shape, Strides
+from opscope.engine.scalar.expression import copy_body
 
 LARGEST_BLAS_INT = 2**31 - 1
 
@@ -26,6 +29,17 @@ def blas_matrix(rows: int, columns: int, row_stride: int, column_stride: int) ->
 def _leading(length: int, lines: int, step: int, line_stride: int) -> int | None:
     leading = length if lines == 1 else line_stride  # the stride of a dim of size 1 means nothing
     return leading if (step == 1 or length == 1) and length <= leading <= LARGEST_BLAS_INT else None
+
+
+def copy_job(shape: Shape, target: tuple[DType, Strides], source: tuple[DType, Strides]) -> PointwiseJob:
+    """Packs or unpacks matrices that BLAS cannot take as they are, in the order of the target's memory."""
+    order = sorted(range(len(shape)), key=lambda dim: (shape[dim] == 1, target[1][dim]))
+    output, input = (
+        ArrayRef(dtype, tuple(strides[dim] * dtype.itemsize for dim in order))
+        for dtype, strides in (target, source)
+    )
+    nest = LoopNest(tuple(shape[dim] for dim in order), (output,), (input,))
+    return PointwiseJob(nest, copy_body(input.dtype, output.dtype))
 
 
 def transposed_product(job: ProductJob) -> ProductJob:

@@ -1,11 +1,14 @@
 """How each kind of reduction merges two partial results. Every rule is associative and commutative."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
-from math import inf
+from math import inf, prod
 
-from opscope.engine.backends.jobs import Combine
+from opscope.engine.backends.jobs import ArrayRef, Combine, LoopNest, ReductionJob
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
+from opscope.engine.iterator.coalescing import Loop
 from opscope.engine.scalar import maths
 from opscope.engine.scalar.expression import Expression, argument, flatten
 from opscope.engine.scalar.value import Value, constant, where
@@ -39,6 +42,21 @@ def merge(combine: Combine, accumulator: DType) -> Expression:
 def unchanged(state: tuple[DType, ...]) -> Expression:
     """What loads or finishes a partial result, between two passes."""
     return flatten("partial result", [argument(k, dtype) for k, dtype in enumerate(state)])
+
+
+def merging_parts(
+    job: ReductionJob, kept: Sequence[Loop], parts: int, state: tuple[DType, ...]
+) -> ReductionJob:
+    """The pass that ends a split job. It reads a dense (*kept, parts) array for each value of the state."""
+    shape = (*(loop.size for loop in kept), parts)
+    outputs = tuple(
+        ArrayRef(output.dtype, (*(loop.stride_bytes[k] for loop in kept), 0))
+        for k, output in enumerate(job.nest.outputs)
+    )
+    steps = [prod(shape[:dim]) for dim in range(len(shape))]
+    inputs = tuple(ArrayRef(dtype, tuple(step * dtype.itemsize for step in steps)) for dtype in state)
+    nest, reduced = LoopNest(shape, outputs, inputs), (*[False] * len(kept), True)
+    return replace(job, nest=nest, reduced=reduced, accumulator=state[0], load=unchanged(state))
 
 
 def _first_extreme(*values: Value, largest: bool) -> list[Value]:

@@ -5,13 +5,14 @@ the job's scalars (Python ints or floats). Operands overlap only as `ArrayRef.sa
 address is a multiple of its element's part size, and a job with no output element is never launched.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Literal
 
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.strides import Shape
+from opscope.engine.iterator.coalescing import Loop
 from opscope.engine.scalar.expression import Expression
 
 Launch = Callable[..., object]
@@ -42,6 +43,19 @@ class LoopNest:
     @property
     def numel(self) -> int:
         return prod(self.shape)
+
+    def loops(self, dims: Iterable[int]) -> list[Loop]:
+        """These dims, but for those of size 1, whose strides mean nothing."""
+        strides = list(zip(*(operand.stride_bytes for operand in self.operands), strict=True))
+        return [Loop(self.shape[dim], strides[dim], (dim,)) for dim in dims if self.shape[dim] != 1]
+
+    def position(self, point: Sequence[int], dims: Sequence[int]) -> int:
+        """Where a point comes in a walk over these dims, fastest first."""
+        return linear_index([point[dim] for dim in dims], [self.shape[dim] for dim in dims])
+
+
+def linear_index(point: Sequence[int], sizes: Sequence[int]) -> int:
+    return sum(coordinate * prod(sizes[:dim]) for dim, coordinate in enumerate(point))
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 from opscope.engine.core import dtypes
@@ -93,6 +94,11 @@ def flatten(name: str, results: Sequence[Value]) -> Expression:
         by_identity[id(value)] = by_content[content]
     positions = tuple(tuple(by_identity[id(part)] for part in result.parts) for result in results)
     return Expression(name, tuple(nodes), positions)
+
+
+@cache
+def copy_body(source: DType, target: DType) -> Expression:
+    return flatten("copy", [argument(0, source).to(target)])
 
 
 def _joined(parts: Sequence[Value]) -> Value:

@@ -1,5 +1,7 @@
 """A pointwise tiling in words."""
 
+from functools import partial
+
 from opscope.engine.backends import settings
 from opscope.engine.backends.cpu import sharing, walk
 from opscope.engine.backends.cpu.tiling import SMALL, Tiling
@@ -20,23 +22,12 @@ _DIRECT = {0: "is constant along a row, and stays in a register", 2: "is read wh
 
 
 def describe(nest: LoopNest, tiling: Tiling, cost: float) -> Schedule:
-    def worker_of(point: tuple[int, ...]) -> int:
-        task = walk.task_of(_merged_point(nest, tiling, point), tiling.shape, tiling.tile)
-        return sharing.thread_of(task, tiling.tasks, tiling.chunks)
-
+    worker_of = partial(
+        walk.worker_of, nest, [dim.origins for dim in tiling.dims], tiling.tile, tiling.chunks
+    )
     facts = [("loop", _loop(nest, tiling)), *_tiles(nest, tiling), *_operands(nest, tiling)]
     facts.append(("threads", _threads(nest, tiling, cost)))
     return Schedule(_variant(tiling), tuple(facts), sharing.thread_count(tiling.chunks), worker_of)
-
-
-def _merged_point(nest: LoopNest, tiling: Tiling, point: tuple[int, ...]) -> list[int]:
-    merged = []
-    for dim in tiling.dims:
-        index = 0
-        for origin in reversed(dim.origins):
-            index = index * nest.shape[origin] + point[origin]
-        merged.append(index)
-    return merged
 
 
 def _variant(tiling: Tiling) -> str:

@@ -12,6 +12,7 @@ from opscope.engine.backends.cpu import movers, sharing, streaming, walk
 from opscope.engine.backends.cpu.movers import Mover
 from opscope.engine.backends.jobs import ArrayRef, LoopNest
 from opscope.engine.core.host import last_cache_bytes
+from opscope.engine.iterator.coalescing import coalesce
 
 SMALL = 4096  # elements; below this no kernel variant is worth its compile time
 _SHORT_ROW, _SHORT_ROW_BYTES = 16, 32  # rows that fall short of either are joined end to end
@@ -73,15 +74,7 @@ def tile_nest(nest: LoopNest, cost: float) -> Tiling:
 
 
 def _merged_dims(nest: LoopNest) -> list[Dim]:
-    dims: list[Dim] = []
-    for number, size in enumerate(nest.shape):
-        if size == 1:
-            continue
-        strides = tuple(operand.stride_bytes[number] for operand in nest.operands)
-        if dims and strides == tuple(stride * dims[-1].size for stride in dims[-1].stride_bytes):
-            dims[-1] = Dim(dims[-1].size * size, dims[-1].stride_bytes, (*dims[-1].origins, number))
-        else:
-            dims.append(Dim(size, strides, (number,)))
+    dims = [Dim(*loop) for loop in coalesce(nest.loops(range(len(nest.shape))))]
     single = Dim(1, tuple(operand.dtype.itemsize for operand in nest.operands), ())
     return dims + [single] * (2 - len(dims))
 

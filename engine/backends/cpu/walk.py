@@ -17,7 +17,7 @@ from opscope.engine.backends.cpu.language import (  # isort: skip
     Record, Words, address_of, call, int64, modulo, packed, quotient, stack, stream_fence, uint8,
 )  # fmt: skip
 from opscope.engine.backends.cpu.threads import MAX_ARGUMENTS
-from opscope.engine.backends.jobs import Launch
+from opscope.engine.backends.jobs import Launch, LoopNest, linear_index
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
 
@@ -113,12 +113,14 @@ def task_count(shape: Sequence[int], tile: tuple[int, int]) -> int:
     return -(-shape[0] // tile[0]) * -(-shape[1] // tile[1]) * prod(shape[2:])
 
 
-def task_of(point: Sequence[int], shape: Sequence[int], tile: tuple[int, int]) -> int:
-    """The number of the tile that holds a point."""
-    task = 0
-    for index, size, step in reversed(list(zip(point, shape, (*tile, *[1] * len(shape)), strict=False))):
-        task = task * -(-size // step) + index // step
-    return task
+def worker_of(
+    nest: LoopNest, origins: Sequence[Sequence[int]], tile: tuple[int, int], chunks: int, point: Sequence[int]
+) -> int:
+    """The thread whose share a point is, in a walk whose dims are merged from these dims of the nest."""
+    sides = (*tile, *[1] * (len(origins) - 2))
+    at = [nest.position(point, dims) // side for dims, side in zip(origins, sides, strict=True)]
+    tiles = [-(-prod(nest.shape[d] for d in dims) // side) for dims, side in zip(origins, sides, strict=True)]
+    return sharing.thread_of(linear_index(at, tiles), prod(tiles), chunks)
 
 
 def launcher(

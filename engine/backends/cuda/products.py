@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from opscope.engine.backends.blas_layout import LARGEST_BLAS_INT, blas_matrix, transposed_product
+from opscope.engine.backends.blas_layout import LARGEST_BLAS_INT, blas_matrix, copy_job, transposed_product
 from opscope.engine.backends.cuda.kernels import pointwise
 from opscope.engine.backends.cuda.kernels.product import TiledProduct
 from opscope.engine.backends.cuda.program import GemmStep, Place, Program, Span, Step, launch_fact, workspace
-from opscope.engine.backends.jobs import ArrayRef, LoopNest, PointwiseJob, ProductJob
+from opscope.engine.backends.jobs import ProductJob
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.strides import extent
-from opscope.engine.scalar.expression import argument, flatten
 
 _NAMES = ("out", "a", "b")
 
@@ -88,14 +87,9 @@ def _letter(matrix: GemmStep.Matrix) -> str:
 
 
 def _copy(dtype: DType, target: Batch, source: Batch, shape: tuple[int, int, int]) -> Iterator[Step]:
-    dims = sorted(range(3), key=lambda dim: (shape[dim] == 1, target.strides[dim]))
-    output, input = (
-        ArrayRef(dtype, tuple(batch.strides[dim] * dtype.itemsize for dim in dims))
-        for batch in (target, source)
-    )
-    nest = LoopNest(tuple(shape[dim] for dim in dims), (output,), (input,))
+    job = copy_job(shape, (dtype, target.strides), (dtype, source.strides))
     buffers = target.buffer, source.buffer
-    for step in pointwise.steps(PointwiseJob(nest, flatten("copy", [argument(0, dtype)])), aligned=False):
+    for step in pointwise.steps(job, aligned=False):
         yield replace(step, places=tuple(Place(buffers[buffer], offset) for buffer, offset in step.places))
 
 

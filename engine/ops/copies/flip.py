@@ -11,10 +11,11 @@ from opscope.engine.dispatch.op import Like, Sample
 from opscope.engine.dispatch.planning import plan_or_raise, real_loops, real_stride_bytes
 from opscope.engine.dispatch.trace import Step, current_trace, label_of, record
 from opscope.engine.iterator import config, plan
-from opscope.engine.ops.copies.writes import copy_body, copy_into
+from opscope.engine.ops.copies.writes import copy_into
 from opscope.engine.ops.declare import declare
 from opscope.engine.ops.options import TensorOptions
 from opscope.engine.ops.views.dims import distinct_positions, refuse_names
+from opscope.engine.scalar.expression import copy_body
 
 
 @lru_cache(maxsize=1024)

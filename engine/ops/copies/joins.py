@@ -25,11 +25,11 @@ from opscope.engine.iterator import config
 from opscope.engine.iterator.operands import refuse_repeated_writes
 from opscope.engine.iterator.outputs import fitted_output
 from opscope.engine.iterator.plan import listed
-from opscope.engine.ops.copies.writes import copy_body
 from opscope.engine.ops.declare import declare
 from opscope.engine.ops.views.axes import unsqueeze
 from opscope.engine.ops.views.dims import Dim, refuse_names, spliced
 from opscope.engine.ops.views.shapes import view_strides
+from opscope.engine.scalar.expression import copy_body
 
 _LABELS_SHOWN = 4
 

@@ -1,9 +1,7 @@
 """Copying into a tensor and filling one: the two steps that other ops are built from."""
 
-from functools import cache
-
 from opscope.engine.core.device import META, Device
-from opscope.engine.core.dtypes import DType, Number, bool_
+from opscope.engine.core.dtypes import Number, bool_
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
 from opscope.engine.core.memory import memory_of
@@ -19,7 +17,6 @@ from opscope.engine.iterator.config import NULLARY
 from opscope.engine.iterator.ordering import preserved_strides
 from opscope.engine.ops.declare import declare
 from opscope.engine.ops.elementwise import no_slope
-from opscope.engine.scalar.expression import Expression, argument, flatten
 
 # Writing one value twice is harmless, so a fill may go to an expanded tensor.
 _fill = Pointwise("fill", lambda value: value, (), NULLARY._replace(check_mem_overlap=False), converts=False)
@@ -40,12 +37,6 @@ def fill(target: Tensor, value: Number) -> Tensor:
     if dtype.is_half and target.meta.numel == 1 and not value.imag and abs(value) > dtype.bounds[1]:
         return COPY(value, out=target)  # PyTorch lets one such element overflow, though it refuses more
     return _fill(out=target, value=value)
-
-
-@cache
-def copy_body(source: DType, target: DType) -> Expression:
-    """The body of a copy kernel, for ops that make their own loops."""
-    return flatten("copy", [argument(0, source).to(target)])
 
 
 def _same_bytes(target: TensorMeta, source: TensorMeta) -> bool:

@@ -1,5 +1,6 @@
 """Scans and softmaxes. Each line is worked on by one thread, so the thread count changes no result."""
 
+from functools import partial
 from math import prod
 from typing import NamedTuple
 
@@ -7,8 +8,9 @@ from opscope.engine.backends.cpu import kernels, sharing, walk
 from opscope.engine.backends.cpu.lines import source
 from opscope.engine.backends.cpu.lines.source import Variant
 from opscope.engine.backends.cpu.reduction import layout
-from opscope.engine.backends.cpu.reduction.layout import MAX_STEP, MAX_WIDTH, MIN_VECTOR, SMALL, Dim, steps_of
+from opscope.engine.backends.cpu.reduction.layout import MAX_STEP, MAX_WIDTH, MIN_VECTOR, SMALL, steps_of
 from opscope.engine.backends.jobs import Launch, LineJob, Schedule
+from opscope.engine.iterator.coalescing import Loop
 
 _COST = {"cumsum": 4, "softmax": 6, "log_softmax": 6}  # of one element, in additions
 _TILE_ELEMENTS = 8192
@@ -21,7 +23,7 @@ _SWEEPS = {
 
 class _Plan(NamedTuple):
     variant: Variant
-    dims: tuple[Dim, ...]  # the line, then the dim that tiles are cut from, then the rest
+    dims: tuple[Loop, ...]  # the line, then the dim that tiles are cut from, then the rest
     width: int  # lines in a tile
     chunks: int
 
@@ -36,12 +38,8 @@ class _Plan(NamedTuple):
 
 def schedule(job: LineJob) -> Schedule:
     plan = _plan(job)
-    tasks, workers = walk.task_count(plan.shape, plan.tile), sharing.thread_count(plan.chunks)
-
-    def worker_of(point: tuple[int, ...]) -> int:
-        merged = [layout.position([dim], point, job.nest.shape) for dim in plan.dims]
-        return sharing.thread_of(walk.task_of(merged, plan.shape, plan.tile), tasks, plan.chunks)
-
+    workers = sharing.thread_count(plan.chunks)
+    worker_of = partial(walk.worker_of, job.nest, [dim.dims for dim in plan.dims], plan.tile, plan.chunks)
     kernel, loop = {
         "along": ("along lines", "one line after another"),
         "across": ("across lines", f"vectors across {plan.width:,} lines, which are neighbours in memory"),

@@ -1,11 +1,10 @@
 """Copies of the operands that BLAS cannot take as they are."""
 
+from opscope.engine.backends.blas_layout import copy_job
 from opscope.engine.backends.cpu import pointwise
-from opscope.engine.backends.cpu.product.plan import BlasPlan, Matrices, Strides
-from opscope.engine.backends.jobs import ArrayRef, Launch, LoopNest, PointwiseJob, ProductJob
-from opscope.engine.backends.loops import conversion, traced
+from opscope.engine.backends.cpu.product.plan import BlasPlan
+from opscope.engine.backends.jobs import Launch, ProductJob
 from opscope.engine.core.device import CPU
-from opscope.engine.core.dtypes import DType
 from opscope.engine.core.memory import memory_of
 
 
@@ -17,12 +16,12 @@ def with_copies(multiply: Launch, job: ProductJob, plan: BlasPlan) -> Launch:
         return multiply
     sizes = {k: each.shape[0] * each.shape[1] * each.shape[2] * wide.itemsize for k, each in copied.items()}
     packs = {
-        k: _copier(each, (wide, each.blas_strides), (job.dtype, each.strides))
+        k: pointwise.prepare(copy_job(each.shape, (wide, each.blas_strides), (job.dtype, each.strides)))
         for k, each in copied.items()
         if k > 0 or job.reads_out
     }
-    out = plan.out
-    unpack = _copier(out, (job.dtype, out.strides), (wide, out.blas_strides)) if out.why_copied else None
+    unpacking = copy_job(plan.out.shape, (job.dtype, plan.out.strides), (wide, plan.out.blas_strides))
+    unpack = pointwise.prepare(unpacking) if plan.out.why_copied else None
 
     def launch(*arguments: float) -> None:
         blocks = {k: memory_of(CPU).allocate(nbytes) for k, nbytes in sizes.items()}
@@ -33,13 +32,3 @@ def with_copies(multiply: Launch, job: ProductJob, plan: BlasPlan) -> Launch:
             unpack(arguments[0], blocks[0][0])
 
     return launch
-
-
-def _copier(matrices: Matrices, target: tuple[DType, Strides], source: tuple[DType, Strides]) -> Launch:
-    order = sorted(range(3), key=lambda d: (matrices.shape[d] == 1, target[1][d]))
-    output, value = (
-        ArrayRef(dtype, tuple(strides[d] * dtype.itemsize for d in order))
-        for dtype, strides in (target, source)
-    )
-    nest = LoopNest(tuple(matrices.shape[d] for d in order), (output,), (value,))
-    return pointwise.prepare(PointwiseJob(nest, traced(conversion(output.dtype), value.dtype)))

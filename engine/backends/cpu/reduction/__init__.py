@@ -9,7 +9,7 @@ from opscope.engine.backends.cpu.reduction import driver, folding, source
 from opscope.engine.backends.cpu.reduction.layout import SMALL, Layout
 from opscope.engine.backends.cpu.reduction.passes import PARTIALS_BYTES, Pass, passes_of
 from opscope.engine.backends.cpu.vector_maths import expand
-from opscope.engine.backends.jobs import Launch, ReductionJob, Schedule
+from opscope.engine.backends.jobs import Launch, LoopNest, ReductionJob, Schedule
 from opscope.engine.core import dtypes
 from opscope.engine.core.memory import HostMemory
 from opscope.engine.core.words import counted
@@ -31,7 +31,7 @@ def schedule(job: ReductionJob) -> Schedule:
         split = f"{layout.parts} parts of {layout.part_length:,} elements, merged in order by a second pass"
         facts.append(("split", f"{split}; the thread count does not change the result"))
     facts.append(("threads", f"{workers}, for {counted(layout.tasks, 'task')}"))
-    return Schedule(kernel, tuple(facts), workers, partial(_worker_of, layout, job.nest.shape, chunks))
+    return Schedule(kernel, tuple(facts), workers, partial(_worker_of, layout, job.nest, chunks))
 
 
 def prepare(job: ReductionJob) -> Launch:
@@ -78,8 +78,8 @@ def _chunks(one: Pass) -> int:
     return min(one.layout.tasks, sharing.chunk_count(one.job.nest.numel, cost))
 
 
-def _worker_of(layout: Layout, shape: tuple[int, ...], chunks: int, point: tuple[int, ...]) -> int:
-    return sharing.thread_of(layout.task_of(point, shape), layout.tasks, chunks)
+def _worker_of(layout: Layout, nest: LoopNest, chunks: int, point: tuple[int, ...]) -> int:
+    return sharing.thread_of(layout.task_of(nest, point), layout.tasks, chunks)
 
 
 def _describe_loop(one: Pass) -> tuple[str, str]:

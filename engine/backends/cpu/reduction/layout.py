@@ -5,11 +5,11 @@ values are combined, and with it the result, is the same on every run.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf, prod
-from typing import NamedTuple
 
 from opscope.engine.backends.jobs import ArrayRef, LoopNest
+from opscope.engine.iterator.coalescing import Loop, coalesce
 
 SMALL = 1024  # below this many elements, compiling a vectorised variant would never pay
 MAX_WIDTH = 1024  # outputs that one task works on
@@ -24,18 +24,12 @@ _MIN_PART = 256  # reduced elements for each partial result, which keeps the par
 Steps = tuple[int | None, ...]  # for each operand, its stride in elements, or None if left to run time
 
 
-class Dim(NamedTuple):
-    size: int
-    stride_bytes: tuple[int, ...]  # for each operand, outputs first
-    sources: tuple[int, ...]  # the nest's dims that were coalesced into it, fastest first
-
-
 @dataclass(frozen=True)
 class Layout:
     """A task combines one part of the reduced elements, for one tile of the first kept dim."""
 
-    kept: tuple[Dim, ...]
-    reduced: tuple[Dim, ...]
+    kept: tuple[Loop, ...]
+    reduced: tuple[Loop, ...]
     across: bool  # vectors run across outputs, rather than along the reduced dim
     width: int  # outputs in a tile
     run: int  # the most elements of the first reduced dim in one call of the kernel
@@ -71,43 +65,26 @@ class Layout:
     def tasks(self) -> int:
         return self.tiles * self.outputs // self.kept[0].size * self.parts
 
-    def task_of(self, point: Sequence[int], shape: Sequence[int]) -> int:
-        line, column = divmod(position(self.kept, point, shape), self.kept[0].size)
-        part = position(self.reduced, point, shape) // self.part_length
+    def task_of(self, nest: LoopNest, point: Sequence[int]) -> int:
+        output = nest.position(point, [dim for loop in self.kept for dim in loop.dims])
+        line, column = divmod(output, self.kept[0].size)
+        part = nest.position(point, [dim for loop in self.reduced for dim in loop.dims]) // self.part_length
         return part * (self.tasks // self.parts) + line * self.tiles + column // self.width
 
 
-def position(dims: Sequence[Dim], point: Sequence[int], shape: Sequence[int]) -> int:
-    """Where a point of the nest comes in a walk over `dims`."""
-    total = 0
-    for source in reversed([source for dim in dims for source in dim.sources]):
-        total = total * shape[source] + point[source]
-    return total
-
-
-def span(dim: Dim, operands: Sequence[ArrayRef]) -> float:
+def span(dim: Loop, operands: Sequence[ArrayRef]) -> float:
     """How far one step along the dim moves through memory; the smaller, the better an inner loop it is."""
     pairs = zip(dim.stride_bytes, operands, strict=True)
     return sum(abs(stride) for stride, operand in pairs if not operand.is_index) or inf
 
 
-def coalesced(nest: LoopNest, chosen: Sequence[int]) -> list[Dim]:
+def coalesced(nest: LoopNest, chosen: Sequence[int]) -> list[Loop]:
     """Some dims of the nest, fastest in the inputs first, merged where they continue each other."""
-    dims = [
-        Dim(nest.shape[d], tuple(operand.stride_bytes[d] for operand in nest.operands), (d,))
-        for d in chosen
-        if nest.shape[d] > 1
-    ]
-    merged: list[Dim] = []
-    for dim in sorted(dims, key=lambda dim: _input_span(dim, nest)):
-        if merged and dim.stride_bytes == tuple(s * merged[-1].size for s in merged[-1].stride_bytes):
-            last = merged.pop()
-            dim = Dim(last.size * dim.size, last.stride_bytes, last.sources + dim.sources)
-        merged.append(dim)
-    return merged or [Dim(1, (0,) * len(nest.operands), ())]
+    dims = sorted(nest.loops(chosen), key=lambda dim: _input_span(dim, nest))
+    return coalesce(dims) or [Loop(1, (0,) * len(nest.operands))]
 
 
-def _input_span(dim: Dim, nest: LoopNest) -> float:
+def _input_span(dim: Loop, nest: LoopNest) -> float:
     return span(dim._replace(stride_bytes=dim.stride_bytes[len(nest.outputs) :]), nest.inputs)
 
 
@@ -156,6 +133,4 @@ def lay_out(nest: LoopNest, is_reduced: Sequence[bool], *, may_split: bool = Tru
     if parts < 2 or not may_split:
         return whole
     multiple = reduced[0].size if reduced[0].size < MIN_VECTOR else 32
-    return Layout(
-        whole.kept, whole.reduced, across, width, run, even_share(length, -(-length // parts), multiple)
-    )
+    return replace(whole, part_length=even_share(length, -(-length // parts), multiple))

@@ -4,16 +4,18 @@ The first of two passes leaves a partial result for each part of the reduced ele
 is an ordinary small reduction over those.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import accumulate
+from operator import mul
 from typing import NamedTuple
 
-from opscope.engine.backends.combine import state_dtypes, unchanged
+from opscope.engine.backends.combine import merging_parts, state_dtypes, unchanged
 from opscope.engine.backends.cpu.reduction import folding
-from opscope.engine.backends.cpu.reduction.layout import ENOUGH_TASKS, MAX_WIDTH, Dim, Layout, lay_out
-from opscope.engine.backends.jobs import ArrayRef, LoopNest, ReductionJob
+from opscope.engine.backends.cpu.reduction.layout import ENOUGH_TASKS, MAX_WIDTH, Layout, lay_out
+from opscope.engine.backends.jobs import ArrayRef, ReductionJob
 from opscope.engine.core.dtypes import DType
+from opscope.engine.iterator.coalescing import Loop
 from opscope.engine.scalar.expression import Expression, Node, argument, flatten
 from opscope.engine.scalar.value import Value
 
@@ -43,11 +45,11 @@ def _to_partials(job: ReductionJob, layout: Layout, state: tuple[DType, ...]) ->
     """The same walk, with the arrays of partial results in place of the outputs."""
     outputs = len(job.nest.outputs)
 
-    def redirected(dim: Dim, step: int) -> Dim:
+    def redirected(dim: Loop, step: int) -> Loop:
         strides = tuple(step * dtype.itemsize for dtype in state)
         return dim._replace(stride_bytes=strides + dim.stride_bytes[outputs:])
 
-    *steps, part_step = _dense_steps(layout.kept)
+    *steps, part_step = accumulate((dim.size for dim in layout.kept), mul, initial=1)
     kept = tuple(map(redirected, layout.kept, steps))
     reduced = tuple(redirected(dim, 0) for dim in layout.reduced)
     nest = replace(job.nest, outputs=tuple(ArrayRef(dtype, ()) for dtype in state))
@@ -57,24 +59,10 @@ def _to_partials(job: ReductionJob, layout: Layout, state: tuple[DType, ...]) ->
 
 
 def _from_partials(job: ReductionJob, layout: Layout, state: tuple[DType, ...]) -> Pass:
-    steps = _dense_steps(layout.kept)
-    inputs = tuple(ArrayRef(dtype, tuple(step * dtype.itemsize for step in steps)) for dtype in state)
-    outputs = tuple(
-        ArrayRef(output.dtype, (*(dim.stride_bytes[k] for dim in layout.kept), 0))
-        for k, output in enumerate(job.nest.outputs)
+    second = merging_parts(job, layout.kept, layout.parts, state)
+    return Pass(
+        second, lay_out(second.nest, second.reduced, may_split=False), (0,) * len(second.nest.operands)
     )
-    nest = LoopNest((*(dim.size for dim in layout.kept), layout.parts), outputs, inputs)
-    reduced = (False,) * len(layout.kept) + (True,)
-    second = replace(job, nest=nest, reduced=reduced, accumulator=state[0], load=unchanged(state))
-    return Pass(second, lay_out(nest, reduced, may_split=False), (0,) * len(nest.operands))
-
-
-def _dense_steps(dims: Sequence[Dim]) -> list[int]:
-    """Element strides of a dense array over the dims, and then its length."""
-    steps = [1]
-    for dim in dims:
-        steps.append(steps[-1] * dim.size)
-    return steps
 
 
 @lru_cache(maxsize=256)

@@ -1,8 +1,9 @@
 """Loads and stores of a nest's operands, one element or one vector at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from math import prod
+from operator import mul
 
 from opscope.engine.backends.cuda.kernels.grid import Grid
 from opscope.engine.backends.jobs import ArrayRef, LoopNest
@@ -53,11 +54,19 @@ def vector_alignments(
 
 def with_dims(nest: LoopNest, dims: Sequence[int]) -> LoopNest:
     """The nest with only these dims, in this order."""
+    return _restrided(nest, [nest.shape[dim] for dim in dims], lambda strides: (strides[dim] for dim in dims))
 
-    def pick(operands: Sequence[ArrayRef]) -> tuple[ArrayRef, ...]:
-        return tuple(replace(op, stride_bytes=tuple(op.stride_bytes[d] for d in dims)) for op in operands)
 
-    return LoopNest(tuple(nest.shape[dim] for dim in dims), pick(nest.outputs), pick(nest.inputs))
+def without_idle_strides(nest: LoopNest) -> LoopNest:
+    """Zero the strides of size-1 dims, which may hold anything, even numbers too large for a parameter."""
+    return _restrided(nest, nest.shape, lambda strides: map(mul, strides, (size > 1 for size in nest.shape)))
+
+
+def _restrided(
+    nest: LoopNest, shape: Sequence[int], change: Callable[[Sequence[int]], Iterable[int]]
+) -> LoopNest:
+    operands = tuple(replace(op, stride_bytes=tuple(change(op.stride_bytes))) for op in nest.operands)
+    return LoopNest(tuple(shape), operands[: len(nest.outputs)], operands[len(nest.outputs) :])
 
 
 def reach_bytes(shape: Sequence[int], stride_bytes: Sequence[int]) -> tuple[int, int]:
@@ -70,22 +79,3 @@ def needs_wide_offsets(nest: LoopNest) -> bool:
     """Whether a kernel that is not split needs 64 bits. The margin is for loops that step past the end."""
     reaches = [abs(end) for op in nest.operands for end in reach_bytes(nest.shape, op.stride_bytes)]
     return max(prod(nest.shape), *reaches) >= 2**30
-
-
-def without_idle_strides(nest: LoopNest) -> LoopNest:
-    """Zero the strides of size-1 dims, which may hold anything, even numbers too large for a parameter."""
-
-    def clean(operands: Sequence[ArrayRef]) -> tuple[ArrayRef, ...]:
-        return tuple(
-            replace(
-                op, stride_bytes=tuple(s * (n > 1) for n, s in zip(nest.shape, op.stride_bytes, strict=True))
-            )
-            for op in operands
-        )
-
-    return LoopNest(nest.shape, clean(nest.outputs), clean(nest.inputs))
-
-
-def linear_index(point: Sequence[int], sizes: Sequence[int]) -> int:
-    """The inverse of `Grid.coordinates`."""
-    return sum(coordinate * prod(sizes[:dim]) for dim, coordinate in enumerate(point))

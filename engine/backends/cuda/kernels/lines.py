@@ -11,7 +11,7 @@ from opscope.engine.backends.cuda.kernels import access
 from opscope.engine.backends.cuda.kernels.grid import MAX_THREADS, Grid
 from opscope.engine.backends.cuda.kernels.teams import BUSY_THREADS, Teams, merge_over_team
 from opscope.engine.backends.cuda.program import Place, Span, Step, ceil_div, workspace
-from opscope.engine.backends.jobs import LineJob
+from opscope.engine.backends.jobs import LineJob, linear_index
 from opscope.engine.backends.loops import Element, Slot, Source, Variable
 from opscope.engine.scalar.value import Value
 
@@ -73,9 +73,7 @@ class Lines:
     def thread_of(self, point: tuple[int, ...]) -> int:
         part, along = divmod(point[0], self.part_length)
         lane = along // (_RUN if self.is_scan else self.width or 1) % self.teams.lanes
-        return self.teams.thread_of(
-            self.rows, access.linear_index(point[1:], self.job.nest.shape[1:]), part, lane
-        )
+        return self.teams.thread_of(self.rows, linear_index(point[1:], self.job.nest.shape[1:]), part, lane)
 
     def steps(self) -> Iterator[Step]:
         if self.parts > 1:

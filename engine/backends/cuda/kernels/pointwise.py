@@ -8,7 +8,7 @@ from math import prod
 from opscope.engine.backends.cuda.kernels import access
 from opscope.engine.backends.cuda.kernels.grid import Grid
 from opscope.engine.backends.cuda.program import Place, Step, ceil_div
-from opscope.engine.backends.jobs import ArrayRef, LoopNest, PointwiseJob
+from opscope.engine.backends.jobs import ArrayRef, LoopNest, PointwiseJob, linear_index
 from opscope.engine.backends.loops import Element, Source, Variable
 from opscope.engine.iterator.splitting import Piece, pieces_for_32bit
 
@@ -58,7 +58,7 @@ class Flat:
         item, lane = divmod(point[0], self.width or 1)
         if item >= self.sizes[0]:
             return lane
-        linear = access.linear_index((item, *point[1:]), self.sizes)
+        linear = linear_index((item, *point[1:]), self.sizes)
         return linear // (THREADS * self.unroll) * THREADS + linear % THREADS
 
     def steps(self, offsets: Sequence[int]) -> Iterator[Step]:
@@ -147,7 +147,7 @@ class Tiled:
 
     def thread_of(self, point: Sequence[int]) -> int:
         column, row, *others = (point[dim] for dim in self.order)
-        block = access.linear_index((column // TILE, row // TILE, *others), self.sizes)
+        block = linear_index((column // TILE, row // TILE, *others), self.sizes)
         return block * TILE_THREADS + row % _TILE_ROWS * TILE + column % TILE
 
     def steps(self, offsets: Sequence[int]) -> Iterator[Step]:

@@ -1,7 +1,7 @@
 """Reduction kernels. There are no atomics: a long row is cut into parts, and a later pass merges those."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 
@@ -10,7 +10,7 @@ from opscope.engine.backends.cuda.kernels import access
 from opscope.engine.backends.cuda.kernels.grid import Grid
 from opscope.engine.backends.cuda.kernels.teams import BUSY_THREADS, Teams, merge_over_team
 from opscope.engine.backends.cuda.program import Place, Span, Step, ceil_div, workspace
-from opscope.engine.backends.jobs import ArrayRef, LoopNest, ReductionJob
+from opscope.engine.backends.jobs import LoopNest, ReductionJob, linear_index
 from opscope.engine.backends.loops import Element, Variable, variables
 from opscope.engine.core.dtypes import DType
 
@@ -100,26 +100,15 @@ class Pass:
 
     def thread_of(self, point: Sequence[int]) -> int:
         along = [point[dim] for dim in self.reduced_dims]
-        item = access.linear_index([along[0] // self.width, *along[1:]] if self.width else along, self.sizes)
-        row = access.linear_index([point[dim] for dim in self.kept_dims], self.ordered.shape[len(along) :])
+        item = linear_index([along[0] // self.width, *along[1:]] if self.width else along, self.sizes)
+        row = self.job.nest.position(point, self.kept_dims)
         part, lane = divmod(item % (self.parts * self.teams.lanes), self.teams.lanes)
         return self.teams.thread_of(self.rows, row, part, lane)
 
     def following(self, workspaces: Sequence[int]) -> "Pass":
         """The pass that merges the parts, which this one leaves in `workspaces` as (row, part) arrays."""
-        outputs = access.with_dims(self.job.nest, self.kept_dims).outputs
-        shape = (*self.ordered.shape[len(self.reduced_dims) :], self.parts)
-        nest = LoopNest(
-            shape,
-            tuple(replace(op, stride_bytes=(*op.stride_bytes, 0)) for op in outputs),
-            tuple(
-                ArrayRef(dtype, tuple(dtype.itemsize * prod(shape[:dim]) for dim in range(len(shape))))
-                for dtype in self.state
-            ),
-        )
-        reduced = (*[False] * len(self.kept_dims), True)
-        job = replace(self.job, nest=nest, reduced=reduced, load=combine.unchanged(self.state))
-        return Pass(job, (*self.buffers[: len(outputs)], *workspaces), aligned=True)
+        job = combine.merging_parts(self.job, self.job.nest.loops(self.kept_dims), self.parts, self.state)
+        return Pass(job, (*self.buffers[: len(job.nest.outputs)], *workspaces), aligned=True)
 
     def steps(self, workspaces: Sequence[int]) -> Iterator[Step]:
         job, depth = self.job, len(self.reduced_dims)
