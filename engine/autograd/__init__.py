@@ -98,15 +98,11 @@ def _set_data(tensor: Tensor, data: Tensor) -> None:
     tensor.storage, tensor.meta, tensor.offset, tensor._base = data.storage, data.meta, data.offset, None
 
 
-def _set_requires_grad(tensor: Tensor, value: bool) -> None:
-    _requires_grad_(tensor, value)
-
-
 on_tracked_storage.append(Autograd())
 registry.add_method("backward", backward)
 registry.add_method("detach", _detach)
 registry.add_method("requires_grad_", _requires_grad_)
-registry.add_property("requires_grad", requires_grad, _set_requires_grad)
+registry.add_property("requires_grad", requires_grad, _requires_grad_)
 registry.add_property("grad", _grad, _set_grad)
 registry.add_property("grad_fn", _grad_fn)
 registry.add_property("is_leaf", lambda tensor: _grad_fn(tensor) is None)

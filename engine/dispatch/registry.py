@@ -61,7 +61,7 @@ def add_method(name: str, function: Callable[..., Any], *, in_programs: bool = T
 
 
 def add_property(
-    name: str, getter: Callable[[Tensor], Any], setter: Callable[[Tensor, Any], None] | None = None
+    name: str, getter: Callable[[Tensor], Any], setter: Callable[[Tensor, Any], Any] | None = None
 ) -> None:
     setattr(Tensor, name, property(getter, setter))
     PROPERTIES[name] = getter

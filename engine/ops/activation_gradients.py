@@ -34,10 +34,8 @@ _THRESHOLD = Pointwise(
 )
 record(
     _THRESHOLD,
-    "binary",
     "The gradient of relu: grad_output, and 0 where input is at most threshold.",
     ["threshold_backward(Tensor grad_output, Tensor self, Scalar threshold) -> Tensor"],
-    run=lambda grad_output, input, threshold: _THRESHOLD(input, grad_output, threshold=threshold),
     reference=lambda grad_output, input, threshold: np.where(
         input <= np.asarray(threshold).astype(input.dtype), 0, grad_output
     ),
@@ -72,10 +70,8 @@ def _gradient_kernel(
     arguments = ["Tensor grad_output", "Tensor self" if saved == "input" else "Tensor output", options]
     record(
         kernel,
-        "binary",
         f"The gradient of {activation}, from its {saved}.",
         [f"{name}({', '.join(filter(None, arguments))}) -> Tensor"],
-        run=lambda grad_output, **rest: kernel(grad_output, rest.pop(saved), **rest),
         reference=lambda grad_output, **rest: grad_output * reference_slope(rest.pop(saved), **rest),
         derivatives=dict(zip(kernel.inputs, derivatives, strict=True)),
         samples=samples,
@@ -187,10 +183,8 @@ _HARDTANH = Pointwise(
 )
 record(
     _HARDTANH,
-    "binary",
     "The gradient of hardtanh: grad_output, and 0 where input is on or beyond a bound.",
     ["hardtanh_backward(Tensor grad_output, Tensor self, Scalar min_val, Scalar max_val) -> Tensor"],
-    run=lambda grad_output, input, **bounds: _HARDTANH(grad_output, input, **bounds),
     reference=lambda grad_output, input, min_val, max_val: np.where(
         (input <= min_val) | (input >= max_val), 0, grad_output
     ),
@@ -223,7 +217,6 @@ def _leaky_relu_backward(
 
 record(
     _LEAKY_RELU,
-    "binary",
     "The gradient of leaky_relu, from its input or its result.",
     [
         "leaky_relu_backward(Tensor grad_output, Tensor self, Scalar negative_slope, bool self_is_result)"

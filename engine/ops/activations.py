@@ -164,7 +164,6 @@ def _hardtanh(input: Tensor, min_val: float, max_val: float, out: Tensor | None 
 
 record(
     _HARDTANH,
-    "unary",
     "input held between min_val and max_val, with no gradient on the bounds.",
     ["hardtanh(Tensor self, float min_val=-1, float max_val=1) -> Tensor"],
     run=_hardtanh,

@@ -10,13 +10,13 @@ from opscope.engine.core.dtypes import NUMBER_DTYPES, DType, Number
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
 from opscope.engine.core.tensor import Tensor
-from opscope.engine.dispatch.op import Form, Like, Op, Sample
+from opscope.engine.dispatch.op import Form
 from opscope.engine.dispatch.planning import Input
 from opscope.engine.dispatch.pointwise import Pointwise
-from opscope.engine.dispatch.registry import define
 from opscope.engine.dispatch.traits import Role
 from opscope.engine.iterator.config import BINARY, UNARY
 from opscope.engine.iterator.plan import Plan
+from opscope.engine.ops.declare import declare
 from opscope.engine.ops.elementwise import (
     NUMBER_BOTH,
     NUMBER_SECOND,
@@ -120,7 +120,6 @@ _RSUB = replace(_SUB.pointwise, name="rsub", inputs=("other", "input"))
 _run_rsub = _with_alpha(_RSUB)
 record(
     _RSUB,
-    "binary",
     "other - alpha * input.",
     binary_schemas("rsub", NUMBER_SECOND, "Scalar alpha=1"),
     run=lambda input, other, alpha: _run_rsub(other, input, alpha),
@@ -159,24 +158,16 @@ unary(
 )
 
 
-def _positive(input: Tensor) -> Tensor:
+@declare(
+    "unary",
+    "positive(Tensor(a) self) -> Tensor(a)",
+    reference=lambda input: input,
+    dtypes=NUMBERS,
+    composite=True,
+    operator="pos",
+)
+def positive(input: Tensor) -> Tensor:
+    """+input, which is the tensor itself."""
     if input.dtype is dtypes.bool_:
         raise OpError("dtype", "unary `+` is not defined for bool tensors")
     return input
-
-
-define(
-    Op(
-        "positive",
-        "unary",
-        "+input, which is the tensor itself.",
-        ("positive(Tensor(a) self) -> Tensor(a)",),
-        _positive,
-        reference=lambda input: input,
-        forms=Form.FUNCTIONAL,
-        dtypes=NUMBERS,
-        samples=(Sample(Like()),),
-        composite=True,
-        operator="pos",
-    )
-)

@@ -126,7 +126,6 @@ def _samples(overloads: Overloads, **options: object) -> tuple[Sample, ...]:
 
 record(
     _TRUE,
-    "binary",
     "input / other, rounded towards zero or down if rounding_mode is 'trunc' or 'floor'.",
     binary_schemas("div", NUMBER_BOTH, "*, str? rounding_mode=None"),
     run=_div,

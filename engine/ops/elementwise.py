@@ -7,6 +7,7 @@ from typing import Any
 from opscope.engine.core import dtypes
 from opscope.engine.core.device import Device
 from opscope.engine.core.dtypes import NUMBER_DTYPES, DType, Number
+from opscope.engine.core.lazy import np
 from opscope.engine.core.meta import tensor_meta
 from opscope.engine.core.modes import modes
 from opscope.engine.core.promotion import Rank, common_dtype
@@ -15,8 +16,10 @@ from opscope.engine.core.tensor import Tensor, allocate
 from opscope.engine.dispatch.op import Family, Like, Op, Sample
 from opscope.engine.dispatch.planning import Input
 from opscope.engine.dispatch.pointwise import Pointwise
-from opscope.engine.dispatch.registry import FUNCTIONS, define
+from opscope.engine.dispatch.registry import FUNCTIONS
+from opscope.engine.iterator.config import UNARY_FLOAT
 from opscope.engine.iterator.types import rank_of
+from opscope.engine.ops.declare import define_op
 from opscope.engine.scalar.value import Value
 
 INEXACT = (*dtypes.FLOATS, *dtypes.COMPLEXES)
@@ -31,13 +34,22 @@ NUMBER_SECOND: Overloads = ((".Tensor", "Tensor", "Tensor"), (".Scalar", "Tensor
 NUMBER_EITHER: Overloads = (*NUMBER_SECOND, (".Scalar_Tensor", "Scalar", "Tensor"))
 NUMBER_BOTH: Overloads = (*NUMBER_EITHER, (".Scalar_Scalar", "Scalar", "Scalar"))
 
+_FAMILIES: dict[int, Family] = {1: "unary", 2: "binary", 3: "ternary"}
 _KERNEL_FIELDS = ("masks", "exact_numbers", "converts", "check", "guard")
 
 
-def record(kernel: Pointwise, family: Family, summary: str, schemas: Sequence[str], **fields: Any) -> Op:
-    """Define the op that `kernel` computes. `fields` are those of `Op`."""
-    fields = {"name": kernel.name, "dtypes": kernel.dtypes, **fields}
-    return define(Op(family=family, summary=summary, schemas=tuple(schemas), pointwise=kernel, **fields))
+def record(kernel: Pointwise, summary: str, schemas: Sequence[str], **fields: Any) -> Op:
+    """Define the op that `kernel` computes. `fields` are those of `Op`.
+
+    Unless they have a `run`, the kernel gets the arguments that its inputs name, and the rest as options.
+    """
+
+    def run(**arguments: Any) -> Tensor:
+        inputs = [arguments.pop(name) for name in kernel.inputs]
+        return kernel(*inputs, **arguments)
+
+    fields = {"run": run, "dtypes": kernel.dtypes, **fields}
+    return define_op(_FAMILIES[len(kernel.inputs)], summary, schemas, pointwise=kernel, **fields)
 
 
 def unary(
@@ -66,7 +78,19 @@ def unary(
         "samples": (Sample(Like("m n", None, *domain)),),
     }
     schema = _schema(name, "Tensor self", options)
-    return record(kernel, "unary", summary, [schema], tolerance_ulp=ulp, **defaults | fields)
+    return record(kernel, summary, [schema], tolerance_ulp=ulp, **defaults | fields)
+
+
+def elementary(
+    body: Callable[..., Value], summary: str, derivative: Callable[..., Tensor], **fields: Any
+) -> Op:
+    """Define a function such as `sin` under the name of its body, with NumPy's of that name as the reference.
+
+    Integers become floats, and the result is within 2 ULP. `fields` may replace any argument of `unary`.
+    """
+    name = body.__name__
+    fields = {"reference": lambda x: getattr(np, name)(x), "ulp": 2, **fields}
+    return unary(name, summary, UNARY_FLOAT, body, derivative=derivative, **fields)
 
 
 def _binary_run(kernel: Pointwise) -> Callable[..., Tensor]:
@@ -101,7 +125,7 @@ def binary(
         "samples": binary_samples(overloads, domain),
     }
     schemas = [*binary_schemas(name, overloads, options), *more_schemas]
-    return record(kernel, "binary", summary, schemas, tolerance_ulp=ulp, **defaults | fields)
+    return record(kernel, summary, schemas, tolerance_ulp=ulp, **defaults | fields)
 
 
 def binary_schemas(name: str, overloads: Overloads, options: str = "", other: str = "other") -> list[str]:

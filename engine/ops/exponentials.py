@@ -9,79 +9,40 @@ from opscope.engine.core.lazy import np
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.planning import Input
 from opscope.engine.iterator.config import BINARY_FLOAT, UNARY_FLOAT
-from opscope.engine.ops.elementwise import NUMBER_EITHER, binary, conj, ops, scipy_special, unary
+from opscope.engine.ops.elementwise import NUMBER_EITHER, binary, conj, elementary, ops, scipy_special, unary
 from opscope.engine.scalar import analytic, maths
 from opscope.engine.scalar.value import Value, where
 
 _POSITIVE = (0.25, 4)
 
-unary(
-    "exp",
-    "e ** input.",
-    UNARY_FLOAT,
-    analytic.exp,
-    lambda x: np.exp(x),
-    lambda grad, result: grad * conj(result),
-    ulp=2,
-)
-unary(
-    "exp2",
-    "2 ** input.",
-    UNARY_FLOAT,
-    analytic.exp2,
-    lambda x: np.exp2(x),
-    lambda grad, result: grad * conj(result) * math.log(2),
-    ulp=2,
-)
-unary(
-    "expm1",
-    "exp(input) - 1, accurate near 0.",
-    UNARY_FLOAT,
-    analytic.expm1,
-    lambda x: np.expm1(x),
-    lambda grad, result: grad * (conj(result) + 1),
-    ulp=2,
-)
-unary(
-    "log",
-    "The natural logarithm.",
-    UNARY_FLOAT,
+elementary(analytic.exp, "e ** input.", lambda grad, result: grad * conj(result))
+elementary(analytic.exp2, "2 ** input.", lambda grad, result: grad * conj(result) * math.log(2))
+elementary(analytic.expm1, "exp(input) - 1, accurate near 0.", lambda grad, result: grad * (conj(result) + 1))
+elementary(
     analytic.log,
-    lambda x: np.log(x),
+    "The natural logarithm.",
     lambda grad, input: grad / conj(input),
     domain=_POSITIVE,
-    ulp=2,
 )
-unary(
-    "log2",
-    "The logarithm to base 2.",
-    UNARY_FLOAT,
+elementary(
     analytic.log2,
-    lambda x: np.log2(x),
+    "The logarithm to base 2.",
     lambda grad, input: grad / (conj(input) * math.log(2)),
     domain=_POSITIVE,
-    ulp=2,
 )
-unary(
-    "log10",
-    "The logarithm to base 10.",
-    UNARY_FLOAT,
+elementary(
     analytic.log10,
-    lambda x: np.log10(x),
+    "The logarithm to base 10.",
     lambda grad, input: grad / (conj(input) * math.log(10)),
     domain=_POSITIVE,
-    ulp=2,
 )
-unary(
-    "log1p",
-    "log(1 + input), accurate near 0.",
-    UNARY_FLOAT,
+elementary(
     analytic.log1p,
-    # NumPy's complex log1p adds 1 first.
-    lambda x: scipy_special().log1p(x) if np.iscomplexobj(x) else np.log1p(x),
+    "log(1 + input), accurate near 0.",
     lambda grad, input: grad / conj(input + 1),
+    # NumPy's complex log1p adds 1 first.
+    reference=lambda x: scipy_special().log1p(x) if np.iscomplexobj(x) else np.log1p(x),
     domain=(-0.75, 3),
-    ulp=2,
 )
 
 

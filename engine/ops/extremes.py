@@ -13,9 +13,9 @@ from opscope.engine.dispatch.calls import run_bound
 from opscope.engine.dispatch.interceptors import BoundCall
 from opscope.engine.dispatch.op import Like, Op, Sample
 from opscope.engine.dispatch.reduction import Dims, Reduction, Types, reduced_dims
-from opscope.engine.dispatch.registry import FUNCTIONS, OPS, define
+from opscope.engine.dispatch.registry import FUNCTIONS, OPS
 from opscope.engine.dispatch.traits import Role
-from opscope.engine.ops.reducing import FORMS, OVER_DIMS, OVER_ONE_DIM, along, axes, over, spread
+from opscope.engine.ops.reducing import OVER_DIMS, OVER_ONE_DIM, along, axes, define_reduction, over, spread
 
 Side = Literal["max", "min"]
 _WORDS = {"max": "largest", "min": "smallest"}
@@ -73,19 +73,14 @@ def _position_reference(side: Side, input: Any, dim: Dims, keepdim: bool) -> Any
 def _define_extreme(side: Side) -> None:
     name = f"a{side}"
     kernel = Reduction(name, side, _ordered_types(name), needs_elements=True)
-    define(
-        Op(
-            name,
-            "reduction",
-            f"The {_WORDS[side]} element over some dims, or all. NaN wins.",
-            (f"{name}(Tensor self, Dim[1]? dim=[], bool keepdim=False) -> Tensor",),
-            lambda input, dim, keepdim, out=None: kernel(input, over(dim), keepdim, None, out),
-            lambda input, dim, keepdim: _extreme_reference(side, input, dim, keepdim),
-            FORMS,
-            dtypes.REALS,
-            samples=(Sample(Like()), *OVER_DIMS),
-            derivatives={"input": _shared_among_ties},
-        )
+    define_reduction(
+        f"The {_WORDS[side]} element over some dims, or all. NaN wins.",
+        [f"{name}(Tensor self, Dim[1]? dim=[], bool keepdim=False) -> Tensor"],
+        lambda input, dim, keepdim, out=None: kernel(input, over(dim), keepdim, None, out),
+        lambda input, dim, keepdim: _extreme_reference(side, input, dim, keepdim),
+        dtypes=dtypes.REALS,
+        samples=(Sample(Like()), *OVER_DIMS),
+        derivatives={"input": _shared_among_ties},
     )
 
 
@@ -93,19 +88,14 @@ def _define_position(side: Side) -> None:
     name: Any = f"arg{side}"
     types = _ordered_types(name, dtypes.int64)
     kernel = Reduction(name, name, types, finish=lambda value, position, **_: position, needs_elements=True)
-    define(
-        Op(
-            name,
-            "reduction",
-            f"The position of the first {_WORDS[side]} element along a dim, or in row-major order.",
-            (f"{name}(Tensor self, Dim? dim=None, bool keepdim=False) -> Tensor",),
-            lambda input, dim, keepdim, out=None: kernel(input, dim, keepdim, None, out),
-            lambda input, dim, keepdim: _position_reference(side, input, dim, keepdim),
-            FORMS,
-            dtypes.INTEGERS + dtypes.FLOATS,
-            samples=(Sample(Like()), Sample(Like(), keepdim=True), *OVER_ONE_DIM),
-            roles={"out": Role.INDEX},
-        )
+    define_reduction(
+        f"The position of the first {_WORDS[side]} element along a dim, or in row-major order.",
+        [f"{name}(Tensor self, Dim? dim=None, bool keepdim=False) -> Tensor"],
+        lambda input, dim, keepdim, out=None: kernel(input, dim, keepdim, None, out),
+        lambda input, dim, keepdim: _position_reference(side, input, dim, keepdim),
+        dtypes=dtypes.INTEGERS + dtypes.FLOATS,
+        samples=(Sample(Like()), Sample(Like(), keepdim=True), *OVER_ONE_DIM),
+        roles={"out": Role.INDEX},
     )
 
 
@@ -149,24 +139,19 @@ def _define_overloaded(side: Side) -> None:
         op = along_dim if "dim" in arguments else OPS[f"{side}imum"] if "other" in arguments else of_all
         return run_bound(BoundCall(op, arguments, None)) if out is None else op.run(**arguments, out=out)
 
-    define(
-        Op(
-            side,
-            "reduction",
-            f"The {_WORDS[side]} element of all; of one dim, with its position; or of two tensors.",
-            (
-                f"{side}(Tensor self, Tensor other) -> Tensor",
-                f"{side}(Tensor self, Dim dim, bool keepdim=False) -> (Tensor values, Tensor indices)",
-                f"{side}(Tensor self) -> Tensor",
-            ),
-            run,
-            reference,
-            FORMS,
-            dtypes.REALS,
-            samples=(Sample(Like()), *OVER_ONE_DIM, Sample(Like(), Like("n"))),
-            composite=True,
-            roles={"indices": Role.INDEX},
-        )
+    define_reduction(
+        f"The {_WORDS[side]} element of all; of one dim, with its position; or of two tensors.",
+        (
+            f"{side}(Tensor self, Tensor other) -> Tensor",
+            f"{side}(Tensor self, Dim dim, bool keepdim=False) -> (Tensor values, Tensor indices)",
+            f"{side}(Tensor self) -> Tensor",
+        ),
+        run,
+        reference,
+        dtypes=dtypes.REALS,
+        samples=(Sample(Like()), *OVER_ONE_DIM, Sample(Like(), Like("n"))),
+        composite=True,
+        roles={"indices": Role.INDEX},
     )
 
 

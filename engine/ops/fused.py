@@ -49,12 +49,8 @@ _ADDCDIV = Pointwise(
 
 record(
     _ADDCMUL,
-    "ternary",
     "input + value * tensor1 * tensor2.",
     ["addcmul" + signature for signature in _SIGNATURES],
-    run=lambda input, tensor1, tensor2, value, out=None: _ADDCMUL(
-        input, tensor1, tensor2, out=out, value=value
-    ),
     reference=lambda input, tensor1, tensor2, value: (
         input + np.asarray(value).astype(input.dtype) * tensor1 * tensor2
     ),
@@ -70,12 +66,8 @@ record(
 )
 record(
     _ADDCDIV,
-    "ternary",
     "input + value * tensor1 / tensor2.",
     ["addcdiv" + signature for signature in _SIGNATURES],
-    run=lambda input, tensor1, tensor2, value, out=None: _ADDCDIV(
-        input, tensor1, tensor2, out=out, value=value
-    ),
     reference=lambda input, tensor1, tensor2, value: input + value * tensor1 / tensor2,
     derivatives={
         "input": lambda grad: grad,
@@ -135,7 +127,6 @@ def _lerp(input: Tensor, end: Tensor, weight: Tensor | Number, out: Tensor | Non
 
 record(
     _LERP,
-    "ternary",
     "input + weight * (end - input).",
     [
         "lerp.Tensor(Tensor self, Tensor end, Tensor weight) -> Tensor",

@@ -11,18 +11,17 @@ from opscope.engine.core.lazy import np
 from opscope.engine.core.meta import TensorMeta
 from opscope.engine.core.promotion import promote_types
 from opscope.engine.core.tensor import Tensor
-from opscope.engine.dispatch.op import Form, Like, Op, Sample
+from opscope.engine.dispatch.op import Form, Like, Sample
 from opscope.engine.dispatch.reduction import Dims, Reduction, Types, reduced_dims
-from opscope.engine.dispatch.registry import define
 from opscope.engine.dispatch.trace import warn
 from opscope.engine.dispatch.traits import Trait
 from opscope.engine.ops.elementwise import INEXACT
 from opscope.engine.ops.reducing import (
-    FORMS,
     POSITIVE,
     axes,
     converted,
     count_of,
+    define_reduction,
     divided,
     over,
     spread,
@@ -155,22 +154,16 @@ def _define_variance(
         Sample(Like(), 1, False, True),
         Sample(Like(), unbiased=False),
     )
-    derivatives = {"input": gradient}
-    define(
-        Op(
-            name,
-            "reduction",
-            summary,
-            schemas,
-            run,
-            reference,
-            FORMS,
-            INEXACT,
-            samples,
-            derivatives,
-            tolerance_ulp=8,
-            traits=traits,
-        )
+    define_reduction(
+        summary,
+        schemas,
+        run,
+        reference,
+        dtypes=INEXACT,
+        samples=samples,
+        derivatives={"input": gradient},
+        tolerance_ulp=8,
+        traits=traits,
     )
 
 
@@ -266,37 +259,34 @@ def _order_of(p: Number | str | None, meta: TensorMeta | None = None, dim: Dims 
 
 _NORM_OPTIONS = "Dim[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None"
 _ORDERS = (0, 1, inf, -inf, 2.5, -1)
-define(
-    Op(
-        "linalg_vector_norm",
-        "reduction",
-        "The norm of order `ord` over some dims, or all, taken as one vector.",
-        (f"linalg_vector_norm(Tensor self, Scalar ord=2, {_NORM_OPTIONS}) -> Tensor",),
-        _vector_norm,
-        _norm_reference,
-        Form.FUNCTION | Form.OUT,
-        INEXACT,
-        (Sample(Like()), Sample(Like(), dim=0, keepdim=True), *(Sample(POSITIVE, p, -1) for p in _ORDERS)),
-        {"input": _norm_gradient},
-        tolerance_ulp=16,
-        aliases=("vector_norm",),
-        traits=Trait.HOMOGENEOUS,
-        foreach_name="norm",
-    )
+define_reduction(
+    "The norm of order `ord` over some dims, or all, taken as one vector.",
+    [f"linalg_vector_norm(Tensor self, Scalar ord=2, {_NORM_OPTIONS}) -> Tensor"],
+    _vector_norm,
+    _norm_reference,
+    forms=Form.FUNCTION | Form.OUT,
+    dtypes=INEXACT,
+    samples=(
+        Sample(Like()),
+        Sample(Like(), dim=0, keepdim=True),
+        *(Sample(POSITIVE, p, -1) for p in _ORDERS),
+    ),
+    derivatives={"input": _norm_gradient},
+    tolerance_ulp=16,
+    aliases=("vector_norm",),
+    traits=Trait.HOMOGENEOUS,
+    foreach_name="norm",
 )
-define(
-    Op(
-        "norm",
-        "reduction",
-        "The vector norm of order `p` over some dims, or all. The default, 'fro', is order 2.",
-        tuple(f"norm(Tensor self, {p}, {_NORM_OPTIONS}) -> Tensor" for p in ('str p="fro"', "Scalar? p")),
-        lambda input, p, dim, **options: _vector_norm(input, _order_of(p, input.meta, dim), dim, **options),
-        lambda input, p, **options: _norm_reference(input, _order_of(p), **options),
-        FORMS,
-        INEXACT,
-        (Sample(Like()), Sample(POSITIVE, 1, 0), Sample(Like(), dim=-1, keepdim=True)),
-        {"input": lambda grad, input, result, p, dim: _norm_gradient(grad, input, result, _order_of(p), dim)},
-        tolerance_ulp=16,
-        traits=Trait.HOMOGENEOUS,
-    )
+define_reduction(
+    "The vector norm of order `p` over some dims, or all. The default, 'fro', is order 2.",
+    tuple(f"norm(Tensor self, {p}, {_NORM_OPTIONS}) -> Tensor" for p in ('str p="fro"', "Scalar? p")),
+    lambda input, p, dim, **options: _vector_norm(input, _order_of(p, input.meta, dim), dim, **options),
+    lambda input, p, **options: _norm_reference(input, _order_of(p), **options),
+    dtypes=INEXACT,
+    samples=(Sample(Like()), Sample(POSITIVE, 1, 0), Sample(Like(), dim=-1, keepdim=True)),
+    derivatives={
+        "input": lambda grad, input, result, p, dim: _norm_gradient(grad, input, result, _order_of(p), dim)
+    },
+    tolerance_ulp=16,
+    traits=Trait.HOMOGENEOUS,
 )

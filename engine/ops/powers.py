@@ -141,7 +141,6 @@ def _exponent_gradient(grad: Tensor, input: Any, exponent: Tensor, result: Tenso
 _BASE = Like("m n", None, *_POSITIVE)
 record(
     _POW,
-    "binary",
     "input ** exponent. The exponents 0, 1, 2, 3, 0.5, -0.5, -1 and -2 have kernels of their own.",
     binary_schemas("pow", NUMBER_EITHER, other="exponent"),
     run=_pow,
@@ -159,12 +158,10 @@ record(
 )
 record(
     _SQUARE,
-    "unary",
     "input ** 2.",
     ["square(Tensor self) -> Tensor"],
     run=lambda input, out=None: _SQUARE(promoted(input, 2), out=out),
     reference=lambda input: input * input,
     derivatives={"input": lambda grad, input: _base_gradient(grad, input, 2)},
-    samples=(Sample(Like()),),
     tolerance_ulp=0.5,
 )

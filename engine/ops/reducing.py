@@ -1,5 +1,6 @@
 """What the records of reductions share: dims, samples, and pieces of references and gradients."""
 
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -11,9 +12,10 @@ from opscope.engine.core.strides import wrap_dim
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.op import Form, Like, Sample
 from opscope.engine.dispatch.reduction import Dims, reduced_dims
+from opscope.engine.ops.declare import define_op
 from opscope.engine.scalar.value import Value
 
-FORMS = Form.FUNCTIONAL | Form.OUT
+define_reduction = partial(define_op, "reduction", forms=Form.FUNCTIONAL | Form.OUT)
 
 POSITIVE = Like("m n", low=0.5, high=3.0)  # sums of these do not cancel
 OVER_ONE_DIM = (

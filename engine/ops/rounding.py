@@ -63,13 +63,11 @@ def _round(input: Tensor, decimals: int, out: Tensor | None = None) -> Tensor:
 
 record(
     _ROUND,
-    "unary",
     "input rounded to the nearest multiple of 10 ** -decimals, with ties to even.",
     ["round(Tensor self, *, int decimals=0) -> Tensor"],
     run=_round,
     reference=lambda input, decimals: np.round(input, decimals),
     derivatives={"input": no_slope},
-    samples=(Sample(Like()),),
     roles={"decimals": Role.SCALE},
 )
 
@@ -116,7 +114,6 @@ def _reference_nan_to_num(
 
 record(
     _NAN_TO_NUM,
-    "unary",
     "input with NaN replaced by 0 and infinities by the dtype's extremes, or by the numbers given.",
     ["nan_to_num(Tensor self, float? nan=None, float? posinf=None, float? neginf=None) -> Tensor"],
     run=_run_nan_to_num,

@@ -69,7 +69,6 @@ def _where(condition: Tensor, input: Input, other: Input, out: Tensor | None = N
 
 record(
     _WHERE,
-    "ternary",
     "input where condition holds, and other elsewhere.",
     [
         "where.self(Tensor condition, Tensor self, Tensor other) -> Tensor",
@@ -132,7 +131,6 @@ def _masked_fill(input: Tensor, mask: Tensor, value: Input, out: Tensor | None =
 
 record(
     _FILL_TENSOR,
-    "ternary",
     "input with value wherever mask holds. A new result is row-major.",
     [
         "masked_fill.Tensor(Tensor self, Tensor mask, Tensor value) -> Tensor",
@@ -204,7 +202,6 @@ def _max_gradient(grad: Tensor, input: Tensor, min: Tensor | None, max: Tensor) 
 _CLAMP = _Clamp("clamp")
 record(
     _CLAMP.between,
-    "ternary",
     "input held between min and max, either of which may be left out.",
     [
         "clamp.Tensor(Tensor self, Tensor? min=None, Tensor? max=None) -> Tensor",
@@ -222,33 +219,15 @@ record(
     aliases=("clip",),
 )
 
-for _bound, _side, _derivatives in (
-    (
-        "min",
-        "at least",
-        {
-            "input": lambda grad, input, min: _passed_gradient(grad, input, min, None),
-            "min": lambda grad, input, min: _min_gradient(grad, input, min, None),
-        },
-    ),
-    (
-        "max",
-        "at most",
-        {
-            "input": lambda grad, input, max: _passed_gradient(grad, input, None, max),
-            "max": lambda grad, input, max: _max_gradient(grad, input, None, max),
-        },
-    ),
-):
+for _bound, _side, _gradient in (("min", "at least", _min_gradient), ("max", "at most", _max_gradient)):
     _kernels = _Clamp(f"clamp_{_bound}")
     record(
         _kernels.above if _bound == "min" else _kernels.below,
-        "binary",
         f"input held to {_side} {_bound}.",
         binary_schemas(f"clamp_{_bound}", NUMBER_SECOND, other=_bound),
         run=_kernels.run,
         reference=_reference_clamp,
-        derivatives=_derivatives,
+        derivatives={"input": _passed_gradient, _bound: _gradient},
         samples=binary_samples(NUMBER_SECOND),
         foreach_name="maximum" if _bound == "min" else "minimum",
     )

@@ -6,13 +6,13 @@ from opscope.engine.core import dtypes
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
 from opscope.engine.core.tensor import Tensor
-from opscope.engine.dispatch.op import Form, Like, Op, Sample
+from opscope.engine.dispatch.op import Form
 from opscope.engine.dispatch.planning import Input
 from opscope.engine.dispatch.pointwise import Pointwise
-from opscope.engine.dispatch.registry import define
 from opscope.engine.dispatch.traits import Trait
 from opscope.engine.iterator.config import BINARY_FLOAT, UNARY, Config
 from opscope.engine.iterator.plan import Plan
+from opscope.engine.ops.declare import define_op
 from opscope.engine.ops.elementwise import NUMBER_SECOND, NUMBERS, binary, conj, no_slope, ops, record, unary
 from opscope.engine.scalar import analytic, maths
 from opscope.engine.scalar.value import Value, where
@@ -107,26 +107,20 @@ def _conj_physical(input: Tensor, out: Tensor | None = None) -> Tensor:
 
 record(
     _CONJUGATE,
-    "unary",
     "The complex conjugate. A real tensor is its own.",
     ["conj_physical(Tensor self) -> Tensor"],
     run=_conj_physical,
     reference=lambda input: np.conj(input),
     derivatives={"input": lambda grad: conj(grad)},
-    samples=(Sample(Like()),),
     aten_names=("_conj_physical",),
 )
-define(
-    Op(
-        "conj",
-        "unary",
-        "As conj_physical: a copy, where PyTorch gives a lazy view.",
-        ("conj(Tensor self) -> Tensor",),
-        lambda input: conj(input),
-        reference=lambda input: np.conj(input),
-        forms=Form.FUNCTIONAL,
-        samples=(Sample(Like()),),
-        composite=True,
-        traits=Trait.LAZY_IN_TORCH,
-    )
+define_op(
+    "unary",
+    "As conj_physical: a copy, where PyTorch gives a lazy view.",
+    ["conj(Tensor self) -> Tensor"],
+    lambda input: conj(input),
+    reference=lambda input: np.conj(input),
+    forms=Form.FUNCTIONAL,
+    composite=True,
+    traits=Trait.LAZY_IN_TORCH,
 )

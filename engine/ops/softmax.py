@@ -10,15 +10,14 @@ from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.lines import Lines
-from opscope.engine.dispatch.op import Form, Like, Op, Sample
+from opscope.engine.dispatch.op import Form, Like, Sample
 from opscope.engine.dispatch.pointwise import Pointwise
 from opscope.engine.dispatch.reduction import Dims, Reduction, Types
-from opscope.engine.dispatch.registry import define
 from opscope.engine.dispatch.results import check_same_device, claim_result
 from opscope.engine.dispatch.traits import Trait
 from opscope.engine.iterator.config import Config
 from opscope.engine.ops.elementwise import conj, ops
-from opscope.engine.ops.reducing import FORMS, OVER_DIMS, POSITIVE, axes, converted, over, spread
+from opscope.engine.ops.reducing import OVER_DIMS, POSITIVE, axes, converted, define_reduction, over, spread
 from opscope.engine.scalar import maths
 from opscope.engine.scalar.value import Value, make_complex, where
 
@@ -84,20 +83,15 @@ def _logsumexp_gradient(grad: Tensor, input: Tensor, result: Tensor, dim: Dims) 
     return spread(grad, input.meta, dim) * conj((input - spread(result, input.meta, dim)).exp())
 
 
-define(
-    Op(
-        "logsumexp",
-        "reduction",
-        "log(sum(exp(input))) over some dims, without overflow.",
-        ("logsumexp(Tensor self, Dim[1] dim, bool keepdim=False) -> Tensor",),
-        _logsumexp,
-        _logsumexp_reference,
-        FORMS,
-        samples=OVER_DIMS,
-        derivatives={"input": _logsumexp_gradient},
-        tolerance_ulp=16,
-        traits=Trait.LOG_OF_SUM,
-    )
+define_reduction(
+    "log(sum(exp(input))) over some dims, without overflow.",
+    ["logsumexp(Tensor self, Dim[1] dim, bool keepdim=False) -> Tensor"],
+    _logsumexp,
+    _logsumexp_reference,
+    samples=OVER_DIMS,
+    derivatives={"input": _logsumexp_gradient},
+    tolerance_ulp=16,
+    traits=Trait.LOG_OF_SUM,
 )
 
 
@@ -137,22 +131,17 @@ def _define_softmax(
         Sample(scores._replace(dims=""), 0),
         Sample(scores._replace(dtype=dtypes.float32), 1, dtypes.float64),
     )
-    define(
-        Op(
-            name,
-            "reduction",
-            summary,
-            (f"{name}(Tensor self, Dim dim, ScalarType? dtype=None) -> Tensor",),
-            lambda input, dim, dtype, out=None: kernel(input, dim, dtype or input.meta.dtype, out),
-            reference,
-            FORMS,
-            dtypes.FLOATS,
-            samples,
-            {"input": gradient},
-            tolerance_ulp=16,
-            traits=traits,
-            aten_names=(f"_{name}",),
-        )
+    define_reduction(
+        summary,
+        [f"{name}(Tensor self, Dim dim, ScalarType? dtype=None) -> Tensor"],
+        lambda input, dim, dtype, out=None: kernel(input, dim, dtype or input.meta.dtype, out),
+        reference,
+        dtypes=dtypes.FLOATS,
+        samples=samples,
+        derivatives={"input": gradient},
+        tolerance_ulp=16,
+        traits=traits,
+        aten_names=(f"_{name}",),
     )
 
 
@@ -200,19 +189,14 @@ def _define_backward(
 
     schema = f"{name}(Tensor grad_output, Tensor output, int dim, ScalarType input_dtype) -> Tensor"
     summary = f"The gradient of {forward}'s input, from its output and that output's gradient."
-    forms = Form.FUNCTION | Form.OUT
-    define(
-        Op(
-            name,
-            "reduction",
-            summary,
-            (schema,),
-            run,
-            forms=forms,
-            dtypes=dtypes.FLOATS,
-            tolerance_ulp=16,
-            **fields,
-        )
+    define_reduction(
+        summary,
+        [schema],
+        run,
+        forms=Form.FUNCTION | Form.OUT,
+        dtypes=dtypes.FLOATS,
+        tolerance_ulp=16,
+        **fields,
     )
 
 
@@ -264,20 +248,16 @@ def _safe_softmax(input: Tensor, dim: int, dtype: DType | None) -> Tensor:
     return ops.where(input.eq(-inf).all(dim, keepdim=True), 0, input.softmax(dim, dtype))
 
 
-define(
-    Op(
-        "_safe_softmax",
-        "reduction",
-        "softmax, but 0 in place of NaN along a line that is all -inf, as a masked row of attention is.",
-        ("_safe_softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor",),
-        _safe_softmax,
-        lambda input, dim, dtype: np.where(
-            np.all(input == -inf, axes(input, dim), keepdims=True), 0, _softmax_reference(input, dim, dtype)
-        ),
-        Form.FUNCTION,
-        dtypes.FLOATS,
-        (Sample(Like(), 0), Sample(Like("m 3 n"), -1)),
-        composite=True,
-        tolerance_ulp=16,
-    )
+define_reduction(
+    "softmax, but 0 in place of NaN along a line that is all -inf, as a masked row of attention is.",
+    ["_safe_softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor"],
+    _safe_softmax,
+    lambda input, dim, dtype: np.where(
+        np.all(input == -inf, axes(input, dim), keepdims=True), 0, _softmax_reference(input, dim, dtype)
+    ),
+    forms=Form.FUNCTION,
+    dtypes=dtypes.FLOATS,
+    samples=(Sample(Like(), 0), Sample(Like("m 3 n"), -1)),
+    composite=True,
+    tolerance_ulp=16,
 )

@@ -11,12 +11,10 @@ from opscope.engine.core.lazy import np
 from opscope.engine.core.meta import TensorMeta
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.lines import Lines
-from opscope.engine.dispatch.op import Form, Like, Op, Sample
+from opscope.engine.dispatch.op import Form, Like, Sample
 from opscope.engine.dispatch.reduction import Dims, Reduction, Types, reduced_dims
-from opscope.engine.dispatch.registry import define
 from opscope.engine.dispatch.traits import Trait
 from opscope.engine.ops.reducing import (
-    FORMS,
     OVER_DIMS,
     OVER_ONE_DIM,
     POSITIVE,
@@ -24,6 +22,7 @@ from opscope.engine.ops.reducing import (
     axes,
     converted,
     count_of,
+    define_reduction,
     divided,
     over,
     spread,
@@ -139,70 +138,51 @@ def _schemas(name: str, dim: str) -> tuple[str, ...]:
 _WIDENED = Sample(Like("m n", dtypes.float32, 0.5, 3), 1, dtype=dtypes.float64)
 _NEAR_ONE = Like("m n", low=0.99, high=1.01)
 
-define(
-    Op(
-        "sum",
-        "reduction",
-        "The sum over some dims, or all. Integers add up in int64, half types in float32.",
-        _schemas("sum", "Dim[1]?"),
-        _sum,
-        _reference("sum"),
-        FORMS,
-        samples=(Sample(POSITIVE), *OVER_DIMS, _WIDENED),
-        derivatives={"input": _sum_gradient},
-        tolerance_ulp=8,
-        traits=Trait.HOMOGENEOUS,
-    )
+define_reduction(
+    "The sum over some dims, or all. Integers add up in int64, half types in float32.",
+    _schemas("sum", "Dim[1]?"),
+    _sum,
+    _reference("sum"),
+    samples=(Sample(POSITIVE), *OVER_DIMS, _WIDENED),
+    derivatives={"input": _sum_gradient},
+    tolerance_ulp=8,
+    traits=Trait.HOMOGENEOUS,
 )
-define(
-    Op(
-        "mean",
-        "reduction",
-        "The mean over some dims, or all.",
-        _schemas("mean", "Dim[1]?"),
-        _mean,
-        _mean_reference,
-        FORMS,
-        dtypes.FLOATS + dtypes.COMPLEXES,
-        samples=(Sample(POSITIVE), *OVER_DIMS, _WIDENED),
-        derivatives={"input": _mean_gradient},
-        tolerance_ulp=8,
-        traits=Trait.HOMOGENEOUS,
-    )
+define_reduction(
+    "The mean over some dims, or all.",
+    _schemas("mean", "Dim[1]?"),
+    _mean,
+    _mean_reference,
+    dtypes=dtypes.FLOATS + dtypes.COMPLEXES,
+    samples=(Sample(POSITIVE), *OVER_DIMS, _WIDENED),
+    derivatives={"input": _mean_gradient},
+    tolerance_ulp=8,
+    traits=Trait.HOMOGENEOUS,
 )
-define(
-    Op(
-        "prod",
-        "reduction",
-        "The product over one dim, or all. Integers multiply in int64, half types in float32.",
-        _schemas("prod", "Dim"),
-        _prod,
-        _reference("prod"),
-        FORMS,
-        samples=(Sample(_NEAR_ONE._replace(dims="3 5")), Sample(_NEAR_ONE, 0), Sample(_NEAR_ONE, -1, True)),
-        derivatives={"input": _prod_gradient},
-        tolerance_ulp=64,
-    )
+define_reduction(
+    "The product over one dim, or all. Integers multiply in int64, half types in float32.",
+    _schemas("prod", "Dim"),
+    _prod,
+    _reference("prod"),
+    samples=(Sample(_NEAR_ONE._replace(dims="3 5")), Sample(_NEAR_ONE, 0), Sample(_NEAR_ONE, -1, True)),
+    derivatives={"input": _prod_gradient},
+    tolerance_ulp=64,
 )
-define(
-    Op(
-        "cumsum",
-        "reduction",
-        "Running sums along a dim. Integers add up in int64, half types in float32, float32 in float64.",
-        ("cumsum(Tensor self, Dim dim, *, ScalarType? dtype=None) -> Tensor",),
-        _cumsum,
-        _cumsum_reference,
-        Form.ALL,
-        samples=(
-            Sample(POSITIVE, 0),
-            Sample(POSITIVE, -1),
-            Sample(POSITIVE._replace(dims="m 3 n"), 1),
-            _WIDENED,
-        ),
-        derivatives={"input": _cumsum_gradient},
-        tolerance_ulp=8,
-        traits=Trait.HOMOGENEOUS,
-    )
+define_reduction(
+    "Running sums along a dim. Integers add up in int64, half types in float32, float32 in float64.",
+    ["cumsum(Tensor self, Dim dim, *, ScalarType? dtype=None) -> Tensor"],
+    _cumsum,
+    _cumsum_reference,
+    forms=Form.ALL,
+    samples=(
+        Sample(POSITIVE, 0),
+        Sample(POSITIVE, -1),
+        Sample(POSITIVE._replace(dims="m 3 n"), 1),
+        _WIDENED,
+    ),
+    derivatives={"input": _cumsum_gradient},
+    tolerance_ulp=8,
+    traits=Trait.HOMOGENEOUS,
 )
 
 
@@ -227,7 +207,7 @@ def _define_truth_test(name: str, combine: Any, summary: str) -> None:
 
     schema = f"{name}(Tensor self, Dim[1]? dim=None, bool keepdim=False) -> Tensor"
     samples = (Sample(Like()), Sample(Like("m 2", low=0, high=1), 1), *OVER_ONE_DIM, Sample(Like(), ()))
-    define(Op(name, "reduction", summary, (schema,), run, reference, FORMS, samples=samples))
+    define_reduction(summary, [schema], run, reference, samples=samples)
 
 
 _define_truth_test("any", "max", "Whether any element is not zero, over some dims or all.")

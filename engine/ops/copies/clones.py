@@ -55,7 +55,6 @@ def contiguous(input: Tensor, memory_format: MemoryFormat) -> Tensor:
     "copy",
     "_lazy_clone(Tensor self) -> Tensor",
     reference=lambda input: input,
-    samples=(Sample(Like()),),
     derivatives={"input": lambda grad: grad},
 )
 def lazy_clone(input: Tensor) -> Tensor:

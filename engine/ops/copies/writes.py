@@ -122,7 +122,6 @@ def fill_(input: Tensor, value: Tensor | Number, out: Tensor) -> Tensor:
     "zero_(Tensor(a!) self) -> Tensor(a!)",
     forms=Form.INPLACE,
     reference=lambda input: np.zeros_like(input),
-    samples=(Sample(Like()),),
     derivatives={"input": no_slope},
     roles={"self": Role.OVERWRITTEN},
 )

@@ -1,5 +1,7 @@
 """Tensors that hold one value, or nothing yet."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from opscope.engine.core import dtypes
@@ -10,11 +12,20 @@ from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.op import Form, Like, Sample
 from opscope.engine.dispatch.traits import Trait
 from opscope.engine.ops.copies.writes import fill
-from opscope.engine.ops.declare import declare
+from opscope.engine.ops.declare import Run, declare
 from opscope.engine.ops.options import LIKE_OPTIONS, NAMED_OPTIONS, OPTIONS, TensorOptions
 from opscope.engine.ops.views.windows import diagonal
 
-WITH_OUT = Form.FUNCTION | Form.OUT
+
+def factory(*signatures: str, **fields: Any) -> Callable[[Run], Run]:
+    """`declare`, for an op that gives one new tensor. `new_x` is a method, and `x_like` has no `out=`."""
+    name = signatures[0].partition("(")[0]
+    function = Form.FUNCTION if name.endswith("_like") else Form.FUNCTION | Form.OUT
+    fields.setdefault("forms", Form.METHOD if name.startswith("new_") else function)
+    return declare("factory", *(f"{signature} -> Tensor" for signature in signatures), **fields)
+
+
+_uninitialised = partial(factory, traits=Trait.UNINITIALISED)
 
 
 def default_dtype(number: Number) -> DType:
@@ -34,49 +45,31 @@ def _sibling_options(tensor: Tensor, **keywords: Any) -> TensorOptions:
     return TensorOptions(tensor.dtype, tensor.device).given(**keywords)
 
 
-@declare(
-    "factory",
-    f"empty(SymInt[] size, *, {NAMED_OPTIONS}, MemoryFormat? memory_format=None) -> Tensor",
-    forms=WITH_OUT,
-    samples=(Sample((2, 3)),),
-    traits=Trait.UNINITIALISED,
+@_uninitialised(
+    f"empty(SymInt[] size, *, {NAMED_OPTIONS}, MemoryFormat? memory_format=None)", samples=(Sample((2, 3)),)
 )
 def empty(size: Shape, **keywords: Any) -> Tensor:
     """A tensor whose values are not set."""
     return float_options(**keywords).empty(size)
 
 
-@declare(
-    "factory",
-    f"empty_strided(SymInt[] size, SymInt[] stride, *, {OPTIONS}) -> Tensor",
+@_uninitialised(
+    f"empty_strided(SymInt[] size, SymInt[] stride, *, {OPTIONS})",
     forms=Form.FUNCTION,
     samples=(Sample((2, 3), (1, 4)),),
-    traits=Trait.UNINITIALISED,
 )
 def empty_strided(size: Shape, stride: Strides, **keywords: Any) -> Tensor:
     """A tensor with these strides, whose values are not set."""
     return float_options(**keywords)._replace(layout=stride).empty(size)
 
 
-@declare(
-    "factory",
-    f"empty_like(Tensor self, *, {LIKE_OPTIONS}) -> Tensor",
-    forms=Form.FUNCTION,
-    samples=(Sample(Like()),),
-    traits=Trait.UNINITIALISED,
-)
+@_uninitialised(f"empty_like(Tensor self, *, {LIKE_OPTIONS})")
 def empty_like(input: Tensor, **keywords: Any) -> Tensor:
     """`empty`, with the shape, dtype, device, dim order and names of a tensor."""
     return TensorOptions.like(input).given(**keywords).empty(input.shape)
 
 
-@declare(
-    "factory",
-    f"new_empty(Tensor self, SymInt[] size, *, {OPTIONS}) -> Tensor",
-    forms=Form.METHOD,
-    samples=(Sample(Like(), (2, 3)),),
-    traits=Trait.UNINITIALISED,
-)
+@_uninitialised(f"new_empty(Tensor self, SymInt[] size, *, {OPTIONS})", samples=(Sample(Like(), (2, 3)),))
 def new_empty(input: Tensor, size: Shape, **keywords: Any) -> Tensor:
     """`empty`, with the dtype and device of a tensor."""
     return _sibling_options(input, **keywords).empty(size)
@@ -103,18 +96,12 @@ def _declare_constant(name: str, constant: int | None, words: str) -> None:
     plain.__doc__ = f"A tensor filled with {words}."
     like.__doc__ = f"`{name}`, with the shape, dtype, device, dim order and names of a tensor."
     new.__doc__ = f"`{name}`, with the dtype and device of a tensor."
-    for run, schema, forms, args in (
-        (plain, f"{name}(SymInt[] size{parameter}, *, {NAMED_OPTIONS})", WITH_OUT, ((5, 7),)),
-        (like, f"{name}_like(Tensor self{parameter}, *, {LIKE_OPTIONS})", Form.FUNCTION, (Like(),)),
-        (
-            new,
-            f"new_{name}(Tensor self, SymInt[] size{parameter}, *, {OPTIONS})",
-            Form.METHOD,
-            (Like(), (5,)),
-        ),
+    for run, signature, args in (
+        (plain, f"{name}(SymInt[] size{parameter}, *, {NAMED_OPTIONS})", ((5, 7),)),
+        (like, f"{name}_like(Tensor self{parameter}, *, {LIKE_OPTIONS})", (Like(),)),
+        (new, f"new_{name}(Tensor self, SymInt[] size{parameter}, *, {OPTIONS})", (Like(), (5,))),
     ):
-        samples = (Sample(*args, *given),)
-        declare("factory", f"{schema} -> Tensor", forms=forms, reference=reference, samples=samples)(run)
+        factory(signature, reference=reference, samples=(Sample(*args, *given),))(run)
 
 
 _declare_constant("zeros", 0, "zeros")
@@ -122,9 +109,8 @@ _declare_constant("ones", 1, "ones")
 _declare_constant("full", None, "one value")
 
 
-@declare(
-    "factory",
-    f"scalar_tensor(Scalar s, *, {OPTIONS}) -> Tensor",
+@factory(
+    f"scalar_tensor(Scalar s, *, {OPTIONS})",
     forms=Form.FUNCTION,
     reference=lambda s, **_: np.array(s),
     samples=(Sample(3),),
@@ -134,10 +120,8 @@ def scalar_tensor(s: Number, **keywords: Any) -> Tensor:
     return _filled(float_options(**keywords), (), s)
 
 
-@declare(
-    "factory",
-    f"eye(SymInt n, SymInt? m=None, *, {OPTIONS}) -> Tensor",
-    forms=WITH_OUT,
+@factory(
+    f"eye(SymInt n, SymInt? m=None, *, {OPTIONS})",
     reference=lambda n, m, **_: np.eye(n, m),
     samples=(Sample(4), Sample(3, 5)),
 )

@@ -21,7 +21,7 @@ from opscope.engine.dispatch.launch import computes
 from opscope.engine.dispatch.op import Form, Like, Sample
 from opscope.engine.iterator.ordering import stride_order
 from opscope.engine.ops.copies.writes import copy_into
-from opscope.engine.ops.declare import declare
+from opscope.engine.ops.factories.constants import factory
 from opscope.engine.ops.options import NAMED_OPTIONS, OPTIONS, TensorOptions
 
 # Lists that share their rows can describe far more elements than they take memory.
@@ -153,9 +153,8 @@ def _from_data(data: Any, defaults: TensorOptions | None, keywords: dict[str, An
     return _stored(numbers, shape, options)
 
 
-@declare(
-    "factory",
-    f"tensor(Any data, *, {NAMED_OPTIONS}) -> Tensor",
+@factory(
+    f"tensor(Any data, *, {NAMED_OPTIONS})",
     forms=Form.FUNCTION,
     reference=lambda data, **_: np.array(data),
     samples=(Sample([[1, 2, 3], [4, 5, 6]]), Sample(2)),
@@ -165,10 +164,8 @@ def tensor(data: Any, **keywords: Any) -> Tensor:
     return _from_data(data, None, keywords)
 
 
-@declare(
-    "factory",
-    f"new_tensor(Tensor self, Any data, *, {OPTIONS}) -> Tensor",
-    forms=Form.METHOD,
+@factory(
+    f"new_tensor(Tensor self, Any data, *, {OPTIONS})",
     reference=lambda data, **_: np.array(data),
     samples=(Sample(Like(), [1, 2, 3]),),
 )

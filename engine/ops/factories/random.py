@@ -1,7 +1,7 @@
 """Random tensors. The values follow from the seed and from how many draws came before, and nothing else."""
 
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from itertools import count
 from math import isfinite, sqrt
 from operator import index
@@ -26,15 +26,14 @@ from opscope.engine.iterator.config import NULLARY
 from opscope.engine.iterator.operands import refuse_repeated_writes
 from opscope.engine.ops.copies.writes import copy_into
 from opscope.engine.ops.declare import declare
-from opscope.engine.ops.elementwise import no_slope
+from opscope.engine.ops.elementwise import INEXACT, no_slope
 from opscope.engine.ops.factories import philox
-from opscope.engine.ops.factories.constants import WITH_OUT, float_options
+from opscope.engine.ops.factories.constants import factory, float_options
 from opscope.engine.ops.options import LIKE_OPTIONS, NAMED_OPTIONS, OPTIONS, TensorOptions
 from opscope.engine.scalar.expression import Expression, argument, flatten, launch_scalar
 from opscope.engine.scalar.value import Value
 
 Distribution = Callable[..., list[Value]]  # (words, dtype, two parameters) -> what one counter gives
-_INEXACT = (*dtypes.FLOATS, *dtypes.COMPLEXES)
 
 
 class _Generator:
@@ -136,66 +135,59 @@ def _integers(options: TensorOptions, shape: Shape, low: int, high: int) -> Tens
     return _draw(philox.integers, options.empty(shape), low, _as_int64(high - low))
 
 
-def _factory(*schemas: str, sample: Sample, accepts: tuple[DType, ...] = _INEXACT) -> Callable[..., Any]:
-    forms = Form.FUNCTION if "Tensor self" in schemas[0] else WITH_OUT
-    full = (f"{schema} -> Tensor" for schema in schemas)
-    return declare("factory", *full, forms=forms, dtypes=accepts, samples=(sample,), traits=Trait.RANDOM)
+_FIELDS: dict[str, Any] = {"dtypes": INEXACT, "traits": Trait.RANDOM}
+_random = partial(factory, **_FIELDS)
+_in_place = partial(declare, "factory", forms=Form.INPLACE, derivatives={"input": no_slope}, **_FIELDS)
 
 
-@_factory(f"rand(SymInt[] size, *, {NAMED_OPTIONS})", sample=Sample((5, 7)))
+@_random(f"rand(SymInt[] size, *, {NAMED_OPTIONS})", samples=(Sample((5, 7)),))
 def rand(size: Shape, **keywords: Any) -> Tensor:
     """Random values, uniform in [0, 1)."""
     return _uniform(float_options(**keywords).empty(size))
 
 
-@_factory(f"rand_like(Tensor self, *, {LIKE_OPTIONS})", sample=Sample(Like()))
+@_random(f"rand_like(Tensor self, *, {LIKE_OPTIONS})")
 def rand_like(input: Tensor, **keywords: Any) -> Tensor:
     """`rand`, with the shape, dtype, device, dim order and names of a tensor."""
     return _uniform(TensorOptions.like(input).given(**keywords).empty(input.shape))
 
 
-@_factory(f"randn(SymInt[] size, *, {NAMED_OPTIONS})", sample=Sample((5, 7)))
+@_random(f"randn(SymInt[] size, *, {NAMED_OPTIONS})", samples=(Sample((5, 7)),))
 def randn(size: Shape, **keywords: Any) -> Tensor:
     """Random values, normal with mean 0 and variance 1."""
     return _normal(float_options(**keywords).empty(size))
 
 
-@_factory(f"randn_like(Tensor self, *, {LIKE_OPTIONS})", sample=Sample(Like()))
+@_random(f"randn_like(Tensor self, *, {LIKE_OPTIONS})")
 def randn_like(input: Tensor, **keywords: Any) -> Tensor:
     """`randn`, with the shape, dtype, device, dim order and names of a tensor."""
     return _normal(TensorOptions.like(input).given(**keywords).empty(input.shape))
 
 
-@_factory(
+@_random(
     f"randint(SymInt high, SymInt[] size, *, {OPTIONS})",
     f"randint.low(SymInt low, SymInt high, SymInt[] size, *, {OPTIONS})",
-    sample=Sample(0, 2, (5, 7)),
-    accepts=dtypes.REALS,
+    samples=(Sample(0, 2, (5, 7)),),
+    dtypes=dtypes.REALS,
 )
 def randint(high: int, size: Shape, low: int = 0, **keywords: Any) -> Tensor:
     """Random integers, uniform from `low` up to, but without, `high`."""
     return _integers(TensorOptions.default(dtypes.int64).given(**keywords), size, low, high)
 
 
-@_factory(
+@_random(
     f"randint_like(Tensor self, SymInt high, *, {LIKE_OPTIONS})",
     f"randint_like.low(Tensor self, SymInt low, SymInt high, *, {LIKE_OPTIONS})",
-    sample=Sample(Like(), 2),
-    accepts=dtypes.REALS,
+    samples=(Sample(Like(), 2),),
+    dtypes=dtypes.REALS,
 )
 def randint_like(input: Tensor, high: int, low: int = 0, **keywords: Any) -> Tensor:
     """`randint`, with the shape, dtype, device, dim order and names of a tensor."""
     return _integers(TensorOptions.like(input).given(**keywords), input.shape, low, high)
 
 
-@declare(
-    "factory",
-    "uniform_(Tensor(a!) self, float from=0, float to=1) -> Tensor(a!)",
-    forms=Form.INPLACE,
-    dtypes=_INEXACT,
-    samples=(Sample(Like(), -2, 2),),
-    derivatives={"input": no_slope},
-    traits=Trait.RANDOM,
+@_in_place(
+    "uniform_(Tensor(a!) self, float from=0, float to=1) -> Tensor(a!)", samples=(Sample(Like(), -2, 2),)
 )
 def uniform_(input: Tensor, out: Tensor, **bounds: float) -> Tensor:
     """Overwrite the tensor with random values, uniform in [from, to)."""
@@ -208,14 +200,8 @@ def uniform_(input: Tensor, out: Tensor, **bounds: float) -> Tensor:
     return _uniform(out, low, high)
 
 
-@declare(
-    "factory",
-    "normal_(Tensor(a!) self, float mean=0, float std=1) -> Tensor(a!)",
-    forms=Form.INPLACE,
-    dtypes=_INEXACT,
-    samples=(Sample(Like(), 1, 2),),
-    derivatives={"input": no_slope},
-    traits=Trait.RANDOM,
+@_in_place(
+    "normal_(Tensor(a!) self, float mean=0, float std=1) -> Tensor(a!)", samples=(Sample(Like(), 1, 2),)
 )
 def normal_(input: Tensor, mean: float, std: float, out: Tensor) -> Tensor:
     """Overwrite the tensor with random values from a normal distribution."""
@@ -224,14 +210,10 @@ def normal_(input: Tensor, mean: float, std: float, out: Tensor) -> Tensor:
     return _normal(out, mean, std)
 
 
-@declare(
-    "factory",
+@_in_place(
     "bernoulli_(Tensor(a!) self, float p=0.5) -> Tensor(a!)",
-    forms=Form.INPLACE,
-    dtypes=(dtypes.bool_, *dtypes.INTEGERS, *dtypes.FLOATS),
+    dtypes=dtypes.REALS,
     samples=(Sample(Like()), Sample(Like("n"), 0.9)),
-    derivatives={"input": no_slope},
-    traits=Trait.RANDOM,
 )
 def bernoulli(input: Tensor, p: float, out: Tensor) -> Tensor:
     """Overwrite the tensor with random values: 1 with probability `p`, and otherwise 0."""

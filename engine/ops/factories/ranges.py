@@ -20,8 +20,7 @@ from opscope.engine.dispatch.planning import loop_nest, plan_or_raise
 from opscope.engine.dispatch.trace import Step, current_trace, record
 from opscope.engine.iterator.config import NULLARY
 from opscope.engine.iterator.plan import Operand, Stage
-from opscope.engine.ops.declare import declare
-from opscope.engine.ops.factories.constants import WITH_OUT, default_dtype
+from opscope.engine.ops.factories.constants import default_dtype, factory
 from opscope.engine.ops.options import OPTIONS, TensorOptions
 from opscope.engine.scalar.expression import Expression, argument, flatten
 from opscope.engine.scalar.value import Value, constant, where
@@ -108,11 +107,9 @@ def _arange_reference(
     return int(start) + int(step) * index if dtype and dtype.is_integer else start + step * index
 
 
-@declare(
-    "factory",
-    f"arange(Scalar end, *, Scalar step=1, {OPTIONS}) -> Tensor",
-    f"arange.start(Scalar start, Scalar end, Scalar step=1, *, {OPTIONS}) -> Tensor",
-    forms=WITH_OUT,
+@factory(
+    f"arange(Scalar end, *, Scalar step=1, {OPTIONS})",
+    f"arange.start(Scalar start, Scalar end, Scalar step=1, *, {OPTIONS})",
     dtypes=(*dtypes.INTEGERS, *dtypes.FLOATS),
     reference=_arange_reference,
     samples=(Sample(37), Sample(70, 1, -3), Sample(1, 9.5, 2)),
@@ -141,10 +138,8 @@ def _linspace_reference(start: Any, end: Any, steps: int, dtype: DType | None, *
     return np.linspace(start, end, steps)
 
 
-@declare(
-    "factory",
-    f"linspace(Scalar start, Scalar end, int steps, *, {OPTIONS}) -> Tensor",
-    forms=WITH_OUT,
+@factory(
+    f"linspace(Scalar start, Scalar end, int steps, *, {OPTIONS})",
     dtypes=(*dtypes.INTEGERS, *dtypes.FLOATS, *dtypes.COMPLEXES),
     reference=_linspace_reference,
     samples=(Sample(1, 9, 33), Sample(5, 2, 1)),

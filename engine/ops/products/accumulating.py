@@ -7,15 +7,14 @@ from opscope.engine.core.dtypes import Number
 from opscope.engine.core.lazy import np
 from opscope.engine.core.meta import TensorMeta
 from opscope.engine.core.tensor import Tensor
-from opscope.engine.dispatch.op import Form, Op, Sample
-from opscope.engine.dispatch.registry import define
+from opscope.engine.dispatch.op import Form, Sample
 from opscope.engine.dispatch.traits import Trait, inner_size_of_all_batches
-from opscope.engine.ops.elementwise import NUMBERS, conj, scaled
+from opscope.engine.ops.elementwise import conj, scaled
 from opscope.engine.ops.products import contraction
 from opscope.engine.ops.products.driver import Product
 from opscope.engine.ops.products.plain import (
-    TOLERANCE_ULP,
     adjoint,
+    define_product,
     left_gradient,
     mm_left_gradient,
     mm_right_gradient,
@@ -67,21 +66,14 @@ def _define(
         return scaled_sum(input, product(factors[left], factors[right]), beta, alpha if has_terms else 1)
 
     without_terms = sample(*(words.replace("k", "0") for words in dims), beta=2)
-    define(
-        Op(
-            kernel.name,
-            "product",
-            f"beta * input + alpha * {formula}. With beta=0, input is not read.",
-            (f"{kernel.name}(Tensor self, Tensor {left}, Tensor {right}, {SCALING}) -> Tensor",),
-            run,
-            reference,
-            Form.ALL,
-            NUMBERS,
-            (*scaling_samples(*dims), without_terms),
-            {"input": lambda grad, beta: scaled(grad, beta), left: gradients[0], right: gradients[1]},
-            tolerance_ulp=TOLERANCE_ULP,
-            **fields,
-        )
+    define_product(
+        f"beta * input + alpha * {formula}. With beta=0, input is not read.",
+        [f"{kernel.name}(Tensor self, Tensor {left}, Tensor {right}, {SCALING}) -> Tensor"],
+        run,
+        reference,
+        samples=(*scaling_samples(*dims), without_terms),
+        derivatives={"input": lambda grad, beta: scaled(grad, beta), left: gradients[0], right: gradients[1]},
+        **fields,
     )
 
 
@@ -137,23 +129,17 @@ def _weight_gradient(grad: Tensor, input: Tensor, weight_meta: TensorMeta) -> Te
     return right_gradient(grad, input, transposed).t()
 
 
-define(
-    Op(
-        "linear",
-        "product",
-        "input @ weight.T + bias, as one product.",
-        ("linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor",),
-        _linear,
-        lambda input, weight, bias: np.matmul(input, weight.T) + (0 if bias is None else bias),
-        Form.FUNCTION | Form.OUT,
-        NUMBERS,
-        (sample("m k", "n k", "n"), sample("2 m k", "n k"), sample("k", "n k", "n"), sample("m k", "k")),
-        {
-            "input": lambda grad, input_meta, weight: left_gradient(grad, input_meta, weight.t()),
-            "weight": _weight_gradient,
-            "bias": lambda grad: grad,
-        },
-        tolerance_ulp=TOLERANCE_ULP,
-        traits=Trait.ANY_RANK,
-    )
+define_product(
+    "input @ weight.T + bias, as one product.",
+    ["linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor"],
+    _linear,
+    lambda input, weight, bias: np.matmul(input, weight.T) + (0 if bias is None else bias),
+    forms=Form.FUNCTION | Form.OUT,
+    samples=(sample("m k", "n k", "n"), sample("2 m k", "n k"), sample("k", "n k", "n"), sample("m k", "k")),
+    derivatives={
+        "input": lambda grad, input_meta, weight: left_gradient(grad, input_meta, weight.t()),
+        "weight": _weight_gradient,
+        "bias": lambda grad: grad,
+    },
+    traits=Trait.ANY_RANK,
 )

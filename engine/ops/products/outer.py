@@ -7,11 +7,11 @@ from opscope.engine.core.dtypes import Number
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
 from opscope.engine.core.tensor import Tensor, view_of
-from opscope.engine.dispatch.op import Form, Op
+from opscope.engine.dispatch.op import Form
 from opscope.engine.dispatch.pointwise import Pointwise
-from opscope.engine.dispatch.registry import define
 from opscope.engine.dispatch.trace import label_of, note
 from opscope.engine.iterator.config import BINARY, PROMOTING
+from opscope.engine.ops.declare import define_op
 from opscope.engine.ops.elementwise import conj, result_type, scaled
 from opscope.engine.ops.products.accumulating import SCALING, scaled_sum, scaling_samples
 from opscope.engine.ops.products.contraction import Factor, broadcast_dims, check_addend
@@ -85,35 +85,29 @@ def _along_columns(grad: Tensor, vec1: Tensor) -> Tensor:
     return (grad * conj(vec1).unsqueeze(1)).sum(0)
 
 
-define(
-    Op(
-        "outer",
-        "product",
-        "The matrix of every product of an element of one vector and an element of another.",
-        ("outer(Tensor self, Tensor vec2) -> Tensor",),
-        _outer,
-        lambda input, vec2: np.outer(input, vec2),
-        Form.FUNCTIONAL | Form.OUT,
-        samples=(sample("m", "n"),),
-        derivatives={"input": _along_rows, "vec2": lambda grad, input: _along_columns(grad, input)},
-        tolerance_ulp=2,
-        aliases=("ger",),
-    )
+define_op(
+    "product",
+    "The matrix of every product of an element of one vector and an element of another.",
+    ["outer(Tensor self, Tensor vec2) -> Tensor"],
+    _outer,
+    lambda input, vec2: np.outer(input, vec2),
+    forms=Form.FUNCTIONAL | Form.OUT,
+    samples=(sample("m", "n"),),
+    derivatives={"input": _along_rows, "vec2": lambda grad, input: _along_columns(grad, input)},
+    tolerance_ulp=2,
+    aliases=("ger",),
 )
-define(
-    Op(
-        "addr",
-        "product",
-        "beta * input + alpha * outer(vec1, vec2). With beta=0, input is not read.",
-        (f"addr(Tensor self, Tensor vec1, Tensor vec2, {SCALING}) -> Tensor",),
-        _addr,
-        _addr_reference,
-        samples=scaling_samples("m n", "m", "n"),
-        derivatives={
-            "input": lambda grad, beta: scaled(grad, beta),
-            "vec1": lambda grad, vec2, alpha: scaled(_along_rows(grad, vec2), alpha),
-            "vec2": lambda grad, vec1, alpha: scaled(_along_columns(grad, vec1), alpha),
-        },
-        tolerance_ulp=4,
-    )
+define_op(
+    "product",
+    "beta * input + alpha * outer(vec1, vec2). With beta=0, input is not read.",
+    [f"addr(Tensor self, Tensor vec1, Tensor vec2, {SCALING}) -> Tensor"],
+    _addr,
+    _addr_reference,
+    samples=scaling_samples("m n", "m", "n"),
+    derivatives={
+        "input": lambda grad, beta: scaled(grad, beta),
+        "vec1": lambda grad, vec2, alpha: scaled(_along_rows(grad, vec2), alpha),
+        "vec2": lambda grad, vec1, alpha: scaled(_along_columns(grad, vec1), alpha),
+    },
+    tolerance_ulp=4,
 )

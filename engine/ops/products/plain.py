@@ -1,21 +1,23 @@
 """Products with nothing added: mm, mv, bmm, dot and matmul."""
 
 from collections.abc import Callable
+from functools import partial
 from math import prod
 from typing import Any
 
 from opscope.engine.core.lazy import np
 from opscope.engine.core.meta import TensorMeta
 from opscope.engine.core.tensor import Tensor
-from opscope.engine.dispatch.op import Form, Like, Op, Sample
-from opscope.engine.dispatch.registry import define
+from opscope.engine.dispatch.op import Form, Like, Sample
 from opscope.engine.dispatch.traits import Trait
+from opscope.engine.ops.declare import define_op
 from opscope.engine.ops.elementwise import NUMBERS, conj
 from opscope.engine.ops.products import contraction
 from opscope.engine.ops.products.driver import Product
 from opscope.engine.ops.views.shapes import view_strides
 
-TOLERANCE_ULP = 32  # BLAS adds in order within each block, so the error grows with the inner size
+# BLAS adds in order within each block, so the error grows with the inner size.
+define_product = partial(define_op, "product", dtypes=NUMBERS, tolerance_ulp=32)
 
 
 def sample(*dims: str, **options: object) -> Sample:
@@ -78,21 +80,15 @@ def _define(
     **fields: Any,
 ) -> None:
     second = kernel.labels[1]
-    define(
-        Op(
-            kernel.name,
-            "product",
-            summary,
-            (f"{kernel.name}(Tensor self, Tensor {second}) -> Tensor",),
-            lambda input, out=None, **other: kernel(input, other[second], out),
-            lambda input, **other: np.matmul(input, other[second]),
-            Form.FUNCTIONAL | Form.OUT,
-            NUMBERS,
-            samples,
-            dict(zip(kernel.labels, gradients, strict=True)),
-            tolerance_ulp=TOLERANCE_ULP,
-            **fields,
-        )
+    define_product(
+        summary,
+        [f"{kernel.name}(Tensor self, Tensor {second}) -> Tensor"],
+        lambda input, out=None, **other: kernel(input, other[second], out),
+        lambda input, **other: np.matmul(input, other[second]),
+        forms=Form.FUNCTIONAL | Form.OUT,
+        samples=samples,
+        derivatives=dict(zip(kernel.labels, gradients, strict=True)),
+        **fields,
     )
 
 

@@ -22,7 +22,6 @@ def reshaped_gradient(grad: Tensor, input_meta: TensorMeta) -> Tensor:
     "view",
     "alias(Tensor(a) self) -> Tensor(a)",
     reference=lambda input: input,
-    samples=(Sample(Like()),),
     derivatives={"input": lambda grad: grad},
     aten_names=("lift_fresh",),
 )
@@ -82,7 +81,6 @@ def t(input: Tensor) -> Tensor:
     "T(Tensor(a) self) -> Tensor(a)",
     forms=Form.PROPERTY,
     reference=lambda input: input.T,
-    samples=(Sample(Like()),),
     derivatives={"input": lambda grad: grad.T},
 )
 def reversed_dims(input: Tensor) -> Tensor:

@@ -64,12 +64,8 @@ def rename_(tensor: Tensor, /, *names: Any, **changes: Any) -> Tensor:
     return tensor
 
 
-def _set_names(tensor: Tensor, names: Pattern | None) -> None:
-    rename_(tensor, names)
-
-
 add_method("rename_", rename_)
-add_property("names", PROPERTIES["names"], _set_names)
+add_property("names", PROPERTIES["names"], rename_)
 
 
 @declare(

@@ -250,7 +250,6 @@ def _complex_part(input: Tensor, part: int) -> Tensor:
     "real(Tensor(a) self) -> Tensor(a)",
     forms=Form.FUNCTION | Form.PROPERTY,
     reference=lambda input: input.real,
-    samples=(Sample(Like()),),
     derivatives={"input": lambda grad: grad},
 )
 def real(input: Tensor) -> Tensor:
@@ -266,7 +265,6 @@ def real(input: Tensor) -> Tensor:
     forms=Form.FUNCTION | Form.PROPERTY,
     dtypes=dtypes.COMPLEXES,
     reference=lambda input: input.imag,
-    samples=(Sample(Like()),),
     derivatives={"input": lambda grad: grad * 1j},
 )
 def imag(input: Tensor) -> Tensor:
