@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from opscope.engine.core.arrays import read_array
@@ -156,7 +157,8 @@ unary(
     domain=_POSITIVE,
     ulp=2,
 )
-binary(
+_rounded_division = partial(binary, dtypes=REAL_NUMBERS, runner=_dividing, roles={"other": Role.DIVISOR})
+_rounded_division(
     "floor_divide",
     "input / other, rounded down as Python's // does.",
     BINARY,
@@ -165,13 +167,10 @@ binary(
     overloads=NUMBER_BOTH,
     samples=_samples(NUMBER_BOTH),
     ulp=2,
-    dtypes=REAL_NUMBERS,
     exact_numbers=True,
-    runner=_dividing,
     operator="floordiv",
-    roles={"other": Role.DIVISOR},
 )
-binary(
+_rounded_division(
     "remainder",
     "What floor_divide leaves, with the sign of other, as Python's % does.",
     BINARY,
@@ -180,12 +179,9 @@ binary(
     (lambda grad: grad, lambda grad, input, other: -grad * ops.div(input, other, rounding_mode="floor")),
     overloads=NUMBER_EITHER,
     samples=_samples(NUMBER_EITHER),
-    dtypes=REAL_NUMBERS,
-    runner=_dividing,
     operator="mod",
-    roles={"other": Role.DIVISOR},
 )
-binary(
+_rounded_division(
     "fmod",
     "What division towards zero leaves, with the sign of input, as C's fmod does.",
     BINARY,
@@ -194,7 +190,4 @@ binary(
     (lambda grad: grad, lambda grad, input, other: -grad * ops.div(input, other, rounding_mode="trunc")),
     overloads=NUMBER_SECOND,
     samples=_samples(NUMBER_SECOND),
-    dtypes=REAL_NUMBERS,
-    runner=_dividing,
-    roles={"other": Role.DIVISOR},
 )

@@ -10,7 +10,7 @@ from opscope.engine.dispatch.op import Form, Like, Sample
 from opscope.engine.dispatch.pointwise import Pointwise
 from opscope.engine.dispatch.results import claim_result
 from opscope.engine.iterator.config import Config
-from opscope.engine.ops.declare import declare
+from opscope.engine.ops.declare import declare, define_op
 from opscope.engine.ops.elementwise import ops
 from opscope.engine.ops.views.dims import refuse_names
 from opscope.engine.scalar.value import where
@@ -23,45 +23,33 @@ _TRIANGLE = Pointwise(
     masks=("first", "second"),
     converts=False,
 )
-_MATRICES = (Sample(Like()), Sample(Like("2 m n"), 1), Sample(Like(), diagonal=-2))
 
 
-def _triangle(name: str, input: Tensor, diagonal: int, out: Tensor | None) -> Tensor:
-    if input.ndim < 2:
-        raise OpError("shape", f"{name}() needs at least 2 dims, not the shape {input.shape}")
-    refuse_names(input, name)
-    height, width = input.shape[-2:]
-    shift = max(-height, min(diagonal, width))
-    rows = ops.arange(shift, shift + height, device=input.device).unsqueeze(1)
-    columns = ops.arange(width, device=input.device)
-    ordered = (columns, rows) if name == "tril" else (rows, columns)
-    return _TRIANGLE(input, *ordered, out=claim_result(input.meta, input.dtype, out))
+def _define_triangle(name: str, zeros: str) -> None:
+    def run(input: Tensor, diagonal: int, out: Tensor | None = None) -> Tensor:
+        if input.ndim < 2:
+            raise OpError("shape", f"{name}() needs at least 2 dims, not the shape {input.shape}")
+        refuse_names(input, name)
+        height, width = input.shape[-2:]
+        shift = max(-height, min(diagonal, width))
+        rows = ops.arange(shift, shift + height, device=input.device).unsqueeze(1)
+        columns = ops.arange(width, device=input.device)
+        ordered = (columns, rows) if name == "tril" else (rows, columns)
+        return _TRIANGLE(input, *ordered, out=claim_result(input.meta, input.dtype, out))
+
+    define_op(
+        "copy",
+        f"Each matrix with zeros {zeros} a diagonal. A positive `diagonal` lies above the main one.",
+        [f"{name}(Tensor self, int diagonal=0) -> Tensor"],
+        run,
+        lambda input, diagonal: getattr(np, name)(input, diagonal),
+        samples=(Sample(Like()), Sample(Like("2 m n"), 1), Sample(Like(), diagonal=-2)),
+        derivatives={"input": lambda grad, diagonal: getattr(grad, name)(diagonal)},
+    )
 
 
-@declare(
-    "copy",
-    "tril(Tensor self, int diagonal=0) -> Tensor",
-    forms=Form.ALL,
-    reference=lambda input, diagonal: np.tril(input, diagonal),
-    samples=_MATRICES,
-    derivatives={"input": lambda grad, diagonal: grad.tril(diagonal)},
-)
-def tril(input: Tensor, diagonal: int, out: Tensor | None = None) -> Tensor:
-    """Each matrix with zeros above a diagonal. A positive `diagonal` lies above the main one."""
-    return _triangle("tril", input, diagonal, out)
-
-
-@declare(
-    "copy",
-    "triu(Tensor self, int diagonal=0) -> Tensor",
-    forms=Form.ALL,
-    reference=lambda input, diagonal: np.triu(input, diagonal),
-    samples=_MATRICES,
-    derivatives={"input": lambda grad, diagonal: grad.triu(diagonal)},
-)
-def triu(input: Tensor, diagonal: int, out: Tensor | None = None) -> Tensor:
-    """Each matrix with zeros below a diagonal. A positive `diagonal` lies above the main one."""
-    return _triangle("triu", input, diagonal, out)
+_define_triangle("tril", zeros="above")
+_define_triangle("triu", zeros="below")
 
 
 @declare(
