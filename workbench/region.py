@@ -3,7 +3,6 @@
 import io
 import os
 import signal
-import sys
 from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
@@ -21,7 +20,7 @@ from opscope.workbench.render.lines import Fitted
 from opscope.workbench.render.trace import trace_lines
 from opscope.workbench.trace.collecting import collect
 from opscope.workbench.trace.file import SUFFIX, path_for_rank, write_trace
-from opscope.workbench.trace.report import CallReport, Finding, TraceReport
+from opscope.workbench.trace.report import CallSummary, Finding, TraceReport
 from opscope.workbench.trace.running import check_output, check_torch
 from opscope.workbench.trace.watching import Watcher
 
@@ -49,8 +48,6 @@ class Region:
         with ExitStack() as undo:
             self._output = self._file and self._file.absolute()  # the block may change the directory
             self._folder = Path(undo.enter_context(TemporaryDirectory(prefix="opscope-trace-")))
-            if "torch._dynamo" in sys.modules:  # compiled code would hide its calls
-                undo.enter_context(torch.compiler.set_stance("force_eager"))
             self._watcher = Watcher(torch, self._folder, with_values=self._with_values, models_exist=True)
             self._undo, self._start, self._process = undo.pop_all(), monotonic(), os.getpid()
         return self
@@ -78,7 +75,7 @@ class Region:
         return self._finished
 
     @property
-    def calls(self) -> list[CallReport]:
+    def calls(self) -> list[CallSummary]:
         return self._report.calls
 
     @property

@@ -10,7 +10,7 @@ import opscope
 
 needs_torch = pytest.mark.skipif(not find_spec("torch"), reason="tracing needs PyTorch")
 needs_spy = pytest.mark.skipif(
-    sys.platform != "linux" or not shutil.which("c++"),
+    sys.platform != "linux" or not any(map(shutil.which, ("c++", "g++", "clang++"))),
     reason="observing iterators needs Linux and a compiler",
 )
 

@@ -92,7 +92,9 @@ def sort_calls(calls: Iterable[TracedCall], values_folder: str) -> tuple[list[Re
 def _parts(calls: Iterable[TracedCall]) -> Iterator[tuple[TracedCall, Call, SavedValues]]:
     for traced in calls:
         parts = parts_of(traced.call) if traced.is_described and not traced.error else [traced.call]
-        yield from zip(repeat(traced), parts, chain(traced.values, repeat(SavedValues())))
+        first_values: dict[str, SavedValues] = {}  # the like parts of a foreach op are repeats
+        for part, values in zip(parts, chain(traced.values, repeat(SavedValues())), strict=False):
+            yield traced, part, first_values.setdefault(repr(part), values)
 
 
 def _programs(traced: TracedCall, call: Call, value_files: tuple[str, ...]) -> list[str]:

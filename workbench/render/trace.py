@@ -23,7 +23,7 @@ from opscope.workbench.render.lines import (
     wrapped,
 )
 from opscope.workbench.trace.observations import HiddenCopy
-from opscope.workbench.trace.report import CallReport, Finding, Group, TraceReport, findings_in, largest_copy
+from opscope.workbench.trace.report import CallSummary, Finding, Group, TraceReport, findings_in
 
 _LINES_SHOWN, _SETUP_LINES_SHOWN, _OPS_SHOWN, _MODULES_SHOWN, _FINDINGS_SHOWN = 6, 3, 3, 6, 3
 _LEAST_SHARE = 0.01
@@ -33,17 +33,19 @@ _SHARE_WIDTH, _TIME_WIDTH = 6, 10
 def trace_lines(report: TraceReport, width: int) -> list[Text]:
     width = min(width, READABLE_WIDTH)
     step, setup = report.step, report.setup
-    if step.calls:
+    titles = ("Step", "what repeats, or runs in a model"), ("Set-up", "what runs once, or builds a model")
+    if report.is_led_by_step:
         sections = [
-            _by_line("Step", "what repeats, or runs in a model", step, report, width),
+            _by_line(*titles[0], step, report, width),
             _by_module(step, width),
             _other_copies(step, width),
-            _by_line("Set-up", "what runs once", setup, report, width, briefly=True),
+            _by_line(*titles[1], setup, report, width, briefly=True),
         ]
     else:
         sections = [
-            _by_line("Time", "nothing repeats", setup, report, width),
+            _by_line("Once", titles[1][1], setup, report, width),
             _other_copies(setup, width),
+            _by_line("Step", "what repeats", step, report, width),
         ]
     return paragraphs(_title(report, width), *sections, _mismatches(report, width), _notes(report, width))
 
@@ -122,7 +124,7 @@ def _by_line(
     return lines + _rest(ranked[shown:], "line", group.seconds, width)
 
 
-def _line_of(call: CallReport) -> tuple[str | None, int | None]:
+def _line_of(call: CallSummary) -> tuple[str | None, int | None]:
     return call.file, call.line
 
 
@@ -148,6 +150,8 @@ def _op_lines(calls: Group, width: int) -> list[Text]:
         words = Text.assemble(
             (name, "bold"), f" × {main.count:,}", "" if phase == "forward" else f", {phase}"
         )
+        if main.costliest.count > 2 and (first := main.costliest.traced.first_seconds) > group.seconds / 2:
+            words += Text(f", of which {duration(first)} in the first")
         if error := main.costliest.traced.error:
             words += Text(f", raised {printable(error.partition(':')[0])}", "red")
         lines += _row(group.seconds, None, words + Text(f"  call {main.costliest.number}", "dim"), width)
@@ -157,10 +161,12 @@ def _op_lines(calls: Group, width: int) -> list[Text]:
 
 
 def _finding_words(finding: Finding) -> Text:
-    return prose(printable(copy_words(largest_copy(finding))), "yellow") + Text(f" × {finding.count:,}")
+    others = finding.count - finding.chief_count
+    counts = f" × {finding.chief_count:,}" + f", and {counted(others, 'other')}" * bool(others)
+    return prose(printable(copy_words(finding.chief)), "yellow") + Text(counts)
 
 
-def _pattern(call: CallReport) -> str:
+def _pattern(call: CallSummary) -> str:
     """A module's path, with `*` for the number of a repeated layer."""
     return re.sub(r"(?<=\.)\d+(?=\.)", "*", call.module or "")
 
@@ -265,9 +271,9 @@ def _notes(report: TraceReport, width: int) -> list[Text]:
         ending = trace.ending if trace.command else "raised an error"
         notes.append(Text(f"The {'script' if trace.command else 'region'} {ending}{kept}.", "yellow"))
     if not report.calls:
-        cause = "made no ATen call" if trace.conditions.torch else "never imported torch"
+        cause = "no ATen call was seen" if trace.conditions.torch else "the script never imported torch"
         notes.append(
-            Text(f"Nothing was traced: this process {cause}. Processes that it starts are not seen.")
+            Text(f"Nothing was traced: {cause}. Other processes, and threads from before, are not watched.")
         )
     else:
         notes.append(source_note(report))
@@ -281,7 +287,7 @@ def _notes(report: TraceReport, width: int) -> list[Text]:
 
 
 def _next_step(report: TraceReport) -> str:
-    number = (report.step if report.step.calls else report.setup).costliest.number
+    number = (report.step if report.is_led_by_step else report.setup).costliest.number
     file = printable(shlex.quote(report.file)) if report.file else "FILE.trace"
     on_cuda = ", and with `--device cuda` its plan on a GPU" * ("cuda" in report.trace.conditions.stand_ins)
     saving = "" if report.file else "With `-o FILE.trace`, " if report.trace.command else "Given a file, "

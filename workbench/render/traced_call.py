@@ -33,7 +33,7 @@ from opscope.workbench.render.trace import (
 )
 from opscope.workbench.trace.explaining import CallExplanation, stops_of
 from opscope.workbench.trace.planning import PlannedIterator, meta_of
-from opscope.workbench.trace.report import CallReport, TraceReport
+from opscope.workbench.trace.report import CallSummary, TraceReport
 
 _OPERANDS_SHOWN, _ITERATORS_SHOWN, _INNER_CALLS_SHOWN = 12, 6, 24
 
@@ -71,7 +71,7 @@ def title_lines(explanation: CallExplanation, width: int) -> list[Text]:
     return lines
 
 
-def _argument_lines(call: CallReport, width: int) -> list[Text]:
+def _argument_lines(call: CallSummary, width: int) -> list[Text]:
     traced = call.traced
     if not traced.is_described:
         return wrapped(Text("Its operands were not kept: it came past the limit on distinct calls."), width)
@@ -102,12 +102,12 @@ def _argument_lines(call: CallReport, width: int) -> list[Text]:
     return indented(lines)
 
 
-def _role(name: str, call: CallReport) -> Role:
+def _role(name: str, call: CallSummary) -> Role:
     argument = name.partition("[")[0]
     return "read" if argument not in call.traced.written else "write" if argument == "out" else "read-write"
 
 
-def _copy_lines(call: CallReport, width: int) -> list[Text]:
+def _copy_lines(call: CallSummary, width: int) -> list[Text]:
     if not call.copies:
         return []
     share = call.copy_seconds / call.seconds if call.seconds else 0
@@ -118,7 +118,7 @@ def _copy_lines(call: CallReport, width: int) -> list[Text]:
     return lines
 
 
-def _inner_call_lines(call: CallReport, width: int) -> list[Text]:
+def _inner_call_lines(call: CallSummary, width: int) -> list[Text]:
     paths = call.traced.inner_calls
     lines = [
         clipped(Text(printable("  " * len(path) + path[-1])), width) for path in paths[:_INNER_CALLS_SHOWN]
@@ -210,18 +210,18 @@ def calls_lines(report: TraceReport, width: int) -> list[Text]:
     return [Text("  ").join(row) for row in cells]
 
 
-def _op_cell(call: CallReport) -> Text:
+def _op_cell(call: CallSummary) -> Text:
     return Text.assemble(
         (printable(call.op), "bold"), ("" if call.phase == "forward" else f" {call.phase}", "dim")
     )
 
 
-def _result_cell(call: CallReport) -> Text:
+def _result_cell(call: CallSummary) -> Text:
     if call.traced.error:
         return Text(f"✗ {printable(call.traced.error.partition(':')[0])}", "red")
     return Text(printable(", ".join(f"{spec.dtype} {spec.shape}" for spec in call.traced.call.results[:2])))
 
 
-def _place_cell(call: CallReport) -> Text:
+def _place_cell(call: CallSummary) -> Text:
     place = place_words(call.file, call.line).rpartition("/")[2]
     return Text.assemble((place, "cyan"), (printable(f"  {call.module or ''}"), "dim"))

@@ -7,10 +7,8 @@ import runpy
 import sys
 import threading
 import warnings
-from collections.abc import Callable
 from contextlib import suppress
-from importlib.machinery import ModuleSpec, SourceFileLoader
-from importlib.util import find_spec
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType, TracebackType
 from typing import Any
@@ -19,41 +17,16 @@ import msgspec
 
 from opscope.workbench.trace.executing import execute
 from opscope.workbench.trace.frames import PASTED, Owner, owner_of
+from opscope.workbench.trace.importing import after_import
 from opscope.workbench.trace.launch import Launch
-
-
-class _AfterImport:
-    """An import hook. Waiting for the script's own import lets it set PyTorch's variables beforehand."""
-
-    def __init__(self, name: str, action: Callable[[Any], None]) -> None:
-        self._name, self._action = name, action
-        self._searching = False
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name != self._name or self._searching:
-            return None
-        self._searching = True
-        try:
-            spec = find_spec(name)
-        finally:
-            self._searching = False
-        if spec and spec.loader:
-            execute = spec.loader.exec_module
-
-            def execute_and_act(module: ModuleType) -> None:
-                execute(module)
-                sys.meta_path.remove(self)
-                self._action(module)
-
-            spec.loader.exec_module = execute_and_act  # type: ignore[method-assign]
-        return spec
 
 
 def main(descriptor: int, *command: str) -> None:
     with open(descriptor, "rb") as settings:
         launch = msgspec.json.decode(settings.read(), type=Launch)
     sys.argv = list(command)
-    sys.meta_path.insert(0, _AfterImport("torch", lambda torch: _watch(torch, launch)))
+    # Waiting for the script's own import lets it set PyTorch's variables beforehand.
+    after_import("torch", lambda torch: _watch(torch, launch))
     _hide_our_frames()
     with suppress(RuntimeError):  # there is no standard error
         faulthandler.enable()
@@ -77,11 +50,15 @@ def _search_first(folder: str) -> None:
 
 
 def _watch(torch: Any, launch: Launch) -> None:
+    from opscope.workbench.trace.device_patches import patch_torch
     from opscope.workbench.trace.devices import StandIn
     from opscope.workbench.trace.watching import Watcher
 
-    watcher = Watcher(torch, Path(launch.journal), with_values=launch.with_values, models_exist=False)
-    StandIn(torch, watcher.note_stand_in)
+    try:
+        watcher = Watcher(torch, Path(launch.journal), with_values=launch.with_values, models_exist=False)
+        patch_torch(torch, StandIn(torch, watcher.note_stand_in))
+    except (AttributeError, ImportError) as error:
+        sys.exit(f"opscope cannot watch PyTorch {torch.__version__}, only 2.9 to 2.14: {error}")
 
 
 def _hide_our_frames() -> None:

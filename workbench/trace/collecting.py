@@ -59,8 +59,8 @@ def _repeated_instructions(entries: list[Entry]) -> set[int]:
             ops[entry.instruction][_is_view(traced), traced.call.op] += traced.count
     repeated = set()
     for instruction, counts in ops.items():
-        computing = [count for (is_view, _), count in counts.items() if not is_view] or list(counts.values())
-        if min(computing) > 1 or max(computing) > _MOST_IN_ONE_EXPRESSION:
+        computing = [count for (is_view, _), count in counts.items() if not is_view]
+        if min(computing, default=1) > 1 or max(counts.values()) > _MOST_IN_ONE_EXPRESSION:
             repeated.add(instruction)
     return repeated
 

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
+from opscope.engine.core.strides import extent
 from opscope.workbench.calls import Symbol, TensorSpec
 from opscope.workbench.trace import foreach
 from opscope.workbench.trace.encoding import storable
@@ -12,7 +14,7 @@ from opscope.workbench.trace.encoding import storable
 _TELLING_SCALARS = frozenset({0, 1, -1, 2, -2, 3, 0.5, -0.5, float("inf"), float("-inf")})
 _POSITIONS = frozenset({"index", "start", "end", "storage_offset"})
 _SCALAR_TYPES = ("number", "float", "Tensor", "Optional[number]", "Optional[float]", "List[number]")
-_UNWATCHED_NAMESPACES = ("profiler", "prim", "higher_order")
+_UNWATCHED_NAMESPACES = ("profiler", "prim")
 _SIZES_TYPES = ("List[int]", "List[bool]")
 _WORDS = {None: None, False: "False", True: "True"}  # since True equals 1
 _FIXED, _SCALAR, _POSITION, _SIZES = range(4)
@@ -24,8 +26,8 @@ class Schema:
         self.is_watched = func.namespace not in _UNWATCHED_NAMESPACES
         if not self.is_watched:
             return
-        schema = func._schema
         self.run = func._op if type(func) is torch._ops.OpOverload else func  # a frame less
+        schema = _schema_of_higher_order(func) if func.namespace == "higher_order" else func._schema
         self.op: str = schema.name.removeprefix("aten::")
         self.overload: str = schema.overload_name
         self.is_foreach = self.op.startswith(foreach.PREFIX)
@@ -52,6 +54,12 @@ class Schema:
         if self.is_foreach and hasattr(positional.get("scalars"), "tolist"):
             positional["scalars"] = positional["scalars"].tolist()
         return positional, keywords
+
+
+def _schema_of_higher_order(func: Any) -> Any:
+    """An op such as `flex_attention` takes functions, and has no schema. It is kept as one call."""
+    arguments = [SimpleNamespace(name=f"arg{k}", type="", is_out=False, alias_info=None) for k in range(64)]
+    return SimpleNamespace(name=f"higher_order::{func.name()}", overload_name="", arguments=arguments)
 
 
 def _freedom(argument: Any) -> int:
@@ -146,7 +154,7 @@ class Likenesses:
         """The likeness, and the numbers that were left out of it."""
         likeness: list[Any] = []
         free: list[Any] = []
-        storages: dict[int, tuple[int, int]] = {}
+        storages: dict[int, tuple[int, int, Any]] = {}
         self._add(zip(args, schema.positional_freedoms, strict=False), likeness, free, storages)
         if kwargs:
             likeness += kwargs
@@ -208,9 +216,18 @@ class Likenesses:
                 is_told = isinstance(value, self._hashable)
                 likeness.append(repr(value) if kind is complex else value if is_told else kind)
                 continue
-            if known := storages.get(address):
-                likeness.append((layout, known[0], offset - known[1]))
-            else:
-                storages[address] = len(storages), offset
+            if not (first := storages.get(address)):
+                storages[address] = len(storages), offset, layout
                 likeness.append((layout, offset > 0))
                 free.append(offset)
+            elif _lie_apart(first[2], layout, distance := offset - first[1]):
+                likeness.append((layout, first[0], _POSITION))
+                free.append(distance)
+            else:
+                likeness.append((layout, first[0], (distance,)))
+
+
+def _lie_apart(first: Any, second: Any, distance: int) -> bool:
+    """Of two views of one storage, each given as its dtype, shape and strides."""
+    lower = first if distance > 0 else second
+    return distance != 0 and len(lower[1]) == len(lower[2]) and abs(distance) >= extent(*lower[1:3])

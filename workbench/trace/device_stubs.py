@@ -1,5 +1,6 @@
 """What `torch.cuda`, `torch.mps` and `torch.xpu` answer when the CPU stands in for them."""
 
+import os
 from collections import defaultdict
 from contextlib import nullcontext
 from time import perf_counter
@@ -8,6 +9,11 @@ from typing import Any
 
 _LEGACY_KINDS = ("Float", "Double", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool")
 LEGACY_TENSORS = tuple(f"{kind}Tensor" for kind in _LEGACY_KINDS)
+# A script that calls these has not asked for the device.
+WORK_WITHOUT_CUDA = (
+    "empty_cache", "memory_stats", "memory_allocated", "max_memory_allocated", "memory_reserved",
+    "max_memory_reserved",
+)  # fmt: skip
 _NAME = "CPU (standing in)"
 _WITHOUT_EFFECT = (
     "synchronize", "init", "set_device", "set_device_index", "set_stream", "set_sync_debug_mode",
@@ -39,6 +45,8 @@ class _Event:
 
 
 class _Stream(nullcontext[None]):
+    cuda_stream = 0
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
 
@@ -51,7 +59,8 @@ class _Stream(nullcontext[None]):
 
 
 def stubs_of(torch: Any) -> dict[str, Any]:
-    properties = SimpleNamespace(name=_NAME, total_memory=0, major=0, minor=0, multi_processor_count=0)
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    properties = SimpleNamespace(name=_NAME, total_memory=memory, major=0, minor=0, multi_processor_count=0)
     return {
         **dict.fromkeys(_WITHOUT_EFFECT, _giving(None)),
         **dict.fromkeys(_ZERO, _giving(0)),
@@ -62,7 +71,7 @@ def stubs_of(torch: Any) -> dict[str, Any]:
         "get_device_properties": _giving(properties),
         "get_device_capability": _giving((0, 0)),
         "is_bf16_supported": _giving(True),
-        "mem_get_info": _giving((0, 0)),
+        "mem_get_info": _giving((memory, memory)),
         "memory_stats": _giving(defaultdict(int)),
         "memory_summary": _giving(""),
         "get_rng_state": lambda *args, **kwargs: torch.get_rng_state(),

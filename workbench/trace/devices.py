@@ -7,7 +7,7 @@ libraries see the CPU, and so take paths that can run.
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cache
 from importlib import import_module
 from types import FrameType
@@ -15,16 +15,17 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from opscope.workbench.trace.describing import tensors_in
-from opscope.workbench.trace.device_stubs import LEGACY_TENSORS, stubs_of
-from opscope.workbench.trace.frames import Owner, owner_of
+from opscope.workbench.trace.device_stubs import LEGACY_TENSORS
+from opscope.workbench.trace.frames import Owner, caller_of, owner_of, owner_of_class
 from opscope.workbench.trace.threads import in_new_threads
 
 _DEVICES = ("cuda", "mps", "xpu")
 
 
-class _Depth(threading.local):
-    modules = 0
-    is_suspended = False
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.is_off = False  # whether the mode is
+        self.were_off: list[bool] = []  # as each running module began
 
 
 class StandIn:
@@ -32,15 +33,20 @@ class StandIn:
 
     def __init__(self, torch: Any, announce: Callable[[str], None]) -> None:
         self._torch, self._announce = torch, announce
-        self._asked: set[str] = set()
+        self.asked: set[str] = set()
         self._homes: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()  # the device of each storage
         self._is_missing = cache(lambda kind: kind in _DEVICES and not getattr(torch, kind).is_available())
         self._defaults = import_module("torch.utils._device")
         tensor = torch.Tensor
         self._queries = {getattr(tensor, name).__get__: name for name in ("device", "is_cpu")}
         self._queries |= {getattr(tensor, f"is_{kind}").__get__: f"is_{kind}" for kind in _DEVICES}
+        self._queries[tensor.get_device] = "index"
+        self._attention = torch.nn.functional.scaled_dot_product_attention
         self._movers = {tensor.to, tensor.cuda, tensor.xpu, tensor.cpu, tensor.pin_memory, tensor.type}
-        self._depth = _Depth()
+        self._thread = _Thread()
+        self._is_installed: Callable[[type], bool] = cache(
+            lambda kind: owner_of_class(kind) is not Owner.USER
+        )
         self._mode = _function_mode(torch, self._call)
         self._lasting = ExitStack()
         self._lasting.enter_context(self._in_mode())
@@ -48,11 +54,14 @@ class StandIn:
         hooks = torch.nn.modules.module
         hooks.register_module_forward_pre_hook(self._enter_module)
         hooks.register_module_forward_hook(self._leave_module, always_call=True)
-        torch.serialization.register_package(0, lambda storage: None, self._load_storage)
-        for kind in (*_DEVICES, "accelerator"):
-            self._replace_functions(kind)
-        self._replace_autocast()
-        self._replace_generator()
+        run_backward = torch.autograd._engine_run_backward
+
+        def run_backward_in_mode(*args: Any, **kwargs: Any) -> Any:
+            """`backward` came through the mode, which is off until it returns."""
+            with self._in_mode() if self.asked else nullcontext():
+                return run_backward(*args, **kwargs)
+
+        torch.autograd._engine_run_backward = run_backward_in_mode
 
     def takes(self, device: Any) -> Any:
         """The device, if it is one that the CPU now stands in for. Otherwise None."""
@@ -61,12 +70,10 @@ class StandIn:
         kind, _, index = str(device).partition(":")
         if not isinstance(device, str | self._torch.device) or not self._is_missing(kind):
             return None
-        if kind not in self._asked:
-            self._asked.add(kind)
+        if kind not in self.asked:
+            self.asked.add(kind)
             self._announce(kind)
         return self._torch.device(f"{kind}:{index or 0}")
-
-    # Calls of torch's functions
 
     @contextmanager
     def _in_mode(self) -> Iterator[None]:
@@ -74,20 +81,28 @@ class StandIn:
             yield
 
     def _enter_module(self, module: Any, args: Any) -> None:
-        """A mode costs time and turns fast paths off, so a model runs without it until it is needed."""
-        depth, stack = self._depth, self._torch._C
-        depth.modules += 1
-        if depth.modules == 1 and not self._asked and (size := stack._len_torch_function_stack()):
-            depth.is_suspended = stack._get_function_stack_at(size - 1) is self._mode
-            if depth.is_suspended:
-                stack._pop_torch_function_stack()
+        """A mode costs time and turns fast paths off, so a library's module has it only once it is needed."""
+        was_off = self._thread.is_off
+        self._thread.were_off.append(was_off)
+        if (is_off := not self.asked and self._is_installed(type(module))) != was_off:
+            self._switch(is_off=is_off)
 
     def _leave_module(self, module: Any, args: Any, result: Any) -> None:
-        depth = self._depth
-        depth.modules -= 1
-        if not depth.modules and depth.is_suspended:
-            depth.is_suspended = False
-            self._torch._C._push_on_torch_function_stack(self._mode)
+        thread = self._thread
+        if thread.were_off and (was_off := thread.were_off.pop()) != thread.is_off:
+            self._switch(is_off=was_off)
+
+    def _switch(self, *, is_off: bool) -> None:
+        stack = self._torch._C
+        if not is_off:
+            stack._push_on_torch_function_stack(self._mode)
+        elif (size := stack._len_torch_function_stack()) and stack._get_function_stack_at(
+            size - 1
+        ) is self._mode:
+            stack._pop_torch_function_stack()
+        else:
+            return
+        self._thread.is_off = is_off
 
     def _call(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -103,14 +118,24 @@ class StandIn:
             if any(result is x and self._home(x) != home for x in args):  # as from `as_tensor`
                 result = result.clone()
             return self._settle(result, home)
-        result = func(*args, **kwargs)
-        return result if not self._asked or device is not None else self._follow(func, args, result)
+        if not self.asked or device is not None:
+            return func(*args, **kwargs)
+        with self._any_attention() if func is self._attention else nullcontext():
+            return self._follow(func, args, func(*args, **kwargs))
+
+    def _any_attention(self) -> Any:
+        """The script may have chosen a back end that only a GPU has."""
+        attention = import_module("torch.nn.attention")
+        is_flash = self._torch.backends.cuda.flash_sdp_enabled()
+        return attention.sdpa_kernel(
+            [attention.SDPBackend.MATH] + [attention.SDPBackend.FLASH_ATTENTION] * is_flash
+        )
 
     def _follow(self, func: Any, args: tuple[Any, ...], result: Any) -> Any:
         """What is computed from tensors on a device is on that device."""
         if query := self._queries.get(func):
             if (home := self._home(args[0])) and _is_from_user(sys._getframe()):
-                return home if query == "device" else query == f"is_{home.type}"
+                return {"device": home, "index": home.index}.get(query, query == f"is_{home.type}")
         elif results := tensors_in(self._torch, [result]):
             operands = tensors_in(self._torch, args)
             if home := next(filter(None, map(self._home, operands)), None):
@@ -144,7 +169,7 @@ class StandIn:
             if self._home(tensor) and str(target) == "cpu" and _means_the_cpu(sys._getframe()):
                 return tensor.to(**options | {"copy": True})
         result = func(*args, **kwargs)
-        return self._follow(func, args[:1], result) if self._asked else result
+        return self._follow(func, args[:1], result) if self.asked else result
 
     def _moved(self, tensor: Any, home: Any, dtype: Any = None, **options: Any) -> Any:
         options["copy"] = options.get("copy") or self._home(tensor) != home
@@ -163,84 +188,21 @@ class StandIn:
                 self._homes[storage] = home
         return result
 
-    # What does not come through the mode
-
-    def _load_storage(self, storage: Any, location: str) -> Any:
+    def load_storage(self, storage: Any, location: str) -> Any:
+        """For `torch.load`. None leaves the storage to torch."""
         if not (home := self.takes(location)):
             return None
         self._homes[storage] = home
         return storage
 
-    def _is_for_us(self, frame: FrameType) -> bool:
-        """A library that only looks at what the machine has must get the true answer."""
-        owner = owner_of(frame)
-        return owner is Owner.USER or (bool(self._asked) and owner is not Owner.TORCH)
-
-    def _replace_functions(self, name: str) -> None:
-        """Properties of the module's class hide its functions from outside, and leave its own use of them."""
-        module, kind = getattr(self._torch, name), name if name in _DEVICES else "cuda"
-
-        def replacement(attribute: str, stub: Any) -> property:
-            def get(_: Any) -> Any:
-                if self._is_for_us(sys._getframe(1)) and not module.is_available() and self.takes(kind):
-                    return stub
-                return vars(module)[attribute]
-
-            return property(get, lambda _, value: vars(module).__setitem__(attribute, value))
-
-        stubs = {key: stub for key, stub in stubs_of(self._torch).items() if key in vars(module)}
-        members = {attribute: replacement(attribute, stub) for attribute, stub in stubs.items()}
-        module.__class__ = type("module", (type(module),), members)
-
-    def _replace_autocast(self) -> None:
-        autocast = self._torch.autocast
-        initialise = autocast.__init__
-
-        def initialise_on_cpu(
-            context: Any, device_type: str, dtype: Any = None, *args: Any, **kwargs: Any
-        ) -> None:
-            is_wanted = self._asked or _is_from_user(sys._getframe())
-            if is_wanted and (args[0] if args else kwargs.get("enabled", True)) and self.takes(device_type):
-                device_type, dtype = "cpu", dtype or self._torch.get_autocast_dtype(device_type)
-            initialise(context, device_type, dtype, *args, **kwargs)
-
-        autocast.__init__ = initialise_on_cpu
-
-    def _replace_generator(self) -> None:
-        """Compilers know this class by its identity, so only those who need it get another."""
-        torch, takes = self._torch, self.takes
-        real, look_up = vars(torch).pop("Generator"), torch.__getattr__
-
-        class Lookalike(type(real)):  # type: ignore[misc]
-            def __call__(cls, device: Any = "cpu") -> Any:
-                return real("cpu" if takes(device) else device)
-
-            def __instancecheck__(cls, value: object) -> bool:
-                return isinstance(value, real)
-
-        generator = Lookalike("Generator", (real,), {})
-
-        def attribute(name: str) -> Any:
-            if name != "Generator":
-                return look_up(name)
-            return generator if self._is_for_us(sys._getframe(1)) else real
-
-        torch.__getattr__ = attribute
-
-
-def _caller(frame: FrameType) -> FrameType:
-    while frame.f_back and owner_of(frame) is Owner.OPSCOPE:
-        frame = frame.f_back
-    return frame
-
 
 def _is_from_user(frame: FrameType) -> bool:
-    return owner_of(_caller(frame)) is Owner.USER
+    return owner_of(caller_of(frame)) is Owner.USER
 
 
 def _means_the_cpu(frame: FrameType) -> bool:
     """A library that moves a tensor to the CPU may only be following another tensor's `device`."""
-    return _is_from_user(frame) or _caller(frame).f_globals.get("__name__") == "torch.nn.modules.module"
+    return _is_from_user(frame) or caller_of(frame).f_globals.get("__name__") == "torch.nn.modules.module"
 
 
 def _function_mode(torch: Any, call: Any) -> Any:

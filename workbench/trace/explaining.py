@@ -8,13 +8,13 @@ from opscope.engine.core.device import CPU, Device
 from opscope.engine.dispatch.trace import Step
 from opscope.workbench.explain.report import Stop, stage_json, stops_of_step
 from opscope.workbench.trace.planning import PlannedIterator, on_device, predicted
-from opscope.workbench.trace.report import CallReport, TraceReport
+from opscope.workbench.trace.report import CallSummary, TraceReport
 
 
 @dataclass(frozen=True)
 class CallExplanation:
     report: TraceReport
-    call: CallReport
+    call: CallSummary
     device: Device | None = None  # another than the one on which it ran
 
     @cached_property

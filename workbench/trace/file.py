@@ -87,4 +87,6 @@ def _decoded(document: bytes, path: Path) -> Trace:
     trace = msgspec.json.decode(document, type=_Document).trace
     for traced in trace.calls:
         traced.call = untagged(traced.call)
+        if not all(iterator.operands for iterator in traced.iterators):
+            raise ValueError("an iterator has no operands")
     return trace

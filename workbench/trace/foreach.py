@@ -9,7 +9,7 @@ PREFIX = "_foreach_"
 Arguments = dict[str, Any]
 
 
-def split_arguments(args: Arguments, kwargs: Arguments) -> list[tuple[Arguments, Arguments]]:
+def split_lists(args: Arguments, kwargs: Arguments) -> list[tuple[Arguments, Arguments]]:
     def item(arguments: Arguments, k: int) -> Arguments:
         return {name: value[k] if _is_list(value) else value for name, value in arguments.items()}
 
@@ -22,7 +22,7 @@ def parts_of(call: Call) -> Iterator[Call]:
     if not call.op.startswith(PREFIX):
         yield call
         return
-    for k, (args, kwargs) in enumerate(split_arguments(call.args, call.kwargs)):
+    for k, (args, kwargs) in enumerate(split_lists(call.args, call.kwargs)):
         numbers: dict[int, int] = {}
 
         def renumbered(spec: TensorSpec, numbers: dict[int, int] = numbers) -> TensorSpec:

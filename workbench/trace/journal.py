@@ -16,7 +16,7 @@ import msgspec
 from opscope.workbench.trace.encoding import tagged, untagged
 from opscope.workbench.trace.observations import Conditions, TracedCall
 
-COUNT, SECONDS, LEAST_SECONDS, COPY_SECONDS, VARIES = _FIELDS = range(5)
+COUNT, SECONDS, FIRST_SECONDS, LEAST_SECONDS, COPY_SECONDS, VARIES = _FIELDS = range(6)
 _TALLIES_IN_BLOCK = 8192  # a whole number of pages
 _BLOCK_BYTES = _TALLIES_IN_BLOCK * len(_FIELDS) * 8
 
@@ -103,6 +103,7 @@ def _with_tally(traced: TracedCall, tally: "array[float]") -> TracedCall:
         call=untagged(traced.call),
         count=int(tally[COUNT]),
         seconds=tally[SECONDS],
+        first_seconds=tally[FIRST_SECONDS],
         least_seconds=min(tally[LEAST_SECONDS], tally[SECONDS]),
         copy_seconds=tally[COPY_SECONDS],
         varies=bool(tally[VARIES]),

@@ -47,6 +47,13 @@ class ModuleTracker:
     def _adopt(self, parent: Any, name: str, child: Any) -> None:
         self._parents[id(parent)] = parent
 
+    def name_of(self, module: Any) -> ModulePath | None:
+        if not isinstance(module, self._torch.nn.Module):
+            return None
+        if id(module) not in self._names:
+            self._name(module)
+        return self._names[id(module)][1]
+
     def _enter(self, module: Any, args: Any) -> None:
         if id(module) not in self._names:
             self._name(module)

@@ -85,6 +85,7 @@ class TracedCall:
     # The tally:
     count: int = 1
     seconds: float = 0.0
+    first_seconds: float = 0.0
     least_seconds: float = 0.0
     copy_seconds: float = 0.0  # the part of `seconds` that went to `copies`
     varies: bool = False  # whether a repeat had other scalars or offsets

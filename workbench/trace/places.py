@@ -7,7 +7,6 @@ import sys
 import threading
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from importlib import import_module
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -17,8 +16,10 @@ from opscope.workbench.trace.frames import Owner, owner_of, torch_folder
 from opscope.workbench.trace.modules import ModulePath, ModuleTracker, Running
 
 _REMEMBERED_NODES = 2**18  # of each thread; the backward call of an older node gets the line of `backward`
-_BUILDS, _OPTIMISES, _MAKES_STATE = 1, 2, 4
+# What a frame says of the calls beneath it.
+_BUILDS, _OPTIMISES, _CALLS_CLOSURE, _RECOMPUTES, _IS_FORWARD = (2**bit for bit in range(5))
 _BUILDING_FUNCTIONS = frozenset({"_apply", "apply", "load_state_dict", "reset_parameters"})
+_BUILDING_IN_TORCH = frozenset({"_init_group", "__deepcopy__"})
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +31,7 @@ class Place:
     model: str
     instruction: int
     is_building: bool
+    is_recomputed: bool  # under a checkpoint, in the backward pass
 
 
 Position = tuple[int, int]  # the id() of a code object, and the offset of an instruction in it
@@ -42,6 +44,7 @@ class _Stack(NamedTuple):
     site: Position | None
     caller: Position | None
     activity: int
+    module: ModulePath | None  # one whose `forward` was called directly, which no hook sees
 
 
 class _Code(NamedTuple):
@@ -57,13 +60,13 @@ class _Thread(threading.local):
         self.forward_places: list[Place | None] = []  # a ring, by the numbers of autograd's nodes
         self.next_node = -1
         self.last_place: Place | None = None
-        self.is_stepping = False
 
 
 class Places:
     def __init__(self, torch: Any, undo: ExitStack, *, models_exist: bool) -> None:
         self._torch = torch
-        self._modules = ModuleTracker(torch, undo, models_exist=models_exist).thread
+        self._tracker = ModuleTracker(torch, undo, models_exist=models_exist)
+        self._modules = self._tracker.thread
         self._codes: dict[int, _Code] = {}
         self._places: dict[tuple[Any, ...], Place] = {}
         self._instructions: dict[tuple[Position | None, Position | None], int] = {}
@@ -71,12 +74,6 @@ class Places:
         self._first_threads_places = self._thread.forward_places
         self._current_node = torch._C._current_autograd_node
         self._next_node = torch._C._autograd._get_sequence_nr
-        hooks = import_module("torch.optim.optimizer")
-        undo.enter_context(hooks.register_optimizer_step_pre_hook(self._stepping(True)))
-        undo.enter_context(hooks.register_optimizer_step_post_hook(self._stepping(False)))
-
-    def _stepping(self, state: bool) -> Any:
-        return lambda *_: setattr(self._thread, "is_stepping", state)
 
     def current(self) -> Place:
         thread, running = self._thread, self._modules.running
@@ -93,36 +90,40 @@ class Places:
 
     def _scan(self, frame: FrameType | None, running: list[Running], depth: int) -> tuple[Any, ...]:
         """The fields of a `_Stack`. What lies above a running module is scanned once for all its calls."""
-        codes, activity, inner, site, caller = self._codes, 0, None, None, None
+        codes, activity, inner, site, caller, direct = self._codes, 0, None, None, None, None
         module = running[depth - 1] if depth else None
         last = module and module.frame
         while frame is not last and frame:
             code = codes.get(key := id(frame.f_code)) or self._classify(frame)
             if not code.is_skipped:
                 position = key, frame.f_lasti
-                inner, activity = inner or position, activity | code.activity
+                inner = inner or position
                 if code.is_site:
                     site = site or position
-                    if code.is_users:
-                        caller = caller or position
-                        # An optimiser of the user's own runs under torch's wrapper, further up.
-                        if module or not self._thread.is_stepping:
-                            return inner, site, caller, activity
+                    caller = caller or (position if code.is_users else None)
+                if code.activity and not running:
+                    if code.activity & _CALLS_CLOSURE and site and not activity & _OPTIMISES:
+                        break
+                    if code.activity & _IS_FORWARD:
+                        direct = direct or self._tracker.name_of(frame.f_locals.get("self"))
+                    activity |= code.activity
             frame = frame.f_back
-        if module and frame:
+        if module and frame and not caller:
             module.above = module.above or self._scan(frame.f_back, running, depth - 1)
             site, caller = site or module.above[1], module.above[2]
-        return inner, site, caller, activity
+        return inner, site, caller, activity, direct
 
     def _new_place(self, module: ModulePath | None, fields: tuple[Any, ...]) -> Place:
         stack = _Stack(*fields)
-        phase: Phase = "optimiser" if stack.activity & _OPTIMISES and not module else "forward"
+        module = module or stack.module
+        phase: Phase = "optimiser" if stack.activity & _OPTIMISES else "forward"
         return Place(
             Site(*self._line(stack.site), phase, "", module.path if module else None),
             self._line(stack.caller),
             module.model if module else "",
             self._instructions.setdefault((stack.site, stack.caller), len(self._instructions)),
-            bool(stack.activity & (_BUILDS | _MAKES_STATE)) and not module,
+            is_building=bool(stack.activity & _BUILDS),
+            is_recomputed=bool(stack.activity & _RECOMPUTES),
         )
 
     def _line(self, position: Position | None) -> tuple[str, int]:
@@ -134,24 +135,34 @@ class Places:
 
     def _classify(self, frame: FrameType) -> _Code:
         code, owner = frame.f_code, owner_of(frame)
-        activity = 0
-        if code.co_filename.startswith(torch_folder("optim")):
-            activity = _OPTIMISES | _MAKES_STATE * (code.co_name == "_init_group")
-        elif code.co_name == "__init__" or code.co_name in _BUILDING_FUNCTIONS:
-            activity = _BUILDS * isinstance(frame.f_locals.get("self"), self._torch.nn.Module)
-        elif frame.f_globals.get("__name__") in ("torch.nn.init", "torch.serialization"):
-            activity = _BUILDS
+        activity = self._activity(frame, owner)
         is_skipped = owner in (Owner.OPSCOPE, Owner.PYTHON)
         is_site = owner in (Owner.USER, Owner.PACKAGE)
         found = self._codes[id(code)] = _Code(is_skipped, is_site, owner is Owner.USER, activity, code)
         return found
+
+    def _activity(self, frame: FrameType, owner: Owner) -> int:
+        name, home = frame.f_code.co_name, frame.f_globals.get("__name__", "")
+        activity = 0
+        if name in ("__init__", "forward", *_BUILDING_FUNCTIONS):
+            if isinstance(frame.f_locals.get("self"), self._torch.nn.Module):
+                activity = _IS_FORWARD if name == "forward" else _BUILDS
+        elif owner is Owner.TORCH:
+            if name in _BUILDING_IN_TORCH or home in ("torch.nn.init", "torch.serialization"):
+                activity = _BUILDS
+            elif name == "recompute_fn":
+                activity = _RECOMPUTES
+        if frame.f_code.co_filename.startswith(torch_folder("optim")):
+            # An optimiser of the user's own runs under torch's wrapper. Other code beneath is a closure.
+            activity |= _OPTIMISES | _CALLS_CLOSURE * (name != "wrapper")
+        return activity
 
     def _backward(self, here: Place, node: Any, is_recomputed: bool) -> Place:
         # Autograd's own threads, one for each GPU, make no nodes.
         ring = self._thread.forward_places if here.site.file else self._first_threads_places
         number, forward = node._sequence_nr(), None
         is_forgotten = here.site.file and not 0 < self._next_node() - number <= _REMEMBERED_NODES
-        if ring and number < 2**63 and not is_forgotten and not is_recomputed:
+        if ring and number < 2**63 and not is_forgotten and not (is_recomputed or here.is_recomputed):
             forward = ring[number % _REMEMBERED_NODES]
         key = (here, forward, node.name())
         if not (place := self._places.get(key)):

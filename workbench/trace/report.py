@@ -1,8 +1,8 @@
 """What a trace says: where the time goes, which copies are hidden, and whether the planner agrees."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
 from typing import Any, Literal, TypeVar
@@ -16,12 +16,14 @@ from opscope.workbench.trace.file import FORMAT
 from opscope.workbench.trace.observations import HiddenCopy, Trace, TracedCall
 from opscope.workbench.trace.planning import PlannedIterator, predicted, replanned
 
+_MEANT_TO_COPY = ("repeat_interleave", "pad", "fft_fftshift", "fft_ifftshift")  # their result is that copy
+
 Json = dict[str, Any]
 Key = TypeVar("Key", bound=Hashable)
 
 
 @dataclass(frozen=True, eq=False)
-class CallReport:
+class CallSummary:
     """The like calls from one place. Its properties are the keys of its JSON."""
 
     number: int  # from 1, in the order of first appearance
@@ -91,7 +93,12 @@ class CallReport:
     @cached_property
     def _as_copy(self) -> HiddenCopy | None:
         call = self.traced.call
-        if not _converts(call.op) or _converts(self.written_op) or not call.results:
+        if (
+            not _converts(call.op)
+            or _converts(self.written_op)
+            or self.written_op in _MEANT_TO_COPY
+            or not call.results
+        ):
             return None
         source, target = next(iter(call.operands.values())), call.results[0]
         if prod(target.shape) < 2 or target.storage == source.storage:
@@ -114,6 +121,7 @@ class CallReport:
             "setup": traced.is_setup,
             "count": self.count,
             "seconds": self.seconds,
+            "first_seconds": traced.first_seconds,
             "least_seconds": traced.least_seconds,
             "varies": traced.varies,
             "error": traced.error or None,
@@ -145,7 +153,7 @@ def _copy_json(copy: HiddenCopy) -> Json:
 class Group:
     """Calls that a report shows as one."""
 
-    calls: Sequence[CallReport]
+    calls: Sequence[CallSummary]
 
     @cached_property
     def seconds(self) -> float:
@@ -156,12 +164,12 @@ class Group:
         return sum(call.count for call in self.calls)
 
     @property
-    def costliest(self) -> CallReport:
+    def costliest(self) -> CallSummary:
         return max(self.calls, key=lambda call: call.seconds)
 
-    def split(self, key: Callable[[CallReport], Key]) -> list[tuple[Key, "Group"]]:
+    def split(self, key: Callable[[CallSummary], Key]) -> list[tuple[Key, "Group"]]:
         """The costliest first."""
-        groups: defaultdict[Key, list[CallReport]] = defaultdict(list)
+        groups: defaultdict[Key, list[CallSummary]] = defaultdict(list)
         for call in self.calls:
             groups[key(call)].append(call)
         return sorted(
@@ -181,7 +189,9 @@ class Finding:
     phase: Phase
     seconds_lost: float
     count: int
-    call: CallReport
+    call: CallSummary
+    chief: HiddenCopy  # the kind that moves most
+    chief_count: int
     remedy: None = None
 
     def to_json(self) -> Json:
@@ -191,12 +201,12 @@ class Finding:
             "code": self.code,
             **numbers,
             "setup": self.call.traced.is_setup,
-            "remedy": None,
+            "remedy": self.remedy,
         }
 
 
-def findings_in(calls: Iterable[CallReport]) -> list[Finding]:
-    """Worst first, with those of the set-up last."""
+def findings_in(calls: Iterable[CallSummary]) -> list[Finding]:
+    """Worst first."""
     findings = []
     copying = Group([call for call in calls if call.copies])
     for (is_cast, *_), group in copying.split(
@@ -204,14 +214,21 @@ def findings_in(calls: Iterable[CallReport]) -> list[Finding]:
     ):
         worst = max(group.calls, key=lambda call: call.copy_seconds)
         seconds = sum(call.copy_seconds for call in group.calls)
-        count = sum(call.count * copy.count for call in group.calls for copy in call.copies)
+        counts: Counter[HiddenCopy] = Counter()
+        for call in group.calls:
+            for copy in call.copies:
+                counts[_kind_of(copy)] += call.count * copy.count
+        chief = max(counts, key=lambda copy: counts[copy] * prod(copy.shape))
         code: Any = "hidden-cast" if is_cast else "hidden-copy"
-        findings.append(Finding(code, **worst.site_json(), seconds_lost=seconds, count=count, call=worst))
-    return sorted(findings, key=lambda finding: (finding.call.traced.is_setup, -finding.seconds_lost))
+        numbers: Json = {"seconds_lost": seconds, "count": counts.total(), "chief_count": counts[chief]}
+        findings.append(Finding(code, call=worst, chief=chief, **worst.site_json() | numbers))
+    return sorted(findings, key=lambda finding: -finding.seconds_lost)
 
 
-def largest_copy(finding: Finding) -> HiddenCopy:
-    return _largest(finding.call.copies)
+def _kind_of(copy: HiddenCopy) -> HiddenCopy:
+    """Without what differs from one like copy to the next."""
+    source, target = (x and x._replace(offset=0, storage=0) for x in (copy.source, copy.target))
+    return replace(copy, count=1, source=source, target=target)
 
 
 def _largest(copies: Iterable[HiddenCopy]) -> HiddenCopy:
@@ -228,8 +245,8 @@ class TraceReport:
         return not self.trace.conditions.unobserved
 
     @cached_property
-    def calls(self) -> list[CallReport]:
-        return [CallReport(k, traced, self.is_observed) for k, traced in enumerate(self.trace.calls, 1)]
+    def calls(self) -> list[CallSummary]:
+        return [CallSummary(k, traced, self.is_observed) for k, traced in enumerate(self.trace.calls, 1)]
 
     @cached_property
     def step(self) -> Group:
@@ -241,18 +258,26 @@ class TraceReport:
 
     @cached_property
     def findings(self) -> list[Finding]:
+        if self.is_led_by_step:
+            return findings_in(self.step.calls) + findings_in(self.setup.calls)
         return findings_in(self.calls)
 
     @cached_property
-    def compared(self) -> list[tuple[CallReport, PlannedIterator]]:
+    def is_led_by_step(self) -> bool:
+        """With no model, a script may be all about a call that it makes once."""
+        has_model = any(call.module or call.phase == "optimiser" for call in self.step.calls)
+        return has_model or self.step.seconds > self.setup.seconds
+
+    @cached_property
+    def compared(self) -> list[tuple[CallSummary, PlannedIterator]]:
         """Each observed iterator, with the planner's opinion of it."""
         return [(call, x) for call in self.calls for x in call.iterators] if self.is_observed else []
 
     @property
-    def mismatches(self) -> list[tuple[CallReport, PlannedIterator]]:
+    def mismatches(self) -> list[tuple[CallSummary, PlannedIterator]]:
         return [(call, iterator) for call, iterator in self.compared if iterator.difference]
 
-    def choose(self, choice: str) -> CallReport:
+    def choose(self, choice: str) -> CallSummary:
         """A call by its number (negative from the end), or the costliest of an op by its name."""
         if not (calls := self.calls):
             raise OpError("syntax", "the trace holds no call")

@@ -71,7 +71,6 @@ def run_script(script: Script, *, with_values: bool, prints_to_stderr: bool) -> 
             settings.fileno(),
             script.argv,
             stdout=2 if prints_to_stderr else None,
-            env=os.environ | {"TORCHDYNAMO_DISABLE": "1"},  # compiled code would hide its calls
         ) as child:
             with _showing_progress(folder):
                 ending = child.wait()

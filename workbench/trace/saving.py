@@ -8,7 +8,7 @@ from typing import Any
 
 from opscope.workbench.calls import span_of
 from opscope.workbench.trace.describing import Description, Schema, tensors_in
-from opscope.workbench.trace.foreach import split_arguments
+from opscope.workbench.trace.foreach import split_lists
 from opscope.workbench.trace.observations import SavedValues
 
 
@@ -19,7 +19,7 @@ class ValueSaver:
         self._torch, self._folder, self._is_foreach = torch, folder, schema.is_foreach
         self._first = args[0] if args else ()  # what an in-place foreach op gives
         named = schema.named(args, kwargs)
-        parts = split_arguments(*named) if schema.is_foreach else [named]
+        parts = split_lists(*named) if schema.is_foreach else [named]
         self._storages = [self._save_storages(positional | keywords) for positional, keywords in parts]
 
     def with_results(self, outcome: Any) -> tuple[SavedValues, ...]:

@@ -19,12 +19,18 @@ from opscope.workbench.trace.launch import TIMER, Launch
 
 _RUNS_OF_TIMEIT = 7  # as in IPython
 _MOST_SKIPPED = 500  # lines that each cost a parse
-_NOT_PYTHON = re.compile(r"(?P<indent>\s*)(%%?[a-z]\w*( [^)]*)?$|![a-z])|\$ |(pip3?|python3?|conda) +[-\w]")
+_NOT_PYTHON = re.compile(r"(?P<indent>\s*)(%%?[a-z]\w*( |$)|![a-z])|\$ |(pip3?|python3?|conda) +[-\w]")
 _PRINTED_VALUE = re.compile(
-    r"^(Parameter containing:\n)?(tensor|array|torch\.Size)\((?:[^()]|\([^()]*\))*\)[ \t]*$", re.MULTILINE
+    r"^(Parameter containing:\n)?(tensor|array|torch\.Size)\((?:[^()]|\([^()]*\))*\)"
+    r"( +(?!if |and |or |is |in )[\w(][^=\n]*|[ \t]*)$",  # and what else was printed on its line
+    re.MULTILINE,
 )
+_CODE = re.compile(r"\s*(import |from \S+ import |>>> |In \[|[\w.]+ = |print\()")
 _TRACEBACK = re.compile(r"^Traceback \(most recent call last\).*\n(?:[ \t].*\n)*.*", re.MULTILINE)
-_PROSE = re.compile(r"[-+]?\d|[-=*]{3}|[\w.]+(Error|Warning)\b|(?P<word>\w+)(:|,? +[\w`'\"][^=]*$)")
+_PROSE = re.compile(
+    r"[-+]?\d|[-=*]{3}|[\w.]+(Error|Warning)\b|(?P<word>[\w.]+)(:|,? +[\w`'\"][^=]*$)"
+    r"|[A-Z][a-z]+( [a-z]+)+ = "
+)
 
 
 @dataclass(frozen=True)
@@ -116,12 +122,15 @@ def _within_fences(lines: list[str]) -> list[str]:
     fences = [k for k, line in enumerate(lines) if pasting.FENCE.match(line)]
     if len(fences) < 2:
         return lines
-    inside = {
-        k
+    blocks = [
+        (lines[start].strip(" `").lower(), range(start, end))
         for start, end in zip(fences[::2], [*fences[1::2], len(lines)], strict=False)
-        if lines[start].strip(" `").lower() in ("", "py", "python", "python3", "pycon", "ipython", "console")
-        for k in range(start, end)
-    }
+    ]
+    # A block that names no language may be output, or the versions that a bug report ends with.
+    chosen = [block for language, block in blocks if language.startswith(("py", "ipython"))]
+    unnamed = [block for language, block in blocks if language in ("", "console")]
+    chosen = chosen or [x for x in unnamed if any(map(_CODE.match, lines[x.start : x.stop]))] or unnamed
+    inside = {k for block in chosen for k in block}
     return [line if k in inside else "" for k, line in enumerate(lines)]
 
 

@@ -185,6 +185,12 @@ void start_copy(const at::Tensor& target, const at::Tensor& source) {
   thread.copy_start = Clock::now();
 }
 
+// A temporary is gone when the call ends. To spread one over the result is the op's own work.
+bool is_hidden(const Copy& copy) {
+  const bool is_spread = std::count(copy.source.strides.begin(), copy.source.strides.end(), 0) > 0;
+  return copy.target.storage.expired() || (copy.source.storage.expired() && !is_spread);
+}
+
 std::unique_ptr<at::ObserverContext> on_op_start(const at::RecordFunction& op) {
   thread.running.push_back(op.name());
   if (thread.is_watching && !thread.copy_depth && std::strcmp(op.name(), "aten::copy_") == 0) {
@@ -337,11 +343,11 @@ void spy_begin_call() {
   thread.is_watching = true;
 }
 
-// Returns the seconds of the hidden copies: those to or from a temporary, which is gone by now.
+// Returns the seconds of the hidden copies.
 double spy_end_call() {
   thread.is_watching = false;
   auto& copies = thread.copies;
-  std::erase_if(copies, [](const Copy& x) { return !x.target.storage.expired() && !x.source.storage.expired(); });
+  std::erase_if(copies, [](const Copy& x) { return !is_hidden(x); });
   double seconds = 0;
   for (auto& copy : copies) {
     seconds += copy.seconds;

@@ -14,9 +14,11 @@ from weakref import WeakSet
 from opscope.workbench.calls import Call
 from opscope.workbench.trace.describing import Description, Likenesses, Schema, are_plain
 from opscope.workbench.trace.encoding import storable
+from opscope.workbench.trace.importing import without_compiling
 from opscope.workbench.trace.journal import (
     COPY_SECONDS,
     COUNT,
+    FIRST_SECONDS,
     LEAST_SECONDS,
     SECONDS,
     VARIES,
@@ -87,6 +89,7 @@ class Watcher:
             self._journal = JournalWriter(folder)
             undo.callback(self._journal.close)
             self._journal.note(self._conditions)
+            undo.enter_context(without_compiling(torch))
             self._places = Places(torch, undo, models_exist=models_exist)
             self._places.start_thread()
             self.is_watching = True
@@ -157,6 +160,8 @@ class Watcher:
                 repeats, outcome, inspector.complete(entry) if inspector else entry, free_numbers
             )
         tally, first_numbers = known
+        if not tally[COUNT]:
+            tally[FIRST_SECONDS] = seconds
         tally[COUNT] += 1
         tally[SECONDS] += seconds
         if seconds < tally[LEAST_SECONDS]:

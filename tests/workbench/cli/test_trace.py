@@ -62,6 +62,16 @@ def test_pasted_text_gets_its_imports_and_keeps_its_lines():
 
 
 @needs_torch
+def test_compiling_is_off_but_a_compiled_module_keeps_its_names():
+    text = "m = torch.compile(nn.Linear(2, 2), fullgraph=True); m(torch.ones(1, 2)); m._orig_mod"
+    done = opscope("trace", "--json", "-c", text)
+    assert (done.status, [x["module"] for x in done.json["calls"] if x["op"] == "addmm"]) == (
+        0,
+        ["_orig_mod"],
+    )
+
+
+@needs_torch
 def test_a_crash_keeps_every_call_and_a_fork_adds_none(tmp_path, monkeypatch, capfd):
     monkeypatch.setattr(running, "FIRST_PROGRESS_SECONDS", 0.05)
     text = """

@@ -43,6 +43,7 @@ for exponent in (2, 0.5, 1.3, 1.7):
 with torch.inference_mode():
     torch.nn.functional.linear(a, a)
 a.to(torch.float8_e5m2)
+torch._foreach_tan([a / (k + 50) for k in range(4)])
 a.to_sparse().neg()
 try:
     a @ a
@@ -131,6 +132,11 @@ def test_a_crash_keeps_every_call_and_a_fork_adds_none(oddities):
     assert (done.status, done.json["script"]["status"]) == (1, -signal.SIGKILL)
     assert done.json["cases"][-1]["op"] == "sin"
     assert not cases_of(done, "cos")
+
+
+@needs_torch
+def test_like_parts_of_a_foreach_op_are_one_case_with_values_too(oddities):
+    assert [case["count"] for case in cases_of(oddities[0], "tan")] == [4]
 
 
 @needs_torch

@@ -70,6 +70,10 @@ def test_a_damaged_file_is_refused_or_else_unharmed(tmp_path_factory, data):
         (lambda: b"", "is not a trace"),
         (lambda: b'{"traceEvents": []}', "is not a trace"),
         (lambda: FROZEN.read_bytes()[:200], "is damaged: it is cut short"),
+        (
+            lambda: rezipped(lambda x: x["trace"]["calls"][6]["iterators"][0].update(operands=[])),
+            "no operands",
+        ),
         (lambda: rezipped(lambda x: x.update(format=2, trace=None)), "has format 2"),
         (lambda: rezipped(lambda x: x["trace"]["calls"][1].update(count="many")), "calls[1].count"),
     ],

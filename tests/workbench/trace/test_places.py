@@ -1,5 +1,6 @@
 """Lines, modules and phases, and set-up against the step."""
 
+import copy
 import importlib
 import sys
 
@@ -146,4 +147,63 @@ def test_without_a_model_the_step_is_what_runs_again():
         x @ x
         for size in (1, 2):
             x[:size].sum()
-    assert {call.op for call in trace.calls if not call.traced.is_setup} == {"slice", "sum"}
+    assert {call.op for call in trace.calls if not call.traced.is_setup} == {"sum"}
+
+
+def test_the_users_own_ways_to_build_a_model_are_set_up():
+    class Stack(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.tables = [torch.eye(2) for _ in range(3)]
+            self.layers = nn.Sequential(*(nn.Linear(2, 2) for _ in range(3)))
+
+    with opscope.trace() as trace:
+        model = Stack().apply(lambda part: torch.randn(2))
+        copy.deepcopy(model).layers(torch.ones(2))
+    assert {call.op for call in trace.calls if not call.traced.is_setup} <= {
+        "t",
+        "view",
+        "addmm",
+        "mm",
+        "add",
+    }
+
+
+def test_a_forward_that_is_called_directly_is_in_its_module():
+    model = Net()
+    (call,) = calls_of(traced(model.forward, torch.ones(3, 4)), "cos")
+    assert (call.module, call.traced.is_setup) == ("Net", False)
+
+
+def test_a_closure_is_no_part_of_its_optimiser():
+    w = torch.ones(2, requires_grad=True)
+    trace = traced(torch.optim.SGD([w]).step, lambda: w.cos().sum().backward())
+    assert [calls_of(trace, op)[0].phase for op in ("cos", "sin", "add_")] == [
+        "forward",
+        "backward",
+        "optimiser",
+    ]
+
+
+def test_a_recomputed_function_keeps_its_own_lines():
+    from torch.utils.checkpoint import checkpoint
+
+    def block(x):
+        x = x.tan()
+        return x.exp()
+
+    trace = traced(
+        lambda: checkpoint(block, torch.ones(2, requires_grad=True), use_reentrant=False).sum().backward()
+    )
+    assert [source_of(call) for call in calls_of(trace, "tan")] == ["x = x.tan()"] * 2
+
+
+def test_a_call_that_is_made_once_leads_the_report_if_there_is_no_model():
+    x = torch.ones(9, 9)
+    with opscope.trace() as trace:
+        x[1:, 1:].t().softmax(1)
+        for _ in range(2):
+            x.neg()
+    assert [call.op for call in trace.calls if not call.traced.is_setup] == ["neg"]
+    calls_of(trace, "_softmax")[0].traced.seconds = 100
+    assert str(trace).splitlines()[2].startswith("Once")

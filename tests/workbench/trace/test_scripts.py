@@ -36,6 +36,8 @@ def run(text):
         ),
         ('text = """\n>>> see(2)\n%timeit 1\n"""\nsee(text.count(">"))', [3]),
         ('text = """\ntensor([1])\n"""\nsee(len(text))', [13]),
+        ("%memit see(1)\nsee(2)\ntorch.float32 True\ntorch.Size([3]) (1,)\nElapsed time = 0.5 s", [2]),
+        ("```\nimport os\nsee(1)\n```\n### Versions\n```\nOS: Ubuntu 22.04\n[pip3] numpy==1.26\n```", [1]),
         ("see(math.floor(time.time()) > 0)", [True]),
     ],
 )

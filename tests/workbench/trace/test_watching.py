@@ -46,6 +46,7 @@ def test_operands_are_as_they_were_before_the_call():
     [
         (lambda x, k: x * (k + 4.5), [4]),
         (lambda x, k: x[k + 1 : k + 3], [4]),
+        (lambda x, k: torch.sub(*x.unbind()[: k + 2 : k + 1]), [4, 4]),
         (lambda x, k: x[:k], [1, 1, 1, 1]),
         (lambda x, k: x * [1, True, 1.0, 1][k], [2, 1, 1]),
         (lambda x, k: x.view([(2, 4), (4, 2)][k % 2]), [2, 2]),
@@ -157,3 +158,10 @@ def test_threads_that_start_in_the_region_are_seen_and_later_ones_are_not():
     in_thread(x.sin)
     assert [call.op for call in trace.calls] == ["neg_"]
     assert threading.Thread.start is start
+
+
+def test_a_higher_order_op_is_one_call_with_its_time():
+    x = torch.ones(2)
+    trace = traced(torch.ops.higher_order.cond, x.sum() > 0, torch.sin, torch.cos, (x,))
+    (call,) = calls_of(trace, "cond")
+    assert (call.operands["arg3[0]"].shape, call.seconds > 0) == ((2,), True)
