@@ -105,7 +105,7 @@ class Places:
                     if code.activity & _CALLS_CLOSURE and site and not activity & _OPTIMISES:
                         break
                     if code.activity & _IS_FORWARD:
-                        direct = direct or self._tracker.name_of(frame.f_locals.get("self"))
+                        direct = direct or self._tracker.name_of(_receiver(frame))
                     activity |= code.activity
             frame = frame.f_back
         if module and frame and not caller:
@@ -145,7 +145,7 @@ class Places:
         name, home = frame.f_code.co_name, frame.f_globals.get("__name__", "")
         activity = 0
         if name in ("__init__", "forward", *_BUILDING_FUNCTIONS):
-            if isinstance(frame.f_locals.get("self"), self._torch.nn.Module):
+            if isinstance(_receiver(frame), self._torch.nn.Module):
                 activity = _IS_FORWARD if name == "forward" else _BUILDS
         elif owner is Owner.TORCH:
             if name in _BUILDING_IN_TORCH or home in ("torch.nn.init", "torch.serialization"):
@@ -186,3 +186,8 @@ class Places:
     def start_thread(self) -> None:
         """Nodes that were made before now have no known place."""
         self._thread.next_node = self._next_node()
+
+
+def _receiver(frame: FrameType) -> Any:
+    """A method's `self`, whatever it calls it."""
+    return frame.f_locals.get(frame.f_code.co_varnames[0]) if frame.f_code.co_argcount else None

@@ -152,10 +152,10 @@ def test_without_a_model_the_step_is_what_runs_again():
 
 def test_the_users_own_ways_to_build_a_model_are_set_up():
     class Stack(nn.Module):
-        def __init__(self):
+        def __init__(s):
             super().__init__()
-            self.tables = [torch.eye(2) for _ in range(3)]
-            self.layers = nn.Sequential(*(nn.Linear(2, 2) for _ in range(3)))
+            s.tables = [torch.eye(2) for _ in range(3)]
+            s.layers = nn.Sequential(*(nn.Linear(2, 2) for _ in range(3)))
 
     with opscope.trace() as trace:
         model = Stack().apply(lambda part: torch.randn(2))
