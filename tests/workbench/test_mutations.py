@@ -19,11 +19,27 @@ from tests.support.faults import FAULTS, OPS, SCALES
 from tests.support.registry import restored_registry
 
 UPDATING = Options(updating=True)
-EVERY_OP_AND_SCALE = pytest.mark.parametrize(("name", "scale"), [(name, x) for name in OPS for x in SCALES])
+# Each op, and a wrong one whose steps cancel, so that rounding them would explain almost any result.
+CANCELLING = {
+    "log1p": (lambda a, b: a.log1p(), lambda a, b: np.log1p(a), lambda a, b: (1 - a).log()),
+    "expm1": (lambda a, b: a.expm1(), lambda a, b: np.expm1(a), lambda a, b: 1 - a.exp()),
+}
+TINY = {"float32": 1e-8, "float16": 1e-4, "bfloat16": 1e-3}  # lost beside 1
+HALF_SCALES = {"float16": (1e-2, 1.0), "bfloat16": (1e-8, 1.0, 1e8)}
 
 
-def program(scale):
-    return f"a = randn(8, 8) * {scale}; b = randn(8, 8) * {scale}; op(a, b)"
+def program(scale, dtype="float32", shape=(8, 8)):
+    a, b = (f"{name} = (randn{shape} * {scale}).to({dtype})" for name in "ab")
+    return f"{a}; {b}; op(a, b)"
+
+
+PLAIN = [(name, program(scale)) for name in OPS for scale in SCALES]
+# Here one wrong element hides in the rounding if it happens to be near 0, so these keep to one seed.
+COARSE = [
+    *((name, program(x, dtype)) for name in OPS for dtype, scales in HALF_SCALES.items() for x in scales),
+    *(("sum", program(1e-4, dtype, (2, 4096))) for dtype in TINY),
+    ("sum", program(1e-4, "float32", (1, 2**17))),
+]
 
 
 def with_op(kernel, reference, action):
@@ -39,21 +55,39 @@ def assert_only_the_faults_fail(name, verdict):
     assert verdicts == dict.fromkeys(FAULTS, "failed")
 
 
-@EVERY_OP_AND_SCALE
+def pinned(kernel, text, path):
+    """The case after an update, without its plan, which would give some faults away."""
+    path.write_text(f'[[case]]\nrun = "{text}"\n')
+    with_op(kernel, None, lambda: update_files([replay_case(*load_scenario(path).cases, UPDATING)]))
+    [case] = load_scenario(path).cases
+    return replace(case, expect={key: value for key, value in case.expect.items() if key != "plan"})
+
+
+@pytest.mark.parametrize(("name", "text"), PLAIN)
 @settings(max_examples=3)
 @given(seed=st.integers(0, 999))
-def test_diff(name, scale, seed):
-    assert_only_the_faults_fail(name, lambda: diff_program(parse(program(scale)), seed=seed).verdict)
+def test_diff(name, text, seed):
+    assert_only_the_faults_fail(name, lambda: diff_program(parse(text), seed=seed).verdict)
 
 
-@EVERY_OP_AND_SCALE
-def test_replay_after_an_update(name, scale, tmp_path):
-    path = tmp_path / "a.toml"
-    path.write_text(f'[[case]]\nrun = "{program(scale)}"\n')
-    with_op(OPS[name][0], None, lambda: update_files([replay_case(*load_scenario(path).cases, UPDATING)]))
-    [case] = load_scenario(path).cases
-    values_only = replace(case, expect={key: value for key, value in case.expect.items() if key != "plan"})
-    assert_only_the_faults_fail(name, lambda: replay_case(values_only).status)
+@pytest.mark.parametrize(("name", "text"), COARSE)
+def test_diff_of_halves_and_long_sums(name, text):
+    assert_only_the_faults_fail(name, lambda: diff_program(parse(text)).verdict)
+
+
+@pytest.mark.parametrize(("name", "text"), PLAIN + COARSE)
+def test_replay_after_an_update(name, text, tmp_path):
+    case = pinned(OPS[name][0], text, tmp_path / "a.toml")
+    assert_only_the_faults_fail(name, lambda: replay_case(case).status)
+
+
+@pytest.mark.parametrize("name", CANCELLING)
+@pytest.mark.parametrize("dtype", TINY)
+def test_a_cancellation_does_not_widen_its_own_bound(name, dtype, tmp_path):
+    (right, reference, wrong), text = CANCELLING[name], program(TINY[dtype], dtype)
+    case = pinned(right, text, tmp_path / "a.toml")
+    for verdict in (lambda: diff_program(parse(text)).verdict, lambda: replay_case(case).status):
+        assert [with_op(kernel, reference, verdict) for kernel in (right, wrong)] == ["passed", "failed"]
 
 
 SCRIPT = f"""
@@ -69,6 +103,9 @@ a.half() + b.half()
 a.numpy()[0, 0] = -float("inf")
 a.mean(1)
 torch.full((3,), -1.0).sqrt()
+for dtype, tiny in {TINY}.items():
+    torch.full((4,), tiny, dtype=getattr(torch, dtype)).expm1()
+    torch.randn(2, 4096, dtype=getattr(torch, dtype)).sum(1)
 """
 RELATIVES = {"add": "sub", "mul": "add", "sum": "mean", "mean": "sum", "mm": "mul"}
 
@@ -110,4 +147,10 @@ def test_a_recording_catches(recorded, fault):
         [case] = [x for x in load_scenario(recorded.with_name("b.toml")).cases if x.name == table["name"]]
         assert [problem.key[-1] for problem in replay_case(case).problems] == ["values"], case.name
         count += 1
-    assert count == 5 * len(SCALES) + 2
+    assert count == 5 * len(SCALES) + 2 + len(TINY)
+
+
+def test_a_recording_catches_a_cancellation(recorded):
+    recorded.with_name("c.toml").write_text(recorded.read_text().replace("self.expm1()", "1 - self.exp()"))
+    cases = [case for case in load_scenario(recorded.with_name("c.toml")).cases if "expm1" in case.name]
+    assert [replay_case(case).status for case in cases] == ["failed"] * len(TINY)

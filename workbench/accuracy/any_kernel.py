@@ -69,22 +69,6 @@ class AnyKernel:
         """The error that each element of a result may have."""
         return self._rounding(position, None) + self._slack(position, None)
 
-    def least_allowed(self, position: int, ulps: float) -> Array:
-        """A tighter bound, if the function proves to be elementwise: `ulps`, and what may cancel."""
-        centre, precision = self._centre[position], self.precision(position)
-        allowed = ulps * ulp(centre, precision)
-        for name in self._floats:
-            values, function = widened(self.inputs[name]), self._function_of(name, position)
-            nudged = values.copy()
-            nudged.flat[:1] = 2 * nudged.flat[:1] + 1
-            if values.size > centre.size or mismatches(function(nudged), centre).sum() > 1:
-                return self.allowed(position)
-            # A long step, scaled down, sees the slope but makes little of a jump, as at floor(2.0).
-            stretch = epsilon(precision) ** (-1 / 3)
-            step = _INPUT_ULP * epsilon(precision) * stretch
-            allowed = allowed + sensitivity(function, values, centre, step, mixes=False) / stretch
-        return allowed
-
     def wrong(self, position: int, actual: Array, precision: DType | None = None) -> Array:
         """A mask of the wrong elements of a result, for a kernel that computes in `precision`."""
         expected, dtype = self.expected[position], self.metas[position].dtype

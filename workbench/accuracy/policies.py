@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.lazy import np
-from opscope.engine.dispatch.op import Op
 from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.accuracy.evaluation import Evaluation
-from opscope.workbench.accuracy.floats import Array, epsilon, magnitude, mismatches, ulp
+from opscope.workbench.accuracy.floats import Array, distance, epsilon, magnitude, mismatches, ulp
 from opscope.workbench.accuracy.model import allowed_error
 
 # (rtol, atol) by the dtype of one part, as in torch.testing.assert_close. Other dtypes must be equal.
@@ -18,7 +17,6 @@ _DEFAULTS = {
     "float32": (1.3e-6, 1e-5),
     "float64": (1e-7, 1e-7),
 }
-_ONE_STEP_ULP = 2  # the tolerance of a single arithmetic step or maths function, at most
 
 
 class Tolerance(NamedTuple):
@@ -42,11 +40,11 @@ def dtype_default(dtype: DType) -> Tolerance:
     return Tolerance(*_DEFAULTS.get(dtype.real.name, (0, 0)))
 
 
-def is_too_small_for_default(expected: Array, dtype: DType) -> bool:
-    """Whether the default `atol` would leave fewer than four digits of some element checked."""
-    if not dtype.is_inexact or not (sizes := magnitude(expected)).size:
-        return False
-    return bool(min(sizes[sizes > 0], default=0) < 1e4 * (dtype_default(dtype).atol or 0))
+def passes_zeros(expected: Array, allowed: Array) -> bool:
+    """Whether a bound is so wide that zeros would do for values that are not all zero."""
+    return bool(
+        magnitude(expected).any() and not mismatches(np.zeros_like(expected), expected, allowed).any()
+    )
 
 
 def to_scale(expected: Array, dtype: DType) -> Tolerance:
@@ -80,11 +78,6 @@ def other_device(evaluation: Evaluation) -> tuple[Array, ...]:
     return tuple(2 * own for own in engine_kernel(evaluation))
 
 
-def may_cancel_in_torch(op: Op) -> bool:
-    """Whether it takes several steps, which in PyTorch's formula may cancel, as in the tail of gelu."""
-    return op.tolerance_ulp > _ONE_STEP_ULP
-
-
 def other_library(evaluation: Evaluation, position: int, ours: Array, theirs: Array, dtype: DType) -> Array:
     """The engine against PyTorch or NumPy, each with its own error."""
     own = engine_kernel(evaluation)[position]
@@ -98,3 +91,10 @@ def other_library(evaluation: Evaluation, position: int, ours: Array, theirs: Ar
     cancelled = np.maximum(*(to_scale(x, dtype).allowed(theirs, dtype) for x in (theirs, positive)))
     off = mismatches(ours, evaluation.expected()[position], own)
     return np.where(off, both, both + cancelled)
+
+
+def recorded_result(evaluation: Evaluation, position: int, theirs: Array, dtype: DType) -> Array:
+    """The engine against PyTorch's saved result: our own error, and as much of theirs as is sound."""
+    expected = evaluation.expected()[position]
+    measured = engine_kernel(evaluation)[position] + distance(theirs, expected)
+    return np.minimum(measured, other_library(evaluation, position, expected, theirs, dtype))

@@ -49,25 +49,12 @@ class Bounds:
         """Whether every element is as near to the reference as the op promises. None if there is none."""
         if position is None or not self._evaluation:
             return None
-        expected, allowed = self._expected[position], engine_kernel(self._evaluation)[position]
+        expected, allowed = self._evaluation.expected()[position], engine_kernel(self._evaluation)[position]
         return not mismatches(result.values, expected, allowed).any()
 
     @cached_property
     def _evaluation(self) -> Evaluation | None:
-        call, op = self._call, self._call.op
-        if op is None or op.reference is None:
-            return None
-        kwargs = {name: value for name, value in call.kwargs.items() if name != "requires_grad"}
-        out = kwargs.pop("out", None)
-        is_in_place = call.name.endswith("_") if call.kind == "method" else call.name in _IN_PLACE
-        if kwargs.pop("inplace", False) or is_in_place:
-            out = call.args[0]
-        with suppress(OpError, ValueError):  # an operator may take operands in an order that no schema has
-            arguments = bind(op, call.args, kwargs, as_method=call.kind in ("method", "property"))[1]
-            evaluation = evaluate(op, arguments, tuple(out) if isinstance(out, list) else out)
-            self._expected = evaluation.expected()
-            return evaluation
-        return None
+        return evaluation_of(self._call)
 
     def _undefined_casts(self, ours: Contents) -> Array:
         """A float that an integer dtype cannot hold may become anything. All else is copied exactly."""
@@ -79,6 +66,23 @@ class Bounds:
         with suppress(ValueError):
             return np.where(np.broadcast_to(undefined, ours.shape), inf, 0)
         return inf if undefined.any() else 0.0
+
+
+def evaluation_of(call: Call) -> Evaluation | None:
+    """The reference for a call that has not run yet, if there is one."""
+    if (op := call.op) is None or op.reference is None:
+        return None
+    kwargs = {name: value for name, value in call.kwargs.items() if name != "requires_grad"}
+    out = kwargs.pop("out", None)
+    is_in_place = call.name.endswith("_") if call.kind == "method" else call.name in _IN_PLACE
+    if kwargs.pop("inplace", False) or is_in_place:
+        out = call.args[0]
+    with suppress(OpError, ValueError):  # an operator may take operands in an order that no schema has
+        arguments = bind(op, call.args, kwargs, as_method=call.kind in ("method", "property"))[1]
+        evaluation = evaluate(op, arguments, tuple(out) if isinstance(out, list) else out)
+        evaluation.expected()  # the reference may refuse these values
+        return evaluation
+    return None
 
 
 _IN_PLACE = frozenset(IN_PLACE_OPERATORS.values())

@@ -14,7 +14,7 @@ from opscope.workbench.accuracy.floats import Array
 from opscope.workbench.accuracy.policies import Tolerance
 from opscope.workbench.compare.bounds import Bounds
 from opscope.workbench.compare.conversions import Contents, contents_of, storage_key, tensors_within
-from opscope.workbench.compare.diff_report import Aspect, CallDiff, Comparison, Mismatch
+from opscope.workbench.compare.diff_report import ALL_NAN, Aspect, CallDiff, Comparison, Mismatch
 from opscope.workbench.compare.lockstep import is_drawn, is_view, operands_of
 from opscope.workbench.compare.mirror import moving_strides, same_layout
 from opscope.workbench.compare.sides import Side
@@ -82,8 +82,9 @@ class CallJudge:
 
     def _add(self, found: ValueDiff) -> None:
         self.diff.add_values(found)
-        if found.is_all_nan:
-            self._note(f"{found.label} is NaN throughout on both sides, which says little about the call")
+        computes = self.call.op and not self.call.has(Trait.VIEWS, Trait.COPIES, Trait.CREATES)
+        if found.is_all_nan and computes:
+            self.comparison.leave_out(f"{quoted(self.call)}: {found.label} {ALL_NAN}")
 
     def _note(self, message: str) -> None:
         self.comparison.note(f"{quoted(self.call)}: {message}")

@@ -17,7 +17,7 @@ from opscope.workbench.accuracy.policies import Tolerance, given_or_to_scale
 from opscope.workbench.compare import plans
 from opscope.workbench.compare.call_diff import CallJudge, quoted
 from opscope.workbench.compare.conversions import Copier, contents_of, tensors_within
-from opscope.workbench.compare.diff_report import CallDiff, Comparison, DiffReport, Mismatch
+from opscope.workbench.compare.diff_report import ALL_NAN, CallDiff, Comparison, DiffReport, Mismatch
 from opscope.workbench.compare.gradients import Key, Leaves, rounding_of_gradients
 from opscope.workbench.compare.lazy_views import LazyViews
 from opscope.workbench.compare.lockstep import (
@@ -33,7 +33,7 @@ from opscope.workbench.compare.lockstep import (
 from opscope.workbench.compare.mirror import ENGINE_ONLY, Mirror
 from opscope.workbench.compare.registered import RegisteredJudge
 from opscope.workbench.compare.sides import Side, backend_names, side_named
-from opscope.workbench.compare.slopes import slopes_of
+from opscope.workbench.compare.slopes import Differentiated
 from opscope.workbench.compare.values import compare_values
 from opscope.workbench.language import Call, Program, ProgramError, Run
 from opscope.workbench.language.arrays import load_array
@@ -75,7 +75,9 @@ def diff_files(actual: Path, expected: Path, tolerance: Tolerance = _OPS_OWN) ->
     else:
         dtype = max(dtypes, key=lambda one: epsilon(one) if one.is_inexact else 0)
         allowed = given_or_to_scale(tolerance, theirs, dtype)
-        diff.add_values(compare_values("the array", dtype, ours, theirs, allowed))
+        diff.add_values(found := compare_values("the array", dtype, ours, theirs, allowed))
+        if found.is_all_nan:
+            comparison.leave_out(f"{found.label} {ALL_NAN}")
     comparison.last, comparison.divergences = diff, [diff] if diff.mismatches else []
     return DiffReport(str(actual), [comparison])
 
@@ -101,7 +103,7 @@ class _Differ:
         self._leaves = Leaves()
         self._gradients: list[_Gradient] = []
         self._lazy_views = LazyViews()
-        self._differentiated: list[tuple[Call, dict[int, str]]] = []  # calls of registered ops
+        self._differentiated: list[tuple[Differentiated, dict[int, str]]] = []  # with their operands' labels
         self._compares_values = False
 
     def around(self, call: Call) -> Any:
@@ -138,7 +140,7 @@ class _Differ:
             if found.mismatched or not diff.mismatches:  # two sides with one wrong derivative prove nothing
                 diff.add_values(found)
             if found.is_all_nan:
-                self._comparison.note(f"{label} is NaN throughout on both sides, which says little")
+                self._comparison.leave_out(f"{label} {ALL_NAN}")
         self._lazy_views.use(list(tensors_within(run.value)))
         comparison = self._comparison
         if not (self._compares_values or comparison.not_compared or run.error):
@@ -166,24 +168,27 @@ class _Differ:
         with self._side.active(), substituting(None):  # only to carry the history on
             self._catch_up(call, ours, run_call(twin_call), operands)
         if modes.grad_enabled and diff.values and not diff.mismatches:
-            self._differentiated.append((before, wanted))
+            device = operands[next(iter(wanted))].device
+            self._differentiated.append((Differentiated(before, list(wanted), ours, device), wanted))
         return ours
 
     def _check_derivatives(self, diff: CallDiff) -> None:
-        while self._differentiated:
-            call, labels = self._differentiated.pop(0)
+        for recorded, labels in self._differentiated:
+            title = f"the derivative of {quoted(recorded.call)}"
             try:
                 with self._side.active(), substituting(None):
-                    found = list(slopes_of(call, list(labels)))
+                    found = recorded.after_backward()
             except OpError as error:
-                self._comparison.leave_out(f"the derivative of {quoted(call)} is not compared: {error}")
+                self._comparison.leave_out(f"{title} is not compared: {error}")
                 continue
-            for slopes in found:
-                what = f"the derivative of {quoted(call)} for `{labels[slopes.operand]}`"
-                if problem := slopes.problem:
+            for operand, tried in found.items():
+                what = f"{title} for `{labels[operand]}`"
+                if problem := next(filter(None, (slopes.problem for slopes in tried)), None):
                     diff.mismatches.append(Mismatch("values", f"{what} {problem}"))
-                elif not slopes.is_telling:
-                    self._comparison.leave_out(f"{what} is not compared: its reference has no slope here")
+                elif operand not in recorded.told:
+                    self._comparison.leave_out(f"{what} is not compared: its reference has no clear slope")
+                elif not all(slopes.is_whole for slopes in tried):
+                    self._comparison.note(f"{what} is not compared where its reference has no clear slope")
 
     def _on_both_sides(self, call: Call) -> Any:
         operands = operands_of(call)

@@ -11,6 +11,8 @@ from opscope.workbench.report import Json, error_json
 Aspect = Literal["error", "shape", "dtype", "strides", "names", "aliasing", "values", "storage", "plan"]
 Verdict = Literal["passed", "failed", "inconclusive"]
 
+ALL_NAN = "is NaN throughout on both sides, as it would be for many other ops"
+
 
 class Mismatch(NamedTuple):
     aspect: Aspect

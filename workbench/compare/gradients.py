@@ -33,8 +33,7 @@ class Leaves:
 def rounding_of_gradients(program: Program, device: Device, seed: int) -> dict[Key, Array]:
     """How far each gradient moves when every backward call errs by as much as its op may."""
     observe = partial(_gradients, program, device, seed)
-    *_, widest = rounding_bounds(observe(nullcontext), observe)
-    return widest
+    return rounding_bounds(observe(nullcontext), observe)
 
 
 def _gradients(program: Program, device: Device, seed: int, disturbing: Disturbing) -> dict[Key, Array]:

@@ -10,7 +10,7 @@ from opscope.engine.core.storage import Storage
 from opscope.engine.core.tensor import Tensor
 from opscope.workbench.accuracy.floats import mismatches
 from opscope.workbench.compare.call_diff import quoted
-from opscope.workbench.compare.conversions import contents_of
+from opscope.workbench.compare.conversions import Copier, contents_of, overwrite
 from opscope.workbench.compare.diff_report import CallDiff, Mismatch
 from opscope.workbench.compare.lockstep import operands_of, run_call
 from opscope.workbench.language import Call
@@ -33,12 +33,21 @@ class LazyViews:
             self._links.append(_Link(call, source.detach(), copy.detach()))
 
     def after_write(self, written: list[Tensor], diff: CallDiff) -> None:
-        for link in self._links:
-            for changed, other in ((link.source, link.copy), (link.copy, link.source)):
-                if not any(tensor.storage is changed.storage for tensor in written):
-                    continue
-                now = run_call(replace(link.call, args=(link.source,), kwargs={}))
-                if mismatches(contents_of(link.copy).values, contents_of(now).values).any():
+        """Pass the write on from link to link, in copies of the tensors, as far as it changes anything."""
+        on_torch, reached = Copier("engine"), [tensor.storage for tensor in written]
+        for storage in reached:
+            for link in self._links:
+                for changed, other in ((link.source, link.copy), (link.copy, link.source)):
+                    if changed.storage is not storage:
+                        continue
+                    # A conjugate is its own inverse.
+                    now = run_call(replace(link.call, args=(on_torch(changed),), kwargs={}))
+                    values, held = contents_of(now).values, contents_of(on_torch(other))
+                    if values.shape != held.shape or not mismatches(held.values, values).any():
+                        continue
+                    held.over(memory := held.memory.copy())[...] = values
+                    overwrite(on_torch(other), memory)
+                    reached += [other.storage] * (other.storage not in reached)
                     whose = "it" if other is link.copy else "its input"
                     message = f"{quoted(link.call)} is a view on torch, so this write changes {whose} too"
                     self._stale.setdefault(other.storage, (diff, f"{message}; here it is a copy"))

@@ -10,17 +10,15 @@ from numbers import Number
 from typing import Any
 
 from opscope.engine.core import dtypes
-from opscope.engine.core.device import CPU
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
-from opscope.engine.core.meta import tensor_meta
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.binding import bind
 from opscope.engine.dispatch.calls import tensors_in
 from opscope.engine.dispatch.traits import Trait
-from opscope.workbench.accuracy.any_kernel import AnyKernel
 from opscope.workbench.accuracy.floats import Array, epsilon, rounded, widened
+from opscope.workbench.accuracy.one_call import OneCall
 from opscope.workbench.compare.call_diff import CallJudge, quoted
 from opscope.workbench.compare.conversions import contents_of, map_tensors
 from opscope.workbench.compare.diff_report import Mismatch
@@ -112,14 +110,15 @@ class RegisteredJudge(CallJudge):
         except OpError as error:
             self.comparison.leave_out(f"{quoted(self.call)} is not compared: {error}")
         if reference.op.has(Trait.OWN_REFERENCE):
-            self._note("it has no reference of its own, so its Python function stands in")
+            why = "has no reference of its own, so it is held only to its own Python function"
+            self.comparison.leave_out(f"{quoted(self.call)} {why}; give `register` one")
 
     @cached_property
     def _reference(self) -> Reference:
         return Reference(self.before)
 
-    def _results(self, changes: dict[str, Array]) -> list[Any]:
-        inputs = [changes.get(str(k), widened(x)) for k, x in enumerate(self._reference.inputs)]
+    def _results(self, changes: dict[int, Array]) -> list[Any]:
+        inputs = [changes.get(k, widened(x)) for k, x in enumerate(self._reference.inputs)]
         return self._reference.results(self._model, inputs)
 
     def _is_known(self) -> bool:
@@ -156,14 +155,15 @@ class RegisteredJudge(CallJudge):
             dtype, inputs = self._dtype_of_number(actual), {}
         expected = rounded(theirs, dtype) if dtype.is_inexact or isinstance(ours, Tensor) else theirs
         allowed = self.tolerance.allowed(expected, dtype)
-        if not self.tolerance.is_set and dtype.is_inexact and not _same(actual, expected):
-            given = {str(k): x for k, x in enumerate(self._reference.inputs)}
-            meta = tensor_meta(actual.shape, None, dtype, CPU)
-            kernel = AnyKernel(
-                given, (meta,), lambda changes: (np.asarray(self._results(changes)[position]),)
-            )
-            allowed = kernel.least_allowed(0, self._reference.op.tolerance_ulp)
-        self._add(compare_values(label, dtype, actual, expected, allowed, inputs))
+        is_telling = True
+        if not self.tolerance.is_set and dtype.is_inexact:
+            given, ulps = dict(enumerate(self._reference.inputs)), self._reference.op.tolerance_ulp
+            policy = OneCall(given, lambda changes: self._results(changes)[position], theirs, dtype, ulps)
+            allowed, is_telling = policy.judge(actual, expected)
+        self._add(found := compare_values(label, dtype, actual, expected, allowed, inputs))
+        if not (found.mismatched or is_telling):
+            why = "differs as rounding could explain, but some elements would pass as zeros too"
+            self.comparison.leave_out(f"{quoted(self.call)}: {label} {why}")
 
     @cached_property
     def _given_dtypes(self) -> list[DType]:
@@ -186,20 +186,25 @@ class RegisteredJudge(CallJudge):
             native = np.asarray(self._reference.results(self._model, self._reference.inputs)[position]).dtype
         except OpError:
             native = np.asarray(self._exact[position]).dtype
-        if native == dtype.numpy:
-            return None
-        kind = "f" if native.name == "bfloat16" else native.kind
-        if kind not in {dtypes.Kind.BOOL: "b", dtypes.Kind.INT: "iu", dtypes.Kind.FLOAT: "f"}.get(
-            dtype.kind, "c"
-        ):
-            return str(native)
-        # NumPy widens where PyTorch keeps an operand's precision, and has other defaults.
+        return None if native == dtype.numpy or self._is_numpys_own(native, dtype) else str(native)
+
+    def _is_numpys_own(self, native: Any, dtype: DType) -> bool:
+        """NumPy has wider defaults, and widens where PyTorch keeps the precision of the widest operand."""
+        theirs = dtypes.from_numpy_dtype(native)
+        is_default = theirs.real in (dtypes.int64, dtypes.float64)
+        # A reference may well spell 1.0 as 1.
+        if theirs.kind is not dtype.kind and not (theirs is dtypes.int64 and dtype.kind is dtypes.Kind.FLOAT):
+            return False
         alike = [
-            x.real for x in self._given_dtypes if x.is_inexact == dtype.is_inexact and x is not dtypes.bool_
+            x
+            for x in operands_of(self.before)
+            if x.dtype.is_inexact == dtype.is_inexact and x.dtype is not dtypes.bool_
         ]
         if not alike:
-            return None if dtype is dtypes.DEFAULT_OF_KIND[dtype.kind] else str(native)
-        return None if dtype.real in alike and native.itemsize >= dtype.itemsize else str(native)
+            return dtype is dtypes.DEFAULT_OF_KIND[dtype.kind]
+        widest = max(x.dtype.real.itemsize for x in [x for x in alike if x.ndim] or alike)
+        is_given = any(x.dtype.real is dtype.real for x in alike)
+        return widest <= dtype.real.itemsize <= theirs.real.itemsize and (is_given or is_default)
 
 
 def _same(a: Array, b: Array) -> bool:

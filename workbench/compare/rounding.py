@@ -3,7 +3,7 @@
 A result comes from many calls whose terms can cancel, so its own size does not tell.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -28,8 +28,8 @@ Disturbing = Callable[[], AbstractContextManager[None]]  # makes a block in whic
 
 def rounding_bounds(
     plain: Mapping[Key, Array], observe: Callable[[Disturbing], Mapping[Key, Array]]
-) -> Iterator[dict[Key, Array]]:
-    """Bounds on each of `plain`, wider with each run. `observe` runs the program and gives them anew."""
+) -> dict[Key, Array]:
+    """Bounds on each of `plain`. `observe` runs the program and gives them anew."""
     disturbing = partial(substituting, partial(_disturbed, np.random.default_rng(0)))
     bounds: dict[Key, Array] = dict.fromkeys(plain, 0.0)
     for _ in range(_DISTURBED_RUNS):
@@ -38,7 +38,7 @@ def rounding_bounds(
                 with np.errstate(all="ignore"):
                     move = magnitude(widened(values) - widened(plain[key]))
                 bounds[key] = np.maximum(bounds[key], _MARGIN * move)
-        yield bounds
+    return bounds
 
 
 def _disturbed(random: Any, op: Op, arguments: dict[str, Any], out: Out) -> Any:

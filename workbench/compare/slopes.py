@@ -3,25 +3,30 @@
 A backward pass on the reference back end uses the op's own derivatives, so it cannot find fault with them.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from opscope import engine
-from opscope.engine.core.dtypes import from_numpy_dtype
-from opscope.engine.core.errors import OpError
+from opscope.engine.autograd.graph import Edge, Gradients, Node, attach, node_of
+from opscope.engine.autograd.views import edge_for_use
+from opscope.engine.core.device import Device
+from opscope.engine.core.dtypes import DType, from_numpy_dtype
 from opscope.engine.core.lazy import np
 from opscope.engine.core.tensor import Tensor
-from opscope.workbench.accuracy.floats import Array, epsilon, magnitude, mismatches, rounded, widened, widest
-from opscope.workbench.compare.conversions import contents_of
+from opscope.workbench.accuracy.floats import Array, epsilon, magnitude, mismatches, rounded, ulp, widened
+from opscope.workbench.compare.conversions import Copier, contents_of
 from opscope.workbench.compare.lockstep import operands_of, run_call, with_tensors
 from opscope.workbench.compare.registered import Reference, leaves
 from opscope.workbench.language import Call
 
 _MOST_PARTS = 64  # a larger operand is moved a part at a time, along a random direction
-_MOST_ELEMENTS = 2**21  # to go through for one step size, which limits the parts of a large operand
-_STEPS = ((1e-6, 0), (1e-6, 1), (1e-3, 1))  # fractions of an element's size, and the least size to assume
-_SHARP = 1e-3  # an uncertainty, as a fraction of the slope, beyond which the next step size is tried
+_MOST_ELEMENTS = 2**19  # to go through for one step size, which limits the parts of a large operand
+_SHORTER = 0.37  # each step is checked by this fraction of it
+_SMOOTH = 1e-3  # how far the two may disagree, as a fraction of the slope
+_BENT = 0.1  # and how far the slopes on either side may
+_SHARP = 1e-5  # an uncertainty, as a fraction of the slope, beyond which a longer step is tried
 _BLURRED = 0.25  # and beyond which the slope tells nothing
+_ULP = 8  # that a derivative's own steps may cost
 
 # From one operand's values: the terms of the weighted sum, and the epsilon that they were computed with.
 Terms = Callable[[Array], tuple[Array, float]]
@@ -30,77 +35,132 @@ Terms = Callable[[Array], tuple[Array, float]]
 class Slopes(NamedTuple):
     """Of a weighted sum of the results, for each part of one operand."""
 
-    operand: int
     ours: Array
     theirs: Array
-    allowed: Array
+    allowed: Array  # infinite where the reference's slope could not be had
 
     @property
     def problem(self) -> str | None:
-        known = np.isfinite(self.theirs) & np.isfinite(self.allowed)
-        wrong = np.flatnonzero(known & mismatches(self.ours, self.theirs, self.allowed))
-        if not wrong.size:
+        if not (wrong := np.flatnonzero(self.wrong)).size:
             return None
         where = f"in {wrong.size} of {self.ours.size} directions"
         first = f"{self.ours[wrong[0]]:.6g} here, {self.theirs[wrong[0]]:.6g} by central differences"
         return f"is not the slope of its reference {where}; the first gives {first}"
 
     @property
+    def wrong(self) -> Array:
+        return np.isfinite(self.allowed) & mismatches(self.ours, self.theirs, self.allowed)
+
+    @property
+    def is_flat(self) -> Array:
+        return (self.ours == 0) & (self.theirs == 0)
+
+    @property
+    def is_whole(self) -> bool:
+        return bool((np.isfinite(self.allowed) | self.is_flat).all())
+
+    @property
     def is_telling(self) -> bool:
-        size = np.maximum(magnitude(self.ours), magnitude(self.theirs))
-        is_flat = (self.ours == 0) & (self.theirs == 0)
-        return bool(((self.allowed < _BLURRED * size) | is_flat).any())
+        return bool((self.allowed < _BLURRED * magnitude(self.theirs)).any() or self.is_flat.all())
 
 
-class _Estimate(NamedTuple):
-    blur: float  # the error as a fraction of the slope
-    ours: float
-    theirs: float
-    error: float
+class Differentiated:
+    """A call that autograd recorded. It is made again with the program's own dtypes, layouts and device."""
 
-
-def slopes_of(call: Call, wanted: list[int]) -> Iterator[Slopes]:
-    """For the operands at the positions `wanted`. Raises OpError if the op or its reference refuses."""
-    reference, random = Reference(call), np.random.default_rng(0)
-    try:
-        result, weights, gradients = _gradients(call, wanted, wide=True)
-    except OpError:  # a kernel for one dtype only
-        result, weights, gradients = _gradients(call, wanted, wide=False)
-    inputs = [widened(values) for values in reference.inputs]
-
-    def weighted(operand: int) -> Terms:
-        def terms(values: Array) -> tuple[Array, float]:
-            results = reference.results(result, [*inputs[:operand], values, *inputs[operand + 1 :]])
-            arrays = {k: np.asarray(results[k]) for k in weights}
-            formats = [from_numpy_dtype(x.dtype) for x in arrays.values() if x.dtype.kind in "fc"]
-            products = [(np.conj(weights[k]) * x).real.ravel() for k, x in arrays.items()]
-            return np.concatenate([[], *products]), max(map(epsilon, formats), default=0)
-
-        return terms
-
-    for operand, gradient in zip(wanted, gradients, strict=True):
-        if (values := inputs[operand]).size:
-            yield Slopes(operand, *_along_parts(weighted(operand), values, gradient, random))
-
-
-def _gradients(call: Call, wanted: list[int], *, wide: bool) -> tuple[Any, dict[int, Array], list[Array]]:
-    """The op's result, random weights for its inexact tensors, and the gradients of their weighted sum."""
-    operands, random = operands_of(call), np.random.default_rng(1)
-    fresh = [x.to(widest(x.dtype) if wide else x.dtype, copy=True) for x in operands]
-    sources = [fresh[k].requires_grad_() for k in wanted]
-    weights, total = {}, None
-    with engine.enable_grad():
-        given = {id(old): new.clone() for old, new in zip(operands, fresh, strict=True)}  # it may write them
-        result = run_call(with_tensors(call, lambda tensor: given[id(tensor)]))
+    def __init__(self, before: Call, wanted: list[int], result: Any, device: Device) -> None:
+        self.call, self._wanted, self._device = before, wanted, device
+        self._arrived: dict[int, Tensor] = {}  # the gradient that the last backward pass gave each result
+        self._is_new = True
+        self.told: set[int] = set()  # the operands for which some slope was clear enough to tell
         for k, part in enumerate(leaves(result)):
-            if isinstance(part, Tensor) and part.dtype.is_inexact:
-                weights[k] = rounded(_directions(random, part.shape, part.dtype.is_complex), part.dtype)
-                term = (part.rename(None) * engine.tensor(np.conj(weights[k]))).real.sum()
-                total = term if total is None else total + term
-        if total is not None and total.requires_grad:
-            total.backward()
-    gradients = [contents_of(engine.zeros_like(x) if x.grad is None else x.grad).values for x in sources]
-    return result, {k: widened(x) for k, x in weights.items()}, gradients
+            if isinstance(part, Tensor) and (node := node_of(part)):
+                self._listen(node, part._history.output, k)
+
+    def _listen(self, node: Node, output: int, position: int) -> None:
+        backward = node.backward
+
+        def listening(grads: Gradients) -> Gradients:
+            if (grad := grads[output]) is not None:
+                self._arrived[position] = Copier("engine", self._device)(grad)
+            return backward(grads)
+
+        node.backward = listening  # type: ignore[method-assign]
+
+    def after_backward(self) -> dict[int, list[Slopes]]:
+        """By operand. Raises OpError if the op or its reference refuses.
+
+        The program's own gradient may hide a fault, as ones do for a softmax, so a random one is tried too.
+        """
+        arrived, self._arrived, is_new, self._is_new = self._arrived, {}, self._is_new, False
+        found: dict[int, list[Slopes]] = {}
+        for given in [arrived] * bool(arrived) + [{}] * is_new:
+            for operand, slopes in self._slopes(given):
+                found.setdefault(operand, []).append(slopes)
+                self.told |= {operand} if slopes.is_telling and not given else set()
+        return found
+
+    def _slopes(self, given: dict[int, Tensor]) -> Iterator[tuple[int, Slopes]]:
+        reference, random = Reference(self.call), np.random.default_rng(0)
+        with engine.default_device(self._device), engine.enable_grad():
+            result, weights, gradients = self._gradients(given)
+        inputs = [widened(values) for values in reference.inputs]
+        dtypes = [x.dtype for x in (*operands_of(self.call), *leaves(result)) if _is_inexact(x)]
+        heaviest = max((magnitude(x).max(initial=0) for x in weights.values()), default=0)
+
+        def weighted(operand: int) -> Terms:
+            def terms(values: Array) -> tuple[Array, float]:
+                results = reference.results(result, [*inputs[:operand], values, *inputs[operand + 1 :]])
+                arrays = {k: np.asarray(results[k]) for k in weights}
+                formats = [from_numpy_dtype(x.dtype) for x in arrays.values() if x.dtype.kind in "fc"]
+                products = [(np.conj(weights[k]) * x).real.ravel() for k, x in arrays.items()]
+                return np.concatenate([[], *products]), max(map(epsilon, formats), default=0)
+
+            return terms
+
+        for k, gradient in zip(self._wanted, gradients, strict=True):
+            if inputs[k].size:
+                with np.errstate(all="ignore"):
+                    parts = _Parts(weighted(k), inputs[k], gradient, max(dtypes, key=epsilon), random)
+                    slopes = parts.slopes(heaviest)
+                yield k, slopes
+
+    def _gradients(self, given: dict[int, Tensor]) -> tuple[Any, dict[int, Array], list[Array]]:
+        """The op's result, the gradient sent into each of its tensors, and those that come out."""
+        call, random = with_tensors(self.call, Copier("engine", self._device)), np.random.default_rng(1)
+        sources = [(operands_of(call)[k], _End([], [])) for k in self._wanted]
+        for source, end in sources:
+            attach(source, end)  # it is then no leaf, so the op may write it
+        parts = dict(enumerate(leaves(result := run_call(call))))
+        sent = given or {
+            k: engine.tensor(rounded(_directions(random, x.shape, x.dtype.is_complex), x.dtype))
+            for k, x in parts.items()
+            if _is_inexact(x)
+        }
+        weights = {k: widened(contents_of(x).values) for k, x in sent.items()}
+        attach(root := engine.zeros(()), _End([edge_for_use(parts[k]) for k in sent], list(sent.values())))
+        root.backward()
+        gradients = [engine.zeros_like(x.detach()) if end.got is None else end.got for x, end in sources]
+        return result, weights, [widened(contents_of(x).values) for x in gradients]
+
+
+class _End(Node):
+    """Either end of a graph: it keeps the gradient that it gets, and sends those that it was given."""
+
+    def __init__(self, edges: Sequence[Edge | None], sent: Gradients) -> None:
+        super().__init__("slope", edges)
+        self._sent = sent
+        self.got: Tensor | None = None
+
+    def backward(self, grads: Gradients) -> Gradients:
+        [self.got] = grads
+        return self._sent
+
+    def release(self) -> None:
+        self._sent = []
+
+
+def _is_inexact(part: Any) -> bool:
+    return isinstance(part, Tensor) and part.dtype.is_inexact
 
 
 def _directions(random: Any, shape: tuple[int, ...], is_complex: bool) -> Array:
@@ -109,37 +169,96 @@ def _directions(random: Any, shape: tuple[int, ...], is_complex: bool) -> Array:
     return np.asarray(random.uniform(0.5, 1.5, shape) * turns)
 
 
-def _along_parts(terms: Terms, values: Array, gradient: Array, random: Any) -> Array:
-    """Three rows, with a column for each part: our slope, the reference's, and the error to allow."""
-    count = min(values.size, _MOST_PARTS, max(2, _MOST_ELEMENTS // values.size))
-    parts = (np.arange(values.size) * count // values.size).reshape(values.shape)
-    direction, size = _directions(random, values.shape, values.dtype.kind == "c"), magnitude(values)
-    size = np.where(size > 0, size, np.median(size) or 1)
-    relative = max(1e-6, 16 * epsilon(from_numpy_dtype(gradient.dtype)))
-    centre, precision = terms(values)
+def _norm(values: Array) -> float:
+    """Errors along a random direction add up as squares do."""
+    return float(np.hypot.reduce(magnitude(values).ravel(), initial=0))
 
-    def estimate(move: Array) -> _Estimate:
-        changes = [terms(values + move)[0] - centre, centre - terms(values - move)[0]]
-        up, down = (change[np.isfinite(centre)].sum() for change in changes)
-        noise = magnitude(centre[changes[0] != 0]).sum() + magnitude(centre).max(initial=0)
-        products = (np.conj(widened(gradient)) * move).real[(move != 0) & np.isfinite(values)]
-        # The two sides differ by the curvature, or by the whole jump at a kink.
-        ours, theirs, kink = products.sum(), (up + down) / 2, abs(up - down)
-        if not np.isfinite(ours) and kink > abs(theirs):
-            theirs = np.nan  # a cusp has no slope to miss
-        error = kink + 4 * precision * noise + relative * magnitude(products).sum()
-        blur = np.nan_to_num(error / max(abs(theirs), magnitude(products).sum()), nan=np.inf)
-        return _Estimate(blur, *np.array([ours, theirs, error]) / np.abs(move).max())
 
-    def sharpest(chosen: Array) -> _Estimate:
-        tried: list[_Estimate] = []
-        for fraction, least in _STEPS:
-            tried.append(
-                last := estimate(np.where(chosen, direction * fraction * np.maximum(size, least), 0))
-            )
-            if last.blur < _SHARP or (least and last.ours == last.theirs == 0):  # a plateau
-                return last
-        return min(tried, key=lambda one: one.blur)
+class _Estimate(NamedTuple):
+    """From one step size, and for a move of 1."""
 
-    with np.errstate(all="ignore"):
-        return np.array([sharpest(parts == part)[1:] for part in range(count)]).T
+    ours: float
+    theirs: float
+    error: float  # of `theirs`; infinite if the reference is not smooth over the step
+    size: float  # of the slopes that add up to it
+    bend: float  # how they change when the operand doubles
+    value: float  # the largest term that moves
+    inverse: float  # 1 over the size of the elements that move
+    spread: float  # the norm of the move
+
+
+class _Parts:
+    """The slopes of a weighted sum, as each part of one operand moves."""
+
+    def __init__(self, terms: Terms, values: Array, gradient: Array, precision: DType, random: Any) -> None:
+        self._terms, self._values, self._gradient, self._precision = terms, values, gradient, precision
+        size = magnitude(values)
+        self._size = np.where(size > 0, size, np.median(size) or 1)
+        self._centre, self._epsilon = terms(values)
+        # What goes into a term that is not finite has no slope. Only a like size tells which elements do.
+        finite = np.isfinite(self._centre)
+        movable = np.isfinite(values) & (
+            finite.reshape(values.shape) if finite.size == values.size else finite.all()
+        )
+        self._direction = _directions(random, values.shape, values.dtype.kind == "c") * movable
+
+    def slopes(self, heaviest_weight: float) -> Slopes:
+        values, precision = self._values, self._precision
+        count = min(values.size, _MOST_PARTS, max(2, _MOST_ELEMENTS // values.size))
+        parts = (np.arange(values.size) * count // values.size).reshape(values.shape)
+        ours, theirs, error, size, bend, value, inverse, spread = np.array(
+            [self._sharpest(parts == part) for part in range(count)]
+        ).T
+        relative = max(1e-6, _ULP * epsilon(precision))
+        tight = Slopes(ours, theirs, error + relative * size + ulp(0, precision) * _ULP * spread)
+        if not tight.wrong.any():
+            return tight
+        # A formula may round the operand first, or take the slope from the rounded result, as 1 - y * y does.
+        steepest = (size / spread)[np.isfinite(error)].max()
+        from_result = np.minimum(value * inverse, np.maximum(steepest, np.minimum(value, heaviest_weight)))
+        share = min(1, self._centre.size / values.size)
+        return tight._replace(allowed=tight.allowed + relative * (bend / 4 + share * from_result * spread))
+
+    def _sharpest(self, chosen: Array) -> _Estimate:
+        """Short steps drown in rounding, and long ones miss what a function does between their ends."""
+        size, tried = self._size, []
+        shortest = np.maximum(1e-6 * np.minimum(size, 1), 1e-10 * size)
+        for step in (shortest, 1e-6 * np.maximum(size, 1), 1e-3 * np.maximum(size, 1)):
+            tried.append(last := self._estimate(np.where(chosen, self._direction * step, 0)))
+            if last.error < _SHARP * last.size:
+                break
+        best = min(tried, key=lambda one: one.error)
+        if best.theirs == 0 and abs(last.theirs) > best.error:  # flat only up close, as a rounded function is
+            return best._replace(error=np.inf)
+        # After a step that was rough or flat, a longer one may only seem to be exact.
+        is_doubtful = best is not tried[0] and (np.isinf(tried[0].error) or tried[0].theirs == 0)
+        return best._replace(error=best.error + is_doubtful * _SMOOTH * best.size)
+
+    def _estimate(self, move: Array) -> _Estimate:
+        values, centre = self._values, self._centre
+        moves = move != 0
+        move = np.where(moves, (values + move) - values, 0)
+        up, down, near_up, near_down = (
+            np.where(np.isfinite(centre), self._terms(values + way * move)[0] - centre, 0) / way
+            for way in (1, -1, _SHORTER, -_SHORTER)
+        )
+        changes, unit = (up + down) / 2, np.abs(move).max()
+        moved = magnitude(centre[up != 0] if up.any() else centre)
+        noise = 16 * self._epsilon * (_norm(moved) if up.any() else moved.max(initial=0))
+        size, kink, drift = map(_norm, (changes, up - down, changes - (near_up + near_down) / 2))
+        products = (np.conj(self._gradient[moves]) * move[moves]).real
+        is_smooth = kink <= _BENT * size + noise and drift <= _SMOOTH * size + noise
+        may_overflow = size / unit > self._precision.bounds[1] / 4
+        is_known = is_smooth and np.isfinite(changes).all() and moves.any()
+        is_known &= np.isfinite(products.sum()) or not may_overflow
+        sizes = self._size[moves]
+        return _Estimate(
+            products.sum() / unit,
+            changes.sum() / unit,
+            (4 * drift + noise) / unit if is_known else np.inf,
+            max(size, _norm(products) if changes.size < values.size else 0) / unit,
+            max(0, kink - noise) * (sizes / np.abs(move[moves])).max(initial=0) / unit,
+            moved.max(initial=0),
+            (1 / sizes).max(initial=0),
+            _norm(move) / unit,
+        )

@@ -1,17 +1,24 @@
 """Recorded values: their files beside the scenario, and how closely a replay must match them."""
 
+import hashlib
+import io
 import re
 from pathlib import Path
 from typing import Any
 
 from opscope.engine.core.dtypes import DType
-from opscope.engine.dispatch.op import Op
+from opscope.engine.core.lazy import np
 from opscope.engine.dispatch.registry import SPELLINGS
 from opscope.engine.dispatch.traits import Trait
 from opscope.workbench import files
-from opscope.workbench.accuracy.policies import may_cancel_in_torch, to_scale
+from opscope.workbench.accuracy.evaluation import Evaluation
+from opscope.workbench.accuracy.floats import Array
+from opscope.workbench.accuracy.policies import recorded_result, to_scale
+from opscope.workbench.compare.bounds import evaluation_of
+from opscope.workbench.language import Call, parse, run_program
 from opscope.workbench.language.arrays import load_array
 from opscope.workbench.record.cases import RecordedCase
+from opscope.workbench.scenario.values import beyond_rtol, one_for_all
 from opscope.workbench.trace.operands import dtype_of
 
 _OUR_FILE = re.compile(r"[0-9a-f]{16}\.npy")
@@ -29,10 +36,16 @@ def attach_values(cases: list[RecordedCase], scratch: Path, folder: Path) -> set
     for name in names:
         files.write_bytes(folder / name, (scratch / name).read_bytes())
     for case in checked:
+        evaluation = _evaluation(case, folder.parent)
         results = zip(case.expectations, case.call.results, case.values.results, strict=True)
-        for expected, result, name in results:
+        for position, (expected, result, name) in enumerate(results):
             expected["values"] = f"{folder.name}/{name}"
-            expected |= _tolerance(SPELLINGS[case.call.op], dtype_of(result), folder / name)
+            if (dtype := dtype_of(result)).is_inexact:
+                values = load_array(folder / name).reshape(result.shape)
+                bounds = beyond_rtol(_bounds(case, evaluation, position, values, dtype), values, dtype)
+                if (rounding := one_for_all(bounds, values)) is None:
+                    names.add(saved := _save(bounds, folder))
+                expected["rounding"] = f"{folder.name}/{saved}" if rounding is None else rounding
     return names
 
 
@@ -48,10 +61,31 @@ def _is_repeatable(case: RecordedCase) -> bool:
     return op is not None and not op.has(Trait.CREATES) and not case.plan_only and not case.disagreement
 
 
-def _tolerance(op: Op, dtype: DType, results: Path) -> dict[str, Any]:
-    """Each element gets its own bound, so that an outlier loosens no other's."""
-    if not dtype.is_inexact:
-        return {}
-    if not may_cancel_in_torch(op):
-        return {"tolerance": "rounding"}
-    return {"tolerance": "rounding", "atol": float(f"{to_scale(load_array(results), dtype).atol:.1e}")}
+def _evaluation(case: RecordedCase, folder: Path) -> Evaluation | None:
+    """The reference for the recorded call. Its operands are loaded, and the call itself is not made."""
+    op, found = SPELLINGS[case.call.op], []
+
+    def hook(call: Call) -> Any:
+        return found.append(evaluation_of(call)) if call.op is op else call.run()
+
+    if not op.has(Trait.VIEWS, Trait.COPIES):
+        run_program(parse(case.program, folder=folder), hook=hook)
+    return found[0] if found else None
+
+
+def _bounds(
+    case: RecordedCase, evaluation: Evaluation | None, position: int, values: Array, dtype: DType
+) -> Array:
+    """Each element gets its own, so that an outlier loosens no other's."""
+    if evaluation and len(evaluation.metas) == len(case.call.results):
+        with np.errstate(all="ignore"):
+            return recorded_result(evaluation, position, values, dtype)
+    return 0 if SPELLINGS[case.call.op].has(Trait.VIEWS, Trait.COPIES) else to_scale(values, dtype).atol
+
+
+def _save(bounds: Array, folder: Path) -> str:
+    """Named by its contents, as the other files are."""
+    np.save(data := io.BytesIO(), bounds)
+    name = f"{hashlib.sha256(data.getvalue()).hexdigest()[:16]}.npy"
+    files.write_bytes(folder / name, data.getvalue())
+    return name

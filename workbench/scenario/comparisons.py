@@ -14,10 +14,13 @@ class Skipped(Exception):
 def agreement_problems(case: Case, backend: str, device: str) -> list[Problem]:
     """How the engine on `device` disagrees with one of the backends of `against`."""
     from opscope.workbench.compare.diff import diff_program
+    from opscope.workbench.compare.diff_report import ALL_NAN
 
     comparison = diff_program(case.program(), [backend], device, case.seed).comparisons[0]
-    if comparison.verdict == "inconclusive":
-        raise Skipped(f"not fully compared with {backend}: {comparison.not_compared[0]}")
+    # A case may be about NaN. If it does not say so, its pass gets a remark.
+    gaps = [text for text in comparison.not_compared if not text.endswith(ALL_NAN)]
+    if gaps and not comparison.divergences:
+        raise Skipped(f"not fully compared with {backend}: {gaps[0]}")
     problems = []
     for call in comparison.divergences[:1]:
         first, *others = (mismatch.message for mismatch in call.mismatches)

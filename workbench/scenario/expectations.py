@@ -12,7 +12,7 @@ from opscope.engine.core.errors import OpError, suggestion
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.trace import OpCall
 from opscope.workbench.language.running import Run, main_call
-from opscope.workbench.report import CaseReport, Json, call_plan_json
+from opscope.workbench.report import CaseReport, Json, call_plan_json, plain_json
 from opscope.workbench.scenario.case import Problem
 from opscope.workbench.scenario.document import Key
 from opscope.workbench.scenario.step_titles import known_titles
@@ -92,25 +92,40 @@ def _canonical_table(table: Json) -> Json:
 
 def _result_problems(expect: dict[str, Any], run: Run, report: CaseReport, folder: Path) -> Iterator[Problem]:
     tensors = run.tensors
-    if tensors:
-        yield from _tensor_problems(expect, tensors[0], run, report.results[0], _EXPECT, folder)
-    else:
+    if not tensors:
         message = f"the result is {_shown(report.value)}, which is no tensor"
         yield from (Problem((*_EXPECT, name), message) for name in TENSOR_KEYS if name in expect)
-    if "results" in expect:
-        if len(expect["results"]) != len(tensors):
-            yield Problem(
-                (*_EXPECT, "results"), f"expected {len(expect['results'])} tensors, got {len(tensors)}"
-            )
-        tolerances = {name: expect[name] for name in TOLERANCE_KEYS if name in expect}
-        for k, (wanted, tensor) in enumerate(zip(expect["results"], tensors, strict=False)):
-            key = (*_EXPECT, "results", k)
-            yield from _tensor_problems(tolerances | wanted, tensor, run, report.results[k], key, folder)
+    if "results" in expect and len(expect["results"]) != len(tensors):
+        yield Problem((*_EXPECT, "results"), f"expected {len(expect['results'])} tensors, got {len(tensors)}")
+    for key, table, k in tensor_tables(expect, run):
+        yield from _tensor_problems(table, tensors[k], report.results[k], key, folder)
     if "value" in expect:
-        if tensors:
+        if (value := plain_value(run)) is None and tensors:
             yield Problem((*_EXPECT, "value"), "the result is a tensor; its elements go in `expect.values`")
-        elif not _same_value(expect["value"], report.value):
-            yield _mismatch((*_EXPECT, "value"), expect["value"], report.value)
+        elif not _same_value(expect["value"], value):
+            yield _mismatch((*_EXPECT, "value"), expect["value"], value)
+
+
+def tensor_tables(expect: dict[str, Any], run: Run) -> Iterator[tuple[Key, dict[str, Any], int]]:
+    """Each table that describes a tensor of the run: its key, all that it says, and the tensor's position."""
+    if count := len(run.tensors):
+        yield _EXPECT, expect, 0
+    tolerances = {name: expect[name] for name in TOLERANCE_KEYS if name in expect}
+    for k, table in enumerate(expect.get("results", [])[:count]):
+        yield (*_EXPECT, "results", k), tolerances | table, k
+
+
+def plain_value(run: Run) -> Any:
+    """What `expect.value` describes: the result, or a list of what it holds beside its tensors."""
+    return (plain_json(list(_beside_tensors(run.value))) or None) if run.tensors else plain_json(run.value)
+
+
+def _beside_tensors(value: Any) -> Iterator[Any]:
+    if isinstance(value, tuple | list):
+        for item in value:
+            yield from _beside_tensors(item)
+    elif not isinstance(value, Tensor):
+        yield value
 
 
 def _same_value(wanted: Any, got: Any) -> bool:
@@ -121,24 +136,14 @@ def _same_value(wanted: Any, got: Any) -> bool:
 
 
 def _tensor_problems(
-    expect: dict[str, Any], tensor: Tensor, run: Run, seen: Json, key: Key, folder: Path
+    expect: dict[str, Any], tensor: Tensor, seen: Json, key: Key, folder: Path
 ) -> Iterator[Problem]:
     for name in LAYOUT_KEYS:
         if name in expect and (wanted := _canonical(name, expect[name])) != seen[name]:
             yield _mismatch((*key, name), wanted, seen[name])
     checks_values = "values" in expect and tensor.storage.has_data
-    if checks_values and (problem := check_values(tensor, run, expect, (*key, "values"), folder)):
+    if checks_values and (problem := check_values(tensor, expect, (*key, "values"), folder)):
         yield problem
-
-
-def unread_values(expect: dict[str, Any], run: Run) -> Iterator[tuple[Key, Tensor]]:
-    """The keys that give values for a tensor that has no data."""
-    tensors = run.tensors
-    results = zip(expect.get("results", ()), tensors, strict=False)
-    tables = [((*_EXPECT, "results", k), table, tensor) for k, (table, tensor) in enumerate(results)]
-    for key, table, tensor in (*((_EXPECT, expect, first) for first in tensors[:1]), *tables):
-        if "values" in table and not tensor.storage.has_data:
-            yield (*key, "values"), tensor
 
 
 def chosen_call(expect: dict[str, Any], run: Run) -> OpCall | None:

@@ -7,15 +7,16 @@ from functools import partial
 from opscope.engine.backends import backend_of
 from opscope.engine.core.device import CUDA, META
 from opscope.engine.core.errors import REJECTIONS, OpError
+from opscope.engine.core.tensor import Tensor
 from opscope.workbench.compare.conversions import MissingBackend
 from opscope.workbench.language import ProgramError, Run, run_program
 from opscope.workbench.language.engine_backend import describe_fault
-from opscope.workbench.report import CaseReport, status_of
+from opscope.workbench.report import CaseReport, Json, status_of
 from opscope.workbench.scenario import comparisons, expectations, pinning
 from opscope.workbench.scenario.case import Case, Mark, Options, Problem, Verdict
 from opscope.workbench.scenario.comparisons import Skipped
 from opscope.workbench.scenario.document import Key
-from opscope.workbench.scenario.values import is_all_nan
+from opscope.workbench.scenario.values import is_all_nan, is_too_wide
 
 
 def judge(case: Case, options: Options) -> Verdict:
@@ -116,13 +117,20 @@ def _on_the_engine(case: Case, options: Options) -> Verdict:
     verdict = Verdict(report, expectations.problems_of(case.expect, run, report, case.path.parent))
     if options.updating:
         pinning.propose(case, run, verdict, run_with if watch.found_any else None)
-    for key, tensor in expectations.unread_values(case.expect, run):
-        if tensor.device is META:
-            verdict.problems.append(Problem(key, "cannot be checked, since a meta tensor has no values"))
-        else:
-            verdict.problems += _without_data(key, case, verdict)
+    for key, table, position in expectations.tensor_tables(case.expect, run):
+        if "values" in table:
+            _remark_on_values((*key, "values"), table, run.tensors[position], case, verdict)
     _remark_on_nan(case, run, verdict)
     return verdict
+
+
+def _remark_on_values(key: Key, table: Json, tensor: Tensor, case: Case, verdict: Verdict) -> None:
+    if tensor.device is META:
+        verdict.problems.append(Problem(key, "cannot be checked, since a meta tensor has no values"))
+    elif not tensor.storage.has_data:
+        verdict.problems += _without_data(key, case, verdict)
+    elif not verdict.problems and is_too_wide(tensor, table, case.path.parent):
+        verdict.unchecked["values"] = "the tolerance is so wide that zeros would pass too"
 
 
 def _remark_on_nan(case: Case, run: Run, verdict: Verdict) -> None:

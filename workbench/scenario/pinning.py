@@ -1,21 +1,24 @@
 """What `--update` may pin: neither a typo, nor a breakage, nor whatever uninitialised memory holds."""
 
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from opscope.engine.core.arrays import read_array
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.errors import REJECTIONS
 from opscope.engine.core.lazy import np
 from opscope.engine.core.memory import memory_of
 from opscope.engine.core.tensor import Tensor
-from opscope.engine.dispatch.traits import Trait
+from opscope.engine.dispatch.calls import tensors_in
+from opscope.engine.dispatch.traits import Role, Trait
 from opscope.workbench.language import Call, Run
 from opscope.workbench.language.backend import Hook
-from opscope.workbench.report import CaseReport
+from opscope.workbench.report import MAX_REPORTED_VALUES, CaseReport
 from opscope.workbench.scenario import snapshots
 from opscope.workbench.scenario.case import Case, Verdict
-from opscope.workbench.scenario.expectations import error_problems, expects_error
+from opscope.workbench.scenario.expectations import error_problems, expects_error, plain_value, tensor_tables
 
 _BLOCK_BYTES = 2**16
 
@@ -36,9 +39,13 @@ class Poison:
 
     filler: Callable[[DType], bytes] | None = None
     found_any: bool = False
+    reads: int = 0  # a checksum of all that the ops have read, if it fills
 
     def __call__(self, call: Call) -> Any:
         held = [(x.storage, x.storage.nbytes) for x in call.args[:1] if isinstance(x, Tensor)]
+        for tensor in _inputs_of(call) if self.filler else ():
+            if tensor.storage.has_data and tensor.numel():
+                self.reads = zlib.crc32(read_array(tensor).tobytes(), self.reads)
         result = call.run()
         if isinstance(result, Tensor) and result.storage.has_data:
             if call.has(Trait.UNINITIALISED):
@@ -59,26 +66,54 @@ class Poison:
 
 def propose(case: Case, run: Run, verdict: Verdict, rerun: Callable[[Hook], Run] | None) -> None:
     """Give the verdict its changes and cautions. `rerun` is for a case that has uninitialised memory."""
-    report = verdict.report
-    others = [CaseReport.of(rerun(Poison(filler))) for filler in _FILLERS] if rerun else []
+    report, fills = _observed(run), [Poison(filler) for filler in _FILLERS]
+    others = [_observed(rerun(fill)) for fill in fills] if rerun else []
     if objection := _objection(case, run, report, others):
         verdict.cautions.append(f"not updated: {objection}")
         return
+    # No filling shows that `empty(4) == 3` could be true, so it is enough that an op has read such memory.
+    is_read = any(fill.reads != fills[0].reads for fill in fills)
     results = [
-        result if all(other.results[k] == result for other in others) else result | {"values": None}
+        result | {"values": None}
+        if is_read or any(other.results[k] != result for other in others)
+        else result
         for k, result in enumerate(report.results)
     ]
     verdict.changes = snapshots.changes(case, run, replace(report, results=results), verdict.problems)
-    if value_varies := any(other.value != report.value for other in others):
+    if value_varies := report.value is not None and (is_read or any(x.value != report.value for x in others)):
         verdict.changes.pop(("value",), None)
     if value_varies or results != report.results:
         verdict.cautions.append("its result depends on uninitialised memory, so the values are not written")
+    given = {k for _, table, k in tensor_tables(case.expect, run) if "values" in table}
+    for k, tensor in enumerate(run.tensors):
+        if (
+            tensor.storage.has_data
+            and tensor.numel() > MAX_REPORTED_VALUES
+            and k not in given
+            and not case.against
+        ):
+            verdict.cautions.append(
+                f"a result has {tensor.numel():,} values and at most {MAX_REPORTED_VALUES} are written, "
+                "so none is checked; give `against`, or a .npy file as `expect.values`"
+            )
     if any(error_problems(case.expect, report.error)):
         verdict.cautions.append(
             f"it now expects an error of the kind `{report.error.kind}`: {report.error}"
             if report.error
             else "it expected an error, and now expects a result"
         )
+
+
+def _observed(run: Run) -> CaseReport:
+    return replace(CaseReport.of(run), value=plain_value(run))
+
+
+def _inputs_of(call: Call) -> list[Tensor]:
+    """The tensors whose values an op reads."""
+    if call.op is None or call.has(Trait.VIEWS, Trait.CREATES):
+        return []
+    args = call.args[len(call.op.arguments_with(Role.OVERWRITTEN)) :]
+    return tensors_in([*args, *(value for name, value in call.kwargs.items() if name != "out")])
 
 
 def _objection(case: Case, run: Run, report: CaseReport, others: list[CaseReport]) -> str | None:

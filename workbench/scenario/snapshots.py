@@ -1,9 +1,9 @@
 """What `--update` writes for a case: each observation that its `expect` lacks or gets wrong."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from opscope.engine.core.dtypes import BY_NAME
-from opscope.workbench.accuracy.policies import is_too_small_for_default
 from opscope.workbench.language import Run
 from opscope.workbench.report import CaseReport, Json, call_plan_json
 from opscope.workbench.scenario.case import Case, Problem
@@ -15,9 +15,10 @@ from opscope.workbench.scenario.expectations import (
     expects_error,
     step_titles,
 )
+from opscope.workbench.scenario.pinned_rounding import pinned_rounding
 from opscope.workbench.scenario.values import TOLERANCE_KEYS, shortest
 
-_RESULT_KEYS = (*TENSOR_KEYS, *TOLERANCE_KEYS, "results", "value", "plan")
+_RESULT_KEYS = (*TENSOR_KEYS, *TOLERANCE_KEYS, "rounding", "results", "value", "plan")
 
 
 def changes(case: Case, run: Run, report: CaseReport, problems: list[Problem]) -> dict[Key, Any]:
@@ -34,14 +35,26 @@ def changes(case: Case, run: Run, report: CaseReport, problems: list[Problem]) -
         if (any(key[: len(prefix)] == prefix for prefix in wrong) and value != _lookup(expect, key))
         or (_lookup(expect, key) is None and value is not None)
     }
-    # A tolerance is only added along with the values, so that those already there keep their meaning.
-    return {
-        key: value
-        for key, value in changed.items()
-        if key[-1] != "tolerance"
-        or value is None
-        or ((*key[:-1], "values") in changed and "atol" not in expect)
-    }
+    return dict(_with_rounding(changed, expect, run))
+
+
+def _with_rounding(changed: dict[Key, Any], expect: dict[str, Any], run: Run) -> Iterator[tuple[Key, Any]]:
+    """It is only written along with the values, so that those already there keep their meaning."""
+
+    def rounding(prefix: Key, position: int) -> Any:
+        is_given = "atol" in expect or _lookup(expect, (*prefix, "atol")) is not None
+        return None if is_given else pinned_rounding(run, position)
+
+    for key, value in changed.items():
+        if key == ("results",) and value:
+            for k, table in enumerate(value):
+                if "values" in table and (bound := rounding((), k)) is not None:
+                    table["rounding"] = bound
+        yield key, value
+        if key[-1] == "values":
+            bound = None if value is None else rounding(key[:-1], int(key[1]) if key[1:] else 0)
+            if bound != _lookup(expect, (*key[:-1], "rounding")):
+                yield (*key[:-1], "rounding"), bound
 
 
 def _lookup(data: Any, key: Key) -> Any:
@@ -89,8 +102,6 @@ def _tensor_table(result: Json) -> Json:
         table["names"] = _without_null(result["names"])
     if result["values"] is not None:
         table["values"] = _tidy(result["values"], result["dtype"])
-        if is_too_small_for_default(table["values"], BY_NAME[result["dtype"]]):
-            table["tolerance"] = "rounding"
     return table
 
 

@@ -1,6 +1,6 @@
 """Holding a tensor's values against expected ones."""
 
-from collections.abc import Iterator
+from decimal import ROUND_UP, Context
 from pathlib import Path
 from typing import Any
 
@@ -9,33 +9,24 @@ from opscope.engine.core.dtypes import DType
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
 from opscope.engine.core.tensor import Tensor
-from opscope.workbench.accuracy.floats import Array, distance, mismatches, widened
-from opscope.workbench.accuracy.policies import Tolerance, dtype_default
-from opscope.workbench.language import Call, Run
+from opscope.workbench.accuracy.floats import Array, distance, magnitude, mismatches, widened
+from opscope.workbench.accuracy.policies import Tolerance, dtype_default, passes_zeros
 from opscope.workbench.language.arrays import load_array
 from opscope.workbench.scenario.case import Problem
 from opscope.workbench.scenario.document import Key
 
-TOLERANCE_KEYS = ("rtol", "atol", "tolerance")
+TOLERANCE_KEYS = ("rtol", "atol")
 _WORST_SHOWN = 5
 
 
-def check_values(tensor: Tensor, run: Run, expect: dict[str, Any], key: Key, folder: Path) -> Problem | None:
-    """`tensor` is a result of `run`. `expect` has `values`, and may have the `TOLERANCE_KEYS`."""
+def check_values(tensor: Tensor, expect: dict[str, Any], key: Key, folder: Path) -> Problem | None:
+    """`expect` has `values`, and may have `rounding` and the `TOLERANCE_KEYS`."""
     try:
-        wanted = _expected_array(expect["values"], tensor, folder)
+        wanted, allowed = _expected(tensor, expect, folder)
     except OpError as error:
         return Problem(key, str(error))
-    got = read_array(tensor).reshape(-1)
-    default, adds_rounding = dtype_default(tensor.dtype), "tolerance" in expect and tensor.dtype.is_inexact
-    rtol, atol = expect.get("rtol", default.rtol), expect.get("atol", 0 if adds_rounding else default.atol)
-    with np.errstate(all="ignore"):
-        got, wanted = widened(got), _rounded(widened(wanted), tensor.dtype)
-    allowed = Tolerance(rtol, atol).allowed(wanted, tensor.dtype)
+    got = widened(read_array(tensor).reshape(-1))
     wrong = np.flatnonzero(mismatches(got, wanted, allowed))
-    for rounding in _rounding_bounds(tensor, run) if adds_rounding and wrong.size else ():
-        if not (wrong := np.flatnonzero(mismatches(got, wanted, allowed + rounding))).size:
-            break
     errors = distance(got, wanted)
     if not wrong.size:
         return None
@@ -46,7 +37,8 @@ def check_values(tensor: Tensor, run: Run, expect: dict[str, Any], key: Key, fol
         f"error {errors[k]:.3g}"
         for k in worst
     )
-    bound = f"rtol {rtol:g}, atol {atol:g}{', and rounding' * adds_rounding}"
+    rtol, atol, _ = _tolerance(expect, tensor.dtype)
+    bound = f"rtol {rtol:g}, atol {atol:g}{', and rounding' * bool(expect.get('rounding'))}"
     return Problem(key, f"{wrong.size:,} of {got.size:,} elements differ ({bound})", detail)
 
 
@@ -55,18 +47,42 @@ def is_all_nan(tensor: Tensor) -> bool:
     return bool(has_floats and np.isnan(read_array(tensor)).all())
 
 
-def _rounding_bounds(tensor: Tensor, run: Run) -> Iterator[Array]:
-    from opscope.workbench.compare.rounding import Disturbing, rounding_bounds
+def is_too_wide(tensor: Tensor, expect: dict[str, Any], folder: Path) -> bool:
+    """Whether zeros would pass as well. The values must have passed `check_values`."""
+    return passes_zeros(*_expected(tensor, expect, folder))
 
-    position = next(k for k, result in enumerate(run.tensors) if result is tensor)
 
-    def observe(disturbing: Disturbing) -> dict[int, Array]:
-        with disturbing():
-            results = run.again(Call.run).tensors
-        return {k: read_array(result) for k, result in enumerate(results) if k == position}
+def _tolerance(expect: dict[str, Any], dtype: DType) -> Tolerance:
+    rtol, atol, _ = dtype_default(dtype)
+    return Tolerance(expect.get("rtol", rtol), expect.get("atol", 0 if "rounding" in expect else atol))
 
-    for bounds in rounding_bounds({position: read_array(tensor)}, observe):
-        yield np.broadcast_to(bounds[position], tensor.shape).reshape(-1)
+
+def _expected(tensor: Tensor, expect: dict[str, Any], folder: Path) -> tuple[Array, Array]:
+    """The values, flat, and the error that each may have. The tensor gives only its shape and dtype."""
+    with np.errstate(all="ignore"):
+        wanted = _rounded(widened(_expected_array(expect["values"], tensor, folder)), tensor.dtype)
+    given = expect.get("rounding", 0)
+    rounding = magnitude(load_array(folder / given) if isinstance(given, str) else given)
+    if rounding.ndim and rounding.size != wanted.size:
+        raise OpError("shape", f"`rounding` has {rounding.size:,} bounds for {wanted.size:,} values")
+    return wanted, _tolerance(expect, tensor.dtype).allowed(wanted, tensor.dtype) + rounding.reshape(-1)
+
+
+def beyond_rtol(bounds: Array, values: Array, dtype: DType) -> Array:
+    """For `rounding`: the bounds on `values`, with 0 for those that the default `rtol` covers."""
+    bounds = magnitude(bounds)
+    return np.where(bounds > (dtype_default(dtype).rtol or 0) * magnitude(values), bounds, 0.0)
+
+
+def one_for_all(bounds: Array, values: Array) -> float | None:
+    """The widest of the bounds, unless it would loosen some element's much and leave it under four digits."""
+    widest = bounds.max(initial=0)
+    suits = (widest <= np.maximum(4 * bounds, 1e-4 * magnitude(values))) | ~np.isfinite(widened(values))
+    return rounded_up(widest) if suits.all() else None
+
+
+def rounded_up(bound: float) -> float:
+    return float(Context(prec=2, rounding=ROUND_UP).create_decimal(f"{bound:.6g}")) or 0
 
 
 def _expected_array(values: Any, tensor: Tensor, folder: Path) -> Array:

@@ -183,6 +183,10 @@ def test_a_wrong_derivative_is_caught(torch, monkeypatch):
         ("y = c * 2; z.mul_(2); y + z", []),
         ("z.mul_(c); z", []),
         ("c = z[:1].conj(); z[1] = 0; c", []),
+        ("d = c.conj(); z.mul_(2); d", ["aliasing"]),
+        ("d = c.conj(); d.mul_(2); z", ["aliasing"]),
+        ("d = z.conj(); d.mul_(2); c", ["aliasing"]),
+        ("d = c[:1].conj(); z[1] = 0; d", []),
     ],
 )
 def test_a_conjugate_differs_from_torchs_once_a_write_is_missed(torch, rest, found):

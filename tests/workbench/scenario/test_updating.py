@@ -114,6 +114,8 @@ def test_each_combination_gets_its_own_expectations(scenario):
         "empty(3) * 0",
         "empty(4, dtype=long).argmax()",
         "(empty(9) == 1).any()",
+        "(empty(4) == 3).any().item()",
+        "(empty(4) + 1).eq_(7)",
         "ones(2).new_empty(3).tolist()",
         "ones(1).resize_(3)",
         "x = empty(2); x[0] = 1; x",
@@ -135,9 +137,11 @@ def test_a_shape_that_follows_uninitialised_memory_is_not_pinned(scenario):
 def test_what_does_not_depend_on_uninitialised_memory_is_pinned(scenario):
     runs = ["empty(2).fill_(3)", "x = empty(2); x.zero_(); x._version", "ones(1).resize_(3)[:1]"]
     runs += ["x = empty(0); add(ones(2), 1, out=x)", "empty(2), ones(1)"]
+    runs += ["x = empty(4); x[:2] = 1; x[:2] + empty(2).copy_(ones(2)) + empty(2).uniform_() * 0"]
     cases = [case["expect"] for case in updated(scenario("".join(f'[[case]]\nrun = "{r}"\n' for r in runs)))]
     assert [case.get("values", case.get("value")) for case in cases[:4]] == [[3, 3], 1, [1], [2, 2]]
     assert [result.get("values") for result in cases[4]["results"]] == [None, [1]]
+    assert cases[5]["values"] == [2, 2]
 
 
 @pytest.mark.parametrize(
