@@ -109,7 +109,8 @@ class Autograd(Interceptor):
                     "autograd", f"{op.name} with out= is not differentiable, but an argument requires grad"
                 )
         elif not inputs_require_grad:
-            return proceed()
+            is_unrecorded = op.family == "view" and _is_unrecorded_view(arguments["input"])
+            return _without_history(proceed(), arguments) if is_unrecorded else proceed()
         if op.composite:
             return proceed()
         node = _OpNode(op, list(_slots(op, arguments, in_place)))
@@ -130,6 +131,10 @@ def _without_history(result: Any, arguments: dict[str, Any]) -> Any:
     return result
 
 
+def _is_unrecorded_view(tensor: Tensor) -> bool:
+    return bool(tensor._base is not None and tensor._history and not requires_grad(tensor))
+
+
 def _is_differentiable(op: Op) -> bool:
     return op.differentiable and op.family != "factory"
 
@@ -142,8 +147,7 @@ def _check_writable(tensor: Tensor, inputs_require_grad: bool) -> None:
             f"`{label_of(tensor, 'input')}` is one of several views that {tensor._piece_of[0]}() made, "
             "so autograd cannot follow a write to it; write to a clone(), or slice the base instead",
         )
-    made_without_grad = tensor is not base and tensor._history and not requires_grad(tensor)
-    if not (requires_grad(base) or (made_without_grad and inputs_require_grad)):
+    if not (requires_grad(base) or (_is_unrecorded_view(tensor) and inputs_require_grad)):
         return
     label = f"`{label_of(tensor, 'input')}`"
     if requires_grad(base) and node_of(base) is None:

@@ -89,11 +89,11 @@ class Signature:
             if name not in given:
                 raise _Misfit(progress, f"is missing the argument `{name}` ({type_})")
             problem = f"needs `{name}` to be {type_}, not {describe_type(given[name])}"
-            raise _Misfit(progress, problem, partial(_how_to_import, given[name]))
+            raise _Misfit(progress, problem, partial(how_to_import, given[name]))
         return bound
 
 
-def _how_to_import(value: object) -> str:
+def how_to_import(value: object) -> str:
     items = value if isinstance(value, tuple | list) else [value]
     is_foreign = any(hasattr(item, "__dlpack__") and not isinstance(item, Tensor) for item in items)
     return "; engine.from_dlpack(x) gives a tensor that shares its memory" if is_foreign else ""

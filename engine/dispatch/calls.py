@@ -8,6 +8,7 @@ from operator import attrgetter
 from typing import Any
 
 from opscope.engine.core.errors import OpError
+from opscope.engine.core.modes import modes
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch import interceptors
 from opscope.engine.dispatch.binding import bind, describe_type
@@ -86,7 +87,7 @@ def run_bound(call: BoundCall) -> Any:
         run = partial(interceptor.run, call, run)
     if out is not None:
         run = partial(_count_write, out, run)
-    if _is_tracked(call) and not (op.composite and out is None):
+    if (_is_tracked(call) or _makes_unrecorded_views(call)) and not (op.composite and out is None):
         for interceptor in interceptors.on_tracked_storage:
             run = partial(interceptor.run, call, run)
     return run()
@@ -94,6 +95,11 @@ def run_bound(call: BoundCall) -> Any:
 
 def _is_tracked(call: BoundCall) -> bool:
     return any(map(_IS_TRACKED, tensors_in([*call.arguments.values(), call.out])))
+
+
+def _makes_unrecorded_views(call: BoundCall) -> bool:
+    """Autograd must know a view from no_grad(), and its views, in case a gradient is later written to one."""
+    return call.op.family == "view" and (not modes.grad_enabled or bool(call.arguments["input"]._history))
 
 
 def _count_write(out: Out, run: Callable[[], Any]) -> Any:

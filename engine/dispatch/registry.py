@@ -9,6 +9,8 @@ from typing import Any
 from opscope.engine.core.errors import OpError, suggestion
 from opscope.engine.core.numbers import as_number
 from opscope.engine.core.tensor import Tensor
+from opscope.engine.core.words import type_name
+from opscope.engine.dispatch.binding import how_to_import
 from opscope.engine.dispatch.calls import call
 from opscope.engine.dispatch.op import Form, Op
 from opscope.engine.dispatch.shortcuts import with_shortcuts
@@ -106,6 +108,9 @@ def binary_operator(
             return function(tensor, other)
         if takes_arrays and hasattr(other, "__array_interface__"):
             return function(tensor, FUNCTIONS["as_tensor"](other, device=tensor.device))
+        if type(other).__name__ == "Tensor" and function.__name__ not in ("eq", "ne"):
+            # Python's own message would name both classes alike.
+            raise TypeError(f"an engine tensor has no operators for {type_name(other)}{how_to_import(other)}")
         return NotImplemented
 
     return operator

@@ -38,7 +38,7 @@ def _ordered_types(name: str, result: DType | None = None) -> Callable[[DType, D
 def _shared_among_ties(
     grad: Tensor, input: Tensor, input_meta: TensorMeta, result: Tensor, dim: Dims = None
 ) -> Tensor:
-    ties = input.eq(spread(result, input_meta, dim))
+    ties = spread(result, input_meta, dim).eq(input)
     return spread(grad, input_meta, dim) / ties.sum(reduced_dims(input_meta, over(dim)), keepdim=True) * ties
 
 

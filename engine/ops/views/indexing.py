@@ -9,7 +9,7 @@ from opscope.engine.core.numbers import as_number
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.binding import describe_type
 from opscope.engine.dispatch.registry import add_method
-from opscope.engine.ops.views.windows import as_piece
+from opscope.engine.ops.views.windows import MAX_PIECES, as_piece
 
 _LARGEST = (1 << 63) - 1
 
@@ -106,6 +106,8 @@ def _setitem(tensor: Tensor, index: Any, value: Any) -> None:
 def _iterate(tensor: Tensor) -> Iterator[Tensor]:
     if not tensor.ndim:
         raise OpError("shape", "cannot iterate over a 0-dim tensor")
+    if tensor.requires_grad and tensor.shape[0] <= MAX_PIECES:  # so that the rows' gradients are stacked
+        return iter(tensor.unbind(0))
     return (as_piece("unbind", tensor.select(0, index)) for index in range(tensor.shape[0]))
 
 

@@ -131,10 +131,11 @@ def reshape(input: Tensor, shape: Shape) -> Tensor:
     shape = inferred_shape(shape, input.meta.numel)
     if input.meta.is_contiguous or view_strides(input.meta, shape) is not None:
         note("copy", "the strides allow a view, so nothing is copied", skipped=True)
-    else:
-        note("must copy", f"no strides can walk {input.shape} with strides {input.meta.strides} as {shape}")
-        input = input.clone(memory_format=MemoryFormat.CONTIGUOUS)
-    return input.view(shape)
+        return input.view(shape)
+    note("must copy", f"no strides can walk {input.shape} with strides {input.meta.strides} as {shape}")
+    copy = input.clone(memory_format=MemoryFormat.CONTIGUOUS).view(shape)
+    copy._base = None  # nothing else can reach the clone
+    return copy
 
 
 @declare(

@@ -13,6 +13,7 @@ from opscope.engine.core.overlap import overlaps_itself
 from opscope.engine.core.strides import Shape, Strides, extent, wrap_dim
 from opscope.engine.core.tensor import Tensor, view_of
 from opscope.engine.dispatch.op import Form, Like, Sample
+from opscope.engine.dispatch.registry import FUNCTIONS
 from opscope.engine.ops.declare import declare
 from opscope.engine.ops.views.dims import (
     Dim,
@@ -119,32 +120,45 @@ def _split_reference(input: Any, split_size: int | Sequence[int], dim: int) -> A
     return tuple(np.split(input, np.cumsum(split_size)[:-1], dim))
 
 
+def _piece_gradients(grad: Any, shapes: Sequence[Shape]) -> list[Tensor]:
+    """One for each piece, with zeros for those that were not used."""
+    grads = grad if isinstance(grad, tuple) else (grad,)
+    known = next(x for x in grads if x is not None)
+    return [known.new_zeros(shape) if x is None else x for x, shape in zip(grads, shapes, strict=True)]
+
+
+def _split_gradient(grad: Any, input_meta: TensorMeta, split_size: int | Sequence[int], dim: int) -> Tensor:
+    dim = existing_position(input_meta, dim, "split")
+    shapes = [spliced(input_meta.shape, dim, x) for x in _lengths(input_meta.shape[dim], split_size)]
+    return FUNCTIONS["cat"](_piece_gradients(grad, shapes), dim)
+
+
+def _lengths(size: int, split_size: int | Sequence[int]) -> Sequence[int]:
+    if not isinstance(split_size, int):
+        if min(split_size, default=0) < 0 or sum(split_size) != size:
+            raise OpError("shape", f"cannot split a dim of size {size} into pieces of sizes {split_size}")
+        return split_size
+    if split_size < (1 if size else 0):
+        raise OpError("shape", f"cannot split a dim of size {size} into pieces of size {split_size}")
+    starts = range(0, size or 1, split_size or 1)
+    _check_count(len(starts), "split")
+    return [min(split_size, size - start) for start in starts]
+
+
 @declare(
     "view",
     "split(Tensor(a -> *) self, SymInt split_size, int dim=0) -> Tensor(a)[]",
     "split.sizes(Tensor(a -> *) self, SymInt[] split_size, int dim=0) -> Tensor(a)[]",
     reference=_split_reference,
     samples=(Sample(Like("5 n"), 2), Sample(Like("m 5"), (1, 0, 4), -1)),
-    composite=True,
+    derivatives={"input": _split_gradient},
     aten_names=("split_with_sizes", "unsafe_split", "unsafe_split_with_sizes"),
 )
 def split(input: Tensor, split_size: int | Sequence[int], dim: int) -> tuple[Tensor, ...]:
     """Pieces along a dim: of one size, of which the last may fall short, or of the listed sizes."""
-    size = input.shape[existing_position(input.meta, dim, "split")]
-    if isinstance(split_size, int):
-        if split_size < (1 if size else 0):
-            raise OpError("shape", f"cannot split a dim of size {size} into pieces of size {split_size}")
-        starts = range(0, size or 1, split_size or 1)
-        _check_count(len(starts), "split")
-        return _pieces(
-            "split", [input.slice(dim, start, start + min(split_size, size - start)) for start in starts]
-        )
-    if min(split_size, default=0) < 0 or sum(split_size) != size:
-        raise OpError("shape", f"cannot split a dim of size {size} into pieces of sizes {split_size}")
-    ends = accumulate(split_size)
-    return _pieces(
-        "split", [input.slice(dim, end - length, end) for length, end in zip(split_size, ends, strict=True)]
-    )
+    lengths = _lengths(input.shape[existing_position(input.meta, dim, "split")], split_size)
+    spans = zip(lengths, accumulate(lengths), strict=True)
+    return _pieces("split", [input.slice(dim, end - length, end) for length, end in spans])
 
 
 @declare(
@@ -162,7 +176,13 @@ def chunk(input: Tensor, chunks: int, dim: int) -> tuple[Tensor, ...]:
     if chunks <= 0:
         raise OpError("argument", f"chunk() needs a positive number of chunks, not {chunks}")
     _check_count(min(chunks, size or chunks), "chunk")
-    return split(input, -(-size // chunks) if size else (0,) * chunks, dim)
+    return input.split(-(-size // chunks) if size else (0,) * chunks, dim)
+
+
+def _unbind_gradient(grad: Any, input_meta: TensorMeta, dim: int) -> Tensor:
+    dim = existing_position(input_meta, dim, "unbind")
+    shapes = [spliced(input_meta.shape, dim)] * input_meta.shape[dim]
+    return FUNCTIONS["stack"](_piece_gradients(grad, shapes), dim)
 
 
 @declare(
@@ -170,7 +190,7 @@ def chunk(input: Tensor, chunks: int, dim: int) -> tuple[Tensor, ...]:
     "unbind(Tensor(a -> *) self, Dim dim=0) -> Tensor(a)[]",
     reference=lambda input, dim: tuple(np.asarray(piece) for piece in np.moveaxis(input, dim, 0)),
     samples=(Sample(Like("m 3"), 1),),
-    composite=True,
+    derivatives={"input": _unbind_gradient},
 )
 def unbind(input: Tensor, dim: Dim) -> tuple[Tensor, ...]:
     """Every index along a dim, each as a tensor without that dim."""

@@ -229,3 +229,21 @@ def runs(lib, program):
 )
 def test_writes_that_autograd_cannot_follow_are_refused(lib, program, is_valid):
     assert runs(pytest.importorskip(lib, reason="PyTorch confirms the table"), program) == is_valid
+
+
+@pytest.mark.parametrize("write", ["view.add_(x)", "view.copy_(x)", "view[0] = x[0]", "view[:1].mul_(x[0])"])
+def test_no_gradient_goes_into_a_view_that_was_made_under_no_grad(write):
+    x, base = engine.ones(2, requires_grad=True), engine.zeros(4)
+    with engine.no_grad():
+        view = base[:2]
+    with pytest.raises(engine.OpError, match="view made under no_grad"):
+        exec(write)
+    assert view.add_(1).tolist() == [1, 1] and not base.requires_grad
+
+
+def test_a_copy_that_was_made_under_no_grad_is_no_view():
+    x = engine.ones(4, requires_grad=True)
+    with engine.no_grad():
+        copy = engine.ones(2, 2).t().reshape(4)
+    copy.add_(x).sum().backward()
+    assert x.grad.tolist() == [1] * 4

@@ -1,7 +1,5 @@
 """A leaf's gradient has PyTorch's strides, in dims of size 1 too: its fused optimizers compare them."""
 
-import re
-
 import pytest
 from hypothesis import HealthCheck, given, reject, settings
 from hypothesis import strategies as st
@@ -38,6 +36,23 @@ def test_a_batch_of_transposed_rows():
     w = engine.zeros(2, 1, 100, requires_grad=True)
     engine.bmm(engine.ones(10, 2, 100).transpose(0, 1), w.transpose(1, 2)).sum().backward()
     assert (w.grad.stride(), w.grad.tolist()) == ((100, 1, 1), [[[10] * 100]] * 2)
+
+
+@pytest.mark.parametrize(
+    ("shape", "strides", "step", "arriving", "expected"),
+    [
+        ((3, 1, 2, 3, 2), (12, 12, 6, 2, 1), "x.chunk(1)[0]", (12, 1, 6, 2, 1), (12, 1, 6, 2, 1)),
+        ((1, 2, 1, 2), (1, 2, 1, 1), "x.split(1)[0]", (4, 1, 4, 2), (1, 2, 1, 1)),
+        ((1, 1, 3, 1, 1), (3, 3, 1, 5, 1), "x.unbind()[0]", (3, 1, 3, 3), (3, 3, 1, 3, 3)),
+        ((1, 1, 3, 1, 1), (3, 3, 1, 5, 1), "list(x)[0]", (3, 1, 3, 3), (3, 3, 1, 3, 3)),
+        ((3, 1, 3), (1, 1, 3), "x.amax(0, keepdim=True)", (3, 3, 1), (1, 9, 3)),
+    ],
+)
+def test_formulas_that_decide_the_strides(shape, strides, step, arriving, expected):
+    x = filled(engine, shape, strides).requires_grad_()
+    y = eval(step)
+    y.backward(filled(engine, y.shape, arriving))
+    assert x.grad.stride() == expected
 
 
 def filled(lib, shape, strides, dtype="float32"):
@@ -114,7 +129,7 @@ COMBINATIONS = [
 @given(data=st.data())
 def test_chains_that_share_gradients(torch, data):
     shape = tuple(data.draw(st.lists(SIZES, min_size=1, max_size=4)))
-    strides = [data.draw(layouts(shape, dense=True))[0] for _ in range(2)]
+    strides = [data.draw(layouts(shape, overlapping=False))[0] for _ in range(2)]
     steps = []
 
     def forward(lib):
@@ -122,8 +137,6 @@ def test_chains_that_share_gradients(torch, data):
         scope = {"lib": lib, "a": a, "b": b, "x": a}
         for _ in range(data.draw(st.integers(1, 4)) if lib is torch else 0):
             step = data.draw(st.sampled_from(COMBINATIONS) | view_chains.steps(tuple(scope["x"].shape)))
-            if re.search("split|chunk|stack", step):  # a listed difference
-                continue
             try:
                 x = eval(step, scope)
             except (RuntimeError, IndexError, ValueError):

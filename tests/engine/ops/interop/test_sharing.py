@@ -168,6 +168,9 @@ def test_errors_tell_other_libraries_classes_from_ours():
             call()
     with pytest.raises(engine.OpError, match=r"not torch\.Tensor"):
         engine.ones(2, requires_grad=True).backward(theirs)
+    for call in (lambda: engine.ones(2) + theirs, lambda: theirs * engine.ones(2)):
+        with pytest.raises(TypeError, match=r"torch\.Tensor; engine\.from_dlpack"):
+            call()
     with pytest.raises(engine.OpError, match=r"not torch\.dtype"):
         engine.ones(2, dtype=torch.float32)
 
