@@ -46,6 +46,12 @@ def neg_of_floats(x):
     return np.negative(x)
 
 
+def stacking_blocks(x):
+    if x.size <= 64:
+        return np.negative(x)
+    return -np.stack(np.split(x.ravel(), range(64, x.size, 64))).reshape(x.shape)
+
+
 def nans(x):
     return np.full_like(x, np.nan)
 
@@ -76,6 +82,7 @@ def sleeping_for_each_element(x):
 
 
 def layer_norm_of_32(x, shape, weight=None, bias=None, eps=1e-5):
+    assert x.size < 1000  # keeps the check short
     dims = tuple(range(-len(shape), 0))
     first = x[..., :32]
     normal = (x - first.mean(dims, keepdims=True)) / np.sqrt(first.var(dims, keepdims=True) + eps)

@@ -30,6 +30,7 @@ from opscope.workbench.accuracy.model import allowed_error, reduction_length, se
 
 # Wider than the engine's own bounds. That of float64 still tells it from float32.
 _RELATIVE = {dtypes.float16: 2e-3, dtypes.bfloat16: 1.6e-2, dtypes.float32: 1e-5, dtypes.float64: 1e-9}
+_TERM_ULP = 8  # what terms that cancel may leave behind
 _INPUT_ULP = 2  # how far the inputs are moved, to see how much an early rounding could matter
 
 
@@ -43,6 +44,7 @@ class AnyKernel:
     op: Op | None = None  # one that the kernel is like
     evaluation: Evaluation | None = None  # if `exact` is that op's own reference
     has_out: bool = False  # so the result's dtype does not tell what integers were promoted to
+    plain: tuple[Array, ...] = ()  # what the function behind `exact` gives in the inputs' own dtypes
 
     @cached_property
     def expected(self) -> tuple[Array, ...]:
@@ -68,6 +70,13 @@ class AnyKernel:
     def allowed(self, position: int) -> Array:
         """The error that each element of a result may have."""
         return self._rounding(position, None) + self._slack(position, None)
+
+    def mixes(self, name: str, position: int) -> bool:
+        """Whether an element of that input reaches several of a result's, or several reach one."""
+        centre, nudged = self._centre[position], widened(self.inputs[name])
+        nudged.flat[:1] = 2 * nudged.flat[:1] + 1
+        moved = mismatches(self._function_of(name, position)(nudged), centre)
+        return bool(nudged.size > centre.size or moved.sum() > 1)
 
     def wrong(self, position: int, actual: Array, precision: DType | None = None) -> Array:
         """A mask of the wrong elements of a result, for a kernel that computes in `precision`."""
@@ -111,28 +120,46 @@ class AnyKernel:
         if not self.metas[position].dtype.is_inexact or (self._is_exact and not precision):
             return 0
         precision = precision or self.precision(position)
-        size = magnitude(self.expected[position])
-        # A result that is small among its neighbours may be what is left of terms of their size.
-        terms = np.maximum(size, np.median(size) if size.size else 0) + min(1, size.max(initial=0))
+        terms = magnitude(self.expected[position])
+        if not self._has(Trait.ELEMENTWISE):
+            terms = terms + self._neighbours(position)
         underflow = 2 * ulp(0, precision) + smallest_normal(precision.opmath)
         return self._relative(precision) * terms + underflow
+
+    def _neighbours(self, position: int) -> Array:
+        """A result that is small among its neighbours may be what is left of terms of their size."""
+        size = magnitude(self.expected[position])
+        return np.maximum(0, (np.median(size) if size.size else 0) - size) + min(1, size.max(initial=0))
 
     def _relative(self, precision: DType) -> float:
         drift = self.length * epsilon(precision.opmath) / 8  # of a plain running sum
         return _RELATIVE[precision] + drift
 
-    def _reach(self, position: int) -> float:
-        """How large the results get, up to the function's unit, when the inputs take other signs.
+    def _cancelling(self, position: int, precision: DType) -> Array:
+        """What is lost if results are small because their terms cancel, as in 1 + erf(x) for negative x.
 
-        All results may be small because their terms cancel, as 1 + erf(x) does for negative x.
+        The terms are taken to be as large as the results get for inputs of other signs, or of up to 1.
         """
         sizes = {name: magnitude(self.inputs[name]) for name, x in self._floats.items() if not x.is_complex}
-        reach = 0.0
-        for sign in (1, -1):
+        reach, unit, relative = 0.0, self._unit(position), self._relative(precision)
+        for move in (np.positive, np.negative, lambda x: np.minimum(x, 1)):
             with suppress(OpError):  # the reference may refuse such values
-                result = self.exact({name: sign * x for name, x in sizes.items()})[position]
+                result = self.exact({name: move(x) for name, x in sizes.items()})[position]
                 reach = max(reach, magnitude(result).max(initial=0))
-        return min(self._unit(position), reach)
+        if sizes and np.cbrt(reach / unit) > max(x.max(initial=1) for x in sizes.values()):
+            return 0  # it outgrows a cubic, as exp does, and such a tail is no difference of terms
+        step = epsilon(precision) * reach
+        lost = np.clip(relative * min(unit, reach), step / 2, _TERM_ULP * step)
+        beyond = max(0, lost - relative * min(1, magnitude(self.expected[position]).max(initial=0)))
+        is_apart = self._has(Trait.ELEMENTWISE) and not self._is_exact
+        return beyond + (relative * self._neighbours(position) if is_apart else 0)
+
+    def _lost_by_the_reference(self, position: int, precision: DType) -> float:
+        """Where the reference's own formula cancels, a kernel need be no better."""
+        centre, relative = self._centre[position], self._relative(precision)
+        errors = magnitude(widened(self.plain[position]) - centre)
+        lost = errors[errors > relative * magnitude(centre)].max(initial=0)
+        return lost and min(4 * lost, relative * self._unit(position))
 
     def _unit(self, position: int) -> float:
         """1, or more for a fused function that has large results for inputs of up to 1."""
@@ -150,9 +177,12 @@ class AnyKernel:
             return slack
         if self.evaluation:
             slack = slack + allowed_error(self.evaluation, strict=False)[position]
-        if self.metas[position].dtype.is_inexact and not self._has(Trait.REDUCES):
-            beyond = self._reach(position) - min(1, magnitude(self.expected[position]).max(initial=0))
-            slack = slack + self._relative(precision or self.precision(position)) * max(0, beyond)
+        if self.metas[position].dtype.is_inexact:
+            working = precision or self.precision(position)
+            if not self._has(Trait.REDUCES):
+                slack = slack + self._cancelling(position, working)
+            if self.plain:
+                slack = slack + self._lost_by_the_reference(position, working)
         for name, dtype in self._floats.items():
             step, function = _INPUT_ULP * epsilon(precision or dtype), self._function_of(name, position)
             slack = slack + sensitivity(function, widened(self.inputs[name]), self._centre[position], step)

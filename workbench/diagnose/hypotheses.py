@@ -8,7 +8,7 @@ import numpy as np
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.strides import Strides, contiguous_strides
-from opscope.workbench.accuracy.floats import epsilon, rounded, widened
+from opscope.workbench.accuracy.floats import epsilon, magnitude, mismatches, rounded, widened
 from opscope.workbench.diagnose.errors import InvalidCall
 from opscope.workbench.diagnose.harness import Harness
 from opscope.workbench.diagnose.loaded import LoadedCall
@@ -81,8 +81,8 @@ def ignored_offset(harness: Harness, trial: Trial, name: str) -> str | None:
 def early_cast(harness: Harness, trial: Trial) -> tuple[str | None, str] | None:
     """The operand, if it is one alone, that the kernel seems to convert before it computes."""
     inputs = trial.call.inputs
-    # Any overflow gives inf, so that alone does not point to a dtype that no input has.
-    is_telling = any(np.isfinite(widened(trial.results[k])[mask]).any() for k, mask in trial.wrong.items())
+    # Any overflow gives inf, and any cut-off 0, so those alone do not point to a dtype that no input has.
+    is_telling = any(magnitude(trial.results[k])[mask].any() for k, mask in trial.wrong.items())
     others = list(_FINEST_FIRST) if is_telling else []
     # Wrong values that are all alike, such as zeros, match a truncation by chance.
     if is_telling and any(len(np.unique(widened(trial.results[k])[x])) > 1 for k, x in trial.wrong.items()):
@@ -105,8 +105,17 @@ def coarser_precision(trial: Trial) -> DType | None:
     expectation = trial.expectation
     if not trial.wrong or not expectation.metas[0].dtype.is_inexact or expectation.precision(0).is_half:
         return None
+    if _is_mostly_gross(trial):
+        return None
     coarser = (x for x in _FINEST_FIRST if epsilon(x) > epsilon(expectation.precision(0)))
     return next((x for x in coarser if trial.fits(expectation, x)), None)
+
+
+def _is_mostly_gross(trial: Trial) -> bool:
+    """Rounding spoils the last digits of most results, and all digits only of the few that cancel."""
+    pairs = zip(trial.results.items(), trial.expectation.expected, strict=True)
+    gross = [mismatches(x, y, magnitude(y) / 4)[trial.wrong[k]] for (k, x), y in pairs if k in trial.wrong]
+    return bool(np.concatenate(gross).mean() > 0.5)
 
 
 def wrapped_integers(trial: Trial) -> DType | None:

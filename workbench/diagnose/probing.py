@@ -52,6 +52,8 @@ class ProbeRunner:
         seeds = next(filter(None, map(self._seeds, self.claimed)), None)
         if seeds:
             self._deadline = max(self._deadline, self._clock() + self.harness.request.budget / 2)
+            if not self.harness.description.op:
+                self._variations.has_tails = self._is_elementwise(seeds[0])
             for probe in self._variations.around(seeds):
                 self._try(probe)
         elif self._first_refusal and not self.failures:  # a kernel that takes nothing is not a clean one
@@ -60,6 +62,14 @@ class ProbeRunner:
             why = self._misfit or "no call is valid with these dtypes and layouts"
             kernel = self.harness.kernel.function.name
             raise OpError("syntax", f"cannot check `{kernel}` as {self.harness.description}: {why}")
+
+    def _is_elementwise(self, probe: Probe) -> bool:
+        """Whether the reference is so in its first input. The others may be weights."""
+        try:
+            expectation = self.harness.reference.expect(self.harness.build(probe))
+        except InvalidCall:
+            return False
+        return any(not expectation.mixes(name, 0) for name in list(expectation.inputs)[:1])
 
     def _clock(self) -> float:
         """The work done so far. It stands still while other programs have the CPU."""
@@ -203,7 +213,8 @@ class ProbeRunner:
         if not error:
             self._deadly[probe.label] = "a like one ended the process"
             return False
-        if not (trial.wrote_nothing and is_refusal(error, probe.group)):
+        is_dtype_known = probe.group == "dtype" and probe.parent and probe.parent.dtype is probe.dtype
+        if not (trial.wrote_nothing and is_refusal(error, "size" if is_dtype_known else probe.group)):
             return False
         self.coverage.outcomes[probe] = Outcome(Fate.REFUSED)
         if not self._first_refusal:

@@ -93,20 +93,15 @@ class UserReference:
         self.takes_out = is_required(invoker.signature and invoker.signature.parameters.get("out"))
 
     def metas(self, call: LoadedCall) -> tuple[TensorMeta, ...]:
-        if call.written:
-            self._results(call)
-            written = (call.tensors[name] for name in call.written)
-            return tuple(tensor_meta(x.shape, None, x.dtype, CPU) for x in written)
-        if self.description.output == "out" and self.takes_out:
+        if not call.written and self.description.output == "out" and self.takes_out:
             shape = np.broadcast_shapes(*(x.shape for x in call.tensors.values()))
             dtype = max((x.dtype for x in call.tensors.values()), key=lambda x: (x.kind, x.itemsize))
             return (tensor_meta(shape, None, dtype, CPU),)
-        results = self._results(call)
-        return tuple(tensor_meta(x.shape, None, dtypes.from_numpy_dtype(x.dtype), CPU) for x in results)
+        return _metas(call, self._results(call))
 
     def expect(self, call: LoadedCall) -> AnyKernel:
-        metas = self.metas(call)
-        centre = self._exact(call, {})
+        plain = self._results(call)
+        metas, centre = _metas(call, plain), self._exact(call, {})
         shapes = [meta.shape for meta in metas]
         if [x.shape for x in centre] != shapes:
             raise ReferenceRejected("shape", "the reference's results have other shapes in float64")
@@ -119,7 +114,7 @@ class UserReference:
                     return moved
             return centre
 
-        return AnyKernel(_inputs(call), metas, exact, self.description.op, has_out=bool(call.outs))
+        return AnyKernel(_inputs(call), metas, exact, self.description.op, None, bool(call.outs), plain)
 
     def _exact(self, call: LoadedCall, changes: dict[str, Array]) -> tuple[Array, ...]:
         wide = {name: x.packed().cast(widest(x.dtype)) for name, x in call.tensors.items()}
@@ -152,6 +147,11 @@ class UserReference:
         if call.written and [x.shape for x in results] != [call.tensors[k].shape for k in call.written]:
             raise ReferenceRejected("shape", "the reference's result does not have the shape of the output")
         return results
+
+
+def _metas(call: LoadedCall, results: tuple[Array, ...]) -> tuple[TensorMeta, ...]:
+    arrays = [call.tensors[name].values for name in call.written] or results
+    return tuple(tensor_meta(x.shape, None, dtypes.from_numpy_dtype(x.dtype), CPU) for x in arrays)
 
 
 def _inputs(call: LoadedCall) -> dict[str, Array]:

@@ -14,6 +14,12 @@ _ABOUT_INPUTS = re.compile(
     r"contig|stride|layout|offset|dtype|float|half|\bint|shape|size|dim|rank|empty|broadcast|align|multiple",
     re.IGNORECASE,
 )
+# What a library, or compiled code, may fairly not take. Sizes that do not fit each other are no such limit.
+_LIMITS = re.compile(
+    r"support|implemented|matching definition|contig|stride|align|multiple of|divisible|power of|at most"
+    r"|\beven\b| [<>]=? ",
+    re.IGNORECASE,
+)
 _DEVICE_FAULT = re.compile(r"cuda ?error|launch|illegal", re.IGNORECASE)  # checked by the same macros
 _CHECKS = {"AssertionError", "ValueError", "TypeError"}
 _ACCIDENTS = {"ZeroDivisionError", "NameError", "RecursionError", "SystemExit", "KeyboardInterrupt"}
@@ -24,17 +30,19 @@ def is_refusal(error: Message, group: str) -> bool:
     types, words = set(error["types"]), error["text"].partition(": ")[2]
     if types & _ACCIDENTS:
         return False
-    if types & {"NotImplementedError", "AssertionError"} or _DECLINING.search(words):
+    if types & {"NotImplementedError", "AssertionError"}:
         return True
     if error["is_guard"]:
         return not _DEVICE_FAULT.search(words)
+    declines = bool(_DECLINING.search(words))
     if error["is_deliberate"]:
-        return bool(types & _CHECKS or ("RuntimeError" in types and _ABOUT_INPUTS.search(words)))
+        return declines or bool(types & _CHECKS or ("RuntimeError" in types and _ABOUT_INPUTS.search(words)))
+    # Something that the kernel called has raised. That is an answer only to a new kind of call.
     if group in ("dtype", "mixed", "number"):  # code for some types fails on others in any number of ways
         return True
     if group in ("option", "broadcast", "rank", "degenerate"):
-        return bool(types & _CHECKS)
-    return False
+        return declines or bool(types & _CHECKS)
+    return declines and (group == "plain" or bool(_LIMITS.search(words)))
 
 
 def is_out_of_memory(error: Message) -> bool:

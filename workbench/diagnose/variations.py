@@ -25,6 +25,9 @@ _LARGE = (1031, 4099, 70_001)
 _LARGEST = 2**20 + 3
 _LONG = (300, 4099)  # a running sum of ones stalls at 256 in bfloat16, and at 2048 in float16
 _MARKS = ((nan, 0.5), (nan, 0), (nan, 1), (inf, 0.5), (-inf, 0.5), (0.0, 0.5), (-0.0, 1))
+_SMALL = (1e-2, 1e-5, 1e-10)  # factors on the values
+_SMALL_IN_HALVES = {dtypes.float16: _SMALL[:1], dtypes.bfloat16: _SMALL[:2]}
+_TAILS = ((-16, -4), (4, 16), (-64, -16), (16, 64))  # narrow, so that no large result hides the small ones
 _MOST_MAJOR = 5
 _FACTOR = 33  # for two dims that must grow together
 
@@ -34,6 +37,7 @@ class Variations:
         self.description, self.claimed, self.arrays = description, claimed, arrays
         self._typed: dict[tuple[Probe, DType], Probe] = {}
         self.is_pointwise = description.has(Trait.ELEMENTWISE)
+        self.has_tails = self.is_pointwise  # a fused function may prove to have them too
 
     def starting_points(self, samples: list[Probe]) -> Iterator[Probe]:
         """The samples, the first also without its options, and with factors that are no whole numbers."""
@@ -170,6 +174,25 @@ class Variations:
                     label = f"{values.unusual} in `{name}`"
                     yield wide.changing(name, values=values).varying(wide, "special", label)
         yield zeros.varying(wide, "special", "zeros")
+        yield from self._magnitudes(wide, is_thorough=is_thorough)
+
+    def _magnitudes(self, probe: Probe, *, is_thorough: bool) -> Iterator[Probe]:
+        """Where results are small, so that a formula may cancel or be cut off: near 0, and in the tails."""
+        if probe.dtype is dtypes.float64 and self.description.reference:
+            return  # the user's reference has no digits to spare there
+        ordinary = {name: x.values for name, x in probe.inputs.items() if x.follows}
+        factors = _SMALL_IN_HALVES.get(probe.dtype or dtypes.float32, _SMALL)
+        changes = [{k: x.scaled(factor, "small values") for k, x in ordinary.items()} for factor in factors]
+        if is_thorough and len(ordinary) > 1 and factors == _SMALL:
+            changes += [{name: values} for name, values in changes[1].items()]
+        for low, high in _TAILS if self.has_tails else ():
+            words = f"values from {low} to {high}"
+            changes.append({k: x._replace(low=low, high=high, unusual=words) for k, x in ordinary.items()})
+        for change in changes:
+            varied = probe
+            for name, values in change.items():
+                varied = varied.changing(name, values=values)
+            yield varied.varying(probe, "special", values.unusual)
 
     def _retyped(self, probe: Probe, dtype: DType) -> Probe:
         if probe.dtype in (None, dtype):

@@ -45,15 +45,19 @@ def _unsupported(report: CheckReport, width: int) -> list[Text]:
 
 
 def _summary(report: CheckReport, width: int) -> list[Text]:
-    count = len(report.findings)
+    count, fates = len(report.findings), report.coverage.get("probes", {})
+    refused = fates.get("refused", 0)
+    is_partial = report.notes or refused
     verdict = {
         "failed": (counted(count, "finding"), "bold red"),
         "inconclusive": ("? Inconclusive: nothing failed", "bold yellow"),
-        "passed": ("✓ No findings in what was tested," if report.notes else "✓ No findings", "bold green"),
+        "passed": ("✓ No findings in what was tested," if is_partial else "✓ No findings", "bold green"),
     }[report.verdict]
     dtypes = f" in {', '.join(report.dtypes)}" if report.dtypes else ""
     word = "in" if report.verdict == "inconclusive" else "from"
-    tally = f" {word} {counted(report.probes, 'probe')}{dtypes} ({report.seconds:.1f} s)"
+    answered = fates["compared"] + fates["uncompared"] if refused else report.probes
+    others = f"; the kernel refused {refused:,} more" if refused else ""
+    tally = f" {word} {counted(answered, 'probe')}{dtypes}{others} ({report.seconds:.1f} s)"
     lines = wrapped(Text.assemble(verdict, tally), width)
     for note in report.notes:
         lines += hanging(Text("! " if note.is_gap else "- ", "yellow"), prose(note.text), width)

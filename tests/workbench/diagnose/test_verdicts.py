@@ -58,7 +58,7 @@ def test_a_slow_kernel_meets_every_dtype_early(check):
 
 
 def test_weights_are_tried_as_vectors(check):
-    assert check("rms_norm_of_everything", reference="rms_norm").verdict == "failed"
+    assert check("rms_norm_of_everything", reference="rms_norm", budget=0.5).verdict == "failed"
     right = check("rms_norm_by_einsum", reference="rms_norm")
     assert right.verdict == "passed" and "one weight for each column" in said(right)
 
@@ -126,7 +126,7 @@ def test_a_kernel_that_waits_is_spared_large_sizes(check):
 
 
 def test_small_results_are_held_to_their_own_scale(check):
-    assert check("times_zero", reference="small", dtypes=("float16",)).verdict == "failed"
+    assert check("times_zero", reference="small", dtypes=("float16",), budget=0).verdict == "failed"
 
 
 @pytest.mark.parametrize(
@@ -139,7 +139,7 @@ def test_small_results_are_held_to_their_own_scale(check):
     ],
 )
 def test_odd_results_are_findings(check, kernel, reference):
-    assert check(kernel, reference=reference).verdict == "failed"
+    assert check(kernel, reference=reference, budget=0.2).verdict == "failed"
 
 
 @pytest.mark.parametrize("kernel", ["fork_returning", "fork_waiting", "fork_exiting"])
@@ -182,6 +182,17 @@ def cpp_guard(x):
 def tripping_aten(x):
     return -x.view(-1).view(x.shape)
 
+def padding_the_tail(x):
+    if x.shape[-1] < 9:
+        return -x
+    return torch.empty_like(x).copy_(torch.nn.functional.pad(-x, (0, -x.shape[-1] % 8)))
+
+def padding_the_tail_in_half(x):
+    return padding_the_tail(x) if x.dtype == torch.float16 else -x
+
+def lacking_half(x):
+    return -x if x.dtype != torch.float16 else torch.linalg.inv(x[:1, :1])
+
 def _dense(x):
     return x if x.shape[-1] < 9 else x.contiguous()
 
@@ -209,9 +220,9 @@ def check_torch(tmp_path_factory):
     path.write_text(TORCH_KERNELS)
     with KernelProcess(preload_torch=True) as process:
 
-        def run(kernel, reference=None):
+        def run(kernel, reference=None, **options):
             request = Request(f"{path}:{kernel}", "neg", None, reference and f"{path}:{reference}", **QUICK)
-            return check_kernel(request._replace(layouts=("transposed",)), process=process)
+            return check_kernel(request._replace(layouts=("transposed",), **options), process=process)
 
         yield run
 
@@ -224,6 +235,29 @@ def test_a_guard_is_a_refusal(check_torch, kernel, found):
     report = check_torch(kernel)
     assert causes(report) == found
     assert found or report.unsupported[0].message.endswith("no, thanks")
+
+
+@needs_torch
+@pytest.mark.parametrize(
+    ("kernel", "found"),
+    [("padding_the_tail", ["raises"]), ("padding_the_tail_in_half", ["raises"]), ("lacking_half", [])],
+)
+def test_sizes_that_clash_inside_pytorch_are_no_refusal(check_torch, kernel, found):
+    report = check_torch(kernel, dtypes=("float32", "float16"))
+    assert causes(report) == found
+    assert "must match" in report.findings[0].evidence if found else report.unsupported
+
+
+def test_sizes_that_clash_inside_numpy_are_no_refusal(check):
+    assert causes(check("stacking_blocks", "neg")) == ["raises"]
+
+
+def test_the_headline_counts_refusals():
+    arguments = ("check", f"{KERNELS}:neg_of_floats", "--like", "neg", "--dtypes", "float32,int32")
+    done, fates = opscope(*arguments), opscope(*arguments, "--json").json["coverage"]["probes"]
+    text = " ".join(done.out.split())
+    assert done.status == 0 and "✓ No findings in what was tested" in text
+    assert fates["refused"] and f"the kernel refused {fates['refused']} more" in text
 
 
 @needs_torch
