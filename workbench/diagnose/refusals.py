@@ -16,8 +16,8 @@ _ABOUT_INPUTS = re.compile(
 )
 # What a library, or compiled code, may fairly not take. Sizes that do not fit each other are no such limit.
 _LIMITS = re.compile(
-    r"support|implemented|matching definition|contig|stride|align|multiple of|divisible|power of|at most"
-    r"|\beven\b| [<>]=? ",
+    r"support|implemented|matching definition|contig|stride|align|offset|storage"
+    r"|multiple of|divisible|power of|at most|\beven\b| [<>]=? ",
     re.IGNORECASE,
 )
 _DEVICE_FAULT = re.compile(r"cuda ?error|launch|illegal", re.IGNORECASE)  # checked by the same macros

@@ -21,7 +21,7 @@ ADVICE = {
     "narrow-accumulator": "Accumulate halves in float32 and integers in int64, and round once, at the end.",
     "index-overflow": "Compute offsets in 64 bits, widening before the multiplication by the stride.",
     "wrong-shape": "Derive the result's shape from broadcasting, `dim` and `keepdim`, as the op does.",
-    "special-values": "Check comparisons, which are false for NaN, and steps that overflow, cancel or cut off.",
+    "special-values": "Check comparisons, which are false for NaN, and steps that overflow or cancel.",
     "raises": "Handle this input, or refuse it with NotImplementedError before writing anything.",
     "crash": "Run the repro under a debugger or a sanitiser.",
     "timeout": "Check the loop's exit condition. If the kernel was only compiling, raise --timeout.",

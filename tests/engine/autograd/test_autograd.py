@@ -237,7 +237,7 @@ def test_no_gradient_goes_into_a_view_that_was_made_under_no_grad(write):
     with engine.no_grad():
         view = base[:2]
     with pytest.raises(engine.OpError, match="view made under no_grad"):
-        exec(write)
+        exec(write, {"view": view, "x": x})
     assert view.add_(1).tolist() == [1, 1] and not base.requires_grad
 
 

@@ -126,7 +126,7 @@ def test_options_narrow_the_probes(check):
     assert check(kernel, "exp", "numpy", layouts=("offset",), dtypes=("half",)).findings
 
 
-@pytest.mark.parametrize("like", ["addcdiv_", "log_softmax", "mv.out", "copy_", "reshape", "exp.out"])
+@pytest.mark.parametrize("like", ["addcdiv_", "log_softmax", "mv.out", "copy_", "reshape", "exp.out", "gelu"])
 def test_pytorch_passes(check, like):
     report = check(
         f"{TORCH_OPS}:{like.removesuffix('.out')}", like, "torch", **(NOT_HUGE if like == "mv.out" else {})
