@@ -20,6 +20,8 @@ from opscope.workbench.render.lines import Fitted
 from opscope.workbench.render.trace import trace_lines
 from opscope.workbench.trace.collecting import collect
 from opscope.workbench.trace.file import SUFFIX, path_for_rank, write_trace
+from opscope.workbench.trace.inspectors import inspectors_for
+from opscope.workbench.trace.launch import Inspections
 from opscope.workbench.trace.report import CallSummary, Finding, TraceReport
 from opscope.workbench.trace.running import check_output, check_torch
 from opscope.workbench.trace.watching import Watcher
@@ -35,6 +37,7 @@ class Region:
         if values and file is None:
             raise OpError("argument", "values=True needs a file to keep them in")
         self._file, self._with_values = None if file is None else path_for_rank(Path(file)), values
+        self._inspections = Inspections()
         self._finished: TraceReport | None = None
         self._undo: ExitStack | None = None
 
@@ -48,7 +51,10 @@ class Region:
         with ExitStack() as undo:
             self._output = self._file and self._file.absolute()  # the block may change the directory
             self._folder = Path(undo.enter_context(TemporaryDirectory(prefix="opscope-trace-")))
-            self._watcher = Watcher(torch, self._folder, with_values=self._with_values, models_exist=True)
+            inspectors = inspectors_for(self._inspections)
+            self._watcher = Watcher(
+                torch, self._folder, inspectors, with_values=self._with_values, models_exist=True
+            )
             self._undo, self._start, self._process = undo.pop_all(), monotonic(), os.getpid()
         return self
 

@@ -43,6 +43,7 @@ def command(
     """
     from opscope.workbench.trace import scripts
     from opscope.workbench.trace.file import SUFFIX, path_for_rank, write_trace
+    from opscope.workbench.trace.launch import Inspections
     from opscope.workbench.trace.report import TraceReport
     from opscope.workbench.trace.running import check_output, run_script
 
@@ -61,7 +62,8 @@ def command(
         )
     if output:
         check_output(output := path_for_rank(output), chosen, SUFFIX)
-    with run_script(chosen, with_values=values, prints_to_stderr=as_json) as (trace, values_folder):
+    asked = Inspections()
+    with run_script(chosen, asked, with_values=values, prints_to_stderr=as_json) as (trace, values_folder):
         is_kept = output and (trace.calls or not output.exists())  # an empty run replaces no earlier one
         if output and is_kept:
             write_trace(output, trace, values_folder)

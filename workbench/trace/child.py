@@ -52,10 +52,12 @@ def _search_first(folder: str) -> None:
 def _watch(torch: Any, launch: Launch) -> None:
     from opscope.workbench.trace.device_patches import patch_torch
     from opscope.workbench.trace.devices import StandIn
+    from opscope.workbench.trace.inspectors import inspectors_for
     from opscope.workbench.trace.watching import Watcher
 
     try:
-        watcher = Watcher(torch, Path(launch.journal), with_values=launch.with_values, models_exist=False)
+        folder, inspectors = Path(launch.journal), inspectors_for(launch.inspections)
+        watcher = Watcher(torch, folder, inspectors, with_values=launch.with_values, models_exist=False)
         patch_torch(torch, StandIn(torch, watcher.note_stand_in))
     except (AttributeError, ImportError) as error:
         sys.exit(f"opscope cannot watch PyTorch {torch.__version__}, only 2.9 to 2.14: {error}")

@@ -10,6 +10,7 @@ from array import array
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, get_type_hints
 
 import msgspec
 
@@ -35,6 +36,7 @@ class _Line:
     tally: int = 0
     entry: Entry | None = None
     conditions: Conditions | None = None
+    amendments: dict[str, Any] | None = None
 
 
 class JournalWriter:
@@ -62,6 +64,10 @@ class JournalWriter:
     def note(self, conditions: Conditions) -> None:
         self._write(_Line(conditions=conditions))
 
+    def amend(self, number: int, **fields: Any) -> None:
+        """Set fields of the `TracedCall` of that number."""
+        self._write(_Line(number, amendments=fields))
+
     def close(self) -> None:
         self._calls.close()
         self._tallies.close()
@@ -72,7 +78,8 @@ class JournalWriter:
 
 
 def read_journal(folder: Path) -> tuple[Conditions, list[Entry]]:
-    conditions, entries, tallies = Conditions(), [], _tallies(folder)
+    conditions, tallies, types = Conditions(), _tallies(folder), get_type_hints(TracedCall)
+    entries: dict[int, Entry] = {}
     decoder = msgspec.json.Decoder(_Line)
     with suppress(FileNotFoundError), (folder / "calls").open("rb") as lines:
         for text in lines:
@@ -84,8 +91,10 @@ def read_journal(folder: Path) -> tuple[Conditions, list[Entry]]:
             tally = tallies[line.tally * len(_FIELDS) : (line.tally + 1) * len(_FIELDS)]
             if line.entry and tally[COUNT]:
                 line.entry.traced = _with_tally(line.entry.traced, tally)
-                entries.append(line.entry)
-    return conditions, entries
+                entries[line.tally] = line.entry
+            for name, value in (line.amendments or {}).items() if line.tally in entries else ():
+                setattr(entries[line.tally].traced, name, msgspec.convert(value, types[name]))
+    return conditions, list(entries.values())
 
 
 def calls_so_far(folder: Path) -> int:

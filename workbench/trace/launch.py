@@ -1,9 +1,14 @@
 """What the script's process is told before it starts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 TIMER = "__timed_loops__"  # what `%timeit` becomes a loop over
+
+
+@dataclass(frozen=True)
+class Inspections:
+    """What is to be done with each call's values."""
 
 
 @dataclass(frozen=True)
@@ -16,3 +21,4 @@ class Launch:
     supplies_imports: bool = False
     journal: str = ""
     with_values: bool = False
+    inspections: Inspections = field(default_factory=Inspections)

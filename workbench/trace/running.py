@@ -18,6 +18,7 @@ from opscope.engine.core.words import counted
 from opscope.workbench.children import in_foreground
 from opscope.workbench.trace.collecting import collect
 from opscope.workbench.trace.journal import calls_so_far
+from opscope.workbench.trace.launch import Inspections
 from opscope.workbench.trace.observations import Trace
 from opscope.workbench.trace.scripts import Script
 
@@ -54,7 +55,9 @@ def check_torch() -> None:
 
 
 @contextmanager
-def run_script(script: Script, *, with_values: bool, prints_to_stderr: bool) -> Iterator[tuple[Trace, Path]]:
+def run_script(
+    script: Script, inspections: Inspections | None = None, *, with_values: bool, prints_to_stderr: bool
+) -> Iterator[tuple[Trace, Path]]:
     """The trace, and the folder of its values.
 
     The block begins when the script has ended. A second Ctrl-C does not cut it short.
@@ -64,7 +67,8 @@ def run_script(script: Script, *, with_values: bool, prints_to_stderr: bool) -> 
         _tell(script.note)
     with TemporaryDirectory(prefix="opscope-trace-") as name, TemporaryFile() as settings:
         folder, start = Path(name), monotonic()
-        settings.write(msgspec.json.encode(replace(script.launch, journal=name, with_values=with_values)))
+        launch = replace(script.launch, journal=name, with_values=with_values)
+        settings.write(msgspec.json.encode(replace(launch, inspections=inspections or Inspections())))
         settings.seek(0)
         with in_foreground(
             "opscope.workbench.trace.child",

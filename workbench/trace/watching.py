@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -15,6 +15,7 @@ from opscope.workbench.calls import Call
 from opscope.workbench.trace.describing import Description, Likenesses, Schema, are_plain
 from opscope.workbench.trace.encoding import storable
 from opscope.workbench.trace.importing import without_compiling
+from opscope.workbench.trace.inspecting import LiveCall, MakeInspector, Session
 from opscope.workbench.trace.journal import (
     COPY_SECONDS,
     COUNT,
@@ -48,6 +49,7 @@ os.register_at_fork(after_in_child=_leave_forked_process)
 
 
 class _Known(NamedTuple):
+    number: int
     tally: "memoryview[float]"
     free_numbers: list[Any]  # as the first call had them
 
@@ -56,7 +58,7 @@ class _Known(NamedTuple):
 class _Repeats:
     """The calls from one place that have like arguments."""
 
-    needs_inspector: bool
+    needs_observer: bool
     is_asynchronous: bool
     by_outcome: dict[Any, _Known] = field(default_factory=dict)
 
@@ -73,7 +75,15 @@ class _Before(NamedTuple):
 class Watcher:
     """From its making until `stop`, it writes the calls of this thread and of new ones to a journal."""
 
-    def __init__(self, torch: Any, folder: Path, *, with_values: bool, models_exist: bool) -> None:
+    def __init__(
+        self,
+        torch: Any,
+        folder: Path,
+        inspectors: Sequence[MakeInspector] = (),
+        *,
+        with_values: bool,
+        models_exist: bool,
+    ) -> None:
         self._torch, self._values_folder = torch, folder if with_values else None
         self._schemas: dict[int, Schema] = {}
         self._likenesses = Likenesses(torch)
@@ -83,15 +93,16 @@ class Watcher:
         self._conditions = Conditions(torch=str(torch.__version__))
         with ExitStack() as undo:
             try:
-                self._inspector: Spy | Profiler = undo.enter_context(load_spy(torch))
+                self._observer: Spy | Profiler = undo.enter_context(load_spy(torch))
             except Unavailable as reason:
-                self._inspector, self._conditions.unobserved = Profiler(torch), storable(str(reason))
+                self._observer, self._conditions.unobserved = Profiler(torch), storable(str(reason))
             self._journal = JournalWriter(folder)
             undo.callback(self._journal.close)
             self._journal.note(self._conditions)
             undo.enter_context(without_compiling(torch))
             self._places = Places(torch, undo, models_exist=models_exist)
             self._places.start_thread()
+            self._inspectors = [make(Session(torch, folder, self._journal, undo)) for make in inspectors]
             self.is_watching = True
             self._mode = undo.enter_context(_dispatch_mode(self._dispatch))
             undo.enter_context(in_new_threads(self._in_new_thread))
@@ -137,10 +148,14 @@ class Watcher:
         if not repeats:
             before = self._describe(schema, args, kwargs)
             repeats = self._expect(key, before)
-        inspector = self._inspector if before or repeats.needs_inspector else None
+        observer = self._observer if before or repeats.needs_observer else None
         result = failure = None
-        if inspector:
-            inspector.begin_call()
+        if self._inspectors:
+            live = LiveCall(schema, place, args, kwargs)
+            with self._inspecting():
+                kept = [inspector.before(live) for inspector in self._inspectors]
+        if observer:
+            observer.begin_call()
         start = perf_counter()
         try:
             result = schema.run(*args, **kwargs)
@@ -150,16 +165,14 @@ class Watcher:
             failure = error
         finally:
             seconds = perf_counter() - start
-            copy_seconds = inspector.end_call() if inspector else 0.0
+            copy_seconds = observer.end_call() if observer else 0.0
         outcome = type(failure) if failure else self._likenesses.of_results(result)
         if not (known := repeats.by_outcome.get(outcome)):
             entry = self._entry(
                 schema, place, before or self._describe(schema, args, kwargs), result, failure
             )
-            known = self._add(
-                repeats, outcome, inspector.complete(entry) if inspector else entry, free_numbers
-            )
-        tally, first_numbers = known
+            known = self._add(repeats, outcome, observer.complete(entry) if observer else entry, free_numbers)
+        number, tally, first_numbers = known
         if not tally[COUNT]:
             tally[FIRST_SECONDS] = seconds
         tally[COUNT] += 1
@@ -168,9 +181,15 @@ class Watcher:
             tally[LEAST_SECONDS] = seconds
         if copy_seconds:
             tally[COPY_SECONDS] += copy_seconds
-            repeats.needs_inspector = True
+            repeats.needs_observer = True
         if free_numbers != first_numbers:
             tally[VARIES] = 1
+        if self._inspectors:
+            live.result, live.failure, live.number, live.count = result, failure, number, int(tally[COUNT])
+            with self._inspecting():
+                for inspector, state in zip(self._inspectors if self.is_watching else (), kept, strict=False):
+                    inspector.after(live, state)
+            del live, kept
         if failure:
             try:
                 raise failure
@@ -178,8 +197,13 @@ class Watcher:
                 del failure  # or its traceback would hold this frame, and the operands, in a cycle
         return result
 
+    @contextmanager
+    def _inspecting(self) -> Iterator[None]:
+        with self._lock, self._torch._C.DisableTorchFunction():
+            yield
+
     def _learn(self, func: Any) -> Schema:
-        self._inspector.attach()  # a new op may come from a library that has just been loaded
+        self._observer.attach()  # a new op may come from a library that has just been loaded
         return self._schemas.setdefault(id(func), Schema(self._torch, func))
 
     def _synchronize(self) -> None:
@@ -198,7 +222,7 @@ class Watcher:
         devices = {spec.device for _, spec in before.description.tensors} | {
             before.kwargs.get("device") or "cpu"
         }
-        repeats = _Repeats(self._inspector.is_cheap, is_asynchronous=not devices <= {"cpu", "meta"})
+        repeats = _Repeats(self._observer.is_cheap, is_asynchronous=not devices <= {"cpu", "meta"})
         return self._repeats.setdefault(key[:2] if self._is_full else key, repeats)
 
     def _entry(
@@ -223,14 +247,14 @@ class Watcher:
     def _add(self, repeats: _Repeats, outcome: Any, entry: Entry, free_numbers: list[Any]) -> _Known:
         with self._lock:
             if not self.is_watching:  # another thread ended the region
-                return _Known(memoryview(bytearray(64)).cast("d"), free_numbers)
+                return _Known(-1, memoryview(bytearray(64)).cast("d"), free_numbers)
             if self._is_full:
                 outcome, traced = _ANY_OUTCOME, entry.traced
                 bare = Call(traced.call.op, site=traced.call.site)
                 traced = TracedCall(bare, traced.overload, traced.caller, traced.model, is_described=False)
                 entry = Entry(traced, entry.instruction, entry.is_building)
             if outcome not in repeats.by_outcome:
-                repeats.by_outcome[outcome] = _Known(self._journal.add(entry), free_numbers)
+                repeats.by_outcome[outcome] = _Known(self._distinct, self._journal.add(entry), free_numbers)
                 self._distinct += 1
             return repeats.by_outcome[outcome]
 
