@@ -20,10 +20,12 @@ from opscope.workbench.render.lines import Fitted
 from opscope.workbench.render.trace import trace_lines
 from opscope.workbench.trace.collecting import collect
 from opscope.workbench.trace.file import SUFFIX, path_for_rank, write_trace
+from opscope.workbench.trace.findings import Finding
 from opscope.workbench.trace.inspectors import inspectors_for
 from opscope.workbench.trace.launch import Inspections
-from opscope.workbench.trace.report import CallSummary, Finding, TraceReport
+from opscope.workbench.trace.report import TraceReport
 from opscope.workbench.trace.running import check_output, check_torch
+from opscope.workbench.trace.summaries import CallSummary
 from opscope.workbench.trace.watching import Watcher
 
 _WIDTH = 110

@@ -12,7 +12,8 @@ from opscope.workbench.compare.conversions import tensors_within
 from opscope.workbench.compare.lockstep import operands_of, with_tensors
 from opscope.workbench.compare.speedups import LOOSE_MARGIN, Speedup
 from opscope.workbench.compare.timing import Timer
-from opscope.workbench.explain.findings import Finding, findings_of
+from opscope.workbench.explain.findings import findings_of
+from opscope.workbench.explain.findings.finding import Finding
 from opscope.workbench.explain.remedies import Remedy
 from opscope.workbench.explain.tensors import tensors_of
 from opscope.workbench.language import Call

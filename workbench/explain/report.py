@@ -13,7 +13,8 @@ from opscope.engine.dispatch.launch import steps_of
 from opscope.engine.dispatch.trace import OpCall, Step
 from opscope.engine.iterator.plan import Operand, Plan, Stage
 from opscope.workbench.explain.described import described
-from opscope.workbench.explain.findings import Finding, findings_of
+from opscope.workbench.explain.findings import findings_of
+from opscope.workbench.explain.findings.finding import Finding
 from opscope.workbench.explain.tensors import given_operands, operands_of
 from opscope.workbench.explain.walk import Walk, walk_of
 from opscope.workbench.language import Program, Run, run_program

@@ -1,6 +1,6 @@
 """A model of what a call loses to layouts and casts, in bytes of memory traffic that do no work."""
 
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from opscope.engine.dispatch.trace import OpCall
 from opscope.engine.dispatch.traits import Trait
@@ -8,12 +8,11 @@ from opscope.engine.iterator.plan import Plan
 from opscope.workbench.explain.findings import (
     CACHE_LINE_BYTES,
     WORTH_TUNING,
-    Code,
-    Finding,
     findings_of,
     inner_dim,
     strided_operands,
 )
+from opscope.workbench.explain.findings.finding import Finding
 from opscope.workbench.explain.remedies import Remedy
 from opscope.workbench.explain.tensors import tensors_of
 
@@ -58,9 +57,9 @@ def _conversion(call: OpCall, plan: Plan) -> Finding | None:
     if meta.dtype is not result.dtype:
         evidence = f"{plan.numel:,} elements of `{label}` are converted from {meta.dtype} to {result.dtype}"
         remedy = Remedy("cast", f"make it in {result.dtype}, or convert it once and keep the copy")
-        return Finding(cast(Code, "cast-copy"), evidence, label, remedy)
+        return Finding("cast-copy", evidence, label, remedy)
     if len(plan.shape) > 1 and meta.strides != result.strides:
         evidence = f"`{label}` is copied to turn the strides {meta.strides} into {result.strides}"
         remedy = Remedy("layout", "make it in that layout, or use an op that takes it as it is")
-        return Finding(cast(Code, "layout-copy"), evidence, label, remedy)
+        return Finding("layout-copy", evidence, label, remedy)
     return None

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from opscope.workbench.explain.findings import Finding
+from opscope.workbench.explain.findings.finding import Finding
 from opscope.workbench.render.lines import hanging, prose
 
 
@@ -12,8 +12,8 @@ def finding_lines(findings: Sequence[Finding], width: int) -> list[Text]:
     """A remedy that cures several findings is given once, after the last of them."""
     lines = []
     for position, finding in enumerate(findings):
-        lead = Text("△ ", "dim") if finding.is_minor else Text("▲ ", "yellow")
-        title = Text(finding.title, "" if finding.is_minor else "bold yellow")
+        lead = Text("△ ", "dim") if finding.severity == "minor" else Text("▲ ", "yellow")
+        title = Text(finding.title, "" if finding.severity == "minor" else "bold yellow")
         lines += hanging(lead, Text.assemble(title, ": ", prose(finding.evidence)), width)
         if finding.engine:
             lines += hanging("  ", Text(f"That is PyTorch. The engine {finding.engine}.", "dim"), width)

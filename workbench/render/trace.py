@@ -1,6 +1,5 @@
 """The report of `opscope trace`: where the time goes, by line and by module."""
 
-import os
 import re
 import shlex
 from collections.abc import Sequence
@@ -22,12 +21,13 @@ from opscope.workbench.render.lines import (
     prose,
     wrapped,
 )
-from opscope.workbench.trace.observations import HiddenCopy
-from opscope.workbench.trace.report import CallSummary, Finding, Group, TraceReport, findings_in
+from opscope.workbench.render.trace_findings import finding_words, loss_lines
+from opscope.workbench.render.trace_rows import LEAST_SHARE, ROW_MARGIN, place_words, source_lines, timed_row
+from opscope.workbench.trace.findings import findings_in
+from opscope.workbench.trace.report import TraceReport
+from opscope.workbench.trace.summaries import CallSummary, Group
 
-_LINES_SHOWN, _SETUP_LINES_SHOWN, _OPS_SHOWN, _MODULES_SHOWN, _FINDINGS_SHOWN = 6, 3, 3, 6, 3
-_LEAST_SHARE = 0.01
-_SHARE_WIDTH, _TIME_WIDTH = 6, 10
+_LINES_SHOWN, _SETUP_LINES_SHOWN, _OPS_SHOWN, _MODULES_SHOWN, _MISMATCHES_SHOWN = 6, 3, 3, 6, 3
 
 
 def trace_lines(report: TraceReport, width: int) -> list[Text]:
@@ -38,43 +38,16 @@ def trace_lines(report: TraceReport, width: int) -> list[Text]:
         sections = [
             _by_line(*titles[0], step, report, width),
             _by_module(step, width),
-            _other_copies(step, width),
+            loss_lines(step, width),
             _by_line(*titles[1], setup, report, width, briefly=True),
         ]
     else:
         sections = [
             _by_line("Once", titles[1][1], setup, report, width),
-            _other_copies(setup, width),
+            loss_lines(setup, width),
             _by_line("Step", "what repeats", step, report, width),
         ]
     return paragraphs(_title(report, width), *sections, _mismatches(report, width), _notes(report, width))
-
-
-def short_path(file: str) -> str:
-    """From the working directory, or from the folder of installed packages."""
-    file = file.rpartition("-packages" + os.sep)[2]
-    return printable(file.removeprefix(os.getcwd() + os.sep).removeprefix("." + os.sep))
-
-
-def place_words(file: str | None, line: int | None) -> str:
-    return f"{short_path(file)}:{line}" if file else "no Python line"
-
-
-def source_lines(report: TraceReport, file: str | None, line: int | None, width: int) -> list[Text]:
-    source = printable(report.trace.source_at(file or "", line or 0)).replace("\t", " ")
-    return [clipped(Text.assemble(("│ ", "dim"), source), width)] if source else []
-
-
-def copy_words(copy: HiddenCopy) -> str:
-    source, target = copy.source, copy.target
-    what = f"`{copy.label}` {copy.shape}" if copy.label else f"a {copy.shape} tensor"
-    if not (source and target):
-        return f"hidden {'cast' if copy.is_cast else 'copy'} of {what}, in `{copy.path[0]}`"
-    if copy.is_cast:
-        return f"hidden cast of {what} from {source.dtype} to {target.dtype}"
-    if source.strides == target.strides:
-        return f"hidden copy of {what}"
-    return f"hidden copy of {what} from strides {source.strides} to {target.strides}"
 
 
 def _title(report: TraceReport, width: int) -> list[Text]:
@@ -98,14 +71,6 @@ def stand_in_lines(devices: Sequence[str], width: int) -> list[Text]:
     return wrapped(prose(words, "yellow"), width) if devices else []
 
 
-def _row(seconds: float, total: float | None, words: Text, width: int) -> list[Text]:
-    """A share if there is a total, a time, and words that wrap beside them."""
-    share = Text(f"{seconds / total:.0%}" if total else "", "bold")
-    time = Text(duration(seconds), "bold" if total else "dim")
-    lead = Text.assemble(padded(share, _SHARE_WIDTH, right=True), padded(time, _TIME_WIDTH, right=True), "  ")
-    return hanging(lead, words, width)
-
-
 def _by_line(
     title: str, meaning: str, group: Group, report: TraceReport, width: int, *, briefly: bool = False
 ) -> list[Text]:
@@ -114,12 +79,11 @@ def _by_line(
     lines = heading(title, f"{duration(group.seconds)} in {counted(group.count, 'call')}; {meaning}", width)
     ranked = group.split(_line_of)
     shown = _worth_showing(ranked, group, _SETUP_LINES_SHOWN if briefly else _LINES_SHOWN)
-    margin = _SHARE_WIDTH + _TIME_WIDTH + 2
     for (file, line), calls in ranked[:shown]:
         words = Text(place_words(file, line), "cyan")
         words += Text(f"  {calls.costliest.written_op}" if briefly else _modules_words(calls), "dim")
-        lines += _row(calls.seconds, group.seconds, words, width)
-        lines += indented(source_lines(report, file, line, width - margin), margin)
+        lines += timed_row(calls.seconds, group.seconds, words, width)
+        lines += indented(source_lines(report, file, line, width - ROW_MARGIN), ROW_MARGIN)
         lines += [] if briefly else _op_lines(calls, width)
     return lines + _rest(ranked[shown:], "line", group.seconds, width)
 
@@ -129,12 +93,14 @@ def _line_of(call: CallSummary) -> tuple[str | None, int | None]:
 
 
 def _worth_showing(ranked: Sequence[tuple[object, Group]], whole: Group, most: int) -> int:
-    return max(sum(group.seconds >= _LEAST_SHARE * whole.seconds for _, group in ranked[:most]), 1)
+    return max(sum(group.seconds >= LEAST_SHARE * whole.seconds for _, group in ranked[:most]), 1)
 
 
 def _rest(ranked: Sequence[tuple[object, Group]], noun: str, total: float, width: int) -> list[Text]:
     seconds = sum(group.seconds for _, group in ranked)
-    return _row(seconds, total, Text(counted(len(ranked), f"other {noun}"), "dim"), width) if ranked else []
+    return (
+        timed_row(seconds, total, Text(counted(len(ranked), f"other {noun}"), "dim"), width) if ranked else []
+    )
 
 
 def _op_lines(calls: Group, width: int) -> list[Text]:
@@ -142,7 +108,7 @@ def _op_lines(calls: Group, width: int) -> list[Text]:
     ranked = calls.split(lambda call: (call.written_op, call.phase))
     shown = _worth_showing(ranked, calls, _OPS_SHOWN)
     for position, ((op, phase), group) in enumerate(ranked):
-        findings = [x for x in findings_in(group.calls) if x.seconds_lost >= _LEAST_SHARE * calls.seconds]
+        findings = [x for x in findings_in(group.calls) if x.seconds_lost >= LEAST_SHARE * calls.seconds]
         if position >= shown and not findings:
             continue
         main_op, main = group.split(lambda call: call.traced.call.op)[0]
@@ -154,16 +120,12 @@ def _op_lines(calls: Group, width: int) -> list[Text]:
             words += Text(f", of which {duration(first)} in the first")
         if error := main.costliest.traced.error:
             words += Text(f", raised {printable(error.partition(':')[0])}", "red")
-        lines += _row(group.seconds, None, words + Text(f"  call {main.costliest.number}", "dim"), width)
+        lines += timed_row(group.seconds, None, words + Text(f"  call {main.costliest.number}", "dim"), width)
         for finding in findings:
-            lines += _row(finding.seconds_lost, None, Text("↳ ", "yellow") + _finding_words(finding), width)
+            lines += timed_row(
+                finding.seconds_lost, None, Text("↳ ", "yellow") + finding_words(finding), width
+            )
     return lines
-
-
-def _finding_words(finding: Finding) -> Text:
-    others = finding.count - finding.chief_count
-    counts = f" × {finding.chief_count:,}" + f", and {counted(others, 'other')}" * bool(others)
-    return prose(printable(copy_words(finding.chief)), "yellow") + Text(counts)
 
 
 def _pattern(call: CallSummary) -> str:
@@ -197,38 +159,13 @@ def _by_module(step: Group, width: int) -> list[Text]:
             words += Text(f"  {copies:,} modules", "dim")
         if has_several_models and pattern != model:
             words += Text(f"  of {printable(model)}", "dim")
-        lines += _row(group.seconds, step.seconds, words, width)
+        lines += timed_row(group.seconds, step.seconds, words, width)
     lines += _rest(ranked[shown:], "module", step.seconds, width)
     outside = Group([call for call in step.calls if not call.module])
     for is_optimiser, group in outside.split(lambda call: call.phase == "optimiser"):
-        if group.seconds >= _LEAST_SHARE * step.seconds:
+        if group.seconds >= LEAST_SHARE * step.seconds:
             words = Text("the optimiser" if is_optimiser else "outside any module", "dim")
-            lines += _row(group.seconds, step.seconds, words, width)
-    return lines
-
-
-def _other_copies(group: Group, width: int) -> list[Text]:
-    """Their total, and the worst of those that the lines above do not show."""
-    if not (findings := findings_in(group.calls)):
-        return []
-    total = sum(finding.seconds_lost for finding in findings)
-    share = total / group.seconds if group.seconds else 0
-    part = f"{share:.0%}" if share >= _LEAST_SHARE else "under 1%"
-    lines = heading("Hidden copies and casts", f"{duration(total)} in all, {part} of the time above", width)
-    ranked = group.split(_line_of)
-    shown = dict(ranked[: _worth_showing(ranked, group, _LINES_SHOWN)])
-    for finding in [x for x in findings if _line_of(x.call) not in shown][:_FINDINGS_SHOWN]:
-        if finding.seconds_lost >= _LEAST_SHARE * group.seconds:
-            call = finding.call
-            words = Text.assemble(
-                (place_words(call.file, call.line), "cyan"), "  ", (call.written_op, "bold")
-            )
-            words += Text(("" if call.phase == "forward" else f", {call.phase}") + ": ") + _finding_words(
-                finding
-            )
-            lines += _row(
-                finding.seconds_lost, group.seconds, words + Text(f"  call {call.number}", "dim"), width
-            )
+            lines += timed_row(group.seconds, step.seconds, words, width)
     return lines
 
 
@@ -245,7 +182,7 @@ def _mismatches(report: TraceReport, width: int) -> list[Text]:
     share = f"{len(mismatches):,} of {counted(len(report.compared), 'iterator')}"
     words = f"THE PLANNER DIFFERS FROM ATEN on {share}."
     lines = failure(Text(f"{words} This is a fault in opscope; please report it.", "bold red"), width)
-    for call, iterator in mismatches[:_FINDINGS_SHOWN]:
+    for call, iterator in mismatches[:_MISMATCHES_SHOWN]:
         lines += hanging(
             "  ", prose(printable(f"call {call.number}, {call.op}: {iterator.difference}")), width
         )

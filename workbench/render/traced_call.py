@@ -24,16 +24,13 @@ from opscope.workbench.render.lines import (
 )
 from opscope.workbench.render.operands import dim_styles, operand_table
 from opscope.workbench.render.stages import stage_list, stop_changes
-from opscope.workbench.render.trace import (
-    copy_words,
-    mismatch_lines,
-    place_words,
-    source_lines,
-    source_note,
-)
+from opscope.workbench.render.trace import mismatch_lines, source_note
+from opscope.workbench.render.trace_findings import copy_words
+from opscope.workbench.render.trace_rows import place_words, source_lines
 from opscope.workbench.trace.explaining import CallExplanation, stops_of
 from opscope.workbench.trace.planning import PlannedIterator, meta_of
-from opscope.workbench.trace.report import CallSummary, TraceReport
+from opscope.workbench.trace.report import TraceReport
+from opscope.workbench.trace.summaries import CallSummary
 
 _OPERANDS_SHOWN, _ITERATORS_SHOWN, _INNER_CALLS_SHOWN = 12, 6, 24
 

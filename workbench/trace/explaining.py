@@ -8,7 +8,8 @@ from opscope.engine.core.device import CPU, Device
 from opscope.engine.dispatch.trace import Step
 from opscope.workbench.explain.report import Stop, stage_json, stops_of_step
 from opscope.workbench.trace.planning import PlannedIterator, on_device, predicted
-from opscope.workbench.trace.report import CallSummary, TraceReport
+from opscope.workbench.trace.report import TraceReport
+from opscope.workbench.trace.summaries import CallSummary
 
 
 @dataclass(frozen=True)

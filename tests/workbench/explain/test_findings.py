@@ -73,7 +73,7 @@ def test_a_short_loop_is_measured_in_bytes():
 
 def test_long_dense_runs_are_not_worth_a_copy():
     (finding,) = report_of("ones(512, 600)[:, :512].neg()").findings
-    assert finding.is_minor
+    assert finding.severity == "minor"
     assert finding.remedy is None
 
 

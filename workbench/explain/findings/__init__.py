@@ -1,7 +1,6 @@
 """What a plan says about PyTorch's speed, without timing, and where the engine's own schedule differs."""
 
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
 
 from opscope.engine.backends import backend_of
 from opscope.engine.core.device import CPU
@@ -11,11 +10,8 @@ from opscope.engine.dispatch.traits import Trait
 from opscope.engine.iterator.coalescing import loops_of, objector
 from opscope.engine.iterator.plan import Operand, Plan
 from opscope.workbench.explain import escapes
+from opscope.workbench.explain.findings.finding import Finding
 from opscope.workbench.explain.remedies import Remedy, best_layout, cast_beforehand
-
-Code = Literal[
-    "strided-access", "short-inner-loop", "cast-temporary", "missed-fast-path", "too-small-to-thread"
-]
 
 CACHE_LINE_BYTES = 64
 VECTOR_LOOP_BYTES = 64  # ATen's vectorised loop takes two AVX2 vectors at a time
@@ -23,28 +19,6 @@ LONG_RUN = 256  # elements: beside a dense inner loop of this length, starting i
 GRAIN_SIZE = 32768  # elements: most of ATen's kernels run anything smaller on one thread
 BLOCKED_COPY = 60 * 60  # elements: from here, ATen has a routine of its own to copy a transposed matrix
 WORTH_TUNING = 256  # elements: below this, the cost of the call hides that of any layout
-
-
-class Finding(NamedTuple):
-    code: Code
-    evidence: str  # one sentence; operand labels are in backticks
-    operand: str | None  # the label of the operand at fault
-    remedy: Remedy | None  # None if no change to one operand cures it
-    engine: str | None = None  # how the engine's own kernel escapes the cost, if it does
-    is_minor: bool = False
-
-    @property
-    def title(self) -> str:
-        return self.code.replace("-", " ")
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "code": self.code,
-            "evidence": self.evidence,
-            "operand": self.operand,
-            "remedy": self.remedy and self.remedy.to_json(),
-            "engine": self.engine,
-        }
 
 
 def findings_of(call: OpCall) -> list[Finding]:
@@ -170,7 +144,7 @@ def _missed_fast_path(step: Step, plan: Plan) -> Iterator[Finding]:
     )
     if plan.device is CPU and plan.shape[0] >= LONG_RUN and not strided_operands(plan):
         evidence += f", which costs little with dense runs of {plan.shape[0]:,}"
-        yield Finding("missed-fast-path", evidence, culprit.label, None, is_minor=True)
+        yield Finding("missed-fast-path", evidence, culprit.label, None, severity="minor")
         return
     remedy = best_layout(step.stages[0].plan, plan, lambda after: len(after.shape) == 1)
     yield Finding("missed-fast-path", evidence, culprit.label, remedy)
@@ -182,4 +156,4 @@ def _too_small_to_thread(step: Step, plan: Plan) -> Iterator[Finding]:
     if backend_of(CPU).schedule(step.job, CPU).workers == 1:
         evidence = f"{counted(plan.numel, 'element')}; most ATen kernels start threads at {GRAIN_SIZE:,}"
         advice = f"batch {-(-GRAIN_SIZE // plan.numel):,} or more such calls into one"
-        yield Finding("too-small-to-thread", evidence, None, Remedy("batch", advice), is_minor=True)
+        yield Finding("too-small-to-thread", evidence, None, Remedy("batch", advice), severity="minor")
