@@ -18,6 +18,7 @@ LAYERS = [
     ["engine.dispatch"],
     ["engine.autograd"],
     ["engine.ops"],
+    ["engine.aten"],
     ["engine"],
     ["workbench"],
     ["workbench.language"],

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from opscope.engine.aten.iterators import AtenIterator
+from opscope.engine.aten.predicting import predict
 from opscope.engine.core.arrays import read_array
 from opscope.engine.core.errors import REJECTIONS, OpError
 from opscope.engine.core.tensor import Tensor
@@ -28,6 +30,7 @@ class CaseReport:
     plan: Json | None = None
     value: Any = None  # a result that holds no tensor, such as a shape
     warnings: list[str] = field(default_factory=list)
+    aten: Json = field(default_factory=lambda: iterators_json([]))
 
     @staticmethod
     def of(run: Run, name: str = "program") -> "CaseReport":
@@ -40,6 +43,7 @@ class CaseReport:
             None if run.error else call_plan_json(run.main_call),
             None if tensors else plain_json(run.value),
             run.warnings,
+            iterators_json(run.calls_written_as(last) if (last := run.last_call) and not run.error else []),
         )
 
     @staticmethod
@@ -54,6 +58,7 @@ class CaseReport:
             "error": self.error and error_json(self.error),
             "results": self.results,
             "plan": self.plan,
+            **self.aten,
             "value": self.value,
             "warnings": self.warnings,
         }
@@ -111,6 +116,23 @@ def call_plan_json(call: OpCall | None) -> Json | None:
     """The plan of a call's main iterator, if it has one."""
     step = call.main_step if call else None
     return plan_json(step.plan) if step and step.plan else None
+
+
+def iterators_json(calls: list[OpCall]) -> Json:
+    """The iterators that ATen builds for these calls, and what is not known of them."""
+    predictions = [predict(call) for call in calls]
+    built = [iterator for prediction in predictions for iterator in prediction.iterators]
+    return {
+        "iterators": [form for x in built for form in [iterator_json(x)] * x.count],
+        "iterators_unknown": next((x.unknown for x in predictions if x.unknown), None),
+    }
+
+
+def iterator_json(iterator: AtenIterator) -> Json:
+    plan = iterator.stages[-1].plan
+    labels = [operand.label for operand in plan.operands]
+    facts = {"source": iterator.source, "purpose": iterator.purpose, "inside": list(iterator.inside)}
+    return plan_json(plan) | {"labels": labels} | facts
 
 
 def plan_json(plan: Plan) -> Json:

@@ -83,7 +83,7 @@ def begin_write(tensor: Tensor) -> None:
     """End copy-on-write sharing, and say so in the trace."""
     if tensor.storage.is_shared:
         detail = f"`{label_of(tensor, 'out')}` shares memory with a lazy clone, so its first write copies"
-        note("copy on write", f"{detail} {tensor.storage.nbytes:,} bytes")
+        note("copy on write", f"{detail} {tensor.storage.nbytes:,} bytes", source="predicted")
     tensor.storage.prepare_write()
 
 
@@ -105,7 +105,7 @@ def read_first(source: Tensor, source_label: str, output_label: str) -> Tensor:
         "is undefined; the engine computes as if the input were read first",
         OverlapWarning,
     )
-    note("read first", f"`{source_label}` is copied before `{output_label}` is written")
+    note("read first", f"`{source_label}` is copied before `{output_label}` is written", source="engine")
     copy = allocate(source.meta)
     if computes(copy):
         memory_of(source.device).copy(write_address(copy), read_address(source), source.meta.extent_bytes)

@@ -120,7 +120,7 @@ class Reduction:
             out = outs[position] if outs else None
             wanted = reduced_meta(meta, dims, keepdim, dtypes.int64 if position else types.result)
             results.append(plan_result(wanted, out, labelled, label))
-            viewed = _at_full_rank(results[-1].meta, meta.ndim, dims)
+            viewed = at_full_rank(results[-1].meta, meta.ndim, dims)
             operands.append(operand_of(out, "write", label)._replace(meta=viewed, tensor_id=None))
         operands.append(self._as_aten_reads(inputs[0], types, flattened=dim is None))
         if self.cpu_widens_half and types.result.is_half and meta.device is CPU:
@@ -152,7 +152,7 @@ class Reduction:
     def _job(self, plan: Plan, others: Sequence[Tensor], dims: tuple[int, ...], types: Types) -> Job:
         source, shape = plan.inputs[0], plan.broadcast_shape
         assert shape is not None
-        extra = [Operand("", "read", _at_full_rank(other.meta, len(shape), dims)) for other in others]
+        extra = [Operand("", "read", at_full_rank(other.meta, len(shape), dims)) for other in others]
         steps = dict(zip(dims, contiguous_strides([shape[d] for d in dims]), strict=True))
         positions = [steps.get(d, 0) for d in range(len(shape))] if self.finds_position else None
         nest = loop_nest(plan, [source, *extra], positions)
@@ -210,7 +210,7 @@ def reduced_meta(meta: TensorMeta, dims: tuple[int, ...], keepdim: bool, dtype: 
     return tensor_meta(shape, None, dtype, meta.device, tuple(meta.all_names[d] for d in kept))
 
 
-def _at_full_rank(meta: TensorMeta, ndim: int, dims: tuple[int, ...]) -> TensorMeta:
+def at_full_rank(meta: TensorMeta, ndim: int, dims: tuple[int, ...]) -> TensorMeta:
     """A result as the iterator sees it: each dim that was dropped is back, with size 1 and stride 0."""
     shape, strides = list(meta.shape), list(meta.strides)
     for dim in dims if meta.ndim < ndim else ():

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from opscope.engine.backends.jobs import Job
 from opscope.engine.core.device import Device
@@ -16,7 +16,11 @@ from opscope.engine.core.storage import Storage
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.interceptors import Interceptor, active, intercepting
 from opscope.engine.dispatch.op import Op
-from opscope.engine.iterator.plan import Plan, Stage
+from opscope.engine.iterator.plan import Operand, Plan, Stage
+
+Source = Literal["observed", "predicted", "engine"]  # ATen's, seen or foreseen; or the engine's own
+# An iterator is for the op's own work, a hidden copy, a hidden cast or a fill. A "kernel" has no iterator.
+Purpose = Literal["loop", "copy", "cast", "fill", "kernel"]
 
 
 class TensorInfo(NamedTuple):
@@ -28,6 +32,7 @@ class TensorInfo(NamedTuple):
     storage_id: int  # numbered through the whole trace, as are those of the plans' operands
     storage_bytes: int
     version: int
+    requires_grad: bool = False
 
 
 class Step(NamedTuple):
@@ -40,6 +45,13 @@ class Step(NamedTuple):
     job: Job | None = None  # what the back end was given; None if there was nothing to compute
     device: Device | None = None
     is_main: bool = False  # the iterator that stands for the whole call
+    source: Source | None = None  # None until it has been held against ATen's steps
+    # Of ATen's steps:
+    purpose: Purpose = "loop"
+    inside: tuple[str, ...] = ()  # the inner ops that led to it, outermost first
+    times: int = 1
+    operands: tuple[Operand, ...] = ()  # of a loop that has no iterator
+    is_built: bool = True  # False if `stages` only describe a pass that ATen makes without an iterator
 
     @property
     def plan(self) -> Plan | None:
@@ -60,6 +72,7 @@ class OpCall:
     steps: list[Step] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     error: OpError | None = None
+    prediction: Any = field(default=None, repr=False, compare=False)  # kept here by engine.aten
 
     @property
     def main_step(self) -> Step | None:
@@ -69,15 +82,16 @@ class OpCall:
 
 
 class Trace(Interceptor):
-    def __init__(self) -> None:
+    def __init__(self, first_storage_id: int = 0) -> None:
         self.calls: list[OpCall] = []
         self.position: Any = None
         self.in_backward = False
         self.current: OpCall | None = None
         self.on_tensor: Callable[[Tensor, TensorInfo], None] | None = None  # sees arguments and results
+        self.storages_with_grad: set[int] = set()  # for a prediction, whose tensors have no history
         self._labels: dict[int, tuple[weakref.ref[Tensor], str]] = {}
         self._storage_ids: weakref.WeakKeyDictionary[Storage, int] = weakref.WeakKeyDictionary()
-        self._next_storage_id = count()
+        self._next_storage_id = count(first_storage_id)
 
     def warned(self, message: str) -> None:
         if self.current:
@@ -105,12 +119,18 @@ class Trace(Interceptor):
             self._storage_ids[storage] = next(self._next_storage_id)
         return self._storage_ids[storage]
 
+    def number_storage(self, storage: Storage, storage_id: int) -> None:
+        self._storage_ids[storage] = storage_id
+
     def describe(self, value: object, default_label: str) -> Any:
         """`value` with a TensorInfo in place of each tensor."""
         if isinstance(value, Tensor):
             label, storage = self.label_of(value, default_label), value.storage
             identity = self.storage_id(storage)
-            info = TensorInfo(label, value.meta, value.offset, identity, storage.nbytes, storage.version)
+            histories = (value._history, None if value._base is None else value._base._history)
+            has_grad = any(history and history.requires_grad for history in histories)
+            place = (value.offset, identity, storage.nbytes, storage.version)
+            info = TensorInfo(label, value.meta, *place, has_grad)
             if self.on_tensor:
                 self.on_tensor(value, info)
             return info
@@ -162,9 +182,9 @@ def record(step: Step) -> None:
         trace.current.steps.append(step)
 
 
-def note(title: str, detail: str = "", *, skipped: bool = False) -> None:
-    """Record a step that has no iterator or kernel."""
-    record(Step(title, detail, skipped))
+def note(title: str, detail: str = "", *, skipped: bool = False, source: Source | None = None) -> None:
+    """Record a step that has no iterator or kernel. `source` is for one that is always, or never, ATen's."""
+    record(Step(title, detail, skipped, source=source))
 
 
 def warn(message: str, category: type[Warning]) -> None:

@@ -58,6 +58,22 @@ class Run:
         return main_call(self.calls)
 
     @property
+    def last_call(self) -> OpCall | None:
+        """The main call if the last statement that does anything made it, and else the very last call."""
+        main, statements = self.main_call, self.program.statements
+        if not (main and main.position and statements):
+            return main
+        start = self.program.span(statements[preamble_length(self.program)])
+        is_earlier = (main.position.line, main.position.column) < (start.line, start.column)
+        return self.calls[-1] if is_earlier else main
+
+    def calls_written_as(self, call: OpCall) -> list[OpCall]:
+        """All that one operator or function of the program made: `2 / x` is a reciprocal and a product."""
+        if call.is_backward:
+            return [call]
+        return [other for other in self.calls if other.position == call.position and not other.is_backward]
+
+    @property
     def warnings(self) -> list[str]:
         return [warning for call in self.calls for warning in call.warnings]
 

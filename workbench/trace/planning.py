@@ -2,18 +2,20 @@
 
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import Any, Literal
+from typing import Any
 
+from opscope.engine.aten.iterators import AtenIterator, purpose_of
+from opscope.engine.aten.predicting import predict
 from opscope.engine.core import dtypes
 from opscope.engine.core.device import CPU, CUDA, Device
 from opscope.engine.core.dtypes import DType, Kind
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.meta import TensorMeta, tensor_meta
+from opscope.engine.dispatch.trace import Source
 from opscope.engine.iterator.build import Planning, build
 from opscope.engine.iterator.config import Config
-from opscope.engine.iterator.plan import Operand, Plan, Stage
+from opscope.engine.iterator.plan import Operand, Plan
 from opscope.workbench.calls import Call, TensorSpec
-from opscope.workbench.explain.report import CallReport
 from opscope.workbench.report import plan_json
 from opscope.workbench.trace.foreach import parts_of
 from opscope.workbench.trace.observations import ObservedIterator
@@ -24,20 +26,13 @@ _KNOWN_DTYPES = {x.name: x for x in vars(dtypes).values() if isinstance(x, DType
 
 
 @dataclass(frozen=True)
-class PlannedIterator:
-    stages: tuple[Stage, ...]
+class PlannedIterator(AtenIterator):
     observed: ObservedIterator | None = None  # None if it is predicted
-    inside: tuple[str, ...] = ()  # the inner ops that led to it
-    count: int = 1
     difference: str = ""  # how the planner's last stage departs from what was observed
 
     @property
-    def source(self) -> Literal["observed", "predicted"]:
+    def source(self) -> Source:
         return "observed" if self.observed else "predicted"
-
-    @property
-    def plan(self) -> Plan | None:
-        return self.stages[-1].plan if self.stages and self.stages[-1].outcome != "refused" else None
 
     @property
     def is_compared(self) -> bool:
@@ -57,6 +52,7 @@ class PlannedIterator:
         return plan | {
             "labels": labels,
             "source": self.source,
+            "purpose": self.purpose,
             "inside": list(self.inside),
             "count": self.count,
             "difference": self.difference or None,
@@ -68,32 +64,44 @@ def replanned(seen: ObservedIterator) -> PlannedIterator:
     try:
         planning = _planned(seen, None)
     except OpError as error:
-        return PlannedIterator((), seen, seen.path, seen.count, f"the planner cannot take it: {error}")
+        why = f"the planner cannot take it: {error}"
+        return PlannedIterator((), seen.path, seen.count, observed=seen, difference=why)
     difference = "" if seen.shape is None else _difference(seen, planning.plan, planning.error)
-    return PlannedIterator(planning.stages, seen, seen.path, seen.count, difference)
+    purpose = purpose_of(seen.path, planning.plan, has_temporary=_has_temporary(seen))
+    return PlannedIterator(planning.stages, seen.path, seen.count, purpose, seen, difference)
+
+
+def _has_temporary(seen: ObservedIterator) -> bool:
+    target, source = seen.operands[0], seen.operands[-1]
+    is_spread = seen.shape is not None and 0 in source.stride_bytes
+    return seen.is_cast or _is_temporary(target.label) or (_is_temporary(source.label) and not is_spread)
+
+
+def _is_temporary(label: str) -> bool:
+    return label.startswith(("copy of ", "temporary "))
 
 
 def on_device(iterators: tuple[ObservedIterator, ...], device: Device) -> list[PlannedIterator]:
     """The same configs and operands elsewhere. A GPU casts within its kernel, and makes no temporary."""
     return [
-        PlannedIterator(_planned(seen, device).stages, None, seen.path, seen.count)
+        PlannedIterator(_planned(seen, device).stages, seen.path, seen.count, replanned(seen).purpose)
         for seen in iterators
         if replanned(seen).stages and (device is CPU or not seen.is_cast)
     ]
 
 
 def predicted(call: Call, device: Device = CPU) -> list[PlannedIterator]:
-    """The engine's plan, for an op that it computes with one iterator over the call's own operands."""
-    found = {}
+    """The iterators that ATen is known to build for a traced call. Like ones are counted together."""
+    found: dict[str, PlannedIterator] = {}
     for part in parts_of(call):
         try:
             _, run = plan_program(in_public_terms(part), device)
         except OpError:
             return []
-        report = run.main_call and CallReport(0, run.main_call)
-        is_last = run.main_call is not None and run.main_call is run.calls[-1]
-        if report and is_last and report.is_one_iterator and report.main and report.plan:
-            found[repr(plan_json(report.plan))] = PlannedIterator(report.main.stages)
+        for new in predict(run.calls[-1]).iterators if run.calls and not run.error else ():
+            key = repr((new.inside, plan_json(new.stages[-1].plan)))
+            count = new.count + (found[key].count if key in found else 0)
+            found[key] = PlannedIterator(new.stages, new.inside, count, new.purpose)
     return list(found.values())
 
 

@@ -52,9 +52,14 @@ class Spy:
             if not self._watchers:
                 self._library.spy_stop()
 
+    def report(self) -> str:
+        """On this thread's last call."""
+        text: str = self._library.spy_report().decode()
+        return text
+
     def complete(self, entry: Entry) -> Entry:
         """Add the report on this thread's last call. It is read later, when time counts for less."""
-        entry.spy_report = self._library.spy_report().decode()
+        entry.spy_report = self.report()
         return entry
 
 

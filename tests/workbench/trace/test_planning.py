@@ -9,7 +9,7 @@ from opscope.engine.core.device import CUDA
 from opscope.workbench.trace import watching
 from opscope.workbench.trace.planning import on_device, predicted, replanned
 from opscope.workbench.trace.spy import Unavailable
-from tests.support.tracing import calls_of, needs_spy, traced
+from tests.support.tracing import needs_spy, traced
 
 torch = pytest.importorskip("torch", reason="tracing needs PyTorch")
 F = torch.nn.functional
@@ -158,11 +158,19 @@ def test_a_copy_that_was_asked_for_is_not_hidden():
     assert [finding.op for finding in traced(step).findings] == []
 
 
-def test_predictions_for_plain_ops_are_what_is_observed():
-    trace = traced(lambda: (X + X.contiguous(), X.exp(), X.amax(1), X.half().float()))
-    for call in calls_of(trace, "add") + calls_of(trace, "exp") + calls_of(trace, "amax"):
-        (guess,) = predicted(call.traced.call)
-        assert guess.to_json()["operands"] == call.iterators[0].to_json()["operands"]
+def test_a_traced_call_is_predicted_as_it_is_observed():
+    def step():
+        X + X.contiguous(), X.exp(), X.amax(1), X.softmax(1), X.int().sum(0), X.masked_fill(X > 0, 1)
+        torch.add(X, X, out=X.double()), X[..., 0] @ X[0, :, :2], torch._foreach_neg([X, X])
+
+    def facts(iterators):
+        keys = ("shape", "operands", "purpose", "count")
+        return [[x.to_json()[key] for key in keys] for x in iterators if x.plan.numel > 1]
+
+    calls = traced(step).calls
+    for call in calls:
+        assert facts(predicted(call.traced.call)) == facts(call.iterators), call
+    assert {x.purpose for call in calls for x in call.iterators} == {"loop", "copy", "cast", "fill"}
 
 
 def test_without_the_spy_plans_are_predicted_and_inner_calls_profiled(monkeypatch):
@@ -171,9 +179,9 @@ def test_without_the_spy_plans_are_predicted_and_inner_calls_profiled(monkeypatc
 
     monkeypatch.setattr(watching, "load_spy", refuse)
     trace = traced(lambda: [(X.exp(), X[INDEX], X.softmax(1)) for _ in range(2)])
-    exp, index, softmax = (call.to_json() for call in trace.calls)
+    exp, _, softmax = (call.to_json() for call in trace.calls)
     assert [(x["source"], x["shape"]) for x in exp["iterators"]] == [("predicted", [120])]
-    assert index["iterators"] == []
+    assert [(x["source"], x["purpose"]) for x in softmax["iterators"]] == [("predicted", "copy")]
     assert ["contiguous", "clone", "copy_"] in softmax["inner_calls"]
     assert [(finding.op, finding.count) for finding in trace.findings] == [("_softmax", 2)]
     words = " ".join(str(trace).split())
