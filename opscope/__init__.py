@@ -12,11 +12,16 @@ if TYPE_CHECKING:
 __all__ = ["engine", "trace"]
 
 
-def trace(file: "str | PathLike[str] | None" = None, *, values: bool = False) -> "Region":
-    """Watch the PyTorch calls of a `with` block. `file` keeps them, and `values` their tensors too."""
+def trace(
+    file: "str | PathLike[str] | None" = None, *, values: bool = False, against: str | None = None
+) -> "Region":
+    """Watch the PyTorch calls of a `with` block. `file` keeps them, and `values` their tensors too.
+
+    `against="engine"` makes each call on the engine too, and lists what differs.
+    """
     from opscope.workbench.region import Region
 
-    return Region(file, values=values)
+    return Region(file, values=values, against=against)
 
 
 def __getattr__(name: str) -> Any:

@@ -22,7 +22,7 @@ from opscope.workbench.trace.collecting import collect
 from opscope.workbench.trace.file import SUFFIX, path_for_rank, write_trace
 from opscope.workbench.trace.findings import Finding
 from opscope.workbench.trace.inspectors import inspectors_for
-from opscope.workbench.trace.launch import Inspections
+from opscope.workbench.trace.launch import Inspections, is_against_engine
 from opscope.workbench.trace.report import TraceReport
 from opscope.workbench.trace.running import check_output, check_torch
 from opscope.workbench.trace.summaries import CallSummary
@@ -35,11 +35,17 @@ _HTML = '<pre style="font-family:monospace;line-height:1.25;overflow-x:auto">{co
 class Region:
     """Once its block has ended, it prints as `opscope trace` does, and shows as HTML in a notebook."""
 
-    def __init__(self, file: "str | os.PathLike[str] | None" = None, *, values: bool = False) -> None:
+    def __init__(
+        self,
+        file: "str | os.PathLike[str] | None" = None,
+        *,
+        values: bool = False,
+        against: str | None = None,
+    ) -> None:
         if values and file is None:
             raise OpError("argument", "values=True needs a file to keep them in")
         self._file, self._with_values = None if file is None else path_for_rank(Path(file)), values
-        self._inspections = Inspections()
+        self._inspections = Inspections(against_engine=is_against_engine(against))
         self._finished: TraceReport | None = None
         self._undo: ExitStack | None = None
 
@@ -72,6 +78,7 @@ class Region:
             del self._watcher
             status = 0 if kind is None else -signal.SIGINT if issubclass(kind, KeyboardInterrupt) else 1
             trace = collect(self._folder, [], Ending(int(status)), seconds)
+            trace.conditions.against_engine = self._inspections.against_engine
             self._finished = TraceReport(trace, str(self._file) if self._file else None)
             if self._output:
                 write_trace(self._output, trace, self._folder)

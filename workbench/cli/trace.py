@@ -13,6 +13,7 @@ from opscope.workbench.cli.scripts import ScriptArguments, finish_as, split_argu
 EXAMPLES = (
     "opscope trace train.py --epochs 1",
     "opscope trace -o run.trace -m my_package.train",
+    "opscope trace --against engine train.py",
     "pbpaste | opscope trace -",
     "torchrun --nproc-per-node 2 -m opscope trace -o run.trace train.py",
 )
@@ -34,6 +35,10 @@ def command(
     values: Annotated[
         bool, typer.Option("--values", help="Also keep each distinct call's operands and results.")
     ] = False,
+    against: Annotated[
+        str | None,
+        typer.Option(metavar="engine", help="Make each call on the engine too, and list what differs."),
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Run a script, and show where PyTorch's time goes.
@@ -43,7 +48,7 @@ def command(
     """
     from opscope.workbench.trace import scripts
     from opscope.workbench.trace.file import SUFFIX, path_for_rank, write_trace
-    from opscope.workbench.trace.launch import Inspections
+    from opscope.workbench.trace.launch import Inspections, is_against_engine
     from opscope.workbench.trace.report import TraceReport
     from opscope.workbench.trace.running import check_output, run_script
 
@@ -62,7 +67,7 @@ def command(
         )
     if output:
         check_output(output := path_for_rank(output), chosen, SUFFIX)
-    asked = Inspections()
+    asked = Inspections(against_engine=is_against_engine(against))
     with run_script(chosen, asked, with_values=values, prints_to_stderr=as_json) as (trace, values_folder):
         is_kept = output and (trace.calls or not output.exists())  # an empty run replaces no earlier one
         if output and is_kept:

@@ -36,7 +36,8 @@ class Bounds:
         """The absolute error for each element of the result at `position`, or of another written tensor."""
         if self._tolerance.is_set:
             return self._tolerance.allowed(theirs, ours.dtype)
-        if self._call.op is None or self._call.has(Trait.VIEWS, Trait.COPIES):
+        only_moves = self._call.op is None and self._call.kind != "function"  # indexing, or `detach`
+        if only_moves or self._call.has(Trait.VIEWS, Trait.COPIES):
             return self._undefined_casts(ours)
         if position is None or not self._evaluation:
             return to_scale(theirs, ours.dtype).allowed(theirs, ours.dtype)

@@ -8,6 +8,7 @@ from rich.text import Text
 
 from opscope.engine.core.words import counted
 from opscope.workbench.language.source import printable
+from opscope.workbench.render.against_engine import engine_lines
 from opscope.workbench.render.bench import duration
 from opscope.workbench.render.explain import READABLE_WIDTH
 from opscope.workbench.render.lines import (
@@ -47,7 +48,13 @@ def trace_lines(report: TraceReport, width: int) -> list[Text]:
             loss_lines(setup, width),
             _by_line("Step", "what repeats", step, report, width),
         ]
-    return paragraphs(_title(report, width), *sections, _mismatches(report, width), _notes(report, width))
+    return paragraphs(
+        _title(report, width),
+        *sections,
+        _mismatches(report, width),
+        engine_lines(report, width, place_words),
+        _notes(report, width),
+    )
 
 
 def _title(report: TraceReport, width: int) -> list[Text]:

@@ -5,4 +5,9 @@ from opscope.workbench.trace.launch import Inspections
 
 
 def inspectors_for(asked: Inspections) -> list[MakeInspector]:
-    return []
+    inspectors: list[MakeInspector] = []
+    if asked.against_engine:
+        from opscope.workbench.trace.against_engine import AgainstEngine
+
+        inspectors.append(AgainstEngine)
+    return inspectors

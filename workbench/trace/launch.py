@@ -3,12 +3,22 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from opscope.engine.core.errors import OpError
+
 TIMER = "__timed_loops__"  # what `%timeit` becomes a loop over
 
 
 @dataclass(frozen=True)
 class Inspections:
     """What is to be done with each call's values."""
+
+    against_engine: bool = False
+
+
+def is_against_engine(against: object) -> bool:
+    if against not in (None, "engine"):
+        raise OpError("syntax", f"a trace can run against `engine` only, not {against!r}")
+    return against is not None
 
 
 @dataclass(frozen=True)

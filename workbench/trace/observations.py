@@ -4,6 +4,7 @@ These fields are the `.trace` format. A new one needs a default, and none may be
 """
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from opscope.workbench.calls import Call, Site, TensorSpec
 from opscope.workbench.children import Ending
@@ -64,6 +65,19 @@ class SavedValues:
     results: tuple[str, ...] = ()
 
 
+Verdict = Literal["agrees", "mismatch", "unsupported", "not compared"]
+
+
+@dataclass(frozen=True)
+class Opinion:
+    """What the engine made of a call."""
+
+    verdict: Verdict
+    reason: str = ""  # for the first such call
+    aspect: str = ""  # of a mismatch: values, shape, dtype, strides, aliasing or refusal
+    count: int = 1
+
+
 @dataclass
 class TracedCall:
     """The like calls from one place. All but the tally is as the first of them had it."""
@@ -82,6 +96,7 @@ class TracedCall:
     values: tuple[SavedValues, ...] = ()  # one for each tensor of a foreach op
     is_described: bool = True  # False past the limit on distinct calls: it has only an op and a site
     is_setup: bool = False
+    engine: tuple[Opinion, ...] = ()  # of the repeats on which the engine did not agree
     # The tally:
     count: int = 1
     seconds: float = 0.0
@@ -103,6 +118,7 @@ class Conditions:
     torch: str = ""  # its version; empty if the script never imported it
     unobserved: str = ""  # why no iterator was observed, and how to change that
     stand_ins: tuple[str, ...] = ()  # the devices that the script asked for, and the CPU stood in for
+    against_engine: bool = False  # each call was made on the engine too
 
 
 @dataclass

@@ -13,6 +13,7 @@ from opscope.engine.dispatch.traits import Role
 from opscope.engine.ops.losses import REDUCTIONS
 from opscope.workbench.calls import Call, Symbol, TensorSpec
 from opscope.workbench.language import Run, parse, run_program
+from opscope.workbench.language.backend import CallKind
 from opscope.workbench.trace.operands import dtype_of, operand_lines, variables_of
 
 # A program's device is the replay's.
@@ -47,7 +48,7 @@ def programs_of(call: Call, value_files: tuple[str, ...] = ()) -> Iterator[str]:
     """
     spell = _speller(call)
     for tensor in (*call.operands.values(), *call.results):
-        _check_plain(tensor)
+        check_plain(tensor)
     variables = variables_of(call.arguments)
     lines = list(operand_lines(call, SPELLINGS.get(call.op), variables, value_files))
     texts = {name: _text(value, variables) for name, value in call.arguments.items()}
@@ -71,7 +72,7 @@ def needs_values(run: Run) -> bool:
     return run.error is not None and run.error.needs_values
 
 
-def _check_plain(tensor: TensorSpec) -> None:
+def check_plain(tensor: TensorSpec) -> None:
     if tensor.kind.startswith(("nested", "sparse")):
         raise OpError("unsupported", "a tensor is nested or sparse")
     if tensor.device == "meta":
@@ -82,18 +83,28 @@ def _check_plain(tensor: TensorSpec) -> None:
     dtype_of(tensor)
 
 
-def _speller(call: Call) -> Callable[[list[str]], str]:
+def spelling_of(call: Call) -> tuple[CallKind, str, dict[str, Any]]:
+    """How the engine is asked for it: as a method or a function, by which name, and with which keywords."""
     name = call.op
     receiver, value = next(iter(call.args.items()), ("", None))
     is_method = name in METHODS and isinstance(value, TensorSpec)
     if is_method and (name not in FUNCTIONS or (receiver == "self" and "out" not in call.kwargs)):
-        return lambda arguments: f"{arguments[0]}.{name}({', '.join(arguments[1:])})"
+        return "method", name, {}
     if name in FUNCTIONS and "::" not in name:
-        return lambda arguments: f"torch.{name}({', '.join(arguments)})"
+        return "function", name, {}
     functional = name.removesuffix("_")
     if functional in SPELLINGS and Form.INPLACE_FLAG in SPELLINGS[functional].forms:
-        return lambda arguments: f"F.{functional}({', '.join(arguments)}, inplace=True)"
+        return "function", functional, {"inplace": True}
     raise MissingOp
+
+
+def _speller(call: Call) -> Callable[[list[str]], str]:
+    kind, name, in_place = spelling_of(call)
+    if kind == "method":
+        return lambda arguments: f"{arguments[0]}.{name}({', '.join(arguments[1:])})"
+    if in_place:
+        return lambda arguments: f"F.{name}({', '.join(arguments)}, inplace=True)"
+    return lambda arguments: f"torch.{name}({', '.join(arguments)})"
 
 
 def _text(value: Any, variables: dict[TensorSpec, str]) -> str:

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from opscope.engine.core.errors import OpError, suggestion
 from opscope.engine.dispatch.aten_names import public_name
+from opscope.workbench.trace.engine_report import EngineReport
 from opscope.workbench.trace.file import FORMAT
 from opscope.workbench.trace.findings import Finding, findings_in
 from opscope.workbench.trace.observations import Trace
@@ -54,6 +55,10 @@ class TraceReport:
     def mismatches(self) -> list[tuple[CallSummary, PlannedIterator]]:
         return [(call, iterator) for call, iterator in self.compared if iterator.difference]
 
+    @property
+    def engine(self) -> EngineReport[CallSummary] | None:
+        return EngineReport(self.calls) if self.trace.conditions.against_engine else None
+
     def choose(self, choice: str) -> CallSummary:
         """A call by its number (negative from the end), or the costliest of an op by its name."""
         if not (calls := self.calls):
@@ -101,4 +106,5 @@ class TraceReport:
             },
             "calls": [call.to_json() for call in self.calls],
             "findings": [finding.to_json() for finding in self.findings],
+            **({"engine": self.engine.to_json()} if self.engine else {}),
         }

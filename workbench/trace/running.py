@@ -78,7 +78,9 @@ def run_script(
         ) as child:
             with _showing_progress(folder):
                 ending = child.wait()
-            yield collect(folder, script.command, ending, monotonic() - start, script.texts), folder
+            trace = collect(folder, script.command, ending, monotonic() - start, script.texts)
+            trace.conditions.against_engine = bool(inspections and inspections.against_engine)
+            yield trace, folder
 
 
 @contextmanager
