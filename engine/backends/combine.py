@@ -24,7 +24,7 @@ def identity(combine: Combine, accumulator: DType) -> Expression:
     """The partial result of no elements."""
     lowest, highest = (-inf, inf) if accumulator.is_inexact else accumulator.bounds
     start = {"sum": 0, "prod": 1, "max": lowest, "argmax": lowest, "min": highest, "argmin": highest}
-    numbers = (start[combine], dtypes.int64.bounds[1])
+    numbers = (start.get(combine, -inf), dtypes.int64.bounds[1])
     return flatten("identity", list(map(constant, numbers, state_dtypes(combine, accumulator))))
 
 
@@ -35,7 +35,7 @@ def merge(combine: Combine, accumulator: DType) -> Expression:
     if combine in ("argmax", "argmin"):
         return flatten(combine, _first_extreme(*values, largest=combine == "argmax"))
     rule = {"sum": Value.__add__, "prod": Value.__mul__, "max": maths.maximum, "min": maths.minimum}
-    return flatten(combine, [rule[combine](*values)])
+    return flatten(combine, [rule.get(combine, _log_of_sum)(*values)])
 
 
 @cache
@@ -57,6 +57,11 @@ def merging_parts(
     inputs = tuple(ArrayRef(dtype, tuple(step * dtype.itemsize for step in steps)) for dtype in state)
     nest, reduced = LoopNest(shape, outputs, inputs), (*[False] * len(kept), True)
     return replace(job, nest=nest, reduced=reduced, accumulator=state[0], load=unchanged(state))
+
+
+def _log_of_sum(a: Value, b: Value) -> Value:
+    gap = where(a == b, 0, abs(a - b))  # equal infinities would give NaN
+    return maths.maximum(a, b) + maths.log1p(maths.exp(-gap))
 
 
 def _first_extreme(*values: Value, largest: bool) -> list[Value]:

@@ -6,9 +6,9 @@ address is a multiple of its element's part size, and a job with no output eleme
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.strides import Shape
@@ -49,6 +49,14 @@ class LoopNest:
         strides = list(zip(*(operand.stride_bytes for operand in self.operands), strict=True))
         return [Loop(self.shape[dim], strides[dim], (dim,)) for dim in dims if self.shape[dim] != 1]
 
+    def with_dims(self, dims: Sequence[int]) -> "LoopNest":
+        """The nest with only these dims, in this order."""
+        outputs, inputs = (
+            tuple(replace(x, stride_bytes=tuple(x.stride_bytes[dim] for dim in dims)) for x in operands)
+            for operands in (self.outputs, self.inputs)
+        )
+        return LoopNest(tuple(self.shape[dim] for dim in dims), outputs, inputs)
+
     def position(self, point: Sequence[int], dims: Sequence[int]) -> int:
         """Where a point comes in a walk over these dims, fastest first."""
         return linear_index([point[dim] for dim in dims], [self.shape[dim] for dim in dims])
@@ -67,7 +75,11 @@ class PointwiseJob:
     scalars: tuple[DType, ...] = ()  # each int64 or float64
 
 
-Combine = Literal["sum", "prod", "max", "min", "argmax", "argmin"]
+Combine = Literal["sum", "prod", "max", "min", "argmax", "argmin", "logaddexp"]
+LineKind = Literal["cumsum", "cumprod", "cummax", "cummin", "logcumsumexp", "softmax", "log_softmax"]
+_SCANS: dict[str, Combine] = {
+    "cumsum": "sum", "cumprod": "prod", "cummax": "max", "cummin": "min", "logcumsumexp": "logaddexp",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -97,10 +109,19 @@ class LineJob:
     """
 
     nest: LoopNest
-    kind: Literal["cumsum", "softmax", "log_softmax"]
+    kind: LineKind
     accumulator: DType
     load: Expression
     store: Expression
+
+    @property
+    def is_scan(self) -> bool:
+        return self.kind in _SCANS
+
+    @property
+    def combine(self) -> Combine:
+        """What a scan runs on with. A softmax has a sum."""
+        return _SCANS.get(self.kind, "sum")
 
 
 @dataclass(frozen=True)
@@ -123,7 +144,71 @@ class ProductJob:
     reads_out: bool  # False when beta is 0: `out` may then hold anything, NaN included
 
 
-Job = PointwiseJob | ReductionJob | LineJob | ProductJob
+class Lookup(NamedTuple):
+    """The dim of a table that one index picks from."""
+
+    size: int
+    stride_bytes: int
+    wraps: bool  # a negative index counts from the end
+
+
+@dataclass(frozen=True)
+class IndexedJob:
+    """`target = source` at each point, where one of the two is a table, moved on by each index.
+
+    The outputs are the target and an int32 flag, and the inputs are the source and an index for each lookup.
+    An index out of range sets the flag, and its point is passed over. The dims `in_turn` are those along
+    which writes may collide. They are walked in order, so a result never depends on timing.
+    """
+
+    nest: LoopNest
+    lookups: tuple[Lookup, ...]
+    scatters: bool  # the table is the target, and not the source
+    in_turn: tuple[bool, ...]  # for each dim of the nest
+    combine: Combine | None = None  # how a value joins the one in the target; None replaces that
+
+
+@dataclass(frozen=True)
+class ListingJob:
+    """The positions at which a dense mask holds, in order. Each point of the nest lists one run of the mask.
+
+    The inputs are the mask, and for each run the int64 count of those before it; one more count ends them.
+    """
+
+    nest: LoopNest
+    run: int
+    count: int  # in all
+
+
+@dataclass(frozen=True)
+class SortJob:
+    """A stable sort of dense lines of int64 keys, along dim 0 of the nest.
+
+    The one operand is several planes of that shape, and one element more. The keys start in plane 0 and go to
+    and fro between it and plane 1. If they carry int64 values, those do the same in planes 2 and 3.
+    """
+
+    nest: LoopNest
+    carries: bool
+    run: int  # the keys that one thread merges: a power of two
+
+    @property
+    def levels(self) -> int:
+        return (self.nest.shape[0] - 1).bit_length()
+
+
+@dataclass(frozen=True)
+class SearchJob:
+    """Where each value belongs in a sorted line. The inputs are the values and the starts of their lines."""
+
+    nest: LoopNest
+    length: int
+    stride_bytes: int  # along a line
+    right: bool  # after the elements that equal it
+
+
+SweptJob = IndexedJob | ListingJob | SortJob | SearchJob  # each is written once for all devices, in `sweeps`
+Job = PointwiseJob | ReductionJob | LineJob | ProductJob | SweptJob
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,8 @@
-"""Kernels that turn each line along one dim into another line: cumsum and the softmaxes."""
+"""Kernels that turn each line along one dim into another line: the scans and the softmaxes."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Literal
 
 from opscope.engine.backends import jobs
 from opscope.engine.backends.jobs import LineJob, LoopNest
@@ -29,7 +28,7 @@ from opscope.engine.scalar.expression import Expression, argument, flatten
 class Lines:
     """Call it with a tensor, the dim, and the result's dtype, to which each element is converted first."""
 
-    kind: Literal["cumsum", "softmax", "log_softmax"]
+    kind: jobs.LineKind
     dtypes: tuple[DType, ...]  # the result dtypes that it has a kernel for
     accumulator: Callable[[DType], DType]
     has_iterator: bool  # whether ATen's CPU kernel plans one

@@ -9,7 +9,10 @@ from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
 from opscope.engine.dispatch.traits import FAMILY_TRAITS, ReductionLength, Role, Trait
 
-Family = Literal["unary", "binary", "ternary", "reduction", "product", "view", "copy", "factory", "user"]
+Family = Literal[
+    "unary", "binary", "ternary", "reduction", "product", "view", "copy", "factory", "user",
+    "indexing", "sorting",
+]  # fmt: skip
 
 
 class Form(Flag):

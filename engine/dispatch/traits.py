@@ -14,6 +14,7 @@ class Trait(Flag):
     CONTRACTS = auto()  # an element is a sum of products
     COPIES = auto()  # values are moved or cast, and none is computed
     VIEWS = auto()  # the result shares the input's memory
+    PICKS = auto()  # which elements meet depends on values: those of an index, a mask or the input
     CREATES = auto()  # no tensor's values are read
     USER_CODE = auto()  # its steps are unknown, and each may round
     OWN_REFERENCE = auto()  # its reference is its own function, uncompiled
@@ -26,6 +27,8 @@ class Trait(Flag):
     LOG_OF_SUM = auto()  # the sum's relative error becomes an absolute one, however small the result
     RANDOM = auto()
     UNINITIALISED = auto()
+    ANY_OF_TIES = auto()  # PyTorch does not say which of several equal elements a position leads to
+    SIZED_BY_DATA = auto()  # a size may depend on values, so planning alone can only assume one
     NAMES_DIMS = auto()  # it means nothing without named tensors
     MAY_NAME_DIMS = auto()  # a string among its arguments names a new dim
     LAZY_IN_TORCH = auto()  # PyTorch gives a view with a flag set, where the engine gives a copy
@@ -50,6 +53,8 @@ FAMILY_TRAITS = {
     "product": Trait.CONTRACTS,
     "view": Trait.VIEWS,
     "copy": Trait.COPIES,
+    "indexing": Trait.PICKS,
+    "sorting": Trait.PICKS,
     "factory": Trait.CREATES,
     "user": Trait.USER_CODE | Trait.ELEMENTWISE,  # presumed, as most are
 }

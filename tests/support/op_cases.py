@@ -11,6 +11,7 @@ from opscope import engine
 from opscope.engine.core import dtypes
 from opscope.engine.dispatch import registry
 from opscope.engine.dispatch.op import Form, Like
+from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.compare import samples
 
 POISON = 0x7B  # as a byte of any dtype: large, finite, and no valid bool
@@ -123,6 +124,8 @@ def operands_of(case, draw=0):
     layouts, dealt = itertools.cycle(scene.inputs), itertools.chain([case.dtype], itertools.repeat(others))
     # A long reduction over special values is NaN throughout, which would check nothing.
     special = 0.15 if case.op.family not in ("reduction", "product") else 0.001 * (case.scene == "padded")
+    if case.op.has(Trait.RANDOM):
+        special = 0  # they are no weights to draw by
     if case.dtype.is_complex or others.is_complex:
         special = 0  # libraries disagree on which parts of a complex infinity are NaN
 
@@ -173,8 +176,8 @@ def call_torch(torch, op, form, args, kwargs):
 def _torch_function(torch, op):
     if op.name.startswith("linalg_"):
         return getattr(torch.linalg, op.name.removeprefix("linalg_"))
-    spaces = (torch, torch.nn.functional, torch.ops.aten)
-    return next((getattr(space, op.name) for space in spaces if hasattr(space, op.name)), None)
+    spaces, name = (torch, torch.nn.functional, torch.ops.aten), op.name + "_" * (op.forms is Form.INPLACE)
+    return next((getattr(space, name) for space in spaces if hasattr(space, name)), None)
 
 
 def receiver_position(op):

@@ -30,6 +30,12 @@ def refusal_of_inputs(op, arguments):
     if op.name in NEED_ELEMENTS and len(tensors) == 1 and not tensors[0].numel():
         shape, dim = tensors[0].shape, arguments.get("dim")
         return "shape" if dim in (None, ()) or not np.take(shape, dim).all() else None
+    if op.name == "scatter_reduce":
+        dtype, reduce = tensors[0].dtype, arguments["reduce"]
+        is_refused = (
+            reduce in ("amax", "amin") if dtype.is_complex else (dtype, reduce) == (engine.bool, "mean")
+        )
+        return "dtype" if is_refused else None
     if op.name == "lerp" and len({x.dtype for x in tensors[:2]}) > 1:
         return "dtype"
     if op.name == "masked_fill" and len(tensors) == 3 and not _fits(tensors[2].item(), tensors[0].dtype):
@@ -44,7 +50,7 @@ def refusal_of_target(op, form, arguments, result, target):
     """The same for writing to `target`, where the function form gives `result`."""
     if form is Form.INPLACE and result.shape != target.shape:
         return "shape"
-    if op.name == "cumsum" and form is Form.INPLACE:  # it sums in the input's dtype
+    if op.name in ("cumsum", "cumprod") and form is Form.INPLACE:  # it sums in the input's dtype
         can_add = target.dtype is not engine.bool or not target.numel()
         fits = can_add and arguments["dtype"] in (None, target.dtype)
     elif op.name in NEVER_CAST or (op.name.startswith("clamp") and _has_one_tensor(arguments)):
@@ -87,6 +93,12 @@ def _largest_value(evaluation, position, exact):
     return max(np.max(_finite(x), initial=0) for x in arrays)
 
 
+# As in PyTorch, these keep the running total in the result's own dtype.
+ROUND_EACH_WRITE = {
+    "scatter_add", "scatter_reduce", "index_add", "index_reduce", "index_put", "put", "bincount",
+    "embedding_dense_backward",
+}  # fmt: skip
+
 # The error that an op may have, in epsilons of its arithmetic, and of what size. Any other op is exact.
 BOUNDS = by_name({
     "mul sqrt square leaky_relu leaky_relu_backward outer": (1, _result),
@@ -94,7 +106,10 @@ BOUNDS = by_name({
     "exp exp2 expm1 log log2 log10 log1p erf sin cos tan asin acos atan sinh cosh tanh": (2, _result),
     "sigmoid silu erfc mse_loss": (4, _result),
     "var std norm linalg_vector_norm softmax _safe_softmax": (16, _result),
-    "prod": (256, _result),
+    "prod cumprod": (256, _result),
+    "embedding_renorm": (4, _result),
+    "logcumsumexp": (4, _largest_value),
+    " ".join(ROUND_EACH_WRITE): (4, _sum_of_magnitudes),
     "add sub rsub addcmul addcdiv lerp gelu softplus mse_loss_backward": (2, _result_and_operands),
     "sigmoid_backward tanh_backward silu_backward gelu_backward": (2, _result_and_operands),
     "addr nll_loss_backward": (2, _sum_of_magnitudes),
@@ -131,6 +146,7 @@ def _allowed(evaluation, position, exact, rounds_each_step):
         epsilons, size = 8 * epsilons, size + (size_of is _result)
     coarsest = max(computed, stored, key=epsilon)
     last_rounding = epsilon(coarsest) * _finite(exact) if coarsest.real is not computed.real.opmath else 0
+    rounds_each_step = rounds_each_step or name in ROUND_EACH_WRITE
     error = epsilons * epsilon(computed if rounds_each_step else computed.opmath) * size
     # The reference adds in order, in float64, and has rounding errors of its own.
     terms = max([x.size for x in evaluation.arguments.values() if isinstance(x, np.ndarray)], default=0)

@@ -88,7 +88,8 @@ def branches_in(source, not_ops=frozenset(), imported=()):
             word = last_word(subject)
             if word == "family" or (texts and is_surely_an_op_name(subject)):
                 return True
-            if word in ("name", "spelling") and OP_NAMES & texts - not_ops:
+            names_an_argument = last_word(getattr(subject, "value", None)) == "argument"  # such as `index`
+            if word in ("name", "spelling") and OP_NAMES & texts - not_ops and not names_an_argument:
                 return True
             if word == "op" and any(name.startswith(tuple(texts)) for name in OP_NAMES):
                 return True

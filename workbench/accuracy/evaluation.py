@@ -18,6 +18,7 @@ from opscope.engine.core.tensor import Tensor, dim_index
 from opscope.engine.dispatch.calls import Out, substituting, tensors_in
 from opscope.engine.dispatch.op import Op
 from opscope.engine.dispatch.trace import OpCall, tracing
+from opscope.engine.dispatch.traits import Trait
 from opscope.engine.iterator.plan import Plan
 from opscope.workbench.accuracy.floats import Array, rounded, widened
 
@@ -74,6 +75,11 @@ def evaluate(op: Op, arguments: Mapping[str, Any], out: Out = None) -> Evaluatio
     return Evaluation(op, _promoted_arguments(op, arguments, plan, common), metas, common)
 
 
+def needs_a_run(op: Op) -> bool:
+    """Planning can only assume a size that depends on data, so there the engine has to run to find it."""
+    return op.has(Trait.SIZED_BY_DATA)
+
+
 def run_op(op: Op, arguments: Mapping[str, Any], out: Out) -> Any:
     return op.run(**arguments) if out is None else op.run(**arguments, out=out)
 
@@ -82,14 +88,16 @@ def _plan(op: Op, arguments: Mapping[str, Any], out: Out) -> tuple[tuple[TensorM
     """The results' metadata and the main plan, from stand-ins that alias each other as the tensors do."""
     storages: dict[int, Storage] = {}
     stand_ins: dict[int, Tensor] = {}
+    measures = needs_a_run(op)
 
     def stand_in(tensor: Tensor) -> Tensor:
-        storage = storages.setdefault(
-            id(tensor.storage), Storage(tensor.device, tensor.storage.nbytes, 0, None)
-        )
+        if id(real := tensor.storage) not in storages:
+            blank = Storage(tensor.device, real.nbytes, 0, None)
+            storages[id(real)] = real.lazy_clone() if measures else blank
+        storage = storages[id(real)]
         return stand_ins.setdefault(id(tensor), Tensor(storage, tensor.meta, tensor.offset))
 
-    with plan_only(), substituting(None), tracing() as trace:
+    with plan_only(not measures), substituting(None), tracing() as trace:
         trace.current = call = OpCall(op, op.name, position=None, is_backward=False)
         result = run_op(
             op, {k: _each_tensor(x, stand_in) for k, x in arguments.items()}, _each_tensor(out, stand_in)

@@ -13,7 +13,7 @@ from opscope.engine.core.modes import modes, plan_only
 from opscope.engine.dispatch.calls import Out, substituting, tensors_in
 from opscope.engine.dispatch.op import Op
 from opscope.engine.dispatch.traits import Trait
-from opscope.workbench.accuracy.evaluation import evaluate, run_op
+from opscope.workbench.accuracy.evaluation import evaluate, needs_a_run, run_op
 
 
 def substitute(op: Op, arguments: dict[str, Any], out: Out) -> Any:
@@ -23,14 +23,17 @@ def substitute(op: Op, arguments: dict[str, Any], out: Out) -> Any:
     is_recorded = op.composite and any(tensor.storage.tracked for tensor in inputs)
     if op.reference is None or op.has(Trait.VIEWS, Trait.CREATES) or is_recorded or modes.plan_only:
         return run_op(op, arguments, out)
-    with plan_only(), substituting(None):
+    before_the_run = evaluate(op, arguments, out) if needs_a_run(op) else None
+    with plan_only(not before_the_run), substituting(None):
         result = run_op(op, arguments, out)
     results = list(tensors_in([result]))
-    if out is None and all(tensor.storage.has_data for tensor in results):
+    if out is None and not before_the_run and all(tensor.storage.has_data for tensor in results):
         return result  # an input itself, or a view of one
     if not all(tensor.device.on_host for tensor in results):
         raise OpError("device", "the reference computes on the host; leave the tensors on cpu")
-    for tensor, values in zip(results, evaluate(op, arguments, out).expected(), strict=True):
+    for tensor, values in zip(
+        results, (before_the_run or evaluate(op, arguments, out)).expected(), strict=True
+    ):
         if not (storage := tensor.storage).has_data:
             storage.address, storage.owner = memory_of(storage.device).allocate(storage.nbytes)
         write_array(tensor)[...] = values

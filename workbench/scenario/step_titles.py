@@ -9,6 +9,8 @@ _OTHERS = frozenset({
     "log and unshift", "max", "min", "mse", "mse_backward", "must copy", "normal", "pack", "product",
     "random", "read", "read first", "scale by beta", "size the result", "temporary", "transfer", "triangle",
     "uniform", "vector_norm", "version",
+    "leave out blocks", "list positions", "scatter beforehand", "search", "size depends on data",
+    "rebind", "sort keys", "transpose to front",
 })  # fmt: skip
 
 
@@ -16,6 +18,9 @@ def known_titles() -> frozenset[str]:
     return _OTHERS.union(
         name
         for name, op in OPS.items()
-        if op.has(Trait.ELEMENTWISE, Trait.REDUCES, Trait.CONTRACTS)
-        and not (op.has(Trait.COPIES) or op.composite)
+        if op.has(Trait.PICKS)
+        or (
+            op.has(Trait.ELEMENTWISE, Trait.REDUCES, Trait.CONTRACTS)
+            and not (op.has(Trait.COPIES) or op.composite)
+        )
     )

@@ -22,7 +22,7 @@ _MODULES = {PointwiseJob: "pointwise", ReductionJob: "reduction", LineJob: "line
 
 @delaying_fork
 def _module_for(job: Job) -> Any:
-    return import_module(f"{__name__}.{_MODULES[type(job)]}")
+    return import_module(f"{__name__}.{_MODULES.get(type(job), 'swept')}")
 
 
 def schedule(job: Job, device: Device) -> Schedule:

@@ -134,11 +134,13 @@ def launcher(
     *,
     flat: bool = False,
     streams: bool = False,
+    steps: int = 1,
 ) -> Launch:
     """A launch that takes each operand's address, then the scalars.
 
     With `flat`, each tile's rows follow one another in every operand, and the loop gets them as one.
     With `streams`, operand 0 is a dense output to write past the caches.
+    `steps` is how many the loop takes for each point, where it has loops of its own.
     """
     if len(shape) == 1:
         shape, stride_bytes = (*shape, 1), [(*strides, 0) for strides in stride_bytes]
@@ -147,9 +149,9 @@ def launcher(
     for operand, mover, itemsize, is_output, jump in stages:
         dense = (itemsize, itemsize * tile[0] if flat else _row_bytes(itemsize, tile[0]))
         target, source = (seen[operand], dense) if is_output else (dense, seen[operand])
-        steps = (target[0], source[0], target[1], source[1], jump)
+        both = (target[0], source[0], target[1], source[1], jump)
         moves.append(
-            _Move(operand=operand, mover=mover, offset_bytes=offset, is_output=is_output, strides=steps)
+            _Move(operand=operand, mover=mover, offset_bytes=offset, is_output=is_output, strides=both)
         )
         seen[operand] = dense
         offset += buffer_bytes(itemsize, tile, flat=flat)
@@ -164,5 +166,5 @@ def launcher(
         shape=shape, strides=[strides[dim] for dim in range(len(shape)) for strides in stride_bytes],
         tile0=tile[0], tile1=tile[1], stages=len(moves), moves=moves, is_flat=flat, streams=streams,
     )  # fmt: skip
-    brief = chunks == 1 and prod(shape) < sharing.LEAST_PER_THREAD
+    brief = chunks == 1 and prod(shape) * steps < sharing.LEAST_PER_THREAD
     return threads.launcher(_walk, plan, arguments, task_count(shape, tile), chunks, brief=brief)

@@ -8,7 +8,8 @@ from opscope.engine.backends.cuda import products
 from opscope.engine.backends.cuda.kernels import access
 from opscope.engine.backends.cuda.planning import program_for
 from opscope.engine.backends.cuda.program import BoundStep, GemmStep, Program, Span, Step
-from opscope.engine.backends.jobs import Job, Launch, LineJob, PointwiseJob, ProductJob
+from opscope.engine.backends.jobs import Job, Launch, LineJob, PointwiseJob, ProductJob, SweptJob
+from opscope.engine.backends.sweeps import sweeps_of
 from opscope.engine.core.device import CUDA, Device
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.memory import memory_of
@@ -52,8 +53,10 @@ def spans(job: Job) -> Sequence[Span | None]:
     if isinstance(job, ProductJob):
         return products.spans(job)
     found: list[Span | None] = []
+    beyond_bytes = sweeps_of(job).beyond_bytes if isinstance(job, SweptJob) else {}
     for position, operand in enumerate(job.nest.operands):
         lowest, highest = access.reach_bytes(job.nest.shape, operand.stride_bytes)
+        highest += beyond_bytes.get(position, 0)
         span = Span(operand.dtype, lowest, highest + operand.dtype.itemsize, position < len(job.nest.outputs))
         found.append(None if operand.is_index else span)
     return found
@@ -75,6 +78,8 @@ def _check_simulated_size(job: Job) -> None:
     if isinstance(job, ProductJob):
         size = job.batch * job.m * job.n * job.k
         cost = _ACCESS_COST + 8 * _ACCESS_COST // job.k  # the second term is each thread's set-up
+    elif isinstance(job, SweptJob):
+        size, cost = sum(sweep.work for sweep in sweeps_of(job).sweeps), 4 * _ACCESS_COST
     else:
         body = job.body if isinstance(job, PointwiseJob) else job.load
         sweeps = 3 if isinstance(job, LineJob) else 1

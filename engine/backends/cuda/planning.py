@@ -7,11 +7,20 @@ from math import prod
 from operator import sub
 
 from opscope.engine.backends.cuda import products
-from opscope.engine.backends.cuda.kernels import access, pointwise, reduction
+from opscope.engine.backends.cuda.kernels import access, pointwise, reduction, swept
 from opscope.engine.backends.cuda.kernels.lines import Lines
 from opscope.engine.backends.cuda.kernels.teams import Teams
 from opscope.engine.backends.cuda.program import Program, launch_fact
-from opscope.engine.backends.jobs import Job, LineJob, LoopNest, PointwiseJob, ProductJob, ReductionJob
+from opscope.engine.backends.jobs import (
+    Job,
+    LineJob,
+    LoopNest,
+    PointwiseJob,
+    ProductJob,
+    ReductionJob,
+    SweptJob,
+)
+from opscope.engine.backends.sweeps import sweeps_of
 from opscope.engine.core.strides import Shape
 from opscope.engine.iterator.splitting import Split
 
@@ -23,6 +32,8 @@ def program_for(job: Job, *, aligned: bool = True, use_cublas: bool = False) -> 
     job = replace(job, nest=access.without_idle_strides(job.nest))
     if isinstance(job, PointwiseJob):
         return _pointwise(job, aligned)
+    if isinstance(job, SweptJob):
+        return _swept(job)
     return _reduction(job, aligned) if isinstance(job, ReductionJob) else _lines(job, aligned)
 
 
@@ -106,6 +117,17 @@ def _lines(job: LineJob, aligned: bool) -> Program:
         lines.workspaces,
         access.vector_alignments(job.nest.operands, lines.width),
         lines.thread_of,
+    )
+
+
+def _swept(job: SweptJob) -> Program:
+    plan = sweeps_of(job)
+    blocks, threads = swept.geometry(plan.sweeps[0])
+    return Program(
+        plan.kernel,
+        lambda: (step for sweep in plan.sweeps for step in swept.steps(sweep)),
+        (launch_fact(blocks, threads), *plan.facts),
+        blocks * threads,
     )
 
 

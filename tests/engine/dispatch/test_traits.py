@@ -20,8 +20,7 @@ def names_with(trait):
 def test_only_random_and_uninitialised_factories_lack_a_reference():
     factories = [op for op in BUILT_IN if op.has(Trait.CREATES)]
     assert {op.name for op in factories if op.reference is None} == {
-        *names_with(Trait.RANDOM),
-        *names_with(Trait.UNINITIALISED),
+        op.name for op in factories if op.has(Trait.RANDOM, Trait.UNINITIALISED)
     }
 
 

@@ -22,7 +22,8 @@ from opscope.engine.dispatch.binding import bind
 from opscope.engine.dispatch.calls import tensors_in
 from opscope.engine.dispatch.op import Form
 from opscope.engine.dispatch.registry import OPS
-from opscope.workbench.accuracy.evaluation import evaluate
+from opscope.engine.dispatch.traits import Trait
+from opscope.workbench.accuracy.evaluation import evaluate, needs_a_run
 from opscope.workbench.accuracy.floats import widened
 from tests.support import op_cases
 from tests.support.op_cases import POISON, SCENES, Case, GuardedArray, convert
@@ -69,6 +70,14 @@ DIFFERENCES = {
     "its softmax gradients ignore the strides of `out`": lambda case: (
         case.op.name.endswith("softmax_backward_data") and case.form is Form.OUT
     ),
+    "its mode and unique sort as if there were no NaN": lambda case: (
+        ("unique" in case.op.name or case.op.name == "mode")
+        and np.isnan((input := op_cases.operands_of(case)[0][0]).window(input.before).astype(float)).any()
+    ),
+    "its histc finds the bins of halves in half": lambda case: case.op.name == "histc" and case.dtype.is_half,
+    "its index_reduce fails an assertion where a slice is one element": lambda case: (
+        case.op.name == "index_reduce" and case.scene == "single"
+    ),
     "its addbmm_ resizes a `self` that is too small": lambda case: (
         case.op.name == "addbmm" and case.form is Form.INPLACE
     ),
@@ -114,7 +123,7 @@ class EngineRun:
         self.refusal, out = refusal_of_inputs(op, arguments), None
         try:
             if case.form in (Form.INPLACE, Form.OUT) and Form.FUNCTION in op.forms:
-                with engine.plan_only():
+                with engine.plan_only(not needs_a_run(op)):
                     planned = tensors_in([op_cases.call_engine(op, Form.FUNCTION, args, kwargs)])
                 if case.form is Form.OUT:
                     kwargs["out"] = self._make_out(planned)
@@ -217,9 +226,17 @@ def check_against_torch(torch, run):
     if run.evaluation:
         bounds = allowed_errors(run.evaluation, rounds_each_step=bool(case.op.pointwise))
         for ours, other, bound in zip(run.results, theirs, bounds, strict=True):
+            if is_any_of_ties(run, ours):
+                continue  # the reference has held the positions to the engine's own rule
             other = other.resolve_conj().resolve_neg()
             values = widened((other.float() if other.dtype is torch.bfloat16 else other).numpy())
             assert_within(read_array(ours), values, 2 * bound + torch_slack(run, values))
+
+
+def is_any_of_ties(run, result):
+    op = run.case.op
+    holds_positions = "out" in op.roles or result is not run.results[0]
+    return op.has(Trait.ANY_OF_TIES) and holds_positions and not run.kwargs.get("stable")
 
 
 def telling_strides(tensor):
@@ -247,7 +264,8 @@ def test_against_reference_and_torch(op, cases, seed):
         # The same call on other memory and values, which takes the shortcut if there is one.
         repeat = EngineRun(case, draw=1)
         check_against_reference(repeat)
-        assert run.error or repeat.error or [x.meta for x in repeat.results] == [x.meta for x in run.results]
+        if not (run.error or repeat.error or op.has(Trait.SIZED_BY_DATA)):
+            assert [x.meta for x in repeat.results] == [x.meta for x in run.results]
         if torch and op_cases.torch_has(torch, op) and not any(test(case) for test in DIFFERENCES.values()):
             check_against_torch(torch, run)
 
@@ -296,4 +314,4 @@ def test_record_lists_exactly_the_dtypes_that_it_accepts(op):
     "op", [op for op in RECORDS if op.family not in ("view", "factory")], ids=lambda op: op.name
 )
 def test_ops_that_compute_have_a_reference(op):
-    assert op.reference
+    assert op.reference or op.has(Trait.RANDOM)

@@ -203,7 +203,7 @@ def test_a_wrong_choice_is_explained(options, message):
 
 
 @pytest.mark.parametrize(
-    "program", ["for k in 'ab': ones(2)", "ones(2).gather", "import time", "%matplotlib inline"]
+    "program", ["for k in 'ab': ones(2)", "ones(2).cholesky", "import time", "%matplotlib inline"]
 )
 def test_a_program_outside_the_language_gives_the_trace_command(program, tmp_path):
     assert shlex.split(opscope("run", program).err.splitlines()[-1]) == ["opscope", "trace", "-c", program]

@@ -12,10 +12,9 @@ from opscope.engine.backends.cpu.reduction.layout import MAX_STEP, MAX_WIDTH, MI
 from opscope.engine.backends.jobs import Launch, LineJob, Schedule
 from opscope.engine.iterator.coalescing import Loop
 
-_COST = {"cumsum": 4, "softmax": 6, "log_softmax": 6}  # of one element, in additions
+_SCAN_COST, _SOFTMAX_COST = 4, 6  # of one element, in additions
 _TILE_ELEMENTS = 8192
 _SWEEPS = {
-    "cumsum": "one, with a running total",
     "softmax": "three: the maximum, the exponentials and their sum, the scaling",
     "log_softmax": "three: the maximum, the sum of exponentials, the subtraction",
 }
@@ -48,7 +47,7 @@ def schedule(job: LineJob) -> Schedule:
     facts = (
         ("lines", f"{prod(plan.shape[1:]):,}, of length {plan.shape[0]:,}, in {job.accumulator}"),
         ("loop", loop),
-        ("sweeps", _SWEEPS[job.kind]),
+        ("sweeps", _SWEEPS.get(job.kind, "one, with a running total")),
         ("threads", f"{workers}, each with whole lines"),
     )
     return Schedule(kernel, facts, workers, worker_of)
@@ -74,16 +73,16 @@ def _plan(job: LineJob) -> _Plan:
 
     along, across = (steps_of(dim.stride_bytes, nest.operands) for dim in (line, beside))
     interleaved = layout.span(beside, nest.operands) < layout.span(line, nest.operands)
-    chunks = sharing.chunk_count(nest.numel, _COST[job.kind])
+    chunks = sharing.chunk_count(nest.numel, _SCAN_COST if job.is_scan else _SOFTMAX_COST)
     width = max(1, _TILE_ELEMENTS // line.size)
     if line.size <= MAX_STEP and beside.size >= MIN_VECTOR and None not in along + across:
         variant = Variant("unrolled", along, across, line.size)
-    elif interleaved and (beside.size >= MIN_VECTOR or job.kind == "cumsum"):
+    elif interleaved and (beside.size >= MIN_VECTOR or job.is_scan):
         variant = Variant("across", across=across)
         share = -(-nest.numel // line.size // sharing.thread_count(chunks))
         width = layout.even_share(beside.size, min(share, MAX_WIDTH), 16)
     else:
-        variant = Variant("along") if job.kind == "cumsum" else Variant("along", along)
+        variant = Variant("along") if job.is_scan else Variant("along", along)
         width = beside.size if interleaved else width  # threads must not write to the same cache lines
     width = min(width, beside.size)
     tasks = walk.task_count([dim.size for dim in dims], (line.size, width))

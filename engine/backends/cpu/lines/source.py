@@ -26,7 +26,7 @@ class Variant(NamedTuple):
 
 
 def loop_source(job: LineJob, variant: Variant) -> Generated:
-    kernel = (_Scan if job.kind == "cumsum" else _Softmax)(job, variant)
+    kernel = (_Scan if job.is_scan else _Softmax)(job, variant)
     {"along": kernel.along, "across": kernel.across, "unrolled": kernel.unrolled}[variant.order]()
     return kernel.source(job.kind)
 
@@ -58,26 +58,26 @@ class _Scan(_Kernel):
     def along(self) -> None:
         total = Variable("total", self.job.accumulator)
         with self.loop("j", "n1"):
-            self.start([total], "sum")
+            self.start([total], self.job.combine)
             with self.loop("i", "n0"):
                 self._step(total, self.read())
 
     def across(self) -> None:
         total = self.array("totals", self.job.accumulator, MAX_WIDTH)("j")
         with self.loop("j", "n1"):
-            self.start([total], "sum")
+            self.start([total], self.job.combine)
         with self.loop("i", "n0"), self.across_lines():
             self._step(total, self.read())
 
     def unrolled(self) -> None:
         total = Variable("total", self.job.accumulator)
         with self.across_lines():
-            self.start([total], "sum")
+            self.start([total], self.job.combine)
             for i, x in [(i, self.read(i)) for i in self.positions]:
                 self._step(total, x, i)
 
     def _step(self, total: Target, x: Variable, i: str = "i") -> None:
-        self.accumulate([total], "sum", [x])
+        self.accumulate([total], self.job.combine, [x])
         self.write(total, i)
 
 

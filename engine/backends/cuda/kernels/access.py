@@ -1,6 +1,6 @@
 """Loads and stores of a nest's operands, one element or one vector at a time."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
 from operator import mul
@@ -52,21 +52,13 @@ def vector_alignments(
     }
 
 
-def with_dims(nest: LoopNest, dims: Sequence[int]) -> LoopNest:
-    """The nest with only these dims, in this order."""
-    return _restrided(nest, [nest.shape[dim] for dim in dims], lambda strides: (strides[dim] for dim in dims))
-
-
 def without_idle_strides(nest: LoopNest) -> LoopNest:
     """Zero the strides of size-1 dims, which may hold anything, even numbers too large for a parameter."""
-    return _restrided(nest, nest.shape, lambda strides: map(mul, strides, (size > 1 for size in nest.shape)))
-
-
-def _restrided(
-    nest: LoopNest, shape: Sequence[int], change: Callable[[Sequence[int]], Iterable[int]]
-) -> LoopNest:
-    operands = tuple(replace(op, stride_bytes=tuple(change(op.stride_bytes))) for op in nest.operands)
-    return LoopNest(tuple(shape), operands[: len(nest.outputs)], operands[len(nest.outputs) :])
+    moves = [size > 1 for size in nest.shape]
+    operands = tuple(
+        replace(op, stride_bytes=tuple(map(mul, op.stride_bytes, moves))) for op in nest.operands
+    )
+    return LoopNest(nest.shape, operands[: len(nest.outputs)], operands[len(nest.outputs) :])
 
 
 def reach_bytes(shape: Sequence[int], stride_bytes: Sequence[int]) -> tuple[int, int]:

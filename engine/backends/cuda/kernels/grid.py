@@ -36,6 +36,10 @@ class Grid(Function):
         first = f" + {self.number('first_block', 0)}" if blocks > program.MAX_BLOCKS else ""
         self.let_index("block", f"cuda.blockIdx.x{first}")
 
+    def widen(self) -> None:
+        """Use 64 bits from here on, and in every range."""
+        self.wide, self._index_type = True, "index64"
+
     def barrier(self) -> None:
         self.add("cuda.syncthreads()")
 

@@ -1,4 +1,4 @@
-"""Softmax and cumulative-sum kernels. A team of threads works along each line."""
+"""Softmax and scan kernels. A team of threads works along each line."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ class Lines:
 
     @property
     def is_scan(self) -> bool:
-        return self.job.kind == "cumsum"
+        return self.job.is_scan
 
     @cached_property
     def width(self) -> int | None:
@@ -108,8 +108,8 @@ class _LineKernel(Grid):
     def write(self, item: str, results: Sequence[Variable]) -> None:
         self.copy(self.item("out", item), *(self.value(self.job.store, result) for result in results))
 
-    def zeroed(self, name: str) -> Variable:
-        self.start([total := Variable(name, self.job.accumulator)], "sum")
+    def fresh(self, name: str) -> Variable:
+        self.start([total := Variable(name, self.job.accumulator)], self.job.combine)
         return total
 
 
@@ -127,11 +127,11 @@ class _Softmax(_LineKernel):
             for x in self.read("item"):
                 self.accumulate([top], "max", [x])
         merge_over_team(self, [top], "max")
-        total, lost = self.zeroed("total"), self.zeroed("lost")
+        total, lost = self.fresh("total"), self.fresh("lost")
         with self.loop("item", "lane", "end", "lanes"):
             terms = [self.value(softmax.term, x, top) for x in self.read("item")]
             self.assign([total, lost], _compensated_sum, total, lost, *terms)
-        merge_over_team(self, [total], "sum")
+        merge_over_team(self, [total], self.job.combine)
         norm = self.value(rules.norm, total)
         with self.loop("item", "lane", "end", "lanes"):
             self.write("item", [self.value(rules.result, x, top, norm) for x in self.read("item")])
@@ -151,7 +151,7 @@ class _Part(_LineKernel):
         self.let_index("start", f"part * {self.number('part_length', lines.part_length)}")
         self.number("length", lines.length)
         self.let("end", f"where(length - start > part_length, {self.index('start + part_length')}, length)")
-        self.carry = self.zeroed("carry")
+        self.carry = self.fresh("carry")
 
     def part_total(self, part: str) -> Element:
         return Element(
@@ -160,8 +160,8 @@ class _Part(_LineKernel):
 
     def add_to_carry(self, first: str, end: str, term: Callable[[str], Sequence[Source]]) -> None:
         with self.loop("item", first, end, "lanes"):
-            self.accumulate([self.carry], "sum", term("item"))
-        merge_over_team(self, [self.carry], "sum")
+            self.accumulate([self.carry], self.job.combine, term("item"))
+        merge_over_team(self, [self.carry], self.job.combine)
 
 
 class _PartTotals(_Part):
@@ -185,17 +185,17 @@ class _Scan(_Part):
             before = self._scan_team(shared, sums[-1])
             for k, total in enumerate(sums):
                 with self.block(f"if active and at{k} < end"):
-                    self.accumulate([total], "sum", [before])
+                    self.accumulate([total], self.job.combine, [before])
                     self.write(f"at{k}", [total])
 
     def _scan_own_run(self) -> list[Variable]:
-        sums = [self.zeroed(f"sum{k}") for k in range(_RUN)]
+        sums = [self.fresh(f"sum{k}") for k in range(_RUN)]
         for k, total in enumerate(sums):
             self.let_index(f"at{k}", f"start + lane * {_RUN} + {k}")
             with self.block(f"if active and at{k} < end"):
                 self.copy(total, *self.read(f"at{k}"))
         for earlier, total in pairwise(sums):
-            self.accumulate([total], "sum", [earlier])
+            self.accumulate([total], self.job.combine, [earlier])
         return sums
 
     def _scan_team(self, shared: Callable[[str], Slot], own: Variable) -> Variable:
@@ -207,14 +207,16 @@ class _Scan(_Part):
         self.let_index("gap", "1")
         with self.block("while gap < lanes"):
             with self.block("if lane >= gap"):
-                self.accumulate([upto], "sum", [shared("thread - (gap << lane_shift)")])
+                self.accumulate([upto], self.job.combine, [shared("thread - (gap << lane_shift)")])
             self.barrier()
             self.copy(shared("thread"), upto)
             self.barrier()
             self.let_index("gap", "gap << 1")
         self.copy(before, self.carry)
         with self.block("if lane > 0"):
-            self.accumulate([before], "sum", [shared("thread - (1 << lane_shift)")])
-        self.accumulate([self.carry], "sum", [shared("thread + ((lanes - 1 - lane) << lane_shift)")])
+            self.accumulate([before], self.job.combine, [shared("thread - (1 << lane_shift)")])
+        self.accumulate(
+            [self.carry], self.job.combine, [shared("thread + ((lanes - 1 - lane) << lane_shift)")]
+        )
         self.barrier()
         return before

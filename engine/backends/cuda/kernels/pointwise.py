@@ -151,7 +151,7 @@ class Tiled:
         return block * TILE_THREADS + row % _TILE_ROWS * TILE + column % TILE
 
     def steps(self, offsets: Sequence[int]) -> Iterator[Step]:
-        nest, grid = access.with_dims(self.job.nest, self.order), Grid(*self.geometry, self.job.scalars)
+        nest, grid = self.job.nest.with_dims(self.order), Grid(*self.geometry, self.job.scalars)
         bases = _bases(grid, nest, offsets)
         tiles = {k: grid.array(f"tile{k}", nest.operands[k].dtype, TILE * _PADDED) for k in self.staged}
         outer = self._write_position(grid, nest)

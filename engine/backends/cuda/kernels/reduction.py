@@ -57,7 +57,7 @@ class Pass:
 
     @cached_property
     def ordered(self) -> LoopNest:
-        return access.with_dims(self.job.nest, self.reduced_dims + self.kept_dims)
+        return self.job.nest.with_dims(self.reduced_dims + self.kept_dims)
 
     @cached_property
     def width(self) -> int | None:

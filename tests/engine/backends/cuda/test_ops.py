@@ -17,7 +17,7 @@ from tests.support.registry import restored_registry
 
 BUILT_IN = sorted(name for name in OPS if "::" not in name)
 USE_FLOAT64 = {
-    *("cumsum", "linspace"),  # to give the CPU's results
+    *("cumsum", "cumprod", "logcumsumexp", "linspace"),  # to give the CPU's results
     *("sin", "cos", "tan"),  # libdevice reduces a huge argument in float64, on a branch of its own
 }
 

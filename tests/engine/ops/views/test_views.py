@@ -57,15 +57,6 @@ def test_a_view_writes_through_to_its_base():
 
 
 @pytest.mark.parametrize(
-    "index", [[0, 1], (0, [1]), True, np.array([0]), engine.empty(2, dtype=engine.int64, device="meta")]
-)
-def test_advanced_indexing_is_unsupported(index):
-    with pytest.raises(engine.OpError, match="advanced indexing") as refusal:
-        engine.empty(2, 2)[index]
-    assert refusal.value.kind == "unsupported"
-
-
-@pytest.mark.parametrize(
     ("index", "message"),
     [
         (1.5, "not float"),

@@ -1,0 +1,192 @@
+"""Reading and writing the elements that indices pick. Every indexing op comes down to a `Picked`."""
+
+import ctypes
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+from opscope.engine.backends.jobs import ArrayRef, Combine, IndexedJob, Lookup, LoopNest
+from opscope.engine.core import dtypes
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.memory import memory_of
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.strides import Shape, Strides
+from opscope.engine.core.tensor import Tensor, read_address, view_of, write_address
+from opscope.engine.dispatch.launch import begin_write, computes, prepared_launch
+from opscope.engine.dispatch.trace import Step, current_trace, label_of, record, untraced
+from opscope.engine.iterator.coalescing import Loop, coalesce
+from opscope.engine.iterator.dimensions import broadcast_stride_bytes
+from opscope.engine.iterator.ordering import UNDECIDED, sort_dims, vote
+from opscope.engine.iterator.plan import Stage, listed
+
+_PREPARES = "scatter beforehand"  # the title of a write that is not what the call is about
+# A plain move needs only a kernel for each size of element.
+_BITS = {dtype.itemsize: dtype for dtype in (dtypes.uint8, dtypes.int16, dtypes.int32, dtypes.int64)}
+
+
+class Index(NamedTuple):
+    """Positions along one dim of a tensor."""
+
+    positions: Tensor  # they broadcast to the shape of what is picked
+    label: str
+    dim: int | Literal["flat"]  # as the user counts them
+    size: int
+    stride: int
+    wraps: bool
+
+
+class Picked(NamedTuple):
+    """As in ATen, the tensor is restrided to the shape of what is picked: stride 0 where indices lead."""
+
+    restrided: Tensor
+    label: str
+    indices: tuple[Index, ...]
+
+    @staticmethod
+    def of(tensor: Tensor, label: str, shape: Shape, strides: Strides, indices: Sequence[Index]) -> "Picked":
+        for index in indices:
+            if not index.size and 0 not in shape:
+                raise OpError("shape", f"`{index.label}` is out of range, since {_place(index, label)}")
+        return Picked(view_of(tensor, shape, strides), label, tuple(indices))
+
+    @property
+    def shape(self) -> Shape:
+        return self.restrided.shape
+
+    def read(self, out: Tensor, title: str = "gather", stages: tuple[Stage, ...] = ()) -> Tensor:
+        """Copy the elements to `out`, which has their shape and overlaps no input."""
+        self._move(out, self.restrided, _Manner(scatters=False), Step(title, stages=stages))
+        return out
+
+    def write(
+        self,
+        source: Tensor,
+        title: str = _PREPARES,
+        stages: tuple[Stage, ...] = (),
+        *,
+        combine: Combine | None = None,
+        distinct: bool = False,
+    ) -> None:
+        """Overwrite the elements, or combine `source` with them. With `distinct`, any order will do."""
+        self._move(self.restrided, source, _Manner(True, combine, distinct), Step(title, stages=stages))
+
+    def _move(self, target: Tensor, source: Tensor, manner: "_Manner", step: Step) -> None:
+        itemsize, job = target.dtype.itemsize, None
+        if target.meta.numel:
+            lookups = tuple(
+                [Lookup(x.size, x.stride * itemsize * (x.size > 1), x.wraps) for x in self.indices]
+            )
+            metas = tuple([x.positions.meta for x in self.indices])
+            job = _job(target.meta, source.meta, metas, lookups, manner)
+        if current_trace():
+            record(
+                step._replace(
+                    detail=self._detail(), job=job, device=target.device, is_main=step.title != _PREPARES
+                )
+            )
+        begin_write(target)
+        if job and computes(target):
+            inputs = [source, *(index.positions for index in self.indices)]
+            if _raises_flag(job, target, inputs):
+                self.refuse_stray_indices()
+
+    def _detail(self) -> str:
+        moves = listed(f"`{index.label}` × {index.stride:,}" for index in self.indices)
+        layout = f"shape {self.shape} and strides {self.restrided.meta.strides}"
+        return f"`{self.label}` is restrided to {layout}, and the kernel adds {moves}"
+
+    def refuse_stray_indices(self) -> None:
+        for index in self.indices:
+            if not index.positions.meta.numel:
+                continue
+            with untraced():
+                ends = index.positions.amax().item(), index.positions.amin().item()
+            lowest = -index.size if index.wraps else 0
+            for stray in (end for end in ends if not lowest <= end < index.size):
+                expected = f"expected {lowest} to {index.size - 1}, since" if index.size else "since"
+                problem = f"index {stray} in `{index.label}` is out of range"
+                raise OpError("shape", f"{problem}: {expected} {_place(index, self.label)}")
+
+
+def _place(index: Index, label: str) -> str:
+    if index.dim == "flat":
+        return f"`{label}` has {index.size:,} elements"
+    return f"dim {index.dim} of `{label}` has size {index.size:,}"
+
+
+def along(tensor: Tensor, dim: int, index: Tensor, label: str = "input") -> Picked:
+    """As `gather` picks: `index` has a position along `dim` for each element."""
+    shape, strides = index.shape, tensor.meta.strides or (1,)
+    picks = Index(
+        index, label_of(index, "index"), dim, (tensor.shape or (1,))[dim], strides[dim], wraps=False
+    )
+    restrided = (*strides[:dim], 0, *strides[dim + 1 :]) if shape else ()
+    return Picked.of(tensor, label_of(tensor, label), shape, restrided, [picks])
+
+
+def slices(tensor: Tensor, dim: int, index: Tensor, label: str = "input", *, wraps: bool = False) -> Picked:
+    """As `index_select` picks: a slice for each element of `index`, whose dims take the place of `dim`."""
+    sizes, strides = tensor.shape or (1,), tensor.meta.strides or (1,)
+    after = len(sizes) - dim - 1
+    positions = view_of(index, index.shape + (1,) * after, index.meta.strides + (0,) * after)
+    picks = Index(positions, label_of(index, "index"), dim, sizes[dim], strides[dim], wraps)
+    shape = (*sizes[:dim], *index.shape, *sizes[dim + 1 :])
+    restrided = (*strides[:dim], *[0] * index.ndim, *strides[dim + 1 :])
+    return Picked.of(tensor, label_of(tensor, label), shape, restrided, [picks])
+
+
+def flat(tensor: Tensor, index: Tensor, label: str = "input") -> Picked:
+    """As `take` picks from a contiguous tensor: by position in row-major order."""
+    assert tensor.meta.is_contiguous
+    picks = Index(index, label_of(index, "index"), "flat", tensor.meta.numel, 1, wraps=True)
+    return Picked.of(tensor, label, index.shape, (0,) * index.ndim, [picks])
+
+
+class _Manner(NamedTuple):
+    scatters: bool
+    combine: Combine | None = None
+    distinct: bool = False
+
+
+@lru_cache(maxsize=4096)
+def _job(
+    target: TensorMeta,
+    source: TensorMeta,
+    indices: tuple[TensorMeta, ...],
+    lookups: tuple[Lookup, ...],
+    manner: _Manner,
+) -> IndexedJob:
+    shape = target.shape
+    written, *read = (broadcast_stride_bytes(meta, shape) for meta in (target, source, *indices))
+    table = [written, (0,) * len(shape), *read]
+
+    def first_vote(inner: int, outer: int) -> int:
+        return next(filter(None, (vote(shape, strides, inner, outer) for strides in table)), UNDECIDED)
+
+    order = [dim for dim in sort_dims(len(shape), first_vote) if shape[dim] > 1]
+    loops = {dim: Loop(shape[dim], tuple(strides[dim] for strides in table)) for dim in order}
+    may_collide = [dim for dim in order if manner.scatters and not (manner.distinct or written[dim])]
+    free = coalesce([loops[dim] for dim in order if dim not in may_collide]) or [Loop(1, (0,) * len(table))]
+    # Turns are taken in row-major order, so that the layouts do not decide which write is the last.
+    turns = coalesce([loops[dim] for dim in sorted(may_collide, reverse=True)])
+    walk = [*turns, *free] if turns and order[0] in may_collide else [*free, *turns]
+    dtype = target.dtype if manner.combine or target.dtype.is_complex else _BITS[target.dtype.itemsize]
+    kinds = (dtype, dtypes.int32, dtype, *(meta.dtype for meta in indices))
+    operands = tuple(map(ArrayRef, kinds, zip(*(loop.stride_bytes for loop in walk), strict=True)))
+    nest = LoopNest(tuple(loop.size for loop in walk), operands[:2], operands[2:])
+    in_turn = tuple(any(loop is turn for turn in turns) for loop in walk)
+    return IndexedJob(nest, lookups, manner.scatters, in_turn, manner.combine)
+
+
+def _raises_flag(job: IndexedJob, target: Tensor, inputs: Sequence[Tensor]) -> bool:
+    launch, flag = prepared_launch(job, target.device), ctypes.c_int32()
+    on_host = ctypes.addressof(flag)
+    if target.device.on_host:
+        launch(write_address(target), on_host, *map(read_address, inputs))
+        return bool(flag)
+    memory = memory_of(target.device)
+    on_device, _owner = memory.allocate(ctypes.sizeof(flag))
+    memory.copy(on_device, on_host, ctypes.sizeof(flag))
+    launch(write_address(target), on_device, *map(read_address, inputs))
+    memory.copy(on_host, on_device, ctypes.sizeof(flag))
+    return bool(flag)

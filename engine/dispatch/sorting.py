@@ -1,0 +1,142 @@
+"""Putting lines in order, and searching them. Every sorting op comes down to `order` or `search`."""
+
+from functools import lru_cache
+from math import isqrt, prod
+
+from opscope.engine.backends.jobs import ArrayRef, LoopNest, SearchJob, SortJob
+from opscope.engine.core import dtypes
+from opscope.engine.core.device import CPU
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.tensor import Tensor, view_of
+from opscope.engine.dispatch.launch import launch
+from opscope.engine.dispatch.pointwise import Pointwise
+from opscope.engine.dispatch.registry import FUNCTIONS
+from opscope.engine.dispatch.trace import Step, note, record, untraced
+from opscope.engine.iterator.coalescing import Loop, coalesce
+from opscope.engine.iterator.config import Config
+from opscope.engine.iterator.dimensions import broadcast_stride_bytes
+from opscope.engine.scalar.maths import isnan
+from opscope.engine.scalar.value import Value, where
+
+_POSITION_BITS = 32
+_LEAST_BLOCK = 8  # with shorter blocks, leaving some out saves nothing
+
+
+def _key_dtype(dtype: dtypes.DType) -> dtypes.DType:
+    return dtypes.int64 if dtype.itemsize == 8 else dtypes.int32
+
+
+def _key(x: Value, direction: str) -> Value:
+    """An integer that sorts as the value does. NaN is above all else, and the two zeros are equal."""
+    dtype = _key_dtype(x.dtype)
+    if x.dtype.is_floating_point:
+        x, highest = x.to(x.dtype.opmath), dtype.bounds[1]
+        size = x.view(dtype) & highest
+        key = where(isnan(x), highest, where(x < 0, -size, size))
+    else:
+        key = x.to(dtype)
+    return ~key if direction == "descending" else key
+
+
+def _packed_key(x: Value, position: Value, direction: str) -> Value:
+    return _key(x, direction).to(dtypes.int64) << _POSITION_BITS | position
+
+
+_AS_THEY_ARE = Config(check_all_same_dtype=False)
+_KEYS = Pointwise("sort keys", _key, ("input",), _AS_THEY_ARE, masks=("input",), converts=False)
+_PACKED_KEYS = Pointwise(
+    "sort keys", _packed_key, ("input", "position"), _AS_THEY_ARE, masks=("input", "position"), converts=False
+)
+
+
+def order(input: Tensor, dim: int, *, descending: bool = False, first: int | None = None) -> Tensor:
+    """The positions that sort each line along `dim`, or the `first` few of them. Equals keep their order."""
+    meta, direction = input.meta, "descending" if descending else "ascending"
+    if not (meta.numel and meta.ndim) or first == 0:
+        shape = [first if d == dim and first is not None else size for d, size in enumerate(meta.shape)]
+        return input.new_zeros(shape, dtype=dtypes.int64)
+    lines = view_of(input, meta.shape, meta.strides).movedim(dim, -1)
+    if first is not None and (block := isqrt(meta.shape[dim] // first)) >= _LEAST_BLOCK:
+        return _first_by_blocks(lines, direction, first, block).movedim(-1, dim)
+    return _sorted_positions(lines, direction)[..., :first].movedim(-1, dim)
+
+
+def _sorted_positions(lines: Tensor, direction: str = "ascending") -> Tensor:
+    length, numel = lines.shape[-1], lines.meta.numel
+    carries = _key_dtype(lines.dtype) is dtypes.int64 or length > 1 << _POSITION_BITS
+    keys = ArrayRef(dtypes.int64, (8, 8 * length))
+    job = SortJob(
+        LoopNest((length, numel // length), (keys,), ()), carries, 4096 if lines.device is CPU else 8
+    )
+    with untraced():
+        memory = lines.new_empty((4 if carries else 2) * numel + 1, dtype=dtypes.int64)
+        planes, own = memory[:-1].view(-1, *lines.shape), FUNCTIONS["arange"](length, device=lines.device)
+        if carries:
+            _KEYS(lines, out=planes[0], direction=direction)
+            planes[2].copy_(own)
+        else:
+            _PACKED_KEYS(lines, own, out=planes[0], direction=direction)
+    record(
+        Step(
+            "sort",
+            f"{direction} and stable, with NaN as the largest",
+            job=job,
+            device=lines.device,
+            is_main=True,
+        )
+    )
+    launch(job, [memory], [])
+    with untraced():
+        last = job.levels % 2
+        return planes[2 + last] if carries else planes[last].bitwise_and_((1 << _POSITION_BITS) - 1)
+
+
+def _first_by_blocks(lines: Tensor, direction: str, first: int, block: int) -> Tensor:
+    """The first few of a line all lie in as many blocks, which are those with the least keys."""
+    *others, length = lines.shape
+    block = 1 << block.bit_length() - 1
+    blocks, dtype = -(-length // block), _key_dtype(lines.dtype)
+    note(
+        "leave out blocks",
+        f"only the best {first:,} of each line's {blocks:,} blocks of {block:,} are sorted",
+    )
+    with untraced():
+        keys = lines.new_empty((prod(others), blocks * block), dtype=dtype)
+        _KEYS(lines, out=keys[:, :length].view(lines.shape), direction=direction)
+        keys[:, length:].fill_(dtype.bounds[1])
+        chosen = _sorted_positions(keys.view(-1, blocks, block).amin(-1))[:, :first]
+        chosen = chosen.gather(1, _sorted_positions(chosen))  # in their own order, so that equals keep theirs
+        places = (
+            FUNCTIONS["arange"](block, device=lines.device).add(chosen.unsqueeze(-1), alpha=block).flatten(1)
+        )
+        candidates = keys.gather(1, places)
+    best = _sorted_positions(candidates)[:, :first]
+    with untraced():
+        return places.gather(1, best).view(*others, first)
+
+
+def search(lines: Tensor, values: Tensor, out: Tensor, *, right: bool) -> Tensor:
+    """Where each value belongs in its sorted line, which is the only one or that at the same leading dims."""
+    if not (out.meta.numel and lines.shape[-1]):
+        return out.zero_()
+    job = _search_job(out.meta, values.meta, lines.meta, right)
+    record(Step("search", job=job, device=out.device, is_main=True))
+    launch(job, [out], [values, lines])
+    return out
+
+
+@lru_cache(maxsize=1024)
+def _search_job(out: TensorMeta, values: TensorMeta, lines: TensorMeta, right: bool) -> SearchJob:
+    starts = (
+        lines.replace(shape=(*lines.shape[:-1], 1)) if lines.ndim > 1 else lines.replace(shape=(), strides=())
+    )
+    table = [broadcast_stride_bytes(meta, out.shape) for meta in (out, values, starts)]
+    dims = [dim for dim in reversed(range(out.ndim)) if out.shape[dim] > 1]
+    loops = coalesce([Loop(out.shape[dim], tuple(row[dim] for row in table)) for dim in dims]) or [
+        Loop(1, (0, 0, 0))
+    ]
+    rows = zip(*(loop.stride_bytes for loop in loops), strict=True)
+    result, *inputs = map(ArrayRef, (out.dtype, values.dtype, lines.dtype), rows)
+    nest = LoopNest(tuple(loop.size for loop in loops), (result,), tuple(inputs))
+    length = lines.shape[-1]
+    return SearchJob(nest, length, lines.strides[-1] * lines.dtype.itemsize * (length > 1), right)
