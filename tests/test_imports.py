@@ -26,6 +26,7 @@ LAYERS = [
     ["workbench.explain"],
     ["workbench.accuracy"],
     ["workbench.compare"],
+    ["workbench.hosting"],
     ["workbench.diagnose"],
     ["workbench.scenario"],
     ["workbench.trace"],

@@ -16,12 +16,15 @@ from opscope.workbench.diagnose.harness import Harness
 from opscope.workbench.diagnose.memory import Placed, differing
 from opscope.workbench.diagnose.probes import Probe
 from opscope.workbench.diagnose.trials import FATAL, WRONG, Symptom, Trial
+from opscope.workbench.diagnose.triton.directing import located
+from opscope.workbench.diagnose.triton.sightings import Location
 
 LAYOUT_CAUSES = ("input-strides", "output-strides", "lost-write", "storage-offset", "stride-zero")
 
 _PLAIN_CAUSES = {
     "shape": "wrong-shape", "dtype": "promotion", "strides": "output-strides", "copied": "lost-write",
     "aliased": "unexplained", "changed": "writes-input", "spilled": "out-of-bounds",
+    "overread": "out-of-bounds", "wrapped": "index-overflow", "raced": "race",
 }  # fmt: skip
 _LONG = 128  # terms, below which a half accumulator is not grossly wrong
 _OUTLIER = 9
@@ -33,6 +36,7 @@ class Diagnosis(NamedTuple):
     evidence: str
     is_confirmed: bool = False  # a replay matches, besides the cure
     layout_of: str | None = None  # the operand whose layout brings it on
+    location: Location | None = None  # in the kernel's source
 
 
 def diagnose(harness: Harness, trial: Trial, probe: Probe | None = None) -> list[Diagnosis]:
@@ -47,6 +51,8 @@ def diagnose(harness: Harness, trial: Trial, probe: Probe | None = None) -> list
         diagnosis
         for symptom, diagnosis in found.items()
         if not (symptom.kind == "spilled" and diagnosis.layout_of in misplaced - {None})
+        and not (symptom.kind == "overread" and diagnosis.operand in misplaced - {None})
+        and not (symptom.kind in WRONG and trial.sightings and _is_vague(diagnosis))
         and not (symptom.kind == "spilled" and is_mistyped and inquiries[symptom].cured_by_dtype())
         and not (symptom.kind in WRONG and trial.kinds & {"dtype", "changed"} and _is_vague(diagnosis))
     ]
@@ -69,14 +75,15 @@ class _Inquiry:
                 self._broadcast, self._types, self._unusual, self._reads_output, self._unwritten,
                 self._reads_outside, self._omission, self._coarse, self._unexplained,
             )  # fmt: skip
-        elif self.kind in (*FATAL, "spilled", "shape"):
+        elif self.kind in (*FATAL, "spilled", "overread", "raced", "shape"):
             suspects = (self._index_overflow, self._layout)
         found = next(filter(None, (examine() for examine in suspects)), None)
         return found or self._as(_PLAIN_CAUSES.get(self.kind, self.kind), self.symptom.operand)
 
     def _as(self, cause: str, operand: str | None, *more: str | None, **fields: object) -> Diagnosis:
         evidence = " ".join(filter(None, (self.trial.symptoms[self.symptom], *more)))
-        return Diagnosis(cause, operand, evidence, **fields)  # type: ignore[arg-type]
+        evidence, location = located(self.trial, self.symptom, cause, operand, evidence)
+        return Diagnosis(cause, operand, evidence, location=location, **fields)  # type: ignore[arg-type]
 
     def _retried_with(self, operands: dict[str, Placed]) -> Trial | None:
         return self.harness.attempt(self.call.changing(operands))

@@ -54,6 +54,7 @@ def check_kernel(
     raised = {x.trial.error["text"] for group in groups for x in group if x.trial.error}
     named = [] if "all" in request.dtypes else [dtype.name for dtype in asked]
     notes = runner.coverage.notes(named, request.layouts, has_failed=bool(findings))
+    notes += harness.interpreter.notes()
     if harness.stalls:
         notes.append(Note(f"{counted(harness.stalls, 'call')} timed out, but returned in a new process."))
     return CheckReport(
@@ -154,6 +155,7 @@ def _finding(harness: Harness, group: list[Failure], seconds: float, tell: Calla
         tuple(name for name in operands if name and name != diagnosis.operand),
         len({id(failure.probe) for failure in group}),
         repro_script(harness, probe, trial, diagnosis),
+        diagnosis.location,
     )
 
 

@@ -34,6 +34,8 @@ from typing import Any
 import numpy as np
 
 from opscope.workbench.calls import Symbol, TensorSpec, map_tensors
+from opscope.workbench.diagnose.triton import hooks, runs
+from opscope.workbench.hosting.frames import OURS
 
 POISON_BYTE = 0x7B  # fills fresh memory; a huge, finite number in every dtype
 STATUS = struct.Struct("q")
@@ -216,6 +218,7 @@ def call(file: str, name: str, job: Message, starting: Callable[[], None]) -> Me
     function = _function(file, name)
     reply: Message = {}
     starting()
+    runs.begin(job["orders"], [block.address for block in blocks])
     started, cpu_started = time.perf_counter(), time.process_time()
     try:
         with (
@@ -230,6 +233,7 @@ def call(file: str, name: str, job: Message, starting: Callable[[], None]) -> Me
         reply["error"] = _described(error, file)
     # A busy machine stretches the first, and threads the second.
     seconds = min(time.perf_counter() - started, time.process_time() - cpu_started)
+    reply["interpreted"] = hooks.end_call()
     return reply | {"seconds": seconds, "memory": [b.contents() for b in blocks]}
 
 
@@ -326,7 +330,7 @@ def _described(error: BaseException, file: str) -> Message:
 def _is_theirs(code: CodeType, file: str) -> bool:
     path = code.co_filename
     is_installed = path.startswith((sys.prefix, sys.base_prefix, "<")) or "site-packages" in path
-    return path == file or not (is_installed or path == __file__)
+    return path == file or not (is_installed or path.startswith(OURS))
 
 
 def _work(connection: Connection) -> None:
@@ -363,7 +367,9 @@ def _serve(control: socket.socket, preload: tuple[str, ...]) -> None:
         control.sendall(STATUS.pack(os.waitstatus_to_exitcode(ended[1])))
 
 
-def main(descriptor: int, *preload: str) -> None:
+def main(descriptor: int, device: str, *preload: str) -> None:
+    if device.startswith("cpu"):
+        hooks.interpret_once_imported()
     try:
         _serve(socket.socket(fileno=descriptor), preload)
     finally:

@@ -15,5 +15,9 @@ class Unbuildable(InvalidCall):
     """The operands cannot be made in this library, or on this device."""
 
 
+class Uninterpretable(InvalidCall):
+    """Triton's interpreter could not finish it, through no fault of the kernel."""
+
+
 class ReferenceRejected(InvalidCall):
     """The user's reference gave no result for it."""

@@ -18,6 +18,7 @@ from opscope.workbench.diagnose.process import Ended, Function, KernelProcess
 from opscope.workbench.diagnose.references import OpReference, UserReference
 from opscope.workbench.diagnose.report import Request
 from opscope.workbench.diagnose.trials import Symptom, Trial, judge
+from opscope.workbench.diagnose.triton.directing import Interpreter
 
 
 def start_process(request: Request, waiting: Callable[[], None] = lambda: None) -> KernelProcess:
@@ -36,7 +37,8 @@ def start_process(request: Request, waiting: Callable[[], None] = lambda: None) 
     if (request.arrays == "torch" or request.device != "cpu") and not find_spec("torch"):
         raise OpError("unsupported", "torch is not installed; `pip install torch` adds it")
     imports_torch = re.search(rb"^(import|from) torch\b", source, re.MULTILINE)
-    return KernelProcess(preload_torch=bool(request.arrays == "torch" or imports_torch), waiting=waiting)
+    preload_torch = bool(request.arrays == "torch" or imports_torch)
+    return KernelProcess(preload_torch=preload_torch, device=request.device, waiting=waiting)
 
 
 class Harness:
@@ -54,6 +56,7 @@ class Harness:
             described = describe_signature(kernel.name, process.load(kernel)["signature"], reference)
         self.description = described
         self.kernel = Invoker(process, kernel, described, self.arrays)
+        self.interpreter = Interpreter(self.kernel, request.programs)
         # What tells the shape of an `out`, and what tells the results.
         self._planner: OpReference | UserReference
         self.reference: OpReference | UserReference
@@ -81,7 +84,7 @@ class Harness:
 
     def run(self, call: LoadedCall) -> Trial:
         expectation = self.reference.expect(call)
-        trial = self._trial(call, expectation, self.request.device)
+        trial = self.interpreter.trial(call, lambda: self._trial(call, expectation, self.request.device))
         is_plain = (self.arrays, self.request.device) == ("torch", "cpu") and not call.is_huge
         if trial.error and is_plain and "storage" in trial.error["text"].lower():
             # Torch has stopped an overrun, or needs memory of its own. A copy has the guard band inside.

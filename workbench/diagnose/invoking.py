@@ -9,10 +9,11 @@ from opscope.engine.core.strides import MemoryFormat
 from opscope.workbench.calls import Symbol
 from opscope.workbench.diagnose.child import Message
 from opscope.workbench.diagnose.description import Description
-from opscope.workbench.diagnose.errors import Unbuildable, Uncallable
+from opscope.workbench.diagnose.errors import Unbuildable, Uncallable, Uninterpretable
 from opscope.workbench.diagnose.loaded import CONSTANTS, LoadedCall
 from opscope.workbench.diagnose.memory import Placed
 from opscope.workbench.diagnose.process import Function, KernelProcess
+from opscope.workbench.diagnose.triton.sightings import Orders
 
 
 class Invoker:
@@ -21,6 +22,7 @@ class Invoker:
     ) -> None:
         self.process, self.function, self.description, self.arrays = process, function, description, arrays
         self.signature = process.load(function)["signature"]
+        self.orders = Orders()  # for a Triton kernel
 
     def run(self, call: LoadedCall, device: str, seconds: float, *, with_out: bool = True) -> Message:
         """The child's reply, with each tensor as it was left under `after`. Raises InvalidCall or Ended."""
@@ -36,7 +38,10 @@ class Invoker:
         storages = {name: spec.storage for name, spec in call.specs.items()}
         blocks = {storages[name]: _block(tensor) for name, tensor in call.tensors.items()}
         job = {"call": handed, "arrays": self.arrays, "device": device, "blocks": list(blocks.values())}
+        job["orders"] = self.orders._replace(seconds=seconds / 2)
         reply = self.process.call(self.function, job, seconds)
+        if (interpreted := reply.get("interpreted")) and interpreted.obstacle:
+            raise Uninterpretable("unsupported", interpreted.obstacle)
         if "unbuilt" in reply:
             raise Unbuildable("device", f"cannot make the operands on {device}: {reply['unbuilt']}")
         after = {

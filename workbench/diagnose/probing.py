@@ -10,7 +10,13 @@ from opscope.engine.core.errors import OpError
 from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.diagnose.causes import Diagnosis, diagnose
 from opscope.workbench.diagnose.coverage import Coverage, Fate, Outcome
-from opscope.workbench.diagnose.errors import InvalidCall, ReferenceRejected, Unbuildable, Uncallable
+from opscope.workbench.diagnose.errors import (
+    InvalidCall,
+    ReferenceRejected,
+    Unbuildable,
+    Uncallable,
+    Uninterpretable,
+)
 from opscope.workbench.diagnose.harness import Harness
 from opscope.workbench.diagnose.layouts import CONTIGUOUS
 from opscope.workbench.diagnose.loaded import LoadedCall
@@ -56,6 +62,8 @@ class ProbeRunner:
                 self._variations.has_tails = self._is_elementwise(seeds[0])
             for probe in self._variations.around(seeds):
                 self._try(probe)
+        elif self.coverage.probes(Fate.SKIPPED):
+            pass  # nothing was compared, so the verdict is inconclusive
         elif self._first_refusal and not self.failures:  # a kernel that takes nothing is not a clean one
             self.failures.append(self._first_refusal)
         elif not self.failures:
@@ -170,6 +178,8 @@ class ProbeRunner:
             if not self.probes:
                 raise
             self.coverage.outcomes[probe] = Outcome(Fate.SKIPPED, str(error))
+        except Uninterpretable as error:
+            self.coverage.outcomes[probe] = Outcome(Fate.SKIPPED, str(error))
         except InvalidCall:
             pass
         return None
@@ -212,6 +222,8 @@ class ProbeRunner:
             return True
         if not error:
             self._deadly[probe.label] = "a like one ended the process"
+            return False
+        if trial.interpreted and trial.interpreted.faults:
             return False
         is_dtype_known = probe.group == "dtype" and probe.parent and probe.parent.dtype is probe.dtype
         if not (trial.wrote_nothing and is_refusal(error, "size" if is_dtype_known else probe.group)):

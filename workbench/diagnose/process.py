@@ -19,6 +19,7 @@ from opscope.engine.core.errors import OpError, suggestion
 from opscope.workbench.children import Child, Ending
 from opscope.workbench.diagnose import child
 from opscope.workbench.diagnose.child import STARTED, STATUS, Message
+from opscope.workbench.hosting.frames import OURS
 
 LOAD_SECONDS = 120.0  # importing a kernel may compile it
 _POLL_SECONDS = 0.02
@@ -56,8 +57,10 @@ class Ended(Exception):
 class KernelProcess(contextlib.AbstractContextManager["KernelProcess"]):
     """Starts when it is first needed, and again after each crash. `waiting` may raise to cancel."""
 
-    def __init__(self, *, preload_torch: bool, waiting: Callable[[], None] = lambda: None) -> None:
-        self.waiting = waiting
+    def __init__(
+        self, *, preload_torch: bool, device: str = "cpu", waiting: Callable[[], None] = lambda: None
+    ) -> None:
+        self.waiting, self._device = waiting, device
         self.seconds = 0.0  # that the user's functions have taken, less what they waited for a CPU
         self._preload = ["torch"] if preload_torch else []
         self._server: Child | None = None
@@ -140,7 +143,7 @@ class KernelProcess(contextlib.AbstractContextManager["KernelProcess"]):
             self._server = Child(
                 child.__name__,
                 theirs.fileno(),
-                self._preload,
+                [self._device, *self._preload],
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
@@ -191,6 +194,6 @@ class KernelProcess(contextlib.AbstractContextManager["KernelProcess"]):
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 2**16))
         stack = self._log.read().decode(errors="replace").rpartition("Current thread")[2]
         for file, line in re.findall(r'File "(.+)", line (\d+)', stack):
-            if file != child.__file__ and not file.startswith((sys.prefix, sys.base_prefix, "<")):
+            if not file.startswith((*OURS, sys.prefix, sys.base_prefix, "<")):
                 return f" at {Path(file).name}:{line}"
         return ""

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from opscope.workbench.diagnose.triton.sightings import DEFAULT_PROGRAMS, Location
+
 DEFAULT_TIMEOUT_SECONDS = 8.0
 DEFAULT_BUDGET_SECONDS = 18.0
 
@@ -20,6 +22,7 @@ ADVICE = {
     "promotion": "Compute in the promoted dtype of all operands, and cast once, at the end.",
     "narrow-accumulator": "Accumulate halves in float32 and integers in int64, and round once, at the end.",
     "index-overflow": "Compute offsets in 64 bits, widening before the multiplication by the stride.",
+    "race": "Give each element to one program, or combine the programs' shares with an atomic.",
     "wrong-shape": "Derive the result's shape from broadcasting, `dim` and `keepdim`, as the op does.",
     "special-values": "Check comparisons, which are false for NaN, and steps that overflow or cancel.",
     "raises": "Handle this input, or refuse it with NotImplementedError before writing anything.",
@@ -39,6 +42,7 @@ class Request(NamedTuple):
     device: str = "cpu"  # of torch tensors
     timeout: float = DEFAULT_TIMEOUT_SECONDS  # for one call
     budget: float = DEFAULT_BUDGET_SECONDS  # for all probes
+    programs: int = DEFAULT_PROGRAMS  # that Triton's interpreter may run in one call
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,7 @@ class Finding:
     also: tuple[str, ...] = ()  # other operands with the same fault
     probes: int = 1  # how many failed for this cause
     repro: str = ""  # a script that needs only the kernel and its array library
+    location: Location | None = None  # the line of the kernel's source, where it is known
 
     @property
     def advice(self) -> str:
@@ -62,7 +67,9 @@ class Finding:
 
     def to_json(self) -> dict[str, Any]:
         keys = ("cause", "operand", "evidence", "program", "advice", "also", "cells", "probes", "repro")
-        return {key: getattr(self, key) for key in keys}
+        return {key: getattr(self, key) for key in keys} | {
+            "location": self.location and self.location._asdict()
+        }
 
 
 class Unsupported(NamedTuple):

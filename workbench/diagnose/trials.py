@@ -17,11 +17,13 @@ from opscope.workbench.calls import TensorSpec
 from opscope.workbench.diagnose.child import POISON_BYTE, Message, numpy_dtype
 from opscope.workbench.diagnose.loaded import LoadedCall
 from opscope.workbench.diagnose.memory import SENTINEL, Placed, differing
+from opscope.workbench.diagnose.triton.sightings import Interpretation, Sighting
 
 Kind = Literal[
     "crash", "timeout", "raises",  # it did not return
     "shape", "dtype", "strides", "copied", "aliased",  # what it returned is not as promised
     "changed", "spilled",  # it wrote to an input, or beside an operand
+    "overread", "wrapped", "raced",  # only Triton's interpreter sees these
     "lost", "values", "untouched",  # no cell written; some written wrongly; some left out
 ]  # fmt: skip
 FATAL = ("crash", "timeout", "raises")
@@ -45,6 +47,8 @@ class Trial:
     results: dict[str, Array] = field(default_factory=dict)  # by the written operand, or "result"
     wrong: dict[str, Array] = field(default_factory=dict)  # masks over `results`
     strays: dict[str, Array] = field(default_factory=dict)  # places in memory that should not have changed
+    interpreted: Interpretation | None = None  # for a Triton kernel on the CPU
+    sightings: dict[Symptom, Sighting] = field(default_factory=dict)  # the symptoms that it saw happen
 
     @property
     def kinds(self) -> set[str]:
@@ -89,6 +93,7 @@ def array_of(result: Message) -> Array:
 
 def judge(call: LoadedCall, expectation: AnyKernel, reply: Message, arrays: str) -> Trial:
     trial = Trial(call, expectation, {}, reply.get("error"), reply["seconds"], reply["after"])
+    trial.interpreted = reply.get("interpreted")
     if error := trial.error:
         place = f" at {error['place']}" if error["place"] else ""
         trial.symptoms[Symptom("raises")] = f"The kernel raised {error['text'].rstrip('.')}{place}."

@@ -1,9 +1,12 @@
 """The findings of a check."""
 
+import linecache
+
 from rich.text import Text
 
 from opscope.engine.core.words import counted
 from opscope.workbench.diagnose.report import CheckReport, Finding
+from opscope.workbench.diagnose.triton.sightings import Location
 from opscope.workbench.render.lines import folded, hanging, indented, paragraphs, prose, wrapped
 
 
@@ -22,11 +25,17 @@ def finding_lines(finding: Finding, width: int) -> list[Text]:
     ]
     body = [
         *wrapped(prose(finding.evidence), width - 2),
+        *(_source_line(finding.location, width - 2) if finding.location else ()),
         Text("Smallest case:", "dim"),
         *indented(program),
         *hanging(Text("Fix: ", "green"), prose(finding.advice), width - 2),
     ]
     return [*wrapped(title, width), *indented(body)]
+
+
+def _source_line(location: Location, width: int) -> list[Text]:
+    source = linecache.getline(*location).strip()
+    return [Text(f"At {location}:", "dim"), *indented(folded(Text(source, "bold"), width - 2))]
 
 
 def _title(report: CheckReport, width: int) -> list[Text]:

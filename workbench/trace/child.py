@@ -15,9 +15,9 @@ from typing import Any
 
 import msgspec
 
+from opscope.workbench.hosting.frames import OURS, PASTED, Owner, owner_of
+from opscope.workbench.hosting.importing import after_import
 from opscope.workbench.trace.executing import execute
-from opscope.workbench.trace.frames import PASTED, Owner, owner_of
-from opscope.workbench.trace.importing import after_import
 from opscope.workbench.trace.launch import Launch
 
 
@@ -50,8 +50,8 @@ def _search_first(folder: str) -> None:
 
 
 def _watch(torch: Any, launch: Launch) -> None:
-    from opscope.workbench.trace.device_patches import patch_torch
-    from opscope.workbench.trace.devices import StandIn
+    from opscope.workbench.hosting.device_patches import patch_torch
+    from opscope.workbench.hosting.devices import StandIn
     from opscope.workbench.trace.inspectors import inspectors_for
     from opscope.workbench.trace.watching import Watcher
 
@@ -76,7 +76,7 @@ def _hide_our_frames() -> None:
 
     def show(message: Any, category: Any, file: str, line: int, *rest: Any) -> None:
         frame: Any = sys._getframe(1)
-        while file.startswith(os.path.dirname(__file__)) and (frame := frame.f_back):
+        while file.startswith(OURS) and (frame := frame.f_back):
             if owner_of(frame) in (Owner.USER, Owner.PACKAGE):
                 file, line = frame.f_code.co_filename, frame.f_lineno
         show_warning(message, category, file, line, *rest)

@@ -7,6 +7,7 @@ from typing import Any
 
 from opscope.engine.core.strides import extent
 from opscope.workbench.calls import Symbol, TensorSpec
+from opscope.workbench.hosting.tensors import tensors_in
 from opscope.workbench.trace import foreach
 from opscope.workbench.trace.encoding import storable
 
@@ -100,16 +101,6 @@ class Description:
             return storable(str(value))
         is_constant = isinstance(value, torch.dtype | torch.memory_format | torch.layout)
         return Symbol(repr(value) if is_constant else f"<{type(value).__name__}>")
-
-
-def tensors_in(torch: Any, values: Iterable[Any]) -> list[Any]:
-    found = []
-    for value in values:
-        if isinstance(value, torch.Tensor):
-            found.append(value)
-        elif isinstance(value, list | tuple):
-            found += tensors_in(torch, value)
-    return found
 
 
 def are_plain(torch: Any, values: Iterable[Any]) -> bool:

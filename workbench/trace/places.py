@@ -11,8 +11,8 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from opscope.workbench.calls import Phase, Site
+from opscope.workbench.hosting.frames import Owner, owner_of, torch_folder
 from opscope.workbench.trace.encoding import storable
-from opscope.workbench.trace.frames import Owner, owner_of, torch_folder
 from opscope.workbench.trace.modules import ModulePath, ModuleTracker, Running
 
 _REMEMBERED_NODES = 2**18  # of each thread; the backward call of an older node gets the line of `backward`

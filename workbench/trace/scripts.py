@@ -12,9 +12,9 @@ from pathlib import Path
 
 from opscope.engine.core.errors import OpError
 from opscope.workbench import files
+from opscope.workbench.hosting.frames import PASTED
 from opscope.workbench.language import Source, pasting
 from opscope.workbench.language.parser import parse_python, python_error
-from opscope.workbench.trace.frames import PASTED
 from opscope.workbench.trace.launch import TIMER, Launch
 
 _RUNS_OF_TIMEIT = 7  # as in IPython

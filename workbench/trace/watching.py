@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 from weakref import WeakSet
 
 from opscope.workbench.calls import Call
+from opscope.workbench.hosting.importing import without_compiling
+from opscope.workbench.hosting.threads import in_new_threads
 from opscope.workbench.trace.describing import Description, Likenesses, Schema, are_plain
 from opscope.workbench.trace.encoding import storable
-from opscope.workbench.trace.importing import without_compiling
 from opscope.workbench.trace.inspecting import LiveCall, MakeInspector, Session
 from opscope.workbench.trace.journal import (
     COPY_SECONDS,
@@ -31,7 +32,6 @@ from opscope.workbench.trace.places import Place, Places
 from opscope.workbench.trace.profiling import Profiler
 from opscope.workbench.trace.saving import ValueSaver
 from opscope.workbench.trace.spy import Spy, Unavailable, load_spy
-from opscope.workbench.trace.threads import in_new_threads
 
 MOST_DISTINCT_CALLS = 200_000  # later ones are counted and timed by op and place alone
 _ANY_OUTCOME = object()

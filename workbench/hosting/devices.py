@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cache
 from importlib import import_module
-from types import FrameType
+from types import FrameType, SimpleNamespace
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from opscope.workbench.trace.describing import tensors_in
-from opscope.workbench.trace.device_stubs import LEGACY_TENSORS
-from opscope.workbench.trace.frames import Owner, caller_of, owner_of, owner_of_class
-from opscope.workbench.trace.threads import in_new_threads
+from opscope.workbench.hosting.device_stubs import LEGACY_TENSORS
+from opscope.workbench.hosting.frames import Owner, caller_of, owner_of, owner_of_class
+from opscope.workbench.hosting.tensors import tensors_in
+from opscope.workbench.hosting.threads import in_new_threads
 
 _DEVICES = ("cuda", "mps", "xpu")
 
@@ -30,6 +30,8 @@ class _Thread(threading.local):
 
 class StandIn:
     """For the rest of the process. `announce` hears of each device once."""
+
+    properties = SimpleNamespace(major=0, minor=0, multi_processor_count=0)
 
     def __init__(self, torch: Any, announce: Callable[[str], None]) -> None:
         self._torch, self._announce = torch, announce
@@ -48,9 +50,9 @@ class StandIn:
             lambda kind: owner_of_class(kind) is not Owner.USER
         )
         self._mode = _function_mode(torch, self._call)
-        self._lasting = ExitStack()
-        self._lasting.enter_context(self._in_mode())
-        self._lasting.enter_context(in_new_threads(self._in_mode))
+        self.lasting = ExitStack()
+        self.lasting.enter_context(self._in_mode())
+        self.lasting.enter_context(in_new_threads(self._in_mode))
         hooks = torch.nn.modules.module
         hooks.register_module_forward_pre_hook(self._enter_module)
         hooks.register_module_forward_hook(self._leave_module, always_call=True)
@@ -62,6 +64,10 @@ class StandIn:
                 return run_backward(*args, **kwargs)
 
         torch.autograd._engine_run_backward = run_backward_in_mode
+
+    def is_client(self, frame: FrameType) -> bool:
+        """Whether this code is told that the device is there."""
+        return owner_of(frame) is Owner.USER
 
     def takes(self, device: Any) -> Any:
         """The device, if it is one that the CPU now stands in for. Otherwise None."""

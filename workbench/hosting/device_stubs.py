@@ -58,9 +58,9 @@ class _Stream(nullcontext[None]):
     query = _giving(True)
 
 
-def stubs_of(torch: Any) -> dict[str, Any]:
+def stubs_of(torch: Any, device: SimpleNamespace) -> dict[str, Any]:
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    properties = SimpleNamespace(name=_NAME, total_memory=memory, major=0, minor=0, multi_processor_count=0)
+    properties = SimpleNamespace(name=_NAME, total_memory=memory, **vars(device))
     return {
         **dict.fromkeys(_WITHOUT_EFFECT, _giving(None)),
         **dict.fromkeys(_ZERO, _giving(0)),
@@ -69,7 +69,7 @@ def stubs_of(torch: Any) -> dict[str, Any]:
         "Event": _Event,
         "get_device_name": _giving(_NAME),
         "get_device_properties": _giving(properties),
-        "get_device_capability": _giving((0, 0)),
+        "get_device_capability": _giving((device.major, device.minor)),
         "is_bf16_supported": _giving(True),
         "mem_get_info": _giving((memory, memory)),
         "memory_stats": _giving(defaultdict(int)),

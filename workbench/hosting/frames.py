@@ -9,7 +9,7 @@ from types import FrameType
 
 PASTED = "<stdin>"
 
-_OURS = (os.path.dirname(os.path.dirname(__file__)) + os.sep,)
+OURS = (os.path.dirname(os.path.dirname(__file__)) + os.sep,)
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _INSTALLED = tuple(sysconfig.get_path(name) + os.sep for name in ("purelib", "platlib"))
 
@@ -39,7 +39,7 @@ def caller_of(frame: FrameType) -> FrameType:
 
 
 def _owner(file: str, *, is_main: bool) -> Owner:
-    if file.startswith(_OURS):
+    if file.startswith(OURS):
         return Owner.OPSCOPE
     if file.startswith(torch_folder()):
         return Owner.TORCH

@@ -9,15 +9,15 @@ from importlib import import_module
 from types import FrameType
 from typing import Any
 
-from opscope.workbench.trace.device_stubs import LEGACY_TENSORS, WORK_WITHOUT_CUDA, stubs_of
-from opscope.workbench.trace.devices import StandIn
-from opscope.workbench.trace.frames import Owner, caller_of, owner_of
+from opscope.workbench.hosting.device_stubs import LEGACY_TENSORS, WORK_WITHOUT_CUDA, stubs_of
+from opscope.workbench.hosting.devices import StandIn
+from opscope.workbench.hosting.frames import Owner, caller_of, owner_of
 
 _PRESENT = {"is_available": True, "is_built": True, "device_count": 1}
 
 
 def patch_torch(torch: Any, stand_in: StandIn) -> None:
-    stubs = stubs_of(torch)
+    stubs = stubs_of(torch, stand_in.properties)
     needed_by_cuda = {name: stub for name, stub in stubs.items() if name not in WORK_WITHOUT_CUDA}
     _patch_module(torch.cuda, "cuda", needed_by_cuda, stand_in)
     _patch_module(torch.accelerator, "cuda", stubs, stand_in)
@@ -57,7 +57,7 @@ def _patch_module(module: Any, kind: str, stubs: dict[str, Any], stand_in: Stand
     def answer_if_insisted(attribute: str, answer: object) -> Any:
         """A script that can do without the device is told the truth, unless it has already used it."""
         frame = sys._getframe(2)
-        if owner_of(frame) is not Owner.USER:
+        if not stand_in.is_client(frame):
             return real[attribute]
 
         def query() -> object:

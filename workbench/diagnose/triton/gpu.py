@@ -1,0 +1,95 @@
+"""The GPU that a Triton kernel's wrapper asks for. To such code, every tensor is on it.
+
+Otherwise the wrapper would refuse the call, or quietly take its PyTorch path and leave the kernel untested.
+"""
+
+import sys
+from types import FrameType, SimpleNamespace
+from typing import Any
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+from opscope.workbench.hosting.device_patches import patch_torch
+from opscope.workbench.hosting.devices import StandIn
+from opscope.workbench.hosting.frames import Owner, caller_of, owner_of
+from opscope.workbench.hosting.importing import without_compiling
+
+_DEVICE = torch.device("cuda:0")
+_SHARED_BYTES = 166_912
+_WARP = 32
+
+
+class Gpu(StandIn):
+    # Like an A100, so that no path for special hardware is taken, but so small that persistent kernels loop.
+    properties = SimpleNamespace(
+        major=8,
+        minor=0,
+        multi_processor_count=4,
+        warp_size=_WARP,
+        shared_memory_per_block_optin=_SHARED_BYTES,
+        shared_memory_per_multiprocessor=_SHARED_BYTES,
+        max_threads_per_multi_processor=2048,
+        regs_per_multiprocessor=2**16,
+        L2_cache_size=40 * 2**20,
+    )
+
+    def __init__(self) -> None:
+        super().__init__(torch, lambda _: None)
+        self.asked.add("cuda")
+        self.clients: set[str] = set()  # the packages that import Triton
+        self._is_missing = lambda kind: kind == "cuda"  # type: ignore[assignment]
+
+    def is_client(self, frame: FrameType) -> bool:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        return package in self.clients or owner_of(frame) is Owner.USER
+
+    def _follow(self, func: Any, args: tuple[Any, ...], result: Any) -> Any:
+        if (query := self._queries.get(func)) and self.is_client(caller_of(sys._getframe())):
+            return {"device": _DEVICE, "index": 0}.get(query, query == "is_cuda")
+        return result
+
+    def _moved(self, tensor: Any, home: Any, dtype: Any = None, **options: Any) -> Any:
+        return tensor.to(tensor.device, dtype, **options)
+
+    def _settle(self, result: Any, home: Any) -> Any:
+        return result
+
+
+class _Driver:
+    """What `triton.runtime.driver.active` is asked."""
+
+    def __init__(self) -> None:
+        self.utils = self
+
+    def get_current_target(self) -> Any:
+        return GPUTarget("cuda", 10 * Gpu.properties.major + Gpu.properties.minor, _WARP)
+
+    def get_active_torch_device(self) -> Any:
+        return _DEVICE
+
+    def get_device_interface(self) -> Any:
+        return torch.cuda
+
+    def get_current_device(self) -> int:
+        return 0
+
+    def get_current_stream(self, device: Any = None) -> int:
+        return 0
+
+    def get_device_properties(self, device: Any) -> dict[str, int]:
+        return {
+            "multiprocessor_count": Gpu.properties.multi_processor_count,
+            "max_shared_mem": _SHARED_BYTES,
+            "max_num_regs": Gpu.properties.regs_per_multiprocessor,
+            "warpSize": _WARP,
+        }
+
+
+def install() -> Gpu:
+    gpu = Gpu()
+    patch_torch(torch, gpu)
+    triton.runtime.driver.set_active(_Driver())
+    gpu.lasting.enter_context(without_compiling(torch))
+    return gpu

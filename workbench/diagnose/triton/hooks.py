@@ -1,0 +1,44 @@
+"""The child's way in. Nothing changes, and Triton is not loaded, until the user's code imports it."""
+
+import builtins
+from functools import cache
+from typing import Any
+
+from opscope.workbench.diagnose.triton import runs
+from opscope.workbench.diagnose.triton.sightings import Interpretation
+
+# PyTorch imports Triton for its compiler, which says nothing about the kernel.
+_BYSTANDERS = ("torch", "triton", "opscope")
+
+
+def interpret_once_imported() -> None:
+    real_import = builtins.__import__
+
+    def importing(
+        name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+    ) -> Any:
+        module = real_import(name, globals, locals, fromlist, level)
+        if not level and name.partition(".")[0] == "triton":
+            importer = str((globals or {}).get("__name__")).partition(".")[0]
+            if importer not in _BYSTANDERS:
+                interpret().clients.add(importer)
+        return module
+
+    builtins.__import__ = importing
+
+
+@cache
+def interpret() -> Any:
+    """From now on every Triton kernel of this process is interpreted. Returns the stand-in for its GPU."""
+    from opscope.workbench.diagnose.triton import gpu, language, launching
+
+    language.install()
+    launching.install()
+    return gpu.install()
+
+
+def end_call() -> Interpretation | None:
+    """What was seen since `runs.begin`. None if Triton is not in use."""
+    seen = runs.current.seen
+    runs.begin()
+    return seen if interpret.cache_info().currsize else None

@@ -1,0 +1,63 @@
+"""What the interpreter saw during one call. Both processes use these, so nothing here imports Triton."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+DEFAULT_PROGRAMS = 2000  # for one call; each trip of a loop counts as one more
+
+Fault = Literal["spilled", "overread", "wrapped", "raced"]
+Kind = Fault | Literal["gap store", "gap load", "store", "load"]
+FAULTS: tuple[Fault, ...] = ("spilled", "overread", "wrapped", "raced")
+
+# Where to look for a cause that was found by other means, the likeliest first.
+_BEHIND: dict[str, tuple[Kind, ...]] = {
+    "out-of-bounds": ("spilled", "overread", "gap store", "gap load"),
+    "index-overflow": ("wrapped",),
+    "writes-input": ("store",),
+    "output-strides": ("spilled", "gap store", "store"),
+    "reads-output": ("load",),
+    **dict.fromkeys(("input-strides", "storage-offset", "stride-zero"), ("overread", "gap load", "load")),
+}
+
+
+class Location(NamedTuple):
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{Path(self.file).name}:{self.line}"
+
+
+class Sighting(NamedTuple):
+    kind: Kind
+    storage: int | None  # which of the call's storages; None for a tensor that the wrapper made
+    location: Location
+    sentence: str  # it names the program and the kernel's argument
+
+
+class Orders(NamedTuple):
+    """How to interpret one call."""
+
+    programs: int = DEFAULT_PROGRAMS
+    seconds: float = float("inf")
+    tuning: int = 0  # 0 takes each autotuner's first config; n takes its nth, after a timing run
+
+
+@dataclass
+class Interpretation:
+    programs: int = 0
+    kernels: set[str] = field(default_factory=set)
+    sightings: list[Sighting] = field(default_factory=list)
+    configs: int = 0  # the most that an autotuner had to choose from
+    chosen: list[str] = field(default_factory=list)
+    obstacle: str | None = None  # why the call was given up, through no fault of the kernel
+
+    @property
+    def faults(self) -> list[Sighting]:
+        return [sighting for sighting in self.sightings if sighting.kind in FAULTS]
+
+    def behind(self, cause: str, storage: int | None) -> Sighting | None:
+        """The access that a finding about this storage should point to."""
+        own = {x.kind: x for x in reversed(self.sightings) if storage is not None and x.storage == storage}
+        return next((own[kind] for kind in _BEHIND.get(cause, ()) if kind in own), None)

@@ -1,0 +1,1 @@
+"""What opscope does inside a process that runs the user's code, for `trace` and `check` alike."""
