@@ -26,6 +26,7 @@ EXAMPLES = (
     "opscope replay --bundled tour.toml",
     "opscope replay scenarios/ -k 'addmm and not float16' --jobs 4 --junit report.xml",
     "opscope replay 'cases.toml::clashing names' --update",
+    "opscope replay recorded.toml --torch-device npu --plugin load_npu.py",
 )
 
 
@@ -70,6 +71,10 @@ def command(
         str | None, typer.Option(metavar="I/N", help="Only every Nth case, from the Ith.")
     ] = None,
     device: DeviceOption = "cpu",
+    torch_device: Annotated[
+        str | None,
+        typer.Option(metavar="DEVICE", help="Run in PyTorch on this device, and compare with its CPU."),
+    ] = None,
     plan_only: Annotated[
         bool, typer.Option("--plan-only", help="Plan without data; check no values.")
     ] = False,
@@ -117,6 +122,8 @@ def command(
             view.listing(cases)
             return
         options = Options(device, plan_only, run_kernels, timeout, enforce_speed=enforce_speed)
+        if torch_device is not None:
+            options = _for_torch(options, torch_device, update=update)
         _check_options(options)
         if update and view.update(cases, options, jobs):
             cases = select(targets, keywords, shard)
@@ -128,6 +135,16 @@ def command(
     view.totals(result, time.monotonic() - started, len(cases) - len(result.outcomes))
     write_reports(result)
     finish(_exit_code(result.outcomes, ran_users_code=run_kernels or bool(loaded_plugins())))
+
+
+def _for_torch(options: Options, device: str, *, update: bool) -> Options:
+    from opscope.workbench.compare.torch_device import require_device
+
+    if update or options != Options(timeout=options.timeout):
+        others = "--device, --plan-only, --update, --run-kernels or --enforce-speed"
+        raise OpError("syntax", f"--torch-device runs PyTorch alone, so it cannot go with {others}")
+    require_device(device)
+    return options._replace(torch_device=device)
 
 
 def _check_options(options: Options) -> None:

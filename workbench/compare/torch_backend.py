@@ -38,7 +38,8 @@ class TorchBackend:
             with_out = getattr(torch._C._nn, name, functional)
             return lambda *args, **options: (with_out if "out" in options else functional)(*args, **options)
         functions = (torch, torch.nn.functional, torch.linalg, torch.special, torch.ops.aten)
-        for home in functions if kind == "function" else (torch.Tensor,):
+        methods = (torch.Tensor, torch.ops.aten) if kind == "method" else (torch.Tensor,)
+        for home in functions if kind == "function" else methods:
             if found := getattr(home, name, None):
                 return operator.attrgetter(name) if kind == "property" else found
         raise OpError("unsupported", f"torch has no `{name}`")

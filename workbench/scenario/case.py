@@ -24,6 +24,7 @@ class Options(NamedTuple):
     timeout: float = DEFAULT_TIMEOUT_SECONDS  # for a case that sets none
     updating: bool = False  # gather what `--update` would write
     enforce_speed: bool = False  # whether a case's `speed` budget is measured
+    torch_device: str | None = None  # to hold against PyTorch's CPU, in place of running the engine
 
 
 class SpeedBudget(NamedTuple):

@@ -18,6 +18,8 @@ from opscope.workbench.scenario.comparisons import Skipped
 from opscope.workbench.scenario.document import Key
 from opscope.workbench.scenario.values import is_all_nan, is_too_wide
 
+_TORCH_DEVICE = "torch-device"  # its key in a table of marks
+
 
 def judge(case: Case, options: Options) -> Verdict:
     started = time.perf_counter()
@@ -25,8 +27,9 @@ def judge(case: Case, options: Options) -> Verdict:
         device=case.device or options.device, plan_only=case.plan_only or options.plan_only
     )
     try:
-        _check_runnable(case, options)
-        verdict = _observe(case, options)
+        verdict = (
+            _on_torch_device(case, options.torch_device) if options.torch_device else _observe(case, options)
+        )
     except Skipped as skipped:
         verdict = Verdict(CaseReport(case.name, "skipped"), reason=str(skipped))
     except OpError as error:
@@ -46,7 +49,10 @@ def broken(case: Case, error: OpError) -> Verdict:
 
 def with_known_failure(verdict: Verdict, case: Case, options: Options) -> Verdict:
     """A known failure must fail: once it passes, the mark would only hide its return."""
-    reason = _reason(case.xfail, case.device or options.device, "known to fail")
+    if options.torch_device:  # a mark for all devices speaks of the engine
+        reason = case.xfail.get(_TORCH_DEVICE, "") if isinstance(case.xfail, dict) else ""
+    else:
+        reason = _reason(case.xfail, case.device or options.device, "known to fail")
     report = verdict.report
     if not reason or report.status == "skipped" or verdict.is_malformed:
         return verdict
@@ -82,7 +88,16 @@ def _check_runnable(case: Case, options: Options) -> None:
         raise Skipped(f"it runs the code in {case.kernel.path.name}; pass --run-kernels to allow that")
 
 
+def _on_torch_device(case: Case, device: str) -> Verdict:
+    from opscope.workbench.scenario.porting import on_torch_device
+
+    if reason := _reason(case.skip, _TORCH_DEVICE, "marked as skipped"):
+        raise Skipped(reason)
+    return on_torch_device(case, device)
+
+
 def _observe(case: Case, options: Options) -> Verdict:
+    _check_runnable(case, options)
     try:
         verdict = _on_the_engine(case, options)
     except ProgramError as error:

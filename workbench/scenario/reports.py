@@ -160,6 +160,7 @@ def rerun_flags(options: Options) -> list[str]:
     """The flags that make another replay run a case as this one did."""
     return [
         *(["--device", options.device] if options.device != "cpu" else []),
+        *(["--torch-device", options.torch_device] if options.torch_device else []),
         *(["--plan-only"] if options.plan_only else []),
         *(["--run-kernels"] if options.run_kernels else []),
         *(["--enforce-speed"] if options.enforce_speed else []),
