@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from opscope.engine.aten.iterators import AtenIterator
-from opscope.engine.aten.predicting import predict
+from opscope.engine.aten.predicting import predict, refusal_source
 from opscope.engine.core.arrays import read_array
 from opscope.engine.core.errors import REJECTIONS, OpError
 from opscope.engine.core.tensor import Tensor
-from opscope.engine.dispatch.trace import OpCall
+from opscope.engine.dispatch.trace import OpCall, Source
 from opscope.engine.iterator.plan import Plan
 from opscope.workbench.language import ProgramError, Run
 
@@ -31,6 +31,7 @@ class CaseReport:
     value: Any = None  # a result that holds no tensor, such as a shape
     warnings: list[str] = field(default_factory=list)
     aten: Json = field(default_factory=lambda: iterators_json([]))
+    error_source: Source = "engine"
 
     @staticmethod
     def of(run: Run, name: str = "program") -> "CaseReport":
@@ -44,6 +45,7 @@ class CaseReport:
             None if tensors else plain_json(run.value),
             run.warnings,
             iterators_json(run.calls_written_as(last) if (last := run.last_call) and not run.error else []),
+            refusal_source(run.error, run.main_call) if run.error else "engine",
         )
 
     @staticmethod
@@ -55,7 +57,7 @@ class CaseReport:
         return {
             "name": self.name,
             "status": self.status,
-            "error": self.error and error_json(self.error),
+            "error": self.error and error_json(self.error) | {"source": self.error_source},
             "results": self.results,
             "plan": self.plan,
             **self.aten,

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from opscope.engine.dispatch.op import Op
+from opscope.engine.dispatch.trace import OpCall
 from opscope.engine.dispatch.traits import Trait
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -19,6 +20,7 @@ class Unknown(Exception):
 
 
 DECLARED: dict[str, Declaration] = {}
+LENIENCIES: dict[str, Callable[[OpCall], bool]] = {}
 _AS_ENGINE = Declaration(None, holds_on_gpu=True)
 
 
@@ -41,6 +43,16 @@ def plan(*names: str, gpu: bool = False) -> Callable[[Function], Function]:
 def as_engine(*names: str, gpu: bool = True) -> None:
     """Declare that ATen takes the very steps, and makes the very calls, that these ops' `run` does."""
     _declare(names, Declaration(None, gpu))
+
+
+def lenient(*names: str) -> Callable[[Function], Function]:
+    """Declare a test of whether ATen accepts a call of these ops that the engine has refused."""
+
+    def decorate(function: Function) -> Function:
+        LENIENCIES.update(dict.fromkeys(names, function))
+        return function
+
+    return decorate
 
 
 def _declare(names: tuple[str, ...], declaration: Declaration) -> None:

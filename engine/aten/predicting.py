@@ -8,23 +8,24 @@ from inspect import Parameter, signature
 from typing import Any
 from warnings import catch_warnings
 
-from opscope.engine.aten.declare import Unknown, declaration_of
+from opscope.engine.aten.declare import LENIENCIES, Unknown, declaration_of
 from opscope.engine.aten.iterators import COPY_OP, FILL_OP, AtenIterator, purpose_of
 from opscope.engine.core import dtypes
 from opscope.engine.core.device import CPU, META, Device
-from opscope.engine.core.errors import OpError
+from opscope.engine.core.errors import REJECTIONS, OpError
 from opscope.engine.core.modes import assigned, default_device, grad_mode, plan_only
 from opscope.engine.core.storage import Storage
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.calls import run_bound, tensors_in
 from opscope.engine.dispatch.interceptors import BoundCall, Interceptor, active
-from opscope.engine.dispatch.trace import OpCall, Step, TensorInfo, Trace
+from opscope.engine.dispatch.trace import OpCall, Source, Step, TensorInfo, Trace
 from opscope.engine.dispatch.traits import Trait
 from opscope.engine.iterator.build import build
 from opscope.engine.iterator.config import COPY
 from opscope.engine.iterator.plan import Operand, Plan
 
 _UNNAMED = "temporary"
+_LONGEST_LABEL = 28
 _FIRST_TEMPORARY = 2**32  # the storages of the call keep their numbers, which are lower
 _INNER_OPS = {"copy": COPY_OP, "fill": FILL_OP}  # the engine's kernels that ATen reaches through an op
 
@@ -51,6 +52,20 @@ def predict(call: OpCall) -> Prediction:
         call.prediction = _Predictor(call).predict()
     prediction: Prediction = call.prediction
     return prediction
+
+
+def refusal_source(error: OpError, call: OpCall | None) -> Source:
+    """Whether PyTorch is predicted to refuse too. `call` is the one that was refused, if it was one."""
+    if error.kind not in (*REJECTIONS, "device"):
+        return "engine"
+    import_module("opscope.engine.aten.plans")
+    if not (call and call.error and call.arguments):
+        return "predicted"
+    accepts = LENIENCIES.get(call.op.name)
+    # Given no elements, many of ATen's ops return before they look at dtypes. Its iterator always looks.
+    is_empty = any(isinstance(x, TensorInfo) and not x.meta.numel for x in call.arguments.values())
+    is_unchecked = error.kind == "dtype" and is_empty and not call.main_step
+    return "engine" if is_unchecked or (accepts and accepts(call)) else "predicted"
 
 
 def _as_iterator(step: Step) -> AtenIterator:
@@ -96,9 +111,8 @@ class _Predictor(Interceptor):
             result = self._follow(call, proceed)
         finally:
             self.depth -= 1
-            self._steps[start:] = [
-                _within(step, name, is_inner=self.depth > 0) for step in self._steps[start:]
-            ]
+            taken = (step for step in self._steps[start:] if step.title != "version")  # of temporaries
+            self._steps[start:] = [_within(step, name, is_inner=self.depth > 0) for step in taken]
         self._label(result, call)
         return result
 
@@ -170,7 +184,7 @@ class _Predictor(Interceptor):
         return result
 
     def _give_up(self, why: str) -> None:
-        self.unknown = self.unknown or why
+        self.unknown = self.unknown or f"{why}; `opscope trace` observes it in your own PyTorch"
 
     def _label(self, result: Any, call: BoundCall) -> None:
         for tensor in tensors_in([result]):
@@ -183,6 +197,9 @@ class _Predictor(Interceptor):
         if source is not None and call.op.has(Trait.VIEWS, Trait.CONVERTS):
             label = self.trace.label_of(source, _UNNAMED)
             label = label if tensor.storage is source.storage else _copy_label(label)
+        elif source is not None:
+            named = f"{call.op.name}({self.trace.label_of(source, _UNNAMED)})"
+            label = named if len(named) <= _LONGEST_LABEL else label
         self.trace.label(tensor, label)
 
     def _restored(self, value: Any) -> Any:

@@ -17,6 +17,7 @@ from opscope.engine.dispatch.trace import Step, label_of, labelled, record, runn
 from opscope.engine.iterator.config import REDUCE, Config
 
 GRAIN_SIZE = 32768  # elements: below this, most of ATen's kernels stay on one thread
+BY_BLAS = "a BLAS routine multiplies, with no iterator"
 MIXED = Config(check_all_same_dtype=False, resize_outputs=False)  # any dtypes, and outputs that exist
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opscope.engine.iterator.plan import Plan, Result
+from opscope.engine.core.words import counted
+from opscope.engine.iterator.plan import Plan, Result, listed
 
 
 class Loop(NamedTuple):
@@ -58,9 +59,19 @@ def coalesce_dimensions(plan: Plan) -> Result:
     for outer in loops[1:]:
         reasons.append(_describe(plan, merged[-1], outer))
         merged[-1:] = coalesce([merged[-1], outer])
-    sizes = ", ".join(f"{plan.dim_label(loop.dims)} ({loop.size:,})" for loop in merged)
-    outcome = "no dims merge" if len(merged) == len(loops) else f"{len(loops)} dims become {len(merged)}"
-    return Result(with_loops(plan, merged), f"{outcome}: {sizes}", tuple(reasons))
+    outcome = f"{len(loops)} dims need {counted(len(merged), 'loop')}"
+    if len(merged) == len(loops):
+        outcome = "no dims merge, so each has its own loop"
+    elif len(merged) > 1:
+        joined = (loop for loop in merged if len(loop.dims) > 1)
+        outcome += ": " + "; ".join(f"{_dims(plan, x)} merge into one of {x.size:,} steps" for x in joined)
+    else:
+        outcome = f"the {len(loops)} dims merge into one loop of {counted(merged[0].size, 'step')}"
+    return Result(with_loops(plan, merged), outcome, tuple(reasons))
+
+
+def _dims(plan: Plan, loop: Loop) -> str:
+    return f"dims {listed(plan.dim_label([dim]) for dim in reversed(loop.dims))}"
 
 
 def _describe(plan: Plan, inner: Loop, outer: Loop) -> str:
@@ -73,6 +84,6 @@ def _describe(plan: Plan, inner: Loop, outer: Loop) -> str:
         )
         return f"{pair} merge: {why}"
     near, far = inner.stride_bytes[position], outer.stride_bytes[position]
-    needed = f", not {inner.size} × {near}" if near and far else ""
+    needed = f", not {inner.size:,} × {near:,}" if near and far else ""
     operand = plan.operands[position]
-    return f"{pair} stay apart: {operand} has stride {near} in one and {far} in the other{needed}"
+    return f"{pair} stay apart: {operand} steps {near:,} bytes along one and {far:,} along the other{needed}"

@@ -29,7 +29,9 @@ def compute_strides(plan: Plan) -> Result:
                 dims = listed(plan.dim_label([dim]) for dim in zeros)
                 reasons.append(f"{operand} has stride 0 in dim{'s' * (len(zeros) > 1)} {dims}")
         operands.append(operand)
-    return Result(plan.with_operands(operands), "strides become bytes, and 0 where broadcast", tuple(reasons))
+    return Result(
+        plan.with_operands(operands), "strides now count bytes, and are 0 where broadcast", tuple(reasons)
+    )
 
 
 def reorder_dimensions(plan: Plan) -> Result:
@@ -54,7 +56,9 @@ def reorder_dimensions(plan: Plan) -> Result:
     else:
         why = "iteration must be linear" if linear else "no operand decided, so row-major order stands"
         why = f"{listed(deciders)} decided the order" if deciders else why
-        summary = f"{why}: {', '.join(plan.dim_label([dim]) for dim in order)}, fastest first"
+        summary = (
+            f"{why}: from the inner loop outwards, dims {', '.join(plan.dim_label([dim]) for dim in order)}"
+        )
     operands = (
         op._replace(stride_bytes=op.stride_bytes and tuple(op.stride_bytes[dim] for dim in order))
         for op in plan.operands
@@ -68,6 +72,19 @@ def reorder_dimensions(plan: Plan) -> Result:
     return Result(after, summary, tuple(reasons))
 
 
+def deciders(plan: Plan) -> list[Operand]:
+    """The operands that settle the order of the dims, for a plan that has its strides but is not sorted."""
+    found: dict[str, Operand] = {}
+
+    def compare(inner: int, outer: int) -> int:
+        verdict, decider, _ = _compare_dims(plan, inner, outer)
+        found.update({decider.label: decider} if decider else {})
+        return verdict
+
+    sort_dims(len(plan.shape), compare)
+    return list(found.values())
+
+
 def _compare_dims(plan: Plan, inner: int, outer: int) -> tuple[int, Operand | None, str]:
     """Ask each operand in turn; the first with an opinion decides."""
     for operand in plan.operands:
@@ -79,8 +96,8 @@ def _compare_dims(plan: Plan, inner: int, outer: int) -> tuple[int, Operand | No
             return (SWAP if strides[outer] == 0 else KEEP), operand, why
         if (verdict := vote(plan.shape, strides, inner, outer)) != UNDECIDED:
             if low == high:
-                return verdict, operand, f"{operand} has stride {low} in both, and the shorter dim goes first"
-            return verdict, operand, f"{operand} has stride {low} in one and {high} in the other"
+                return verdict, operand, f"{operand} steps {low:,} bytes in both, and the shorter goes first"
+            return verdict, operand, f"{operand} has byte strides {low:,} and {high:,}"
     return UNDECIDED, None, ""
 
 

@@ -61,8 +61,8 @@ def _obstacle(plan: Plan) -> str | None:
     last, last_meta = plan.laid_out[-1]
     for operand, meta in plan.laid_out:
         if not meta.is_dense:
-            return f"{operand} is not dense: its strides {meta.strides} leave gaps or repeat elements"
+            return f"{operand} is not dense: its element strides {meta.strides} leave gaps or repeat elements"
     for operand, meta in plan.laid_out:
         if meta.strides != last_meta.strides:
-            return f"{operand} has strides {meta.strides} but {last} has {last_meta.strides}"
+            return f"{operand} has element strides {meta.strides} but {last} has {last_meta.strides}"
     return None

@@ -42,7 +42,7 @@ def set_output(plan: Plan, output: Operand, strides: Strides | None) -> Operand:
 
 def describe_new_outputs(before: Plan, after: Plan) -> list[str]:
     return [
-        f"{new} is {'resized' if old.meta else 'allocated'} with strides {new.meta.strides}"
+        f"{new} is {'resized' if old.meta else 'allocated'} with element strides {new.meta.strides}"
         for old, new in zip(before.outputs, after.outputs, strict=True)
         if needs_layout(old) and new.meta
     ]

@@ -117,5 +117,5 @@ def _reconcile(plan: Plan, operand: Operand, common: DType, device: Device) -> t
         temporary = meta.replace(dtype=common, strides=preserved_strides(meta))
         reason = f"{operand} is first copied from {meta.dtype} to a {common} temporary"
         if temporary.strides != meta.strides:
-            reason += f", with strides {temporary.strides} in place of {meta.strides}"
+            reason += f", with element strides {temporary.strides} in place of {meta.strides}"
     return operand._replace(temporary=temporary), None if operand.is_number else reason

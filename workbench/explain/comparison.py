@@ -25,7 +25,7 @@ class Comparison:
 
     @property
     def pairs(self) -> list[StagePair]:
-        left, right = (side.main.stages if side.main else () for side in (self.left, self.right))
+        left, right = (side.shown.stages if side.shown else () for side in (self.left, self.right))
         return [StagePair((a or b).name, a, b) for a, b in zip_longest(left, right)]
 
     @property

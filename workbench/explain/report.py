@@ -5,20 +5,25 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
+from opscope.engine.aten.cuda import launch_of
+from opscope.engine.aten.predicting import Prediction, predict, refusal_source
 from opscope.engine.backends import backend_of
 from opscope.engine.backends.jobs import PointwiseJob, Schedule
 from opscope.engine.core.device import META, Device
 from opscope.engine.core.errors import OpError, suggestion
+from opscope.engine.core.words import byte_size
 from opscope.engine.dispatch.launch import steps_of
-from opscope.engine.dispatch.trace import OpCall, Step
-from opscope.engine.iterator.plan import Operand, Plan, Stage
+from opscope.engine.dispatch.trace import OpCall, Source, Step
+from opscope.engine.iterator.plan import Operand, Plan, Stage, listed
 from opscope.workbench.explain.described import described
 from opscope.workbench.explain.findings import findings_of
 from opscope.workbench.explain.findings.finding import Finding
-from opscope.workbench.explain.tensors import given_operands, operands_of
+from opscope.workbench.explain.sources import SourcedSteps, sourced_steps
+from opscope.workbench.explain.strides import StrideNote, source_of, stride_notes
+from opscope.workbench.explain.tensors import given_operands, layout_name, operands_of
 from opscope.workbench.explain.walk import Walk, walk_of
 from opscope.workbench.language import Program, Run, run_program
-from opscope.workbench.report import CaseReport, call_plan_json
+from opscope.workbench.report import CaseReport, call_plan_json, iterators_json
 
 Outcome = Literal["changed", "unchanged", "skipped", "refused", "event"]
 
@@ -37,6 +42,7 @@ class Stop(NamedTuple):
     plan: Plan | None = None  # after the stage
     before: Plan | None = None
     schedule: Schedule | None = None
+    source: Source | None = None  # whose it is, on the first stop of each step
 
     @property
     def key(self) -> tuple[str, str]:
@@ -52,8 +58,36 @@ class CallReport:
 
     @property
     def source(self) -> str:
-        """The call as the program wrote it, on one line."""
-        return " ".join(self.call.position.text.split()) if self.call.position else self.call.spelling
+        return source_of(self.call)
+
+    @property
+    def prediction(self) -> Prediction:
+        return predict(self.call)
+
+    @cached_property
+    def steps(self) -> SourcedSteps:
+        return sourced_steps(self.call)
+
+    @property
+    def refusal_source(self) -> Source | None:
+        return refusal_source(self.call.error, self.call) if self.call.error else None
+
+    @cached_property
+    def shown(self) -> Step | None:
+        """The iterator whose stages to show: ATen's or, where none is known, the engine's only one."""
+        own = next(
+            (x for x, y in zip(self.steps.engine, self.call.steps, strict=True) if y is self.main), None
+        )
+        if own and own.stages and (not own.plan or (self.prediction.unknown and self.is_one_iterator)):
+            return own
+        return self.steps.featured
+
+    @property
+    def shows_own_operands(self) -> bool:
+        """Whether the operands of that iterator are the call's."""
+        return self.is_one_iterator and bool(
+            self.shown and self.main and self.shown.stages == self.main.stages
+        )
 
     @property
     def main(self) -> Step | None:
@@ -94,10 +128,18 @@ class CallReport:
 
     @cached_property
     def stops(self) -> tuple[Stop, ...]:
-        """Everything that happened, in order. There is at least one stop, and a refusal is the last."""
-        stops = [stop for step in self.call.steps for stop in stops_of_step(step)]
+        """ATen's steps, then the engine's. There is at least one stop, and a refusal is the last."""
+        stops = []
+        for step in self.steps.aten:
+            is_aside = step is not self.shown and step.purpose != "loop" and step.plan
+            stops += [_as_one_stop(step)] if is_aside else stops_of_step(step)
+        for step in self.steps.engine:
+            stops += [stop for stop in stops_of_step(step) if step.source == "engine" or stop.schedule]
+        stops.sort(key=lambda stop: stop.outcome == "refused")
         if (error := self.call.error) and not (stops and stops[-1].outcome == "refused"):
-            stops.append(Stop(f"checks in {self.call.op.name}", "refused", str(error)))
+            stops.append(
+                Stop(f"checks in {self.call.op.name}", "refused", str(error), source=self.refusal_source)
+            )
         return tuple(stops) or (Stop(self.call.spelling, "event", self.idle_reason),)
 
     @property
@@ -127,6 +169,13 @@ class Explanation:
     run: Run
     calls: tuple[CallReport, ...]
     selected: CallReport | None
+    is_chosen: bool = False  # the user asked for that call, and not for what the program gives
+
+    @cached_property
+    def stride_notes(self) -> list[StrideNote]:
+        return (
+            stride_notes(self.run, self.selected.call, with_value=not self.is_chosen) if self.selected else []
+        )
 
     @cached_property
     def storage_bytes(self) -> int:
@@ -147,18 +196,22 @@ class Explanation:
 
     def choose(self, choice: int | str) -> "Explanation":
         """Select a call by its number (negative from the end), or the last call of an op by its name."""
-        return replace(self, selected=_find_call(self.calls, str(choice)))
+        return replace(self, selected=_find_call(self.calls, str(choice)), is_chosen=True)
 
     def to_json(self) -> dict[str, Any]:
         """The case report with the selected call's plan, its stages, and what follows from them."""
         case, chosen = CaseReport.of(self.run).to_json(), self.selected
-        main, steps = (chosen.main, chosen.call.steps) if chosen else (None, [])
+        main, steps = (chosen.main, chosen.steps) if chosen else (None, SourcedSteps((), (), None))
+        if chosen and self.is_chosen:
+            case |= iterators_json([] if chosen.call.error else [chosen.call])
         return case | {
             "plan": call_plan_json(chosen.call) if chosen and not chosen.call.error else None,
             "stages": [stage_json(stage) for stage in main.stages] if main else [],
             "call": chosen.number if chosen else None,
             "calls": [call.to_json() for call in self.calls],
-            "steps": [_step_json(step) for step in steps],
+            "steps": [_step_json(step) for step in steps.engine],
+            "aten_steps": [_aten_step_json(step) for step in steps.aten],
+            "strides": [note.to_json() for note in self.stride_notes],
             "findings": [finding.to_json() for finding in chosen.findings] if chosen else [],
         }
 
@@ -193,13 +246,43 @@ def schedule_of(step: Step) -> Schedule | None:
 def stops_of_step(step: Step) -> list[Stop]:
     stops, before = [], None
     if step.detail or not (step.stages or step.job):
-        stops.append(Stop(step.title, "skipped" if step.skipped else "event", step.detail, step=step))
+        name, words = step_words(step)
+        stops.append(Stop(name, "skipped" if step.skipped else "event", words, step=step))
     for stage in step.stages:
         stops.append(Stop(stage.name, stage.outcome, stage.summary, stage.reasons, step, stage.plan, before))
         before = stage.plan
     if schedule := schedule_of(step):
-        stops.append(Stop("schedule", "event", schedule.kernel, (), step, before, before, schedule))
-    return stops
+        stops.append(Stop("schedule", "event", schedule.kernel, (), step, before, before, schedule, "engine"))
+    return [stop._replace(source=stop.source or step.source) for stop in stops[:1]] + stops[1:]
+
+
+def _as_one_stop(step: Step) -> Stop:
+    name, words = step_words(step)
+    return Stop(name, "event", words, (), step, step.plan, step.plan, source=step.source)
+
+
+def step_words(step: Step) -> tuple[str, str]:
+    """A name for a step, and what it does. ATen's are named by their purpose."""
+    name, words, plan = step.title, step.detail, step.plan
+    if step.source == "predicted" and plan and not step.job:
+        written = listed(plan.outputs) if plan.outputs else ""
+        if step.purpose in ("copy", "cast"):
+            (source,), target = plan.inputs, plan.outputs[0].meta
+            assert source.meta and target
+            before, after = (
+                str(x.dtype) if step.purpose == "cast" else layout_name(x) for x in (source.meta, target)
+            )
+            name = f"hidden {step.purpose}"
+            words = f"{source} ({before}) goes to {written} ({after}, {byte_size(target.extent_bytes)})"
+            words += ", by a routine that needs no iterator" * (not step.is_built)
+        elif not words:
+            read = [f"the copy of {op}" if op.temporary and not op.is_number else op for op in plan.inputs]
+            is_new = step.inside and step.stages[0].plan.operands[0].meta is None
+            phrases = [f"reads {listed(read)}"] if read else []
+            if written and not is_new:
+                phrases.append(f"{'fills' if step.purpose == 'fill' else 'writes'} {written}")
+            words = "; ".join(phrases)
+    return name, words + f", {step.times:,} times over" * (step.times > 1)
 
 
 def _find_call(calls: tuple[CallReport, ...], choice: str) -> CallReport:
@@ -238,9 +321,26 @@ def _step_json(step: Step) -> dict[str, Any]:
     schedule = schedule_of(step)
     return {
         "title": step.title,
+        "source": step.source,
         "detail": step.detail,
         "skipped": step.skipped,
         "stages": [stage_json(stage) for stage in step.stages],
         "schedule": schedule
         and {"kernel": schedule.kernel, "workers": schedule.workers, "facts": dict(schedule.facts)},
+    }
+
+
+def _aten_step_json(step: Step) -> dict[str, Any]:
+    launch = launch_of(step)
+    labels = launch and {key: [op.label for op in getattr(launch, key)] for key in ("casts", "misaligned")}
+    return {
+        "title": step.title,
+        "source": step.source,
+        "purpose": step.purpose if step.stages or step.purpose == "kernel" else None,
+        "inside": step.inside,
+        "count": step.times,
+        "detail": step_words(step)[1],
+        "skipped": step.skipped,
+        "stages": [stage_json(stage) for stage in step.stages],
+        "launch": launch and launch._asdict() | (labels or {}) | {"confirmed_on_gpu": False},
     }

@@ -13,11 +13,11 @@ from opscope.workbench.render.explain import (
     outcome_lines,
     result_lines,
     schedule_section,
-    steps_lines,
 )
 from opscope.workbench.render.lines import beside, hanging, heading, paragraphs, prose, wrapped
 from opscope.workbench.render.operands import dim_styles, operand_table
 from opscope.workbench.render.stages import marked, summary_of
+from opscope.workbench.render.steps import launch_lines, steps_lines
 
 _RULE = " │ "
 
@@ -83,9 +83,10 @@ def _stage(stage: Stage | None, width: int, full: bool) -> list[Text]:
 
 
 def _loops(report: CallReport, width: int) -> list[Text]:
-    if not report.plan:
+    if not (plan := report.shown and report.shown.plan):
         return []
     return [
         *wrapped(Text.assemble(("Loops", "bold"), ("  steps in bytes", "dim")), width),
-        *loop_table(report.plan, width),
+        *loop_table(plan, width),
+        *launch_lines(report.shown, width),
     ]

@@ -6,7 +6,8 @@ from rich.text import Text
 
 from opscope.engine.dispatch.trace import Step
 from opscope.engine.iterator.plan import Plan
-from opscope.workbench.explain.report import CallReport, Explanation, schedule_of
+from opscope.workbench.explain.report import CallReport, Explanation, schedule_of, step_words
+from opscope.workbench.explain.strides import StrideNote
 from opscope.workbench.explain.tensors import layout_name
 from opscope.workbench.render.dims import dims_picture, loop_table
 from opscope.workbench.render.findings import finding_lines
@@ -26,13 +27,12 @@ from opscope.workbench.render.lines import (
 )
 from opscope.workbench.render.operands import dim_styles, operand_table, tensor_words
 from opscope.workbench.render.stages import (
-    entries,
-    marked,
+    legend_lines,
     schedule_lines,
     stage_list,
     stop_changes,
-    summary_of,
 )
+from opscope.workbench.render.steps import aten_lines, engine_lines, launch_lines
 
 READABLE_WIDTH = 132
 
@@ -42,7 +42,8 @@ def explanation_lines(explanation: Explanation, width: int, *, full: bool = Fals
     if (report := explanation.selected) is None:
         return [] if explanation.run.error else wrapped(Text("The program makes no op call."), width)
     body = _full(report, width) if full else _short(report, width)
-    return paragraphs(title_lines(explanation, width), body, outcome_lines(report, width))
+    answer = _answer_lines(report, explanation.stride_notes, width)
+    return paragraphs(title_lines(explanation, width), answer, body, legend_lines(body, width))
 
 
 def title_lines(explanation: Explanation, width: int) -> list[Text]:
@@ -62,38 +63,64 @@ def call_name(report: CallReport) -> str:
 
 def overview_lines(report: CallReport, width: int, *, in_bytes: bool, selected: str | None) -> list[Text]:
     """The short view for a screen that scrolls: warnings come first, and the stages last."""
-    return paragraphs(
+    body = paragraphs(
         _warning_lines(report, width),
         _operand_lines(report, width, in_bytes=in_bytes, selected=selected),
-        steps_lines(report, width),
-        loops_lines(report.plan, width, drawn=True) if report.plan else [],
         result_lines(report, width),
         _verdict_lines(report, width),
+        aten_lines(report, width),
+        _loops_of(report, width, drawn=True),
         _plan_lines(report, width),
-        _schedules(report, width),
+        *_engine_blocks(report, width),
     )
+    return paragraphs(body, legend_lines(body, width))
 
 
 def conclusion_lines(report: CallReport, width: int) -> list[Text]:
-    loops = loops_lines(report.plan, width) if report.plan else []
-    return paragraphs(loops, result_lines(report, width), outcome_lines(report, width))
+    return paragraphs(_loops_of(report, width), result_lines(report, width), outcome_lines(report, width))
+
+
+def _answer_lines(report: CallReport, notes: Sequence[StrideNote], width: int) -> list[Text]:
+    """The result and why it lies as it does, what the program then makes of it, and what is amiss."""
+    lines, surprises = result_lines(report, width), []
+    for note in notes:
+        if note.is_surprise:
+            words = prose(f"`{note.tensor}`: {note.reason}.")
+            surprises.append(hanging(Text.assemble(("Format", "bold yellow"), "  "), words, width))
+            continue
+        if note.kind != "result":
+            words = Text.assemble(prose(f"`{note.tensor}` is "), tensor_words(note.meta))
+            lines += captioned(Text.assemble(("Then", "bold"), "    "), words, width)
+        lines += hanging(" " * 8, prose(note.reason, "dim"), width) if note.reason else []
+    return paragraphs(lines, *surprises, outcome_lines(report, width))
 
 
 def _short(report: CallReport, width: int) -> list[Text]:
     return paragraphs(
         _operand_lines(report, width),
-        steps_lines(report, width),
+        aten_lines(report, width),
         _plan_lines(report, width),
-        loops_lines(report.plan, width, drawn=True) if report.plan else [],
-        result_lines(report, width),
-        _schedules(report, width),
+        _loops_of(report, width, drawn=True),
+        *_engine_blocks(report, width),
     )
+
+
+def _loops_of(report: CallReport, width: int, *, drawn: bool = False) -> list[Text]:
+    step = report.shown
+    loops = loops_lines(step.plan, width, drawn=drawn) if step and step.plan else []
+    return paragraphs(loops, launch_lines(step, width))
+
+
+def _engine_blocks(report: CallReport, width: int) -> list[list[Text]]:
+    """Its own steps, and the schedules of its main step and of each kernel that no iterator describes."""
+    steps = [step for step in report.call.steps if step is report.main or not step.stages]
+    return [engine_lines(report, width), *(schedule_section(step, width) for step in steps)]
 
 
 def _operand_lines(
     report: CallReport, width: int, *, in_bytes: bool = False, selected: str | None = None
 ) -> list[Text]:
-    styles = dim_styles(report.plan) if report.is_one_iterator else []
+    styles = dim_styles(report.plan) if report.shows_own_operands else []
     margin = 0 if selected else 2  # the mark of the selected operand goes in the margin
     lines = operand_table(
         report.operands, width - margin, styles=styles, in_bytes=in_bytes, selected=selected
@@ -102,62 +129,41 @@ def _operand_lines(
 
 
 def _plan_lines(report: CallReport, width: int) -> list[Text]:
-    if not ((main := report.main) and main.stages):
+    if not ((step := report.shown) and step.stages):
         return []
-    note = "ATen's stages" if report.is_one_iterator else f"ATen's stages for the step `{main.title}`"
-    own = [] if report.is_one_iterator else operand_table(main.stages[-1].plan.operands, width - 2)
-    return [*heading("Plan", note, width), *indented(paragraphs(own, stage_list(main.stages, width - 2)))]
+    own = [] if report.shows_own_operands else operand_table(step.stages[-1].plan.operands, width - 2)
+    return [*_plan_heading(step, "", width), *indented(paragraphs(own, stage_list(step.stages, width - 2)))]
 
 
-def _schedules(report: CallReport, width: int) -> list[Text]:
-    """Of the main step, and of each kernel that no iterator describes."""
-    steps = [step for step in report.call.steps if step is report.main or not step.stages]
-    return paragraphs(*(schedule_section(step, width) for step in steps))
+def _plan_heading(step: Step, remark: str, width: int) -> list[Text]:
+    what = f"the {step_words(step)[0]}" if step.purpose in ("copy", "cast") else f"`{step.title}`"
+    if step.source == "engine":
+        return heading("Plan", f"the engine's own iterator for {what}{remark}", width)
+    return heading("Plan", f"how ATen's TensorIterator sets up {what}, predicted{remark}", width)
 
 
 def _full(report: CallReport, width: int) -> list[Text]:
-    blocks = [] if report.is_one_iterator else [indented(operand_table(report.operands, width - 2))]
+    blocks = [] if report.shows_own_operands else [indented(operand_table(report.operands, width - 2))]
+    blocks.append(aten_lines(report, width) if report.prediction.unknown else [])
     run: list[Text] = []
     for stop in report.stops:
         step = stop.step
         if step and step.stages and stop.name == step.stages[0].name:
-            blocks += [run, heading("Plan", f"ATen's stages for `{step.title}`; * marks a change", width)]
-            run = []
+            blocks += [run, _plan_heading(step, "; * marks a change", width)]
+            run, stop = [], stop._replace(source=None)
         if stop.schedule and step:
-            blocks += [run, loops_lines(step.plan, width) if step.plan else [], schedule_section(step, width)]
+            blocks += [run, schedule_section(step, width)]
             run = []
             continue
         lines = indented(stop_changes(stop, width - 2))
         run += lines
-        if any(not line.plain.strip() for line in lines):  # it has tables, which need room below
+        if step and step.plan and stop.name == step.stages[-1].name:
+            blocks += [run, loops_lines(step.plan, width), launch_lines(step, width)]
+            run = []
+        elif any(not line.plain.strip() for line in lines):  # it has tables, which need room below
             blocks.append(run)
             run = []
-    return paragraphs(*blocks, run, result_lines(report, width))
-
-
-def steps_lines(report: CallReport, width: int) -> list[Text]:
-    """What the call did, unless its one iterator says it all."""
-    steps = report.call.steps
-    if not steps:
-        return [] if report.call.error else indented(wrapped(Text(report.idle_reason, "dim"), width - 2))
-    if report.main and report.is_one_iterator and not report.main.detail:
-        steps = [step for step in steps if step is not report.main]
-    rows = [_step_row(step) for step in steps]
-    title = "Events" if len(steps) < len(report.call.steps) else "Steps"
-    return [Text(title, "bold"), *indented(entries(rows, width - 2))] if rows else []
-
-
-def _step_row(step: Step) -> tuple[Text, Sequence[Text]]:
-    if step.skipped:
-        return marked(step.title, "skipped"), [summary_of("skipped", step.detail)]
-    if step.stages and not step.plan:
-        return marked(step.title, "refused"), [summary_of("refused", f"in {step.stages[-1].name}")]
-    sizes = [f"{size:,}" for size in reversed(step.plan.shape)] if step.plan else []
-    facts = [f"{'one loop' if len(sizes) == 1 else 'loops'} of {' × '.join(sizes)}"] if sizes else []
-    if schedule := schedule_of(step):
-        facts.append(f"kernel: {schedule.kernel}")
-    words = [prose(step.detail), Text("; ".join(facts), "dim")]
-    return marked(step.title, "changed" if step.plan or facts else "event"), [text for text in words if text]
+    return paragraphs(*blocks, run)
 
 
 def loops_lines(plan: Plan, width: int, *, drawn: bool = False) -> list[Text]:
@@ -167,6 +173,10 @@ def loops_lines(plan: Plan, width: int, *, drawn: bool = False) -> list[Text]:
         *heading("Loops", "outermost first, steps in bytes", width),
         *indented(loop_table(plan, width - 2)),
     ]
+    if merged := next((dims for dims in plan.dims if len(dims) > 1), None):
+        loops += indented(
+            wrapped(Text(f"{plan.dim_label(merged)} is one loop over those dims", "dim"), width - 2)
+        )
     left = block_width(loops) + 2
     picture = dims_picture(plan, width - left - 2) if drawn and order != sorted(order, reverse=True) else []
     return beside(loops, picture, left) if picture else loops
@@ -203,7 +213,11 @@ def _verdict_lines(report: CallReport, width: int) -> list[Text]:
     if error := report.call.error:
         stop = report.stops[-1]
         cause = f"{error.kind} error in {stop.name}" if stop.plan else f"{error.kind} error: {error}"
-        return hanging(Text.assemble(("Rejected", "bold red"), "  "), prose(cause), width)
+        whose = "PyTorch is predicted to refuse it too"
+        if report.refusal_source == "engine":
+            whose = "This refusal is the engine's own, and PyTorch may accept the call"
+        lines = hanging(Text.assemble(("Rejected", "bold red"), "  "), prose(cause), width)
+        return lines + hanging(" " * 10, Text(f"{whose}.", "dim"), width)
     title = heading("Findings", "from the plan; `bench` measures them", width) if report.findings else []
     return [*title, *indented(finding_lines(report.findings, width - 2))]
 

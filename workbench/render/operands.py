@@ -79,7 +79,9 @@ def _columns(operands: Sequence[Operand], styles: Sequence[str], in_bytes: bool)
                 "names": per_dim([name or "_" for name in meta.names], styles)
                 if meta and meta.names
                 else Text(),
-                "byte strides" if in_bytes else "strides": per_dim(strides, styles) if meta else Text(),
+                "byte strides" if in_bytes else "element strides": per_dim(strides, styles)
+                if meta
+                else Text(),
                 "offset": Text(str(operand.offset * scale) if meta and has_offsets else ""),
                 "storage": Text(_sharing(operand, shared)),
                 "layout": Text(_layout(operand), "dim"),
@@ -150,5 +152,7 @@ def tensor_words(meta: TensorMeta, styles: Sequence[str] = ()) -> Text:
     if meta.names:
         text += Text.assemble(" named ", per_dim([name or "_" for name in meta.names], styles))
     if meta.ndim:
-        text += Text.assemble(", strides ", per_dim(meta.strides, styles), ", ", (layout_name(meta), "bold"))
+        text += Text.assemble(
+            ", element strides ", per_dim(meta.strides, styles), ", ", (layout_name(meta), "bold")
+        )
     return text + Text(f" ({byte_size(meta.extent_bytes)})", "dim")

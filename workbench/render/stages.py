@@ -6,6 +6,7 @@ from itertools import groupby, pairwise
 from rich.text import Text
 
 from opscope.engine.backends.jobs import Schedule
+from opscope.engine.dispatch.trace import Source
 from opscope.engine.iterator.plan import Stage
 from opscope.workbench.explain.report import CallReport, Outcome, Stop
 from opscope.workbench.render.dims import dims_picture
@@ -30,6 +31,18 @@ MARKS: dict[Outcome, tuple[str, str]] = {
     "refused": ("✗", "bold red"),
     "event": ("◆", "blue"),
 }
+_MEANINGS: dict[Outcome, str] = {
+    "changed": "acted",
+    "unchanged": "changed nothing",
+    "skipped": "skipped",
+    "refused": "refused the call",
+    "event": "has no iterator",
+}
+SOURCES: dict[Source, str] = {
+    "observed": "ATen's, observed",
+    "predicted": "ATen's, predicted",
+    "engine": "the engine's own",
+}
 _SHORT_REASONS = 4
 _ROOM_FOR_TWO_COLUMNS = 72
 _WORDS_HEIGHT, _STATE_HEIGHT = 7, 13  # in lines, for a typical stop
@@ -38,6 +51,19 @@ _WORDS_HEIGHT, _STATE_HEIGHT = 7, 13  # in lines, for a typical stop
 def marked(name: str, outcome: Outcome) -> Text:
     mark, style = MARKS[outcome]
     return Text.assemble((mark, style), " ", (name, style if outcome in ("skipped", "refused") else ""))
+
+
+def legend_lines(lines: Sequence[Text], width: int) -> list[Text]:
+    """What each mark in these lines stands for."""
+    leads = {line.plain.lstrip()[:2] for line in lines}
+    used = [outcome for outcome, (mark, _) in MARKS.items() if f"{mark} " in leads]
+    legend = Text("   ").join(
+        Text.assemble(MARKS[x], ("\xa0" + _MEANINGS[x].replace(" ", "\xa0"), "dim")) for x in used
+    )
+    folded = wrapped(legend, width) if used else []
+    for line in folded:
+        line.plain = line.plain.replace("\xa0", " ")
+    return folded
 
 
 def summary_of(outcome: Outcome, summary: str) -> Text:
@@ -118,6 +144,7 @@ def stop_words(stop: Stop, width: int) -> list[Text]:
     """A stop's name, what it did and all of its reasons."""
     title = marked(stop.name, stop.outcome)
     title.stylize("bold", 2)
+    title.append(f" ({SOURCES[stop.source]})" if stop.source else "", "dim")
     lines = hanging("", Text.assemble(title, "  ", summary_of(stop.outcome, stop.summary)), width)
     if len(lines) > 1:
         lines = [*wrapped(title, width), *hanging("  ", summary_of(stop.outcome, stop.summary), width)]

@@ -4,15 +4,15 @@ from collections.abc import Callable
 from math import prod
 
 from opscope.engine.aten.declare import Unknown, as_engine, plan
-from opscope.engine.aten.steps import kernel, on_cpu, own_loop, repeated, requires_grad
+from opscope.engine.aten.steps import BY_BLAS, kernel, on_cpu, own_loop, repeated, requires_grad
 from opscope.engine.core.dtypes import Number
 from opscope.engine.core.strides import MemoryFormat
 from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.trace import label_of, note
 from opscope.engine.iterator.shapes import broadcast_shapes
 from opscope.engine.ops.elementwise import ops
 
 _SMALL_PRODUCT = 400  # multiply-adds: below this, a batch goes to a plain loop that takes any strides
-_BY_BLAS = "a BLAS routine multiplies, with no iterator"
 
 as_engine("outer", "addr")
 own_loop("dot", gpu=True)
@@ -28,12 +28,16 @@ def _suits_blas(x: Tensor) -> bool:
 
 
 def _for_blas(x: Tensor) -> Tensor:
-    is_ready = _suits_blas(x) or (not on_cpu(x) and x.meta.is_dense)
+    is_ready = _suits_blas(x) or (not on_cpu(x) and x.ndim == 2 and x.meta.is_dense)
     return x if is_ready else x.clone(memory_format=MemoryFormat.CONTIGUOUS)
 
 
 def _start_from(result: Tensor, addend: Tensor | None, beta: Number) -> None:
-    if addend is not None and beta and addend is not result:
+    if addend is not None and (not beta or addend is result):
+        label = f"`{label_of(addend, 'input')}`"
+        why = f"beta is 0, so {label} is never read, and NaN in it cannot reach the result"
+        note("copy", f"{label} is the result itself" if beta else why, skipped=True)
+    elif addend is not None:
         result.copy_(addend.expand(result.shape))
 
 
@@ -42,7 +46,7 @@ def _gemm(result: Tensor, a: Tensor, b: Tensor) -> None:
     by_columns = down == 1 and (columns == 1 or across >= max(1, rows))
     by_rows = not by_columns and across == 1 and (rows == 1 or down >= max(1, columns))
     target = result if by_columns or by_rows else result.t().contiguous().t()
-    kernel(*map(_for_blas, (b, a) if by_rows else (a, b)), detail=_BY_BLAS)
+    kernel(*map(_for_blas, (b, a) if by_rows else (a, b)), target, detail=BY_BLAS)
     result.copy_(target)
 
 
@@ -80,21 +84,23 @@ def _addmv(input: Tensor | None, mat: Tensor, vec: Tensor, result: Tensor, beta:
     (rows, columns), (down, across) = mat.shape, mat.meta.strides
     by_columns = down == 1 and (columns == 1 or across >= max(1, rows))
     by_rows = across == 1 and (rows == 1 or down >= max(1, columns))
-    kernel(mat if by_columns or by_rows else mat.contiguous(), detail=_BY_BLAS)
+    kernel(mat if by_columns or by_rows else mat.contiguous(), detail=BY_BLAS)
 
 
-@plan("bmm")
+@plan("bmm", gpu=True)
 def _bmm(input: Tensor, mat2: Tensor, result: Tensor) -> None:
     _baddbmm(None, input, mat2, result, 0)
 
 
-@plan("baddbmm")
+@plan("baddbmm", gpu=True)
 def _baddbmm(input: Tensor | None, batch1: Tensor, batch2: Tensor, result: Tensor, beta: Number) -> None:
     _start_from(result, input, beta)
     if not result.meta.numel:
         return
     if not batch1.shape[2]:
         ops.mul(2, result, out=result) if beta else result.zero_()
+    elif not on_cpu(result):
+        kernel(_for_blas(batch1), _for_blas(batch2), result, detail=BY_BLAS)
     elif prod(batch1.shape[1:]) * batch2.shape[2] < _SMALL_PRODUCT:
         kernel(detail="small matrices go to a plain loop, which takes any strides")
     else:

@@ -47,7 +47,7 @@ def contiguous(input: Tensor, memory_format: MemoryFormat) -> Tensor:
         return input
     if memory_format is MemoryFormat.PRESERVE:
         raise OpError("argument", "contiguous() cannot take preserve_format; use clone()")
-    note("must copy", f"strides {input.meta.strides} are not those of {memory_format}")
+    note("must copy", f"element strides {input.meta.strides} are not those of {memory_format}")
     return input.clone(memory_format=memory_format)
 
 

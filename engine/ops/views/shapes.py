@@ -132,7 +132,9 @@ def reshape(input: Tensor, shape: Shape) -> Tensor:
     if input.meta.is_contiguous or view_strides(input.meta, shape) is not None:
         note("copy", "the strides allow a view, so nothing is copied", skipped=True)
         return input.view(shape)
-    note("must copy", f"no strides can walk {input.shape} with strides {input.meta.strides} as {shape}")
+    note(
+        "must copy", f"no strides can walk {input.shape} with element strides {input.meta.strides} as {shape}"
+    )
     copy = input.clone(memory_format=MemoryFormat.CONTIGUOUS).view(shape)
     copy._base = None  # nothing else can reach the clone
     return copy

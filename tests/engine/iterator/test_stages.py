@@ -23,7 +23,10 @@ def test_reasons_name_the_operand_that_decided():
         config.BINARY, [NEW, operand("a", (8, 3, 4, 4), (48, 1, 12, 3)), operand("b", (3, 1, 1))]
     )
     assert stage(planning, "reorder_dimensions").summary.startswith("`a` decided the order")
-    assert "`b` has stride 4 in one and 0 in the other" in stage(planning, "coalesce_dimensions").reasons[0]
+    assert (
+        "`b` steps 4 bytes along one and 0 along the other"
+        in stage(planning, "coalesce_dimensions").reasons[0]
+    )
     assert planning.plan.shape == (3, 128)
     assert planning.plan.dims == ((1,), (3, 2, 0))
     assert planning.plan.outputs[0].meta.strides == (48, 1, 12, 3)

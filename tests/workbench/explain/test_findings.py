@@ -34,7 +34,7 @@ def test_each_rule_fires_only_where_it_should(program, expected):
 
 
 def test_a_gpu_has_no_temporaries_or_thread_threshold_but_minds_strides():
-    assert found("a = ones(4096, dtype=int32); a + ones(4096)", "cuda") == []
+    assert found("a = ones(4096, dtype=int32); a + ones(4096)", "cuda") == [("dynamic-cast", "a")]
     assert found("a = ones(4096)[::2]; a.neg()", "cuda") == [("strided-access", "a")]
 
 

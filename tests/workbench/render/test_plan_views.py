@@ -40,7 +40,7 @@ def test_the_example(name, full):
 
 
 def test_the_short_view_fits_a_screen():
-    assert len(explanation_lines(explained(EXAMPLE), 120)) <= 40
+    assert len(explanation_lines(explained(EXAMPLE), 120)) <= 44
 
 
 @pytest.mark.parametrize("width", [60, 80, 160])
@@ -69,12 +69,22 @@ def test_every_view_fits_its_width(width, device):
         ("a = ones(4); b = a._lazy_clone(); b.neg_()", ["copy on write", "version 0 becomes 1"]),
         ("x = ones(4, 4); x[:, 1:].add_(x[:, :-1])", ["gives up the check", "Warning", "shared", "offset"]),
         ("ones(2, 3) + ones(4)", ["✗ compute_shape", "Rejected  shape error in compute_shape"]),
-        ("ones(4, 4).std(1)", ["● mean", "for the step `std`"]),
+        ("ones(4, 4).std(1)", ["Engine", "● mean", "ATen's TensorIterator sets up `std`"]),
+        ("ones(4, 8).t().softmax(0)", ["● hidden copy", "(transposed) goes to", "◆ has no iterator"]),
+        ("ones(3, 3) @ ones(4)", ["PyTorch is predicted to refuse it too"]),
     ],
 )
 def test_the_short_view_says_what_matters(program, words):
     text = plain(explanation_lines(explained(program), 132))
     assert [word for word in words if word not in text] == []
+
+
+def test_the_answer_comes_before_the_stages():
+    text = plain(explanation_lines(explained("ones(512, 512) + ones(512, 512).t()"), 120))
+    places = [
+        text.index(word) for word in ("Result", "Findings", "→", "Plan", "Loops", "Schedule", "● acted")
+    ]
+    assert places == sorted(places)
 
 
 def follow_wire(rows, column):

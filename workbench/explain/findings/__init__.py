@@ -11,6 +11,7 @@ from opscope.engine.iterator.coalescing import loops_of, objector
 from opscope.engine.iterator.plan import Operand, Plan
 from opscope.workbench.explain import escapes
 from opscope.workbench.explain.findings.finding import Finding
+from opscope.workbench.explain.findings.gpu import gpu_findings
 from opscope.workbench.explain.remedies import Remedy, best_layout, cast_beforehand
 
 CACHE_LINE_BYTES = 64
@@ -24,6 +25,8 @@ WORTH_TUNING = 256  # elements: below this, the cost of the call hides that of a
 def findings_of(call: OpCall) -> list[Finding]:
     """The findings of a traced call, most costly first."""
     step = call.main_step
+    if step and step.device and step.device is not CPU:
+        return gpu_findings(call)
     if call.error or not step or not (plan := step.plan) or not plan.numel:
         return []
     converts = call.op.has(Trait.CONVERTS, Trait.VIEWS)  # a reshape that had to copy

@@ -70,7 +70,8 @@ def _describe_operand(matrices: Matrices, *, is_vector: bool) -> str:
         passed = f"a vector with increment {matrices.increment:,}"
     else:
         transposed, leading = matrices.layout
-        passed = f"{'transposed (T)' if transposed else 'as it is (N)'}, leading dimension {leading:,}"
+        way = "transposed" if transposed else "untransposed"
+        passed = f"BLAS reads it {way}, with a leading dimension of {leading:,} elements"
     return (
         f"copied, since {matrices.why_copied}; then {passed}" if matrices.why_copied else f"no copy; {passed}"
     )

@@ -95,8 +95,8 @@ def facts_of(layouts, dtype=float32, size=(1, 5, 7, 3)):
 def test_transposed_and_padded_matrices_are_not_copied():
     facts = facts_of(("rows", "columns", "rows"))
     assert facts["routine"] == "sgemm with m=7, n=5, k=3"
-    assert facts["a.T"] == "no copy; transposed (T), leading dimension 7"
-    assert facts["b.T"] == "no copy; as it is (N), leading dimension 7"
+    assert facts["a.T"] == "no copy; BLAS reads it transposed, with a leading dimension of 7 elements"
+    assert facts["b.T"] == "no copy; BLAS reads it untransposed, with a leading dimension of 7 elements"
 
 
 def test_a_strided_vector_is_not_copied():
