@@ -38,10 +38,15 @@ def reduce(outputs: Sequence[Tensor], input: Tensor, dims: tuple[int, ...]) -> T
     return iterate(REDUCE, [_at_rank(output, input.ndim, dims) for output in outputs], input)
 
 
-def iterate_lines(outputs: Sequence[Tensor], input: Tensor, dim: int, *, check_overlap: bool = True) -> None:
+def iterate_lines(
+    outputs: Sequence[Tensor], inputs: Tensor | Sequence[Tensor], dim: int, *, check_overlap: bool = True
+) -> None:
     """Build an iterator over the starts of the lines along `dim`. The kernel walks each line by itself."""
+    inputs = [inputs] if isinstance(inputs, Tensor) else inputs
+    input = inputs[-1] if inputs else outputs[0]
     operands = [operand_of(x.unsqueeze(dim) if x.ndim < input.ndim else x, "write", "out") for x in outputs]
-    planning = plan_lines("", [*operands, operand_of(input, "read", "input")], dim, check_overlap)
+    operands += [operand_of(x, "read", "input") for x in inputs]
+    planning = plan_lines("", operands, dim, check_overlap)
     length = input.shape[dim] if input.ndim else 1
     detail = f"the iterator finds where each line starts, and the kernel walks its {length:,} elements"
     record(Step("", f"{detail} along dim {dim}", stages=planning.stages))

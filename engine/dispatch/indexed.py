@@ -81,7 +81,7 @@ class Picked(NamedTuple):
         if current_trace():
             record(
                 step._replace(
-                    detail=self._detail(), job=job, device=target.device, is_main=step.title != _PREPARES
+                    detail=self.describe(), job=job, device=target.device, is_main=step.title != _PREPARES
                 )
             )
         begin_write(target)
@@ -90,7 +90,7 @@ class Picked(NamedTuple):
             if _raises_flag(job, target, inputs):
                 self.refuse_stray_indices()
 
-    def _detail(self) -> str:
+    def describe(self) -> str:
         moves = listed(f"`{index.label}` × {index.stride:,}" for index in self.indices)
         layout = f"shape {self.shape} and strides {self.restrided.meta.strides}"
         return f"`{self.label}` is restrided to {layout}, and the kernel adds {moves}"

@@ -56,7 +56,7 @@ class Op:
     A call is bound to the first of `schemas` that fits. `run` and `reference` get the bound arguments by
     keyword, with defaults filled in and `self` renamed `input`. For the `out=` and in-place forms `run`
     also gets `out`, which for in-place is `input` itself. A `reference` that has a parameter
-    `result_dtype` gets that too.
+    `result_dtype` or `result_metas` gets that too.
 
     `derivatives` maps an argument's name to a function that gives its gradient. That function names what
     it needs: `grad`, `result`, any argument, or `<argument>_meta` and `<argument>_offset` for metadata alone.

@@ -14,6 +14,7 @@ from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.op import Form, Like, Sample
 from opscope.engine.dispatch.planning import Input
 from opscope.engine.dispatch.pointwise import Pointwise
+from opscope.engine.dispatch.traits import Trait
 from opscope.engine.iterator.config import BINARY, PROMOTING, UNARY, Config
 from opscope.engine.iterator.plan import Operand, Plan
 from opscope.engine.ops.elementwise import (
@@ -60,7 +61,11 @@ _WHERE = Pointwise(
 )
 
 
-def _where(condition: Tensor, input: Input, other: Input, out: Tensor | None = None) -> Tensor:
+def _where(
+    condition: Tensor, input: Input | None = None, other: Input | None = None, out: Tensor | None = None
+) -> Any:
+    if input is None or other is None:
+        return ops.nonzero(condition, as_tuple=True, out=out)
     for choice in (input, other):
         if not isinstance(choice, Tensor):
             check_fits(choice, result_type(input, other).opmath)
@@ -69,16 +74,20 @@ def _where(condition: Tensor, input: Input, other: Input, out: Tensor | None = N
 
 record(
     _WHERE,
-    "input where condition holds, and other elsewhere.",
+    "input where condition holds, and other elsewhere. Given only the condition: where that holds.",
     [
         "where.self(Tensor condition, Tensor self, Tensor other) -> Tensor",
         # In this order a 0-dim `self` is never read to see whether it could be a Scalar.
         "where.ScalarOther(Tensor condition, Tensor self, Scalar other) -> Tensor",
         "where.ScalarSelf(Tensor condition, Scalar self, Tensor other) -> Tensor",
         "where.Scalar(Tensor condition, Scalar self, Scalar other) -> Tensor",
+        "where(Tensor condition) -> Tensor[]",
     ],
     run=_where,
-    reference=lambda condition, input, other: np.where(condition, input, other),
+    reference=lambda condition, input=None, other=None: (
+        np.nonzero(np.atleast_1d(condition)) if input is None else np.where(condition, input, other)
+    ),
+    traits=Trait.SIZED_BY_DATA,
     derivatives={
         "input": lambda grad, condition: ops.where(condition, grad, 0),
         "other": lambda grad, condition: ops.where(condition, 0, grad),

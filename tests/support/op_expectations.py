@@ -95,8 +95,9 @@ def _largest_value(evaluation, position, exact):
 
 # As in PyTorch, these keep the running total in the result's own dtype.
 ROUND_EACH_WRITE = {
-    "scatter_add", "scatter_reduce", "index_add", "index_reduce", "index_put", "put", "bincount",
-    "embedding_dense_backward",
+    "index_add", "index_reduce", "index_put", "put", "bincount",
+    "embedding_dense_backward", "_embedding_bag", "_embedding_bag_backward",
+    "_embedding_bag_per_sample_weights_backward",
 }  # fmt: skip
 
 # The error that an op may have, in epsilons of its arithmetic, and of what size. Any other op is exact.
@@ -108,12 +109,12 @@ BOUNDS = by_name({
     "var std norm linalg_vector_norm softmax _safe_softmax": (16, _result),
     "prod cumprod": (256, _result),
     "embedding_renorm": (4, _result),
-    "logcumsumexp": (4, _largest_value),
+    "logcumsumexp quantile nanquantile": (4, _largest_value),
     " ".join(ROUND_EACH_WRITE): (4, _sum_of_magnitudes),
     "add sub rsub addcmul addcdiv lerp gelu softplus mse_loss_backward": (2, _result_and_operands),
     "sigmoid_backward tanh_backward silu_backward gelu_backward": (2, _result_and_operands),
     "addr nll_loss_backward": (2, _sum_of_magnitudes),
-    "sum mean cumsum nll_loss_forward": (8, _sum_of_magnitudes),
+    "scatter_add scatter_reduce sum mean cumsum nll_loss_forward": (8, _sum_of_magnitudes),
     "mm mv bmm dot matmul linear addmm addmv baddbmm addbmm": (8, _sum_of_magnitudes),
     "linspace logsumexp log_softmax _softmax_backward_data _log_softmax_backward_data": (16, _largest_value),
     "layer_norm native_layer_norm native_layer_norm_backward": (16, _largest_value),

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from inspect import signature
@@ -12,11 +13,12 @@ from opscope.engine.core.dtypes import NUMBER_DTYPES, DType
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
 from opscope.engine.core.meta import TensorMeta
-from opscope.engine.core.modes import plan_only
+from opscope.engine.core.modes import grad_mode, plan_only
 from opscope.engine.core.storage import Storage
 from opscope.engine.core.tensor import Tensor, dim_index
 from opscope.engine.dispatch.calls import Out, substituting, tensors_in
 from opscope.engine.dispatch.op import Op
+from opscope.engine.dispatch.sizes import assumes_a_size
 from opscope.engine.dispatch.trace import OpCall, tracing
 from opscope.engine.dispatch.traits import Trait
 from opscope.engine.iterator.plan import Plan
@@ -36,8 +38,8 @@ class Evaluation:
         """The unrounded results, for these arguments or with some of them replaced."""
         assert self.op.reference
         arguments = self.arguments | changes
-        if _names_result_dtype(self.op.reference):
-            arguments["result_dtype"] = self.metas[0].dtype
+        extras = {"result_dtype": self.metas[0].dtype, "result_metas": self.metas} if self.metas else {}
+        arguments |= {name: extras[name] for name in extras.keys() & _parameters(self.op.reference)}
         is_integer = self.common_dtype is not None and self.common_dtype.is_integer
         floating_errors = np.errstate(all="ignore", divide="raise" if is_integer else "ignore")
         try:
@@ -75,9 +77,14 @@ def evaluate(op: Op, arguments: Mapping[str, Any], out: Out = None) -> Evaluatio
     return Evaluation(op, _promoted_arguments(op, arguments, plan, common), metas, common)
 
 
-def needs_a_run(op: Op) -> bool:
+def needs_a_run(op: Op, arguments: Mapping[str, Any]) -> bool:
     """Planning can only assume a size that depends on data, so there the engine has to run to find it."""
-    return op.has(Trait.SIZED_BY_DATA)
+    if not op.has(Trait.SIZED_BY_DATA):
+        return False
+    with plan_only(), substituting(None), tracing() as trace, grad_mode(False), suppress(OpError):
+        trace.current = call = OpCall(op, op.name, position=None, is_backward=False)
+        op.run(**arguments)
+    return assumes_a_size(call)
 
 
 def run_op(op: Op, arguments: Mapping[str, Any], out: Out) -> Any:
@@ -88,7 +95,7 @@ def _plan(op: Op, arguments: Mapping[str, Any], out: Out) -> tuple[tuple[TensorM
     """The results' metadata and the main plan, from stand-ins that alias each other as the tensors do."""
     storages: dict[int, Storage] = {}
     stand_ins: dict[int, Tensor] = {}
-    measures = needs_a_run(op)
+    measures = needs_a_run(op, arguments)
 
     def stand_in(tensor: Tensor) -> Tensor:
         if id(real := tensor.storage) not in storages:
@@ -146,5 +153,5 @@ def _each_tensor(value: Any, convert: Callable[[Tensor], Any]) -> Any:
 
 
 @cache
-def _names_result_dtype(reference: Callable[..., Any]) -> bool:
-    return "result_dtype" in signature(reference).parameters
+def _parameters(reference: Callable[..., Any]) -> frozenset[str]:
+    return frozenset(signature(reference).parameters)

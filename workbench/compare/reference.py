@@ -23,7 +23,7 @@ def substitute(op: Op, arguments: dict[str, Any], out: Out) -> Any:
     is_recorded = op.composite and any(tensor.storage.tracked for tensor in inputs)
     if op.reference is None or op.has(Trait.VIEWS, Trait.CREATES) or is_recorded or modes.plan_only:
         return run_op(op, arguments, out)
-    before_the_run = evaluate(op, arguments, out) if needs_a_run(op) else None
+    before_the_run = evaluate(op, arguments, out) if needs_a_run(op, arguments) else None
     with plan_only(not before_the_run), substituting(None):
         result = run_op(op, arguments, out)
     results = list(tensors_in([result]))

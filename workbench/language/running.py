@@ -13,6 +13,7 @@ from opscope.engine.core.errors import OpError
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.interceptors import intercepting
 from opscope.engine.dispatch.registry import FUNCTIONS, SPELLINGS
+from opscope.engine.dispatch.sizes import assumes_a_size
 from opscope.engine.dispatch.trace import OpCall, Trace, tracing
 from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.language.backend import Call, Hook
@@ -52,6 +53,11 @@ class Run:
     @property
     def calls(self) -> list[OpCall]:
         return self.trace.calls[self.setup_calls :]
+
+    @property
+    def needs_values(self) -> bool:
+        """Whether planning fell short: it was stopped by a read, or had to assume a size."""
+        return bool(self.error and self.error.needs_values) or any(map(assumes_a_size, self.trace.calls))
 
     @property
     def main_call(self) -> OpCall | None:

@@ -18,7 +18,6 @@ from opscope.workbench.trace.operands import dtype_of
 from opscope.workbench.trace.programs import (
     MissingOp,
     in_public_terms,
-    needs_values,
     plan_program,
     programs_of,
 )
@@ -114,7 +113,7 @@ def _case(name: str, call: Call, programs: list[str]) -> RecordedCase:
     case = RecordedCase(
         name, programs[position], call, expectations=expectations, loss=loss_of(run.main_call)
     )
-    if not needs_values(run):
+    if not run.needs_values:
         problems = problems_of({"results": expectations}, run, CaseReport.of(run), Path())
         case.disagreement = "; ".join(
             " ".join([*map(str, problem.key[3:]), problem.message]) for problem in problems

@@ -123,11 +123,10 @@ def _on_the_engine(case: Case, options: Options) -> Verdict:
     run_with = partial(run_program, program, options.device, options.plan_only, case.seed, setup)
     watch = pinning.Poison()
     run = run_with(watch if options.updating else None, brief=not needs_all_calls)
-    if error := run.error:
-        if options.plan_only and not case.plan_only and error.needs_values:
-            raise Skipped("it reads values, which planning does not have")
-        if error.span and error.span.source is setup.source:
-            raise error
+    if options.plan_only and not case.plan_only and run.needs_values:
+        raise Skipped("it reads values, which planning does not have")
+    if (error := run.error) and error.span and error.span.source is setup.source:
+        raise error
     report = CaseReport.of(run, case.name)
     verdict = Verdict(report, expectations.problems_of(case.expect, run, report, case.path.parent))
     if options.updating:

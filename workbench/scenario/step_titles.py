@@ -10,7 +10,7 @@ _OTHERS = frozenset({
     "random", "read", "read first", "scale by beta", "size the result", "temporary", "transfer", "triangle",
     "uniform", "vector_norm", "version",
     "leave out blocks", "list positions", "scatter beforehand", "search", "size depends on data",
-    "rebind", "sort keys", "transpose to front",
+    "rebind", "restride", "sort keys", "transpose to front",
 })  # fmt: skip
 
 

@@ -62,14 +62,10 @@ def plan_program(call: Call, device: Device = CPU) -> tuple[int, Run]:
     refusals = []
     for position, program in enumerate(programs_of(call)):
         run = run_program(parse(program), device, plan_only=True)
-        if not run.error or needs_values(run) or run.error.kind not in ("argument", "unsupported"):
+        if not run.error or run.needs_values or run.error.kind not in ("argument", "unsupported"):
             return position, run
         refusals.append(run.error)
     raise refusals[0]
-
-
-def needs_values(run: Run) -> bool:
-    return run.error is not None and run.error.needs_values
 
 
 def check_plain(tensor: TensorSpec) -> None:

@@ -111,7 +111,7 @@ def _max(
     return None
 
 
-@plan("cumsum")
+@plan("cumsum", "cumprod")
 def _cumsum(input: Tensor, result: Tensor, dim: int) -> None:
     if not input.ndim:
         result.fill_(input)

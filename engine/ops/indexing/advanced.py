@@ -1,6 +1,6 @@
 """What `x[i, j]` calls when it holds tensors: index and index_put. Also take and put, which ignore dims."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from opscope.engine.core import dtypes
@@ -42,12 +42,13 @@ from opscope.engine.ops.indexing.operands import (
 )
 
 Indices = Sequence[Tensor | None]
+Coordinates = Callable[[Tensor, int], Tensor]  # of a mask, given the count that planning would assume
 
 MASK_DTYPES = (dtypes.bool_, dtypes.uint8)
 _RESTRIDED = Config(check_mem_overlap=False, check_all_same_dtype=False, resize_outputs=False)
 
 
-def _by_dim(input: Tensor, indices: Indices) -> dict[int, Tensor]:
+def indices_by_dim(input: Tensor, indices: Indices) -> dict[int, Tensor]:
     """Each index, by the first dim that it applies to. A mask applies to as many as it has."""
     found, dim = {}, 0
     for k, index in enumerate(indices):
@@ -77,10 +78,16 @@ def _by_dim(input: Tensor, indices: Indices) -> dict[int, Tensor]:
     return found
 
 
-def _without_masks(by_dim: dict[int, Tensor], likely: Sequence[int]) -> dict[int, Tensor]:
+def _coordinates(mask: Tensor, assumed: int) -> Tensor:
+    return coordinates(flat_positions(mask, "mask", assumed), mask.shape)
+
+
+def _without_masks(
+    by_dim: dict[int, Tensor], likely: Sequence[int], coordinates: Coordinates
+) -> dict[int, Tensor]:
     """A mask becomes the coordinates at which it holds. Planning assumes a count that fits the rest."""
     others = [size for x in by_dim.values() if x.dtype in INDEX_DTYPES for size in x.shape[-1:]]
-    fewest = min((x.numel() for x in by_dim.values() if x.dtype in MASK_DTYPES), default=None)
+    fewest = min((x.numel() for x in by_dim.values() if x.dtype in MASK_DTYPES), default=0)
     assumed = next((size for size in (*others, *likely) if size != 1), fewest)
     expanded = {}
     for first, index in by_dim.items():
@@ -88,19 +95,25 @@ def _without_masks(by_dim: dict[int, Tensor], likely: Sequence[int]) -> dict[int
             expanded[first] = index
             continue
         label = label_of(index, "mask")
-        columns = coordinates(flat_positions(index, label, assumed), index.shape)
+        columns = coordinates(index, assumed)
         for k in range(index.ndim):
             expanded[first + k] = labelled(columns.select(1, k), f"nonzero({label})[:, {k}]")
     return expanded
 
 
-def _pick(tensor: Tensor, label: str, by_dim: dict[int, Tensor], values: Shape = ()) -> Picked:
+def pick(
+    tensor: Tensor,
+    label: str,
+    by_dim: dict[int, Tensor],
+    likely: Shape = (),
+    coordinates: Coordinates = _coordinates,
+) -> Picked:
     """The indices' shape takes the place of their dims if those are neighbours, and otherwise comes first."""
     covered = [d + k for d, x in by_dim.items() for k in range(x.ndim if x.dtype in MASK_DTYPES else 1)]
     kept = [dim for dim in range(tensor.ndim) if dim not in covered]
     before = kept[: covered[0]] if covered[-1] - covered[0] < len(covered) else []
     after = kept[len(before) :]
-    by_dim = _without_masks(by_dim, values[: max(len(values) - len(after), 0)][-1:])
+    by_dim = _without_masks(by_dim, likely[: max(len(likely) - len(after), 0)][-1:], coordinates)
     labels = {dim: label_of(index, "indices") for dim, index in by_dim.items()}
     joint = broadcast_shapes((f"the index `{labels[dim]}`", index.shape) for dim, index in by_dim.items())
     if len(covered) > 1 and not before and covered[-1] >= len(covered):
@@ -181,14 +194,14 @@ _ROWS, _COLUMNS = Like("m", dtypes.int64, -4, 3), positions("n", 3, dtypes.int32
 )
 def index(input: Tensor, indices: Indices, out: Tensor | None = None) -> Tensor:
     """`input[indices]`, with a tensor of positions, a mask, or None for a whole dim."""
-    label, by_dim = label_of(input, "input"), _by_dim(input, indices)
+    label, by_dim = label_of(input, "input"), indices_by_dim(input, indices)
     if out is not None:
         check_like(out, "out", input)
         input, by_dim = (
             apart_from(out, input, label),
             {d: apart_from(out, x, "indices") for d, x in by_dim.items()},
         )
-    picked = _pick(input, label, by_dim)
+    picked = pick(input, label, by_dim)
     metas = (picked.restrided.meta, *(x.positions.meta for x in picked.indices), out is None or out.meta)
     stages = remembered((index, *metas), _plan_index, picked, out)
     planned = stages[-1].plan.outputs[0].meta
@@ -206,16 +219,12 @@ def _overwritten_gradient(grad: Tensor, indices: Indices, accumulate: bool) -> T
     return grad if accumulate else grad.index_put(indices, grad.new_zeros(()))
 
 
-def _fills_by_mask(result: Tensor, by_dim: dict[int, Tensor], values: Tensor) -> bool:
+def filling_mask(result: Tensor, by_dim: dict[int, Tensor], values: Tensor) -> Tensor | None:
     """One value at one mask is a masked_fill, for which nothing has to be counted."""
     (first, mask), *others = by_dim.items()
     if others or mask.dtype not in MASK_DTYPES or values.meta.numel != 1 or values.device is not CPU:
-        return False
-    mask = mask.bool()
-    for _ in range(result.ndim - first - mask.ndim):
-        mask = mask.unsqueeze(-1)
-    result.masked_fill_(mask, values.reshape(()))
-    return True
+        return None
+    return mask.bool().view(mask.shape + (1,) * (result.ndim - first - mask.ndim))
 
 
 @declare(
@@ -237,10 +246,10 @@ def index_put(
     input: Tensor, indices: Indices, values: Tensor, accumulate: bool, unsafe: bool, out: Tensor | None = None
 ) -> Tensor:
     """`input[indices] = values`, where the last of repeated indices wins; or with `accumulate`, `+=`."""
-    label, by_dim = label_of(input, "input"), _by_dim(input, indices)
+    label, by_dim = label_of(input, "input"), indices_by_dim(input, indices)
     result = input if out is not None else starting_as(input, None, preserved_strides(input.meta))
-    if not accumulate and _fills_by_mask(result, by_dim, values):
-        return result
+    if not accumulate and (mask := filling_mask(result, by_dim, values)) is not None:
+        return result.masked_fill_(mask, values.reshape(()))
     values = values if values.ndim else values.to(input.device)
     check_operands("index_put", input=input, values=values)
     check_like(values, "values", input)
@@ -248,7 +257,7 @@ def index_put(
         apart_from(out, values, "values"),
         {d: apart_from(out, x, "indices") for d, x in by_dim.items()},
     )
-    picked = _pick(result, label, by_dim, values.shape)
+    picked = pick(result, label, by_dim, values.shape)
     pairs = zip(reversed(values.shape), reversed(picked.shape), strict=False)
     if values.ndim > len(picked.shape) or any(size not in (1, wanted) for size, wanted in pairs):
         raise OpError(
@@ -285,7 +294,10 @@ def take(input: Tensor, index: Tensor, out: Tensor | None = None) -> Tensor:
     """The elements at some positions in row-major order, in the shape of `index`."""
     check_operands("take", input=input, index=index)
     check_dtype(index, "index", [dtypes.int64])
-    result, index = result_for(input, index.shape, out), apart_from(out, index, "index")
+    result = result_for(
+        input, index.shape, out, strides=None if out is None else preserved_strides(index.meta)
+    )
+    index = apart_from(out, index, "index")
     picked = indexed.flat(row_major_copy(apart_from(out, input, "input")), index, label_of(input, "input"))
     return picked.read(result, "take")
 

@@ -1,6 +1,7 @@
 """The reductions that scatter_reduce and index_reduce share, with their reference and gradients."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from math import inf
 from typing import Any
 
@@ -44,6 +45,14 @@ def check_reduce(op_name: str, reduce: str, known: Sequence[str], dtype: DType) 
 def _identity(reduce: str, dtype: DType) -> Number:
     lowest, highest = (-inf, inf) if dtype.is_inexact else dtype.bounds
     return {"prod": 1, "amax": lowest, "amin": highest}.get(reduce, 0)
+
+
+@contextmanager
+def in_float32_if_half(result: Tensor) -> Iterator[Tensor]:
+    """ATen's scatters round a half result once. Its other indexed sums round at every write."""
+    yield (totals := result.to(result.dtype.opmath))
+    if totals is not result:
+        result.copy_(totals)
 
 
 def reduce_into(

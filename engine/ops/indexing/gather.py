@@ -129,7 +129,11 @@ def _scatter(
     if reduce is None:
         pick(result).write(source, op_name)
         return result
-    return combining.reduce_into(result, pick, source, reduce, op_name, include_self=include_self)
+    with combining.in_float32_if_half(result) as totals:
+        combining.reduce_into(
+            totals, pick, source.to(totals.dtype), reduce, op_name, include_self=include_self
+        )
+    return result
 
 
 def _scatter_reference(
@@ -196,7 +200,7 @@ def scatter(
 
 
 _ADDED = (
-    Sample(_WIDE, 1, positions("m 3", 4), Like("m 3")),
+    Sample(_WIDE, 1, positions("m 3", 4, dtypes.int32), Like("m 3")),
     Sample(_TALL, 0, positions("5 n", 4), Like("5 n")),
 )
 

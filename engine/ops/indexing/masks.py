@@ -17,9 +17,10 @@ from opscope.engine.dispatch.sizes import measured
 from opscope.engine.dispatch.trace import Step, label_of, record, untraced
 from opscope.engine.dispatch.traits import Role, Trait
 from opscope.engine.iterator.shapes import broadcast_shapes
-from opscope.engine.ops.declare import declare
+from opscope.engine.ops.declare import declare, define_op
 from opscope.engine.ops.elementwise import ops
 from opscope.engine.ops.indexing.operands import (
+    INDEX_DTYPES,
     apart_from,
     check_dtype,
     check_like,
@@ -30,6 +31,8 @@ from opscope.engine.ops.indexing.operands import (
     starting_as,
     written_in_row_major,
 )
+from opscope.engine.ops.options import OPTIONS
+from opscope.engine.ops.reducing import axes
 
 MASK = Like("m n", dtypes.bool_)
 
@@ -135,7 +138,7 @@ def nonzero_static(input: Tensor, size: int, fill_value: int, out: Tensor | None
     return result
 
 
-def _joint_shape(op_name: str, input: Tensor, mask: Tensor) -> Shape:
+def joint_shape(op_name: str, input: Tensor, mask: Tensor) -> Shape:
     check_operands(op_name, input=input, mask=mask)
     check_dtype(mask, "mask", [dtypes.bool_])
     return broadcast_shapes(
@@ -149,9 +152,7 @@ def _select_reference(input: Any, mask: Any) -> Any:
 
 
 def _select_gradient(grad: Tensor, input: Tensor, mask: Tensor) -> Tensor:
-    return ops.zeros_like(input.expand(_joint_shape("masked_select", input, mask))).masked_scatter_(
-        mask, grad
-    )
+    return ops.zeros_like(input.expand(joint_shape("masked_select", input, mask))).masked_scatter_(mask, grad)
 
 
 @declare(
@@ -165,7 +166,7 @@ def _select_gradient(grad: Tensor, input: Tensor, mask: Tensor) -> Tensor:
 )
 def masked_select(input: Tensor, mask: Tensor, out: Tensor | None = None) -> Tensor:
     """The elements where `mask` holds, in row-major order."""
-    shape, label = _joint_shape("masked_select", input, mask), label_of(input, "input")
+    shape, label = joint_shape("masked_select", input, mask), label_of(input, "input")
     picks = flat_positions(apart_from(out, mask, "mask").expand(shape), label_of(mask, "mask"))
     whole = row_major_copy(apart_from(out, input, "input").expand(shape))
     return indexed.flat(whole, picks, label).read(result_for(input, picks.shape, out), "masked_select")
@@ -211,7 +212,7 @@ def _source_gradient(grad: Tensor, mask: Tensor, source_meta: TensorMeta) -> Ten
 )
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor, out: Tensor | None = None) -> Tensor:
     """`input`, with the elements of `source`, one after another, where `mask` holds."""
-    shape = _joint_shape("masked_scatter", input, mask)
+    shape = joint_shape("masked_scatter", input, mask)
     check_operands("masked_scatter", input=input, source=source)
     check_like(source, "source", input)
     if out is not None and shape != out.shape:
@@ -228,3 +229,50 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor, out: Tensor | No
     with written_in_row_major(result) as target:
         indexed.flat(target, picks).write(values, "masked_scatter", distinct=True)
     return result
+
+
+@declare(
+    "reduction",
+    "count_nonzero(Tensor self, int[1]? dim=None) -> Tensor",
+    reference=lambda input, dim: np.sum(input != 0, axes(input, dim)),
+    samples=(Sample(Like("m n", None, 0, 1)), Sample(Like("m 2 n", None, 0, 1), (0, -1))),
+    differentiable=False,
+)
+def count_nonzero(input: Tensor, dim: tuple[int, ...] | None) -> Tensor:
+    """How many elements are not zero, over some dims or all."""
+    return input.bool().sum(dim)
+
+
+def _define_triangle(name: str, side: str) -> None:
+    def run(row: int, col: int, offset: int, dtype: dtypes.DType | None, **options: Any) -> Tensor:
+        if (dtype := dtype or dtypes.int64) not in INDEX_DTYPES:
+            raise OpError("dtype", f"{name}_indices gives int64 or int32, not {dtype}")
+        inside = getattr(ops.ones(row, col, dtype=dtypes.bool_, **options), name)(offset)
+        # The count of those on or below a diagonal, less that of those that would lie past the last column.
+        diagonal = offset if name == "tril" else offset - 1
+        below = sum(
+            sign * _triangular(size + diagonal)
+            for sign, size in ((1, row), (-1, 0), (-1, row - col), (1, -col))
+        )
+        with untraced():
+            flat = flat_positions(inside, "", below if name == "tril" else row * col - below)
+            return coordinates(flat, inside.shape).t().to(dtype, copy=True)
+
+    define_op(
+        "factory",
+        f"The rows, and then the columns, of a matrix's elements on and {side} a diagonal.",
+        [f"{name}_indices(int row, int col, int offset=0, *, {OPTIONS}) -> Tensor"],
+        run,
+        lambda row, col, offset, **_: np.array(getattr(np, f"{name}_indices")(row, offset, col)),
+        forms=Form.FUNCTION,
+        dtypes=INDEX_DTYPES,
+        samples=(Sample(4, 6), Sample(5, 3, -1), Sample(3, 3, 2)),
+    )
+
+
+def _triangular(n: int) -> int:
+    return max(n, 0) * (n + 1) // 2
+
+
+_define_triangle("tril", "below")
+_define_triangle("triu", "above")

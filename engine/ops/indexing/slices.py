@@ -1,6 +1,7 @@
 """An index for each whole slice: index_select, index_add, index_reduce, index_copy and index_fill."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -104,6 +105,11 @@ def _source_gradient(grad: Tensor, dim: int, index: Tensor, source_meta: TensorM
     return grad.index_select(dim, index).reshape(source_meta.shape)
 
 
+def adds_by_scatter(input: Tensor, dim: int, index: Tensor, alpha: Number) -> bool:
+    """Whether ATen hands an index_add on to scatter_add."""
+    return input.ndim > 1 and dim in (0, input.ndim - 1) and index.dtype is dtypes.int64 and alpha == 1
+
+
 def _add_reference(input: Any, dim: int, index: Any, source: Any, alpha: Number) -> Any:
     return written_reference(
         input, _places(input, dim, index), source * np.asarray(alpha).astype(input.dtype), "sum"
@@ -134,8 +140,10 @@ def index_add(
     index, source = apart_from(out, index, "index"), apart_from(out, source, "source")
     terms = source if alpha == 1 else source * as_tensor_like(alpha, source)
     result = starting_as(input, out)
-    picked = indexed.slices(result, dim, index, label_of(input, "input"))
-    picked.write(terms, "index_add", combine="sum")
+    rounds_once = adds_by_scatter(input, dim, index, alpha)
+    with combining.in_float32_if_half(result) if rounds_once else nullcontext(result) as totals:
+        picked = indexed.slices(totals, dim, index, label_of(input, "input"))
+        picked.write(terms.to(totals.dtype), "index_add", combine="sum")
     return result
 
 

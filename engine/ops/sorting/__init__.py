@@ -1,3 +1,3 @@
 """Ops that put values in order, or that search or count them."""
 
-from opscope.engine.ops.sorting import counting, order, ranks, sampling, searching, unique  # noqa: F401
+from opscope.engine.ops.sorting import counting, order, quantiles, ranks, sampling, searching, unique  # noqa: F401

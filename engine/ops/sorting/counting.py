@@ -117,7 +117,7 @@ def _one_hot_reference(input: Any, num_classes: int) -> Any:
     forms=Form.FUNCTION,
     dtypes=(dtypes.int64,),
     reference=_one_hot_reference,
-    samples=(Sample(positions("m n", 4)._replace(dtype=None), 5), Sample(positions("3", 6))),
+    samples=(Sample(positions("m n", 4)._replace(dtype=None), 5), Sample(positions("3", 1))),
     differentiable=False,
     traits=Trait.SIZED_BY_DATA,
 )

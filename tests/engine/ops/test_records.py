@@ -78,6 +78,9 @@ DIFFERENCES = {
     "its index_reduce fails an assertion where a slice is one element": lambda case: (
         case.op.name == "index_reduce" and case.scene == "single"
     ),
+    "its embedding_bag takes its indices and offsets to be contiguous": lambda case: (
+        "embedding_bag" in case.op.name and {"gapped", "expanded"} & set(SCENES[case.scene].inputs)
+    ),
     "its addbmm_ resizes a `self` that is too small": lambda case: (
         case.op.name == "addbmm" and case.form is Form.INPLACE
     ),
@@ -123,7 +126,7 @@ class EngineRun:
         self.refusal, out = refusal_of_inputs(op, arguments), None
         try:
             if case.form in (Form.INPLACE, Form.OUT) and Form.FUNCTION in op.forms:
-                with engine.plan_only(not needs_a_run(op)):
+                with engine.plan_only(not needs_a_run(op, arguments)):
                     planned = tensors_in([op_cases.call_engine(op, Form.FUNCTION, args, kwargs)])
                 if case.form is Form.OUT:
                     kwargs["out"] = self._make_out(planned)
