@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from opscope._aliases import alias as _alias
-from opscope.engine import cuda
+from opscope.engine import cuda, nn
 from opscope.engine import ops as _ops  # noqa: F401 (defines the ops)
 from opscope.engine.autograd import enable_grad, is_grad_enabled, no_grad
 from opscope.engine.backends.settings import get_num_threads, set_num_threads
@@ -39,6 +39,7 @@ __all__ = [
     "from_numpy",
     "get_num_threads",
     "is_grad_enabled",
+    "nn",
     "no_grad",
     "parse_schema",
     "plan_only",

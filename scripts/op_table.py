@@ -32,7 +32,7 @@ is judged by the modulus of its error.
 TITLES = {
     "unary": "Unary", "binary": "Binary", "ternary": "Ternary", "reduction": "Reductions",
     "product": "Matrix products", "view": "Views", "copy": "Copies", "factory": "Factories",
-    "indexing": "Indexing", "sorting": "Sorting and searching",
+    "indexing": "Indexing", "sorting": "Sorting and searching", "network": "Layers of networks",
 }  # fmt: skip
 FORM_LETTERS = {
     Form.FUNCTION: "f", Form.METHOD: "m", Form.INPLACE: "_", Form.OUT: "o", Form.INPLACE_FLAG: "i",

@@ -18,7 +18,7 @@ LAYERS = [
     ["engine.dispatch"],
     ["engine.autograd"],
     ["engine.ops"],
-    ["engine.aten"],
+    ["engine.aten", "engine.nn"],
     ["engine"],
     ["workbench"],
     ["workbench.language"],

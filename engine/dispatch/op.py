@@ -11,7 +11,7 @@ from opscope.engine.dispatch.traits import FAMILY_TRAITS, ReductionLength, Role,
 
 Family = Literal[
     "unary", "binary", "ternary", "reduction", "product", "view", "copy", "factory", "user",
-    "indexing", "sorting",
+    "indexing", "sorting", "network",
 ]  # fmt: skip
 
 
@@ -85,6 +85,8 @@ class Op:
     roles: Mapping[str, Role] = field(default_factory=dict)  # by the schema's names; a lone result is "out"
     reduction_length: ReductionLength | None = None  # where it is not the usual one of its traits
     aten_names: tuple[str, ...] = ()  # the inner ops of ATen's that it stands for, such as `_softmax`
+    functional_name: str | None = None  # in torch.nn.functional, where torch has none or another of its name
+    updates: Callable[..., Mapping[str, Any]] | None = None  # a reference for the arguments that it writes
     foreach_name: str | None = None  # its name after `_foreach_`, if that is another
 
     def __post_init__(self) -> None:

@@ -20,6 +20,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {}
 METHODS: dict[str, Callable[..., Any]] = {}
 PROPERTIES: dict[str, Callable[[Tensor], Any]] = {}
 SPELLINGS: dict[str, Op] = {}  # every name, alias and in-place name
+FUNCTIONAL_NAMES: dict[str, str] = {}  # where `F.name` is not simply the function of that name
 
 _COMMUTATIVE = frozenset({"add", "mul", "and", "or", "xor"})
 _UNARY_OPERATORS = frozenset({"neg", "pos", "abs", "invert"})
@@ -42,6 +43,8 @@ def define(op: Op) -> Op:
         if Form.INPLACE in op.forms:
             SPELLINGS[f"{name}_"] = op
             add_method(f"{name}_", _entry_point(op, Form.INPLACE, f"{name}_"))
+    if op.functional_name:
+        FUNCTIONAL_NAMES[op.functional_name] = op.name
     if op.operator:
         _add_operators(op, op.operator)
     return op

@@ -40,7 +40,7 @@ class Role(Enum):
     OVERWRITTEN = auto()  # written and never read
     DIVISOR = auto()  # as an integer, never zero
     SCALE = auto()  # it scales another argument
-    LABEL = auto()  # a class: an index into the last dim of `self`
+    LABEL = auto()  # a class: an index into dim 1 of `self`, or into its only dim
     INDEX = auto()  # a result that holds positions
     LOSS_REDUCTION = auto()  # a word in Python, and a number in ATen
 
@@ -56,6 +56,7 @@ FAMILY_TRAITS = {
     "indexing": Trait.PICKS,
     "sorting": Trait.PICKS,
     "factory": Trait.CREATES,
+    "network": Trait.NONE,  # each layer has its own
     "user": Trait.USER_CODE | Trait.ELEMENTWISE,  # presumed, as most are
 }
 

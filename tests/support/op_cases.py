@@ -124,6 +124,8 @@ def operands_of(case, draw=0):
     layouts, dealt = itertools.cycle(scene.inputs), itertools.chain([case.dtype], itertools.repeat(others))
     # A long reduction over special values is NaN throughout, which would check nothing.
     special = 0.15 if case.op.family not in ("reduction", "product") else 0.001 * (case.scene == "padded")
+    if case.op.family == "network" and case.op.tolerance_ulp:
+        special = 0  # libraries disagree on whether a weight of 0 meets an infinity
     if case.op.has(Trait.RANDOM):
         special = 0  # they are no weights to draw by
     if case.dtype.is_complex or others.is_complex:
@@ -174,6 +176,8 @@ def call_torch(torch, op, form, args, kwargs):
 
 
 def _torch_function(torch, op):
+    if op.functional_name:
+        return getattr(torch.nn.functional, op.functional_name)
     if op.name.startswith("linalg_"):
         return getattr(torch.linalg, op.name.removeprefix("linalg_"))
     spaces, name = (torch, torch.nn.functional, torch.ops.aten), op.name + "_" * (op.forms is Form.INPLACE)

@@ -3,6 +3,7 @@
 None of this is read from the records or the workbench, so loosening a tolerance there loosens no test.
 """
 
+import re
 from math import prod, sqrt
 
 import ml_dtypes
@@ -10,6 +11,8 @@ import numpy as np
 
 from opscope import engine
 from opscope.engine.dispatch.op import Form
+from opscope.engine.dispatch.registry import OPS
+from opscope.engine.dispatch.traits import Trait
 
 
 def by_name(table):
@@ -119,6 +122,13 @@ BOUNDS = by_name({
     "linspace logsumexp log_softmax _softmax_backward_data _log_softmax_backward_data": (16, _largest_value),
     "layer_norm native_layer_norm native_layer_norm_backward": (16, _largest_value),
 })  # fmt: skip
+# The layers of networks all sum terms that may cancel, but for those that only choose or move elements.
+_EXACT_LAYER = re.compile(r"(.*max_pool.d(_with_indices)?|.*pad(.d|_nd)?|.*nearest.*\dd|.*shuffle|im2col)")
+BOUNDS |= {
+    name: (8, _sum_of_magnitudes) if op.has(Trait.CONTRACTS) else (16, _largest_value)
+    for name, op in OPS.items()
+    if op.family == "network" and not _EXACT_LAYER.fullmatch(name)
+}
 INEXACT_IF_COMPLEX = {"abs", "sgn"}
 
 

@@ -14,6 +14,7 @@ from opscope.engine.dispatch.calls import Out, substituting, tensors_in
 from opscope.engine.dispatch.op import Op
 from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.accuracy.evaluation import evaluate, needs_a_run, run_op
+from opscope.workbench.accuracy.floats import rounded
 
 
 def substitute(op: Op, arguments: dict[str, Any], out: Out) -> Any:
@@ -31,9 +32,10 @@ def substitute(op: Op, arguments: dict[str, Any], out: Out) -> Any:
         return result  # an input itself, or a view of one
     if not all(tensor.device.on_host for tensor in results):
         raise OpError("device", "the reference computes on the host; leave the tensors on cpu")
-    for tensor, values in zip(
-        results, (before_the_run or evaluate(op, arguments, out)).expected(), strict=True
-    ):
+    evaluation = before_the_run or evaluate(op, arguments, out)
+    for name, values in op.updates(**evaluation.arguments).items() if op.updates else ():
+        write_array(arguments[name])[...] = rounded(values, arguments[name].dtype)
+    for tensor, values in zip(results, evaluation.expected(), strict=True):
         if not (storage := tensor.storage).has_data:
             storage.address, storage.owner = memory_of(storage.device).allocate(storage.nbytes)
         write_array(tensor)[...] = values

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 from opscope.engine.core.device import CUDA, Device
@@ -14,6 +15,16 @@ from opscope.engine.dispatch.registry import SPELLINGS
 from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.compare.conversions import import_torch
 from opscope.workbench.language.backend import CallKind
+
+
+def _by_signature(
+    functional: Callable[..., Any], other: Callable[..., Any], *args: Any, **kwargs: Any
+) -> Any:
+    """`F.batch_norm` and `torch.batch_norm` are one op of the engine's, and take different arguments."""
+    try:
+        return functional(*args, **kwargs)
+    except TypeError:
+        return other(*args, **kwargs)
 
 
 class TorchBackend:
@@ -37,6 +48,9 @@ class TorchBackend:
             functional = getattr(torch.nn.functional, name)
             with_out = getattr(torch._C._nn, name, functional)
             return lambda *args, **options: (with_out if "out" in options else functional)(*args, **options)
+        if op and op.functional_name and kind == "function":
+            functional = getattr(torch.nn.functional, op.functional_name)
+            return partial(_by_signature, functional, getattr(torch, name, functional))
         functions = (torch, torch.nn.functional, torch.linalg, torch.special, torch.ops.aten)
         methods = (torch.Tensor, torch.ops.aten) if kind == "method" else (torch.Tensor,)
         for home in functions if kind == "function" else methods:

@@ -22,7 +22,7 @@ from opscope.workbench.calls import Call
 from opscope.workbench.compare.samples import likes_of, map_likes
 from opscope.workbench.diagnose.loaded import TENSOR, LoadedCall, count_tensors
 from opscope.workbench.diagnose.memory import Placed
-from opscope.workbench.diagnose.probes import Axis, Probe, sample_probe
+from opscope.workbench.diagnose.probes import Probe, sample_probe
 from opscope.workbench.diagnose.process import Function
 
 Output = Literal["returned", "in-place", "out"]
@@ -155,5 +155,7 @@ def _op_sample(op: Op, sample: Sample, output: Output) -> Probe:
         sizes += [name for name, value in given.items() if value in shape]
     probe = sample_probe({name: given[name] for name in names if name in given}, outs, sizes)
     for name in op.arguments_with(Role.LABEL):
-        probe = probe.changing(name, indexes=probe.word_at(Axis("self", -1)))
+        probe = probe.changing(
+            name, indexes=probe.word_at([axis for axis in probe.axes if axis.operand == "self"][:2][-1])
+        )
     return probe

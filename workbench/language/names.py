@@ -8,7 +8,7 @@ from typing import Any
 from opscope.engine.core import dtypes
 from opscope.engine.core.errors import OpError, suggestion
 from opscope.engine.core.strides import MemoryFormat
-from opscope.engine.dispatch.registry import FUNCTIONS, METHODS
+from opscope.engine.dispatch.registry import FUNCTIONAL_NAMES, FUNCTIONS, METHODS
 from opscope.workbench.language import advice
 
 
@@ -170,6 +170,8 @@ def member(namespace: Namespace, name: str) -> Any:
     path = namespace.path
     if name in _MEMBERS.get(path, ()):
         return _MEMBERS[path][name]
+    if namespace == _FUNCTIONAL and name in FUNCTIONAL_NAMES:
+        return Function(FUNCTIONAL_NAMES[name])
     if path in _WITH_FUNCTIONS and name in FUNCTIONS:
         return Function(name)
     if namespace == _ATEN and name in METHODS:

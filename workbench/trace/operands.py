@@ -83,7 +83,7 @@ def _domains(call: Call, op: Op | None) -> dict[TensorSpec, Like]:
         if dtype_of(operand).is_inexact:
             continue
         if op and op.arguments_with(Role.LABEL):
-            low, high = 0, call.args["self"].shape[-1]
+            low, high = 0, call.args["self"].shape[:2][-1]
         elif operand.dtype == "bool":
             low, high = int(bool(op and op.arguments_with(Role.DIVISOR))), 2
         else:

@@ -35,7 +35,8 @@ def in_public_terms(call: Call) -> Call:
         kwargs["dtype"] = Symbol("torch.float32")
     for key in SPELLINGS[name].arguments_with(Role.LOSS_REDUCTION) if name in SPELLINGS else ():
         if key in args:
-            kwargs[key] = REDUCTIONS[args.pop(key)]
+            args[key] = REDUCTIONS[args[key]]
+        kwargs |= {option: args.pop(option) for option in list(args)[2:]}  # Python has them in another order
     if "scalars" in args and "tensor2" in args:
         kwargs["value"] = args.pop("scalars")
     return replace(call, op=name, args=args, kwargs=kwargs)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from opscope.engine.aten.declare import declaration_of
 from opscope.engine.dispatch.registry import OPS
 from opscope.workbench.trace.spy import load_spy
 from tests.support import op_cases, spying
@@ -10,7 +11,7 @@ from tests.support.tracing import needs_spy
 torch = pytest.importorskip("torch", reason="the oracle is PyTorch")
 pytestmark = needs_spy
 
-RECORDS = [op for op in OPS.values() if op.family != "user" and op_cases.torch_has(torch, op)]
+RECORDS = [op for op in OPS.values() if declaration_of(op) and op_cases.torch_has(torch, op)]
 
 
 @pytest.fixture(scope="module")

@@ -9,6 +9,7 @@ from opscope.engine.core.dtypes import DType
 from opscope.engine.core.strides import MemoryFormat
 from opscope.engine.dispatch.op import Form
 from opscope.engine.dispatch.registry import OPS
+from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.compare import samples
 from tests.support import op_cases, view_chains
 from tests.support.strategies import layouts, one_in
@@ -22,6 +23,7 @@ DIFFERENTIABLE = [
     for op in OPS.values()
     if (op.derivatives or op.composite)
     and op.family != "factory"
+    and (op.family != "network" or op.has(Trait.CONTRACTS))  # other layers may differ in dims of size 1
     and engine.float32 in op.dtypes
     and not op.name.endswith(("_backward", "nll_loss_forward"))  # PyTorch leaves arguments of theirs out
 ]

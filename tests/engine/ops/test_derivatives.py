@@ -9,6 +9,7 @@ import pytest
 
 from opscope import engine
 from opscope.engine.core.arrays import read_array
+from opscope.engine.dispatch.binding import bind
 from opscope.engine.dispatch.calls import tensors_in
 from opscope.engine.dispatch.op import Form
 from opscope.engine.dispatch.registry import OPS
@@ -35,7 +36,8 @@ def results_of(op, sample, tensors):
     form = op_cases.first_form(op)
     if form is Form.INPLACE:  # a leaf cannot be written
         args = (args[0].clone(), *args[1:])
-    return [x for x in tensors_in([op_cases.call_engine(op, form, args, kwargs)]) if x.dtype.is_inexact]
+    results = [x for x in tensors_in([op_cases.call_engine(op, form, args, kwargs)]) if x.dtype.is_inexact]
+    return results[:1] if op.family == "network" else results  # the others are saved for its backward op
 
 
 def noise_like(array, generator):
@@ -58,6 +60,10 @@ def check_sample(op, sample, dtype):
         return [read_array(result) for result in results_of(op, sample, tensors)]
 
     leaves = [engine.from_numpy(np.array(x)).requires_grad_(x.dtype.kind in "fc") for x in arrays]
+    supply = iter(leaves)
+    for name, value in bind(op, *samples.map_likes(sample, lambda _: next(supply)))[1].items():
+        if name.startswith("running_") and value is not None:  # statistics, which have no gradient
+            value.requires_grad_(False)
     try:
         results = results_of(op, sample, leaves)
     except engine.OpError as error:
@@ -69,7 +75,7 @@ def check_sample(op, sample, dtype):
     weights = [noise_like(read_array(result), generator) for result in results]
     for result, weight in zip(results, weights, strict=True):
         result.backward(engine.from_numpy(weight), retain_graph=True)
-    inexact = [k for k, leaf in enumerate(leaves) if leaf.dtype.real is engine.float64]
+    inexact = [k for k, leaf in enumerate(leaves) if leaf.requires_grad and leaf.dtype.real is engine.float64]
     for position in inexact:
         array, grad = arrays[position], leaves[position].grad
         direction = noise_like(array, generator)

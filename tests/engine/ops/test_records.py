@@ -64,6 +64,14 @@ DIFFERENCES = {
     "its mse_loss_backward rounds each step to half, and so underflows and overflows": lambda case: (
         case.op.name == "mse_loss_backward" and case.dtype.is_half
     ),
+    "the inner ops of its layers trust their operands to be dense, and may crash": lambda case: (
+        case.op.family == "network"
+        and case.op.name.endswith(("_backward", "_for_cpu", "native_group_norm"))
+        and set(SCENES[case.scene].inputs) != {"contiguous"}
+    ),
+    "on the CPU its layers may lack a half kernel, or round each step in it": lambda case: (
+        case.op.family == "network" and case.op.name in BOUNDS and case.dtype.is_half
+    ),
     "its conj is a view, which keeps gaps": lambda case: case.op.name == "conj" and case.dtype.is_complex,
     "its gelu never writes a transposed `out`": lambda case: case.op.name == "gelu" and case.form is Form.OUT,
     "it multiplies halves up in half": lambda case: case.op.name == "prod" and case.dtype.is_half,

@@ -28,6 +28,7 @@ for _ in range(5):
     sum(weight.sum() for weight in weights).backward()
     torch.nn.utils.clip_grad_norm_(weights, 1.0, foreach=True)
     optimiser.step()
+    torch.fft.rfft(weights[0].detach())
 """
 
 ODDITIES = """
@@ -93,7 +94,7 @@ def test_training_beside_the_users_own_engine_replays_green(training):
     replayed = opscope("replay", file, "--json").json["cases"]
     assert len(replayed) == done.json["summary"]["cases"] > 200
     assert [case["name"] for case in replayed if case["status"] != "passed"] == []
-    assert {"native_layer_norm_backward", "nll_loss_forward", "addcdiv_"} <= {
+    assert {"native_layer_norm_backward", "convolution_backward", "addcdiv_"} <= {
         c["op"] for c in done.json["cases"]
     }
 
@@ -102,9 +103,9 @@ def test_training_beside_the_users_own_engine_replays_green(training):
 def test_every_call_is_counted(training):
     report = training[0].json
     left_out = {entry["op"]: entry["count"] for entry in report["left_out"]}
-    assert left_out["convolution"] == 6
+    assert left_out["_fft_r2c"] == 5
     assert report["summary"]["calls"] == sum(left_out.values()) + sum(c["count"] for c in report["cases"])
-    assert "6 × convolution: not in the op set" in tomllib.loads(training[1].read_text())["description"]
+    assert "5 × _fft_r2c: not in the op set" in tomllib.loads(training[1].read_text())["description"]
 
 
 @needs_torch

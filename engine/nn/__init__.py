@@ -1,0 +1,5 @@
+"""`engine.nn.functional`, as in PyTorch. The engine has no modules."""
+
+from opscope.engine.nn import functional
+
+__all__ = ["functional"]

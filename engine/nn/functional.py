@@ -1,0 +1,16 @@
+"""What `F.` holds in a program: every function of the engine, and `unfold` and `fold` for images."""
+
+from typing import Any
+
+from opscope.engine.core.errors import suggestion
+from opscope.engine.dispatch.registry import FUNCTIONAL_NAMES, FUNCTIONS
+
+
+def __getattr__(name: str) -> Any:
+    if function := FUNCTIONS.get(FUNCTIONAL_NAMES.get(name, name)):
+        return function
+    raise AttributeError(f"engine.nn.functional has no `{name}`{suggestion(name, __dir__())}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*FUNCTIONS, *FUNCTIONAL_NAMES})
