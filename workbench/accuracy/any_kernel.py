@@ -5,7 +5,7 @@ It needs no op: a function that gives the results in float64 is enough, so it al
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from opscope.engine.core import dtypes
@@ -27,6 +27,7 @@ from opscope.workbench.accuracy.floats import (
     widened,
 )
 from opscope.workbench.accuracy.model import allowed_error, reduction_length, sensitivity
+from opscope.workbench.accuracy.policies import Tolerance
 
 # Wider than the engine's own bounds. That of float64 still tells it from float32.
 _RELATIVE = {dtypes.float16: 2e-3, dtypes.bfloat16: 1.6e-2, dtypes.float32: 1e-5, dtypes.float64: 1e-9}
@@ -45,6 +46,8 @@ class AnyKernel:
     evaluation: Evaluation | None = None  # if `exact` is that op's own reference
     has_out: bool = False  # so the result's dtype does not tell what integers were promoted to
     plain: tuple[Array, ...] = ()  # what the function behind `exact` gives in the inputs' own dtypes
+    tolerance: Tolerance = field(default_factory=Tolerance)  # the user's, in place of the derived bound
+    allows_tf32: bool = False
 
     @cached_property
     def expected(self) -> tuple[Array, ...]:
@@ -65,10 +68,15 @@ class AnyKernel:
         dtype = self.metas[position].dtype
         choose = min if self.op else max  # a fused function may round any input's steps in that input's dtype
         finest = choose(self._floats.values(), key=epsilon, default=dtypes.float32 if self.has_out else dtype)
-        return max(dtype, finest, key=epsilon).real
+        precision = max(dtype, finest, key=epsilon).real
+        return (
+            dtypes.float16 if self.allows_tf32 and precision is dtypes.float32 else precision
+        )  # as many bits
 
     def allowed(self, position: int) -> Array:
         """The error that each element of a result may have."""
+        if self.tolerance.is_set:
+            return self.tolerance.allowed(self.expected[position], self.metas[position].dtype)
         return self._rounding(position, None) + self._slack(position, None)
 
     def mixes(self, name: str, position: int) -> bool:
@@ -86,6 +94,10 @@ class AnyKernel:
                 actual = rounded(actual, dtype)
             if (actual == expected).all():
                 return np.zeros(expected.shape, bool)
+            if self.tolerance.is_set and not precision:
+                return mismatches(actual, expected, self.allowed(position)) & ~self._open(
+                    position, widened(actual)
+                )
             allowed = self._rounding(position, precision)
             wrong = mismatches(actual, expected, allowed)
             if wrong.any():

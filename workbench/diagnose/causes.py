@@ -1,6 +1,8 @@
 """Naming the cause of a symptom: by the change that cures it, and by the replay that matches it."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +16,7 @@ from opscope.workbench.compare.values import broadcasts_to
 from opscope.workbench.diagnose import hypotheses
 from opscope.workbench.diagnose.harness import Harness
 from opscope.workbench.diagnose.memory import Placed, differing
-from opscope.workbench.diagnose.probes import Probe
+from opscope.workbench.diagnose.probes import Dim, Probe
 from opscope.workbench.diagnose.trials import FATAL, WRONG, Symptom, Trial
 from opscope.workbench.diagnose.triton.directing import located
 from opscope.workbench.diagnose.triton.sightings import Location
@@ -26,8 +28,10 @@ _PLAIN_CAUSES = {
     "aliased": "unexplained", "changed": "writes-input", "spilled": "out-of-bounds",
     "overread": "out-of-bounds", "wrapped": "index-overflow", "raced": "race",
 }  # fmt: skip
+_MOST_WORK = 2**18  # elements of a call that only looks for a cause
 _LONG = 128  # terms, below which a half accumulator is not grossly wrong
 _OUTLIER = 9
+_BLOCKS = (128, 1024)  # besides the next power of two
 
 
 class Diagnosis(NamedTuple):
@@ -71,9 +75,10 @@ class _Inquiry:
         suspects: tuple[Callable[[], Diagnosis | None], ...] = ()
         if self.kind in WRONG:
             suspects = (
-                self._index_overflow, self._non_finite, self._needs_cleared_output, self._layout,
-                self._broadcast, self._types, self._unusual, self._reads_output, self._unwritten,
-                self._reads_outside, self._omission, self._coarse, self._unexplained,
+                self._index_overflow, self._overlap, self._conjugate_bit, self._non_finite,
+                self._needs_cleared_output, self._layout, self._broadcast, self._types, self._number,
+                self._unusual, self._reads_output, self._unwritten, self._reads_outside, self._omission,
+                self._missing_mask, self._coarse, self._unexplained,
             )  # fmt: skip
         elif self.kind in (*FATAL, "spilled", "overread", "raced", "shape"):
             suspects = (self._index_overflow, self._layout)
@@ -105,6 +110,66 @@ class _Inquiry:
             )
             return self._as("index-overflow", name, cure, layout_of=name)
         return None
+
+    def _overlap(self) -> Diagnosis | None:
+        for (first, one), (name, other) in combinations(self.call.tensors.items(), 2):
+            if one.memory is other.memory and self._cures({name: other.holding(other.values)}):
+                return self._as(
+                    "overlap", name, f"`{name}` shares memory with `{first}`; a copy of it passes."
+                )
+        return None
+
+    def _conjugate_bit(self) -> Diagnosis | None:
+        for name, operand in self.call.tensors.items():
+            if operand.is_conjugated and self._cures({name: replace(operand, is_conjugated=False)}):
+                return self._as(
+                    "conjugate-bit", name, f"`{name}` is a lazy conjugate; a resolved one passes."
+                )
+        return None
+
+    def _number(self) -> Diagnosis | None:
+        usual = self.description.example.usual if self.description.example else None
+        for name, value in self.call.scalars.items() if usual else ():
+            own = usual.arguments[name] if usual else value
+            if isinstance(own, Dim) or own == value:
+                continue
+            trial = self.harness.attempt(replace(self.call, kwargs=self.call.kwargs | {name: own}))
+            if trial and not trial.shows(self.symptom):
+                cure = f"`{name}` is {value!r}; with {own!r} the call passes."
+                return self._as("special-values", name, cure, is_confirmed=True)
+        return None
+
+    def _missing_mask(self) -> Diagnosis | None:
+        """Wrong at a size that leaves lanes over, and right at two that fill their blocks."""
+        if not (probe := self.probe):
+            return None
+        ragged = [x for x in reversed(probe.letters) if probe.sizes[x] % _BLOCKS[-1]]
+        for letters in (*([x] for x in ragged), *[ragged] * (len(ragged) > 1)):
+            for least in (2, *_BLOCKS):
+                whole = {x: 1 << (max(least, probe.sizes[x]) - 1).bit_length() for x in letters}
+                if (
+                    all(probe.sizes[x] == whole[x] for x in letters)
+                    or probe.resized(**whole).work > _MOST_WORK
+                ):
+                    continue
+                doubled, halved = ({x: int(size * k) for x, size in whole.items()} for k in (2, 0.5))
+                if self._passes(probe.resized(**whole)) and any(
+                    self._passes(probe.resized(**sizes)) for sizes in (doubled, halved)
+                ):
+                    return self._with_lanes_over(probe, letters[0], whole[letters[0]])
+        return None
+
+    def _with_lanes_over(self, probe: Probe, letter: str, whole: int) -> Diagnosis | None:
+        size, axis = probe.sizes[letter], next((x for x in probe.axes if probe.word_at(x) == letter), None)
+        # A fault of short or of single elements alone is cured by any growth.
+        if not axis or (size & (size - 1) == 0 and self._passes(probe.resized(**{letter: whole + 3}))):
+            return None
+        cure = f"Dim {axis.dim} of `{axis.operand}` has size {size:,}; at {whole:,} the call passes."
+        return self._as("missing-mask", axis.operand, cure, is_confirmed=True)
+
+    def _passes(self, probe: Probe) -> bool:
+        trial = self.harness.attempt(probe)
+        return trial is not None and not trial.shows(self.symptom)
 
     def _non_finite(self) -> Diagnosis | None:
         operands = self.call.tensors.items()
@@ -231,6 +296,8 @@ class _Inquiry:
     def _types(self) -> Diagnosis | None:
         harness, trial = self.harness, self.trial
         given = list(dict.fromkeys(x.dtype for x in self.call.inputs.values()))
+        if self.description.example:  # its labels and masks take no part in promotion
+            given = [dtype for dtype in given if dtype.is_inexact] or given
         if self.kind != "values" and len(given) < 2:
             return None
         if self.description.accumulates and (wrapped := hypotheses.wrapped_integers(trial)):
@@ -276,6 +343,8 @@ class _Inquiry:
         unusual = {name: x for name, x in self.call.inputs.items() if x.unusual}
         for name, operand in unusual.items():
             if self._cured_by_taming(name):
+                if self.description.example and (unmasked := self._missing_mask()):
+                    return unmasked
                 cause = "special-values" if operand.dtype.is_inexact else "promotion"
                 return self._as(cause, name, f"`{name}` holds {operand.unusual}; ordinary values pass.")
         return None
@@ -348,6 +417,10 @@ class _Inquiry:
             hint = "The same call gives other results when it is repeated."
         elif dtype := self.cured_by_dtype():
             hint = f"The same values pass in {dtype}."
+        if self.trial.wrong and all(name.endswith(".grad") for name in self.trial.wrong):
+            first, *others = self.trial.wrong
+            too = f"So is {' and '.join(f'`{name}`' for name in others)} wrong." if others else None
+            return self._as("wrong-gradient", first.removesuffix(".grad"), too, "The forward is right.", hint)
         return self._as("unexplained", None, hint)
 
 

@@ -14,6 +14,7 @@ from opscope.workbench.diagnose import layouts
 from opscope.workbench.diagnose.causes import diagnose
 from opscope.workbench.diagnose.coverage import Fate
 from opscope.workbench.diagnose.errors import InvalidCall
+from opscope.workbench.diagnose.examples.learning import example_harness
 from opscope.workbench.diagnose.grouping import grouped
 from opscope.workbench.diagnose.harness import Harness, harnesses, start_process
 from opscope.workbench.diagnose.libraries import is_wrong_library
@@ -27,7 +28,7 @@ from opscope.workbench.diagnose.shrinking import shrink
 from opscope.workbench.diagnose.trials import Trial
 
 _USUAL_DTYPES = ("float32", "float16", "bfloat16", "float64", "int64", "int32", "int8", "uint8", "bool")
-_SHRINKING_SECONDS = 5.0
+_SHRINKING_SECONDS = 12.0  # of work, for all findings
 _MOST_CELLS = 4096
 
 
@@ -46,7 +47,10 @@ def check_kernel(
     with ExitStack() as stack, np.errstate(all="ignore"):
         process = process or stack.enter_context(start_process(request, lambda: progress(latest[0])))
         tell(latest[0])
-        harness = _chosen(harnesses(request, process), asked)
+        if request.example:
+            harness = example_harness(request, process, tell)
+        else:
+            harness = _chosen(harnesses(request, process), asked)
         runner = ProbeRunner(harness, _claimed_dtypes(harness, asked), tell)
         runner.run()
         groups = grouped(runner.failures)
@@ -54,6 +58,7 @@ def check_kernel(
     raised = {x.trial.error["text"] for group in groups for x in group if x.trial.error}
     named = [] if "all" in request.dtypes else [dtype.name for dtype in asked]
     notes = runner.coverage.notes(named, request.layouts, has_failed=bool(findings))
+    notes += harness.description.example.notes if harness.description.example else ()
     notes += harness.interpreter.notes()
     if harness.stalls:
         notes.append(Note(f"{counted(harness.stalls, 'call')} timed out, but returned in a new process."))
@@ -94,6 +99,8 @@ def _check_layouts(request: Request) -> None:
 
 def _claimed_dtypes(harness: Harness, asked: list[DType]) -> list[DType]:
     description = harness.description
+    if description.example and (own := description.samples[0].dtype):
+        return sorted(asked or [own], key=lambda dtype: dtype is not own)
     usual = [
         dtypes.BY_NAME[name] for name in _USUAL_DTYPES if (name, harness.arrays) != ("bfloat16", "numpy")
     ]
@@ -128,12 +135,12 @@ def _error_of(harness: Harness, probe: Probe) -> str:
 
 def _finding(harness: Harness, group: list[Failure], seconds: float, tell: Callable[[str], None]) -> Finding:
     first = least = group[0]
-    cause, deadline = first.diagnosis.cause, time.monotonic() + seconds
+    cause, deadline = first.diagnosis.cause, harness.clock() + seconds
 
     def still_fails(probe: Probe) -> bool:
         nonlocal least
         tell(f"shrinking {cause}")
-        if time.monotonic() > deadline or not (trial := harness.attempt(probe)):
+        if harness.clock() >= deadline or not (trial := harness.attempt(probe)):
             return False
         if not trial.kinds & first.trial.kinds or _error_type(trial) != _error_type(first.trial):
             return False
@@ -156,6 +163,7 @@ def _finding(harness: Harness, group: list[Failure], seconds: float, tell: Calla
         len({id(failure.probe) for failure in group}),
         repro_script(harness, probe, trial, diagnosis),
         diagnosis.location,
+        tuple(name for name, operand in trial.call.tensors.items() if operand.is_conjugated),
     )
 
 

@@ -20,6 +20,7 @@ import signal
 import socket
 import struct
 import sys
+import sysconfig
 import time
 import traceback
 import warnings
@@ -34,6 +35,7 @@ from typing import Any
 import numpy as np
 
 from opscope.workbench.calls import Symbol, TensorSpec, map_tensors
+from opscope.workbench.diagnose.examples.forms import FlatCall, Form, read_example
 from opscope.workbench.diagnose.triton import hooks, runs
 from opscope.workbench.hosting.frames import OURS
 
@@ -41,6 +43,7 @@ POISON_BYTE = 0x7B  # fills fresh memory; a huge, finite number in every dtype
 STATUS = struct.Struct("q")
 Message = dict[str, Any]
 STARTED: Message = {"started": True}  # the operands are made, so the kernel's time begins
+LIVE: dict[tuple[str, str], Any] = {}  # functions that came with the fork, and are not to be imported
 
 _M_PERTURB = -6
 _MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0
@@ -49,6 +52,8 @@ _HUGE_ALLOWANCE_BYTES = 2**30
 _PLAIN_DTYPE = re.compile(r"bool|u?int(8|16|32|64)|b?float(16|32|64)|complex(64|128)")
 _CPP_ORIGIN = re.compile(r"\nException raised from .* at (.+):\d+ ")  # see TORCH_SHOW_CPP_STACKTRACES
 _PYTORCH_SOURCE = re.compile(r"(^|/)(aten/src|c10|torch/(csrc|include|headeronly)|third_party)/")
+_ARRAY_LIBRARY = re.compile(r"-packages/(torch|triton|numpy|numba|llvmlite|scipy|einops|ml_dtypes)/")
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
 class _Allocation(np.ndarray):
@@ -91,7 +96,8 @@ class Block:
                 self.address = self.moved.data_ptr()
             flat = self.moved
         blank = torch.empty(0, dtype=getattr(torch, view.dtype), device=flat.device)
-        return blank.set_(flat.untyped_storage(), view.offset, view.shape, view.strides)
+        blank.set_(flat.untyped_storage(), view.offset, view.shape, view.strides)
+        return blank.conj() if view.kind == "conjugated" else blank
 
     def _storage(self, nbytes: int) -> Any:
         return self.bytes[self.spec["room"] :][: max(nbytes, 1)]
@@ -111,7 +117,10 @@ def numpy_dtype(name: str) -> Any:
 
 @functools.cache
 def _module(file: str) -> Any:
-    """Import a file as Python would from its folder, or from above its package."""
+    """Import a module by name, or a file as Python would from its folder or from above its package."""
+    if not file.endswith(".py"):
+        sys.path.insert(0, os.getcwd())
+        return importlib.import_module(file)
     path = Path(file)
     root, parts = path.parent, [path.stem]
     while (root / "__init__.py").exists() and root.name.isidentifier():
@@ -130,14 +139,19 @@ def _module(file: str) -> Any:
 
 
 def _function(file: str, name: str) -> Any:
-    return functools.reduce(getattr, name.split("."), _module(file))
+    found = (
+        LIVE[file, name]
+        if (file, name) in LIVE
+        else functools.reduce(getattr, name.split("."), _module(file))
+    )
+    return found.apply if isinstance(found, type) and hasattr(found, "setup_context") else found
 
 
 def describe(file: str, name: str) -> Message:
     """Load a function, and tell its parameters and the libraries that it seems to use."""
     try:
         with _forks_ending():
-            module = _module(file)
+            module = sys if (file, name) in LIVE else _module(file)
     except BaseException as error:
         return {"error": _described(error, file)}
     try:
@@ -155,6 +169,14 @@ def describe(file: str, name: str) -> Message:
         )
     uses = _libraries([function]) | _words(function, file, set())
     return {"signature": signature, "uses": uses, "imports": _libraries(vars(module).values())}
+
+
+def _example(form: Form) -> Message:
+    try:
+        with _forks_ending():
+            return read_example(form, _function)
+    except BaseException as error:
+        return {"error": _described(error, form.example[0])}
 
 
 def _words(function: Any, file: str, seen: set[CodeType]) -> set[str]:
@@ -215,8 +237,10 @@ def call(file: str, name: str, job: Message, starting: Callable[[], None]) -> Me
         }
         for given in (job["call"].args, job["call"].kwargs)
     )
+    reply: Message = {"autograd": {}}
     function = _function(file, name)
-    reply: Message = {}
+    if job["form"]:
+        function = FlatCall(job["form"], _function, reply["autograd"], is_kernel=job["is_kernel"])
     starting()
     runs.begin(job["orders"], [block.address for block in blocks])
     started, cpu_started = time.perf_counter(), time.process_time()
@@ -329,8 +353,8 @@ def _described(error: BaseException, file: str) -> Message:
 
 def _is_theirs(code: CodeType, file: str) -> bool:
     path = code.co_filename
-    is_installed = path.startswith((sys.prefix, sys.base_prefix, "<")) or "site-packages" in path
-    return path == file or not (is_installed or path.startswith(OURS))
+    is_python = path.startswith((_STANDARD_LIBRARY, "<")) and "-packages/" not in path
+    return path == file or not (is_python or path.startswith(OURS) or _ARRAY_LIBRARY.search(path))
 
 
 def _work(connection: Connection) -> None:
@@ -339,9 +363,12 @@ def _work(connection: Connection) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     while True:
         file, name, job = connection.recv()
-        connection.send(
-            call(file, name, job, lambda: connection.send(STARTED)) if job else describe(file, name)
-        )
+        if isinstance(job, Form):
+            connection.send(_example(job))
+        else:
+            connection.send(
+                call(file, name, job, lambda: connection.send(STARTED)) if job else describe(file, name)
+            )
 
 
 def _serve(control: socket.socket, preload: tuple[str, ...]) -> None:

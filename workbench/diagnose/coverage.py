@@ -22,6 +22,7 @@ class Fate(Enum):
     REJECTED = auto()  # by the user's reference
     SKIPPED = auto()  # it cannot be run on this kernel, or on this device
     CUT_OFF = auto()  # the check ended before its turn
+    OUTSIDE = auto()  # it ran, but the contract does not hold the kernel to it
 
 
 class Outcome(NamedTuple):
@@ -58,14 +59,31 @@ class Coverage:
                 axis._asdict() | {"sizes": sorted(sizes)}
                 for axis, sizes in sorted(self.sizes(Fate.COMPARED).items())
             ],
+            "shapes": {
+                name: sorted({probe.shape_of(name) for probe in compared if name in probe.inputs})
+                for name in dict.fromkeys(name for probe in compared for name in probe.inputs)
+            },
+            "never_varied": [axis._asdict() | {"size": size} for axis, size in self._never_varied().items()],
+            "refused": list(dict.fromkeys(probe.label for probe in self.probes(Fate.REFUSED))),
         }
+
+    def _never_varied(self) -> dict[Axis, int]:
+        """The dims of the first sample that had one size throughout."""
+        compared, sizes = self.probes(Fate.COMPARED), defaultdict(set)
+        for probe in compared:
+            for axis, size in probe.axes.items():
+                sizes[axis.operand, probe.word_at(axis), axis.dim * probe.word_at(axis).isdigit()].add(size)
+        first = self.description.samples[0]
+        words = {axis: first.word_at(axis) for axis in first.axes}
+        found = {axis: sizes[axis.operand, word, axis.dim * word.isdigit()] for axis, word in words.items()}
+        return {axis: min(seen) for axis, seen in found.items() if len(seen) == 1}
 
     def notes(self, dtypes: Sequence[str], layouts: Sequence[str], *, has_failed: bool) -> list[Note]:
         """All that was not tested. `dtypes` and `layouts` are those that the user named."""
-        notes = [*self._not_run(), *self._rejected(), *self._values()]
+        notes = [*self._not_run(), *self._rejected(), *self._values(), *self._outside()]
         # A failure or a cut-off leaves such gaps of itself.
         if self.probes(Fate.COMPARED) and not (has_failed or self.probes(Fate.CUT_OFF)):
-            notes += [*self._dims(), *self._named(dtypes, layouts)]
+            notes += [*(() if self.description.example else self._dims()), *self._named(dtypes, layouts)]
         return sorted(notes, key=lambda note: not note.is_gap)
 
     def _not_run(self) -> Iterator[Note]:
@@ -81,8 +99,21 @@ class Coverage:
             if names := ", ".join(dict.fromkeys(missed)):
                 yield Note(f"No probe in {names} {why}.")
 
+    def _outside(self) -> Iterator[Note]:
+        failed = defaultdict(list)
+        for probe in self.probes(Fate.OUTSIDE):
+            if self.outcomes[probe].reason:
+                failed[probe.outside].append(f"{probe.label} ({self.outcomes[probe].reason})")
+        for option, labels in failed.items():
+            listed = "; ".join(labels[:_MOST_LABELS]) + "; and more" * (len(labels) > _MOST_LABELS)
+            yield Note(
+                f"Outside the contract, it fails on {listed}."
+                + f" To test that: `{option}`." * (option[0] == "-")
+            )
+
     def _rejected(self) -> Iterator[Note]:
-        if rejected := self.probes(Fate.REJECTED):
+        # An example's probes are guesses, and the reference decides which are legal.
+        if not self.description.example and (rejected := self.probes(Fate.REJECTED)):
             roots = [probe for probe in rejected if probe.parent not in rejected]
             labels = list(dict.fromkeys(probe.label for probe in roots))
             listed = "; ".join(labels[:_MOST_LABELS]) + "; and more" * (len(labels) > _MOST_LABELS)

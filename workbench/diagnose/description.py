@@ -1,7 +1,7 @@
-"""What a kernel takes, and what it must give. An op yields a description, and so does a bare signature."""
+"""What a kernel takes, and what it must give. An op, a bare signature or an example yields a description."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from inspect import Parameter, Signature
 from typing import Any, Literal
 
@@ -20,6 +20,7 @@ from opscope.engine.dispatch.registry import find_op
 from opscope.engine.dispatch.traits import Role, Trait
 from opscope.workbench.calls import Call
 from opscope.workbench.compare.samples import likes_of, map_likes
+from opscope.workbench.diagnose.examples.facts import Example
 from opscope.workbench.diagnose.loaded import TENSOR, LoadedCall, count_tensors
 from opscope.workbench.diagnose.memory import Placed
 from opscope.workbench.diagnose.probes import Probe, sample_probe
@@ -42,6 +43,8 @@ class Description:
     traits: Trait = Trait.USER_CODE | Trait.ELEMENTWISE
     roles: Mapping[str, Role] = field(default_factory=dict)
     op: Op | None = None  # that it stands in for
+    example: Example | None = None  # that it was learned from
+    may_write: frozenset[str] = frozenset()  # inputs that hold no result, but that it may overwrite
 
     def __str__(self) -> str:
         return self.name + {"returned": "", "in-place": "_" * bool(self.op), "out": ".out"}[self.output]
@@ -65,7 +68,12 @@ class Description:
     def call(self, arguments: dict[str, Any], tensors: dict[str, Placed]) -> LoadedCall:
         names, outs = tuple(tensors), count_tensors(arguments.get("out"))
         written = names[:1] if self.output == "in-place" else names[len(names) - outs :]
-        return LoadedCall.of(self.name, arguments, tensors, written)
+        returned: tuple[str, ...] = ()
+        if self.example:
+            form = self.example.form
+            gradients = form.differentiated if form.grad_outputs.keys() & names else ()
+            written, returned = form.written, (*self.example.results, *(f"{x}.grad" for x in gradients))
+        return replace(LoadedCall.of(self.name, arguments, tensors, written), returned=returned)
 
     def positions(self, arguments: dict[str, Any]) -> list[str]:
         """The positional parameters of the first overload that has all these arguments."""
@@ -77,6 +85,8 @@ class Description:
 
         Raises TypeError if the function cannot take them.
         """
+        if self.example:  # its form knows where each goes
+            return Call(self.name, kwargs=arguments)
         parameters = list(signature.parameters.values()) if signature else []
         positions, kwargs = self.positions(arguments), dict(arguments)
         named = {each.name for each in parameters if each.kind != Parameter.POSITIONAL_ONLY}

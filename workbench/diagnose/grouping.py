@@ -5,7 +5,7 @@ from opscope.workbench.diagnose.causes import LAYOUT_CAUSES
 from opscope.workbench.diagnose.probing import Failure
 from opscope.workbench.diagnose.variations import GROUPS
 
-_VAGUE = ("raises", "unexplained")
+_VAGUE = ("raises", "unexplained", "wrong-gradient")
 _STRIDES = ("input-strides", "output-strides")
 
 
@@ -20,7 +20,8 @@ def grouped(failures: list[Failure]) -> list[list[Failure]]:
 
 def _rank(failure: Failure) -> tuple[bool, int, bool]:
     group = GROUPS.index(failure.probe.group)
-    return failure.diagnosis.cause in _VAGUE, group, not failure.diagnosis.is_confirmed
+    is_vague = failure.diagnosis.cause in _VAGUE and (failure.diagnosis.cause, group) != ("wrong-gradient", 0)
+    return is_vague, group, not failure.diagnosis.is_confirmed
 
 
 def _is_echo(failure: Failure, failures: list[Failure]) -> bool:
@@ -56,8 +57,10 @@ def _echoes(failure: Failure, source: Failure, failures: list[Failure]) -> bool:
             _dtypes_of(failure) == _dtypes_of(source) and failure.trial.kinds == source.trial.kinds
         )
         return is_same_input and _rank(source) < _rank(failure)
+    if (own.cause, other.cause) == ("special-values", "missing-mask"):  # the lanes past the end win
+        return failure.probe.parent is source.probe.parent
     is_alike = source.probe.group in ("plain", failure.probe.group) and bool(source.trial.wrong)
-    return own.cause == "unexplained" and not own.is_confirmed and is_alike and other.cause not in _VAGUE
+    return own.cause in _VAGUE[1:] and not own.is_confirmed and is_alike and other.cause not in _VAGUE
 
 
 def _dtypes_of(failure: Failure) -> set[DType]:

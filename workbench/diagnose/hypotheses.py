@@ -21,7 +21,7 @@ _FINEST_FIRST = (dtypes.float32, dtypes.float16, dtypes.bfloat16)
 def explains(harness: Harness, trial: Trial, call: LoadedCall) -> bool:
     """Whether the kernel's results are the reference's for another call."""
     try:
-        return bool(trial.wrong) and trial.fits(harness.reference.expect(call))
+        return bool(trial.wrong) and trial.fits(harness.expect(call))
     except InvalidCall:
         return False
 

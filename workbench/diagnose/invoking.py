@@ -38,6 +38,8 @@ class Invoker:
         storages = {name: spec.storage for name, spec in call.specs.items()}
         blocks = {storages[name]: _block(tensor) for name, tensor in call.tensors.items()}
         job = {"call": handed, "arrays": self.arrays, "device": device, "blocks": list(blocks.values())}
+        example, is_kernel = self.description.example, self.function is not self.description.reference
+        job |= {"form": example and example.form, "is_kernel": is_kernel}
         job["orders"] = self.orders._replace(seconds=seconds / 2)
         reply = self.process.call(self.function, job, seconds)
         if (interpreted := reply.get("interpreted")) and interpreted.obstacle:
@@ -48,6 +50,7 @@ class Invoker:
             name: replace(x, memory=reply["memory"][storages[name]].view(x.dtype.numpy))
             for name, x in call.tensors.items()
         }
+        after = {name: replace(x, memory=x.stored) for name, x in after.items()}
         return reply | {"after": after}
 
 
@@ -60,5 +63,5 @@ def _block(tensor: Placed) -> Message:
         "nbytes": tensor.size * size,
         "room": (room // PAGESIZE + 256) * PAGESIZE,
         "starts": [start * size for start in tensor.starts],
-        "windows": list(tensor.memory.view(np.uint8).reshape(len(tensor.starts), -1)),
+        "windows": list(tensor.stored.view(np.uint8).reshape(len(tensor.starts), -1)),
     }

@@ -42,6 +42,10 @@ def _channels_last(shape: Shape) -> Arrangement | None:
     return _reordered(shape, (0, 2, 3, 1)) if len(shape) == 4 else None
 
 
+def _heads_last(shape: Shape) -> Arrangement | None:
+    return _reordered(shape, (0, 2, 1, 3), ".transpose(1, 2)") if len(shape) == 4 else None
+
+
 def _last_dim(shape: Shape, index: str) -> str:
     return f"[{('', ':, ', '..., ')[min(len(shape), 3) - 1]}{index}]"
 
@@ -105,12 +109,16 @@ CONTIGUOUS = Layout("contiguous", "contiguous", _contiguous)
 TRANSPOSED = Layout("transposed", "transposed", _transposed)
 STEPPED = Layout("stepped", "stepped", _stepped)
 OFFSET = Layout("offset", "at a storage offset", _offset)
+PERMUTED = Layout("transposed", "permuted", _permuted)
+CHANNELS_LAST = Layout("channels_last", "channels_last", _channels_last)
+HEADS_LAST = Layout("transposed", "with dims 1 and 2 swapped", _heads_last)  # as attention's operands come
+AS_IN_THE_EXAMPLE = "as in the example"
 ORDINARY = (
     TRANSPOSED,
     STEPPED,
     Layout("padded", "padded", _padded),
-    Layout("transposed", "permuted", _permuted),
-    Layout("channels_last", "channels_last", _channels_last),
+    PERMUTED,
+    CHANNELS_LAST,
     OFFSET,
     Layout("expanded", "expanded", _expanded),
     Layout("expanded", "expanded", _expanded_inner),
@@ -120,13 +128,26 @@ HUGE = (
     Layout("huge", "starting past element 2^31", lambda x: _strided(x, contiguous_strides(x), 2**31 + 1024)),
     Layout("huge", "reaching past element 2^32", _reaching(2**32)),
 )
-# The last three are matters of shape.
+# The last four are no matters of strides.
 NAMES = (
     *dict.fromkeys(layout.name for layout in (CONTIGUOUS, *ORDINARY, *HUGE)),
     "broadcast",
     "empty",
     "0-dim",
+    "conjugated",
 )
+
+
+def like(shape: Shape, strides: Strides) -> Layout:
+    """Dense, with its dims in the order that these strides give them."""
+    moving = [dim for dim, size in enumerate(shape) if size > 1 and strides[dim]]
+    ranked = iter(sorted(moving, key=lambda dim: -abs(strides[dim])))
+    order = tuple(next(ranked) if dim in moving else dim for dim in range(len(shape)))
+    if order == tuple(sorted(order)):
+        return CONTIGUOUS
+    return Layout(
+        AS_IN_THE_EXAMPLE, AS_IN_THE_EXAMPLE, lambda x: _reordered(x, order) if len(x) == len(order) else None
+    )
 
 
 def _listed(shape: Shape) -> str:

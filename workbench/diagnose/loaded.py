@@ -1,7 +1,7 @@
 """A call with its data beside it."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from opscope.engine.core import dtypes
@@ -31,6 +31,7 @@ class LoadedCall(Call):
 
     tensors: dict[str, Placed] = field(default_factory=dict)  # in the arguments' order, named as variables
     written: tuple[str, ...] = ()  # those that receive the results
+    returned: tuple[str, ...] = ()  # for an example, the names of the results that follow those
 
     @staticmethod
     def of(
@@ -62,4 +63,5 @@ class LoadedCall(Call):
         return with_tensors(self.kwargs, map(convert, self.tensors))
 
     def changing(self, tensors: dict[str, Placed]) -> "LoadedCall":
-        return LoadedCall.of(self.op, self.kwargs, self.tensors | tensors, self.written)
+        changed = LoadedCall.of(self.op, self.kwargs, self.tensors | tensors, self.written)
+        return replace(changed, returned=self.returned)

@@ -30,6 +30,7 @@ class Placed:
     origin: int  # the first element, in `memory`
     steps: Strides  # the strides, in `memory`
     unusual: str = ""  # what sets its values apart, such as "NaN"
+    is_conjugated: bool = False  # the kernel gets the conjugates of `memory`, and a bit that says so
 
     @property
     def values(self) -> Array:
@@ -53,7 +54,13 @@ class Placed:
         return any(size > 1 and not stride for size, stride in zip(self.shape, self.strides, strict=True))
 
     def spec(self, storage: int) -> TensorSpec:
-        return TensorSpec(self.dtype.name, self.shape, self.strides, self.offset, storage)
+        kind = "conjugated" if self.is_conjugated else ""
+        return TensorSpec(self.dtype.name, self.shape, self.strides, self.offset, storage, kind=kind)
+
+    @property
+    def stored(self) -> Array:
+        """The memory as the kernel gets it."""
+        return self.memory.conj() if self.is_conjugated else self.memory
 
     def _over(self, memory: Array) -> Array:
         size = memory.itemsize

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from functools import cached_property
 from math import prod
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from opscope.engine.core.dtypes import DType, float32
 from opscope.engine.core.strides import Shape
 from opscope.engine.dispatch.op import Like
 from opscope.workbench.accuracy.floats import rounded
+from opscope.workbench.calls import TensorSpec
 from opscope.workbench.diagnose.errors import InvalidCall
 from opscope.workbench.diagnose.layouts import CONTIGUOUS, Arrangement, Layout
 from opscope.workbench.diagnose.loaded import TENSOR, count_tensors
@@ -36,13 +38,25 @@ class Axis(NamedTuple):
     dim: int  # from the end, so that it is the same at any rank
 
 
+class Link(NamedTuple):
+    """A size that follows another, as half of a head's does."""
+
+    letter: str
+    factor: Fraction
+    addend: int = 0
+
+
 class TensorRecipe(NamedTuple):
-    dims: tuple[str, ...] | None  # letters and numbers; None for an `out`, which has the result's shape
+    dims: (
+        tuple[str, ...] | None
+    )  # letters and numbers; None for an `out` or a `grad_output`, shaped as a result
     dtype: DType | None  # None for an `out` of the result's dtype
     values: Values
     layout: Layout = CONTIGUOUS
     follows: bool = True  # whether its dtype is the one under test
     indexes: str | None = None  # the dim whose positions it holds
+    same_as: str | None = None  # an earlier operand, which is passed again in its place
+    is_conjugated: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +67,13 @@ class Probe:
     group: str = "plain"  # what kind of thing sets it apart from its parent
     label: str = "a plain call"
     parent: "Probe | None" = field(default=None, repr=False)
+    links: dict[str, Link] = field(default_factory=dict)  # letters that have no size of their own
+    outside: str = ""  # if the contract leaves it out, the option that would take it in
+
+    @property
+    def forward(self) -> "Probe":
+        """Without the operands that take their shapes from the results."""
+        return replace(self.without("out", *self.operands.keys() - self.inputs), operands=self.inputs)
 
     @property
     def inputs(self) -> dict[str, TensorRecipe]:
@@ -68,6 +89,11 @@ class Probe:
         """The arguments with their sizes filled in."""
         return _each_dim(self.arguments, lambda dim: [self.sizes[dim.letter]])
 
+    @property
+    def sized(self) -> dict[str, Any]:
+        """The arguments, with the shape of each input."""
+        return self.given | {name: TensorSpec("", self.shape_of(name), ()) for name in self.inputs}
+
     @cached_property
     def letters(self) -> list[str]:
         """Those that only arguments have come first."""
@@ -75,7 +101,7 @@ class Probe:
         _each_dim(self.arguments, lambda dim: dims.append(dim) or [dim])  # type: ignore[func-returns-value]
         words = [word for operand in self.operands.values() for word in operand.dims or ()]
         words[:0] = [dim.letter for dim in dims if dim.letter not in words]
-        return list(dict.fromkeys(word for word in words if not word.isdigit()))
+        return list(dict.fromkeys(word for word in words if not word.isdigit() and word not in self.links))
 
     @property
     def inner_letters(self) -> list[str]:
@@ -98,6 +124,7 @@ class Probe:
             "broadcast": self.group == "broadcast",
             "0-dim": () in shapes,
             "empty": any(0 in shape for shape in shapes),
+            "conjugated": any(x.is_conjugated for x in self.operands.values()),
         }
         names = {x.layout.name for x in self.operands.values() if x.layout != CONTIGUOUS}
         return names | {name for name in holds if holds[name]} or {CONTIGUOUS.name}
@@ -129,6 +156,9 @@ class Probe:
         return replace(self, operands=self.operands | changed)
 
     def resized(self, **sizes: int) -> "Probe":
+        sizes |= {
+            k: int(sizes[x.letter] * x.factor) + x.addend for k, x in self.links.items() if x.letter in sizes
+        }
         indices = {
             name: x._replace(values=x.values._replace(high=sizes[x.indexes] - 1))
             for name, x in self.operands.items()
@@ -222,6 +252,10 @@ def placed(operand: TensorRecipe, shape: Shape, dtype: DType) -> Placed:
         result.memory[GUARD:-GUARD] = values.cells(dtype, 0, 1)
     else:
         result.memory[:] = values.cells(dtype, -GUARD, len(result.memory))
+    if values.pattern and 0 not in shape:
+        result.values[...] = rounded(
+            values.pattern.fill(np.random.default_rng(values.salt), shape, values), dtype
+        )
     if values.mark and 0 not in shape:
         result.values[values.marked_index(shape)] = rounded(np.asarray(values.mark[0]), dtype)
-    return replace(result, unusual=values.unusual)
+    return replace(result, unusual=values.unusual, is_conjugated=operand.is_conjugated)

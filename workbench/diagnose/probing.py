@@ -1,6 +1,5 @@
 """Running the probes of a check, and keeping the failures that are not mere repeats of their parents'."""
 
-import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ from opscope.engine.core.dtypes import DType
 from opscope.engine.core.errors import OpError
 from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.diagnose.causes import Diagnosis, diagnose
+from opscope.workbench.diagnose.child import Message
 from opscope.workbench.diagnose.coverage import Coverage, Fate, Outcome
 from opscope.workbench.diagnose.errors import (
     InvalidCall,
@@ -17,18 +17,25 @@ from opscope.workbench.diagnose.errors import (
     Uncallable,
     Uninterpretable,
 )
+from opscope.workbench.diagnose.examples.variations import ExampleVariations
 from opscope.workbench.diagnose.harness import Harness
-from opscope.workbench.diagnose.layouts import CONTIGUOUS
+from opscope.workbench.diagnose.layouts import AS_IN_THE_EXAMPLE, CONTIGUOUS
 from opscope.workbench.diagnose.loaded import LoadedCall
 from opscope.workbench.diagnose.probes import Probe
-from opscope.workbench.diagnose.refusals import is_out_of_memory, is_refusal
+from opscope.workbench.diagnose.references import UserReference
+from opscope.workbench.diagnose.refusals import is_limit, is_out_of_memory, is_refusal
 from opscope.workbench.diagnose.trials import WRONG, Symptom, Trial
 from opscope.workbench.diagnose.variations import FACTORS, Variations
 
 _MOST_TIMEOUTS = 4
 _SLOWEST_PROBE_SECONDS = 0.5
+_SLOWEST_FOR_AN_EXAMPLE = 2.0  # it has far fewer probes
 _TIMED_FROM = 500  # elements; in a smaller call, fixed costs hide the kernel's pace
 _TOO_HUGE = "the kernel goes through the whole of a huge storage"
+_WORDS = {
+    "crash": "a crash", "timeout": "a hang", "raises": "an exception", "shape": "a wrong shape",
+    "dtype": "a wrong dtype", "changed": "a changed input", **dict.fromkeys(WRONG, "wrong values"),
+}  # fmt: skip
 
 
 class Failure(NamedTuple):
@@ -45,22 +52,29 @@ class ProbeRunner:
         self.accepted: set[DType] = set()
         self.coverage = Coverage(harness.description)
         self.probes = 0
-        self._deadline = self._clock() + harness.request.budget
+        self._deadline = self.harness.clock() + harness.request.budget
         self._seen: dict[Probe, set[Symptom] | None] = {}  # None for a probe that the kernel did not answer
         self._deadly: dict[str, str] = {}  # the labels of probes that are not to be tried again, and why
         self._paces: dict[bool, float] = {}  # seconds for an element, by whether all operands are contiguous
         self._own_paces: dict[Probe | None, float] = {}
         self._first_refusal: Failure | None = None
         self._misfit: OpError | None = None
-        self._variations = Variations(harness.description, claimed, harness.arrays)
+        self._variations = (
+            ExampleVariations(harness, claimed)
+            if harness.description.example
+            else Variations(harness.description, claimed, harness.arrays, harness.request.contract)
+        )
+        self._place = ""  # in the plan, once there is one
 
     def run(self) -> None:
         seeds = next(filter(None, map(self._seeds, self.claimed)), None)
         if seeds:
-            self._deadline = max(self._deadline, self._clock() + self.harness.request.budget / 2)
-            if not self.harness.description.op:
+            self._deadline = max(self._deadline, self.harness.clock() + self.harness.request.budget / 2)
+            if not (self.harness.description.op or self.harness.description.example):
                 self._variations.has_tails = self._is_elementwise(seeds[0])
-            for probe in self._variations.around(seeds):
+            plan = list(self._variations.around(seeds))
+            for position, probe in enumerate(plan):
+                self._place = f" {position + 1} of {len(plan)}"
                 self._try(probe)
         elif self.coverage.probes(Fate.SKIPPED):
             pass  # nothing was compared, so the verdict is inconclusive
@@ -78,10 +92,6 @@ class ProbeRunner:
         except InvalidCall:
             return False
         return any(not expectation.mixes(name, 0) for name in list(expectation.inputs)[:1])
-
-    def _clock(self) -> float:
-        """The work done so far. It stands still while other programs have the CPU."""
-        return time.thread_time() + self.harness.kernel.process.seconds
 
     def _seeds(self, dtype: DType) -> list[Probe]:
         """For each sample, a call on which to vary: one with right values if there is one."""
@@ -121,17 +131,24 @@ class ProbeRunner:
         self._seen[probe] = None
         inherited = self._seen.get(probe.parent) if probe.parent else set()
         outcomes = self.coverage.outcomes
-        if self.harness.request.layouts and probe.layouts - {CONTIGUOUS.name, *self.harness.request.layouts}:
+        if self.harness.request.layouts and probe.layouts - {
+            CONTIGUOUS.name,
+            AS_IN_THE_EXAMPLE,
+            *self.harness.request.layouts,
+        }:
             return
         if inherited is None:  # it shares its parent's fate
             if probe.parent and self._fate(probe.parent) not in (None, Fate.UNCOMPARED) and probe.is_possible:
                 outcomes[probe] = outcomes[probe.parent]
             return
         if obstacle := self._obstacle(probe):
-            if probe.is_possible:
+            if probe.is_possible and not probe.outside:
                 outcomes[probe] = obstacle
             return
-        self.progress(f"probe {self.probes + 1}: {probe.label}")
+        self.progress(f"probe{self._place}: {probe.label}")
+        if probe.outside:
+            self._try_outside(probe, inherited)
+            return
         if not (trial := self._trial(probe)):
             return
         self.probes += 1
@@ -149,6 +166,20 @@ class ProbeRunner:
                 del trial.symptoms[symptom]
         self.failures += [Failure(probe, trial, found) for found in diagnose(self.harness, trial, probe)]
 
+    def _try_outside(self, probe: Probe, inherited: set[Symptom]) -> None:
+        if not (trial := self.harness.attempt(probe)):
+            return
+        known = {symptom.kind for symptom in inherited}
+        new = [x for x in trial.kinds - known if not (x in WRONG and known.intersection(WRONG))]
+        is_refused = trial.error and self._is_declined(probe, trial.error)
+        words = sorted({_WORDS.get(kind, "a stray access") for kind in new if not is_refused})
+        self.coverage.outcomes[probe] = Outcome(Fate.OUTSIDE, " and ".join(words))
+
+    def _is_declined(self, probe: Probe, error: Message) -> bool:
+        is_dtype_known = probe.group == "dtype" and probe.parent and probe.parent.dtype is probe.dtype
+        is_past_limit = self.harness.description.example and is_limit(error, probe.group)
+        return bool(is_past_limit) or is_refusal(error, "size" if is_dtype_known else probe.group)
+
     def _obstacle(self, probe: Probe) -> Outcome | None:
         if "huge" in probe.layouts and self.harness.request.device != "cpu":
             return Outcome(Fate.SKIPPED, "huge offsets need virtual memory, which only the CPU has")
@@ -156,11 +187,15 @@ class ProbeRunner:
             return Outcome(Fate.CUT_OFF, "the kernel kept hanging")
         if probe.label in self._deadly:
             return Outcome(Fate.SKIPPED, self._deadly[probe.label])
-        if self.probes and self._clock() > self._deadline:
+        if self.probes and self.harness.clock() > self._deadline:
             return Outcome(Fate.CUT_OFF, "the time was up; raise --budget")
+        if self.probes >= self.harness.request.probes:
+            return Outcome(Fate.CUT_OFF, "the budget was spent; raise --probes")
         pace = self._paces.get(_is_contiguous(probe), self._paces.get(True, 0))
         pace = max(pace, self._own_paces.get(probe.parent, 0))  # it may loop along one dim only
-        is_slow = pace * probe.work > _SLOWEST_PROBE_SECONDS
+        is_slow = pace * probe.work > (
+            _SLOWEST_FOR_AN_EXAMPLE if self.harness.description.example else _SLOWEST_PROBE_SECONDS
+        )
         return Outcome(Fate.SKIPPED, "the kernel is too slow for their size") if is_slow else None
 
     def _trial(self, probe: Probe) -> Trial | None:
@@ -188,6 +223,8 @@ class ProbeRunner:
         """Whether a kernel can be expected to give the op's answer."""
         if any(call.tensors[name].is_expanded for name in call.written):
             return False  # which of the results lands in a shared cell is undefined
+        if self.harness.description.example:
+            return True
         if any(x.unusual and not x.dtype.is_inexact for k, x in call.tensors.items() if k in call.outs):
             return False  # they hold no NaN
         inputs = call.inputs.values()
@@ -209,7 +246,12 @@ class ProbeRunner:
         if probe.dtype:
             self.accepted.add(probe.dtype)
         if probe.work >= _TIMED_FROM:
-            key, pace = _is_contiguous(probe), trial.seconds / probe.work
+            seconds, reference = trial.seconds, self.harness.reference
+            if self.harness.description.example and isinstance(reference, UserReference):
+                seconds = 2 * reference.seconds + (
+                    0 if trial.interpreted else seconds
+                )  # that counts programs
+            key, pace = _is_contiguous(probe), seconds / probe.work
             self._own_paces[probe] = pace
             self._paces[key] = min(pace, self._paces.get(key, pace))
 
@@ -225,8 +267,7 @@ class ProbeRunner:
             return False
         if trial.interpreted and trial.interpreted.faults:
             return False
-        is_dtype_known = probe.group == "dtype" and probe.parent and probe.parent.dtype is probe.dtype
-        if not (trial.wrote_nothing and is_refusal(error, "size" if is_dtype_known else probe.group)):
+        if not (trial.wrote_nothing and self._is_declined(probe, error)):
             return False
         self.coverage.outcomes[probe] = Outcome(Fate.REFUSED)
         if not self._first_refusal:

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -19,6 +19,8 @@ from opscope.engine.core.errors import OpError, suggestion
 from opscope.workbench.children import Child, Ending
 from opscope.workbench.diagnose import child
 from opscope.workbench.diagnose.child import STARTED, STATUS, Message
+from opscope.workbench.diagnose.examples.forms import Form
+from opscope.workbench.diagnose.forking import Fork
 from opscope.workbench.hosting.frames import OURS
 
 LOAD_SECONDS = 120.0  # importing a kernel may compile it
@@ -33,14 +35,24 @@ _ENVIRONMENT = {
 
 
 class Function(NamedTuple):
-    path: Path
+    path: Path  # or the name of a module
     name: str
+
+    @property
+    def address(self) -> tuple[str, str]:
+        return str(self.path), self.name
+
+    @property
+    def is_in_file(self) -> bool:
+        return self.path.name.endswith(".py")
 
     @staticmethod
     def parse(text: str) -> "Function":
         file, _, name = text.rpartition(":")
+        if name and not file.endswith(".py") and all(map(str.isidentifier, file.split("."))):
+            return Function(Path(file), name)
         if not file.endswith(".py") or not name:
-            raise OpError("syntax", f"name a function as FILE.py:FUNC, not `{text}`")
+            raise OpError("syntax", f"name a function as FILE.py:FUNC or package.module:FUNC, not `{text}`")
         if not Path(file).is_file():
             raise OpError("syntax", f"there is no file {file}")
         return Function(Path(file).absolute(), name)
@@ -58,12 +70,19 @@ class KernelProcess(contextlib.AbstractContextManager["KernelProcess"]):
     """Starts when it is first needed, and again after each crash. `waiting` may raise to cancel."""
 
     def __init__(
-        self, *, preload_torch: bool, device: str = "cpu", waiting: Callable[[], None] = lambda: None
+        self,
+        *,
+        preload_torch: bool,
+        device: str = "cpu",
+        waiting: Callable[[], None] = lambda: None,
+        live: Mapping[str, Any] | None = None,
     ) -> None:
+        """`live` holds functions of this process, by the names that a request gives them."""
+        self.live = live or {}
         self.waiting, self._device = waiting, device
         self.seconds = 0.0  # that the user's functions have taken, less what they waited for a CPU
         self._preload = ["torch"] if preload_torch else []
-        self._server: Child | None = None
+        self._server: Child | Fork | None = None
         self._connection: Connection | None = None
         self._loaded: dict[Function, Message] = {}
 
@@ -77,6 +96,22 @@ class KernelProcess(contextlib.AbstractContextManager["KernelProcess"]):
             self._log.close()
         self._server = None
         self._forget_worker()
+
+    def function(self, text: str) -> Function:
+        file, _, name = text.rpartition(":")
+        return Function(Path(file), name) if text in self.live else Function.parse(text)
+
+    def read_example(self, example: Function, form: Form) -> Message:
+        for address in (form.kernel, form.reference, form.example):
+            self.load(Function(Path(address[0]), address[1]))
+        try:
+            reply = self._ask((*example.address, form))
+        except Ended as ended:
+            raise OpError("syntax", f"making the example {ended}") from None
+        if error := reply.get("error"):
+            place = f" at {error['place']}" if error["place"] else ""
+            raise OpError("syntax", f"making the example raised {error['text']}{place}")
+        return reply
 
     def load(self, function: Function) -> Message:
         """Import a function, and describe it. What goes wrong here is bad usage."""
@@ -137,6 +172,13 @@ class KernelProcess(contextlib.AbstractContextManager["KernelProcess"]):
     def _start_server(self) -> None:
         self._control, theirs = socket.socketpair()
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 (closed with the process)
+        if self.live:
+            with theirs:
+                functions = {self.function(text).address: x for text, x in self.live.items()}
+                self._server = Fork(
+                    functions, self._device, theirs.fileno(), self._log.fileno(), self._control
+                )
+            return
         # glibc poisons only the blocks that bypass its per-thread cache.
         tunables = ":".join(filter(None, [os.environ.get("GLIBC_TUNABLES"), "glibc.malloc.tcache_count=0"]))
         with theirs:

@@ -17,7 +17,7 @@ from opscope.workbench.diagnose.description import Description
 from opscope.workbench.diagnose.loaded import LoadedCall
 from opscope.workbench.diagnose.memory import GUARD, Placed
 from opscope.workbench.diagnose.probes import Probe, arrangement
-from opscope.workbench.diagnose.values import Values, formula, imaginary
+from opscope.workbench.diagnose.values import Values, imaginary
 
 _MOST_LITERALS = 24
 
@@ -25,11 +25,16 @@ _MOST_LITERALS = 24
 def program_text(description: Description, probe: Probe, call: LoadedCall) -> str:
     """It makes the very values that the kernel was given."""
     lines = [line for name in call.tensors for line in _definition(name, probe, call.tensors[name])]
+    if description.example:
+        lines += [f"{name} = {literal(value)}" for name, value in call.scalars.items()]
     return "\n".join([*lines, _call_text(description, call)])
 
 
 def _definition(name: str, probe: Probe, operand: Placed) -> Iterator[str]:
     values, dtype = probe.operands[name].values, operand.dtype
+    if same := probe.operands[name].same_as:
+        yield f"{name} = {same}"
+        return
     arranged = arrangement(probe.operands[name], operand.shape)
     if operand.is_huge:
         yield f"{name} = torch.empty({operand.size}{_dtype_option(dtype)}){arranged.view}"
@@ -39,21 +44,23 @@ def _definition(name: str, probe: Probe, operand: Placed) -> Iterator[str]:
         yield f"{name} = {_tensor(values, arranged.base, dtype, storage)}{arranged.view}"
     if values.mark and (operand.values.size if operand.is_huge else operand.size) > _MOST_LITERALS:
         yield f"{name}[{', '.join(map(str, values.marked_index(operand.shape)))}] = {literal(values.mark[0])}"
+    if operand.is_conjugated:
+        yield f"{name} = {name}.conj_physical().conj()"
 
 
 def _tensor(values: Values, shape: Shape, dtype: DType, cells: Array) -> str:
     if 0 in shape:
         return f"torch.empty({shape}{_dtype_option(dtype)})"
-    if values.is_constant:
+    if values.is_constant and not values.pattern:
         return f"torch.full({shape}, {literal(listed(cells.flat[0]))}{_dtype_option(dtype)})"
-    if cells.size <= _MOST_LITERALS:
+    if cells.size <= _MOST_LITERALS or values.pattern:
         return f"torch.tensor({literal(listed(cells))}{_dtype_option(dtype)})"
     view = f".view{shape}" if len(shape) > 1 else ""
     return f"{formula_text(values, dtype, prod(shape), 'torch')}.to(torch.{dtype}){view}"
 
 
 def formula_text(values: Values, dtype: DType, count: int, library: str) -> str:
-    real = formula(values.low, values.high, values.salt, dtype)
+    real = values.formula(dtype)
     text = real.text(count, library)
     return f"({text} + 1j * {imaginary(real).text(count, library)})" if dtype.is_complex else text
 
@@ -101,7 +108,7 @@ def arguments_text(args: Iterable[Any], kwargs: dict[str, Any], library: str = "
 def _call_text(description: Description, call: LoadedCall) -> str:
     op, kwargs = description.op, call.mapped(Symbol)
     if not op:
-        return f"{literal(tuple(map(Symbol, call.tensors)))}  # the operands of {call.op}"
+        return f"{literal(tuple(map(Symbol, call.arguments if description.example else call.tensors)))}  # the operands of {call.op}"
     args = []
     for name in description.positions(kwargs):
         is_by_position = (

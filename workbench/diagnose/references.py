@@ -20,7 +20,9 @@ from opscope.engine.dispatch.op import Op
 from opscope.workbench.accuracy.any_kernel import AnyKernel
 from opscope.workbench.accuracy.evaluation import evaluate, run_op
 from opscope.workbench.accuracy.floats import Array, widened, widest
+from opscope.workbench.accuracy.fused_kernel import FusedKernel
 from opscope.workbench.calls import Symbol
+from opscope.workbench.diagnose.child import Message
 from opscope.workbench.diagnose.description import Description, is_required
 from opscope.workbench.diagnose.errors import InvalidCall, ReferenceRejected, Unbuildable, Uncallable
 from opscope.workbench.diagnose.invoking import Invoker
@@ -90,6 +92,7 @@ class UserReference:
     def __init__(self, invoker: Invoker, timeout: float) -> None:
         self.invoker, self.description, self.timeout = invoker, invoker.description, timeout
         self._has_answered = False
+        self.seconds = 0.0  # that its last call took
         self.takes_out = is_required(invoker.signature and invoker.signature.parameters.get("out"))
 
     def metas(self, call: LoadedCall) -> tuple[TensorMeta, ...]:
@@ -97,10 +100,10 @@ class UserReference:
             shape = np.broadcast_shapes(*(x.shape for x in call.tensors.values()))
             dtype = max((x.dtype for x in call.tensors.values()), key=lambda x: (x.kind, x.itemsize))
             return (tensor_meta(shape, None, dtype, CPU),)
-        return _metas(call, self._results(call))
+        return _metas(call, self.results(call))
 
     def expect(self, call: LoadedCall) -> AnyKernel:
-        plain = self._results(call)
+        plain = self.results(call)
         metas, centre = _metas(call, plain), self._exact(call, {})
         shapes = [meta.shape for meta in metas]
         if [x.shape for x in centre] != shapes:
@@ -114,19 +117,22 @@ class UserReference:
                     return moved
             return centre
 
+        if example := self.description.example:
+            scales, discrete = example.scales, example.discrete
+            return FusedKernel(_inputs(call), metas, exact, plain=plain, scales=scales, discrete=discrete)
         return AnyKernel(_inputs(call), metas, exact, self.description.op, None, bool(call.outs), plain)
 
     def _exact(self, call: LoadedCall, changes: dict[str, Array]) -> tuple[Array, ...]:
         wide = {name: x.packed().cast(widest(x.dtype)) for name, x in call.tensors.items()}
         wide |= {name: wide[name].holding(values) for name, values in changes.items()}
         try:
-            return self._results(call.changing(wide))
+            return self.results(call.changing(wide))
         except ReferenceRejected:  # a reference for one dtype only
-            return self._results(
+            return self.results(
                 call.changing({name: x.cast(call.tensors[name].dtype) for name, x in wide.items()})
             )
 
-    def _results(self, call: LoadedCall) -> tuple[Array, ...]:
+    def reply(self, call: LoadedCall) -> Message:
         call = call.changing({name: tensor.packed() for name, tensor in call.tensors.items()})
         try:
             reply = self.invoker.run(call, "cpu", self.timeout, with_out=self.takes_out)
@@ -138,7 +144,13 @@ class UserReference:
             raise ReferenceRejected("argument", str(error)) from None
         if "error" in reply:
             raise ReferenceRejected("argument", f"the reference raised {reply['error']['text']}")
-        self._has_answered = True
+        self._has_answered, self.seconds = True, reply["seconds"]
+        return reply
+
+    def results(self, call: LoadedCall) -> tuple[Array, ...]:
+        reply = self.reply(call)
+        if self.description.example:
+            return _of_an_example(call, reply)
         if any("other" in result for result in reply["results"]):
             if not call.written:
                 raise ReferenceRejected("argument", "the reference returned no array")
@@ -149,8 +161,21 @@ class UserReference:
         return results
 
 
+def _of_an_example(call: LoadedCall, reply: Message) -> tuple[Array, ...]:
+    returned = reply["results"]
+    if what := next((x["other"] for x in returned if "other" in x), None):
+        raise ReferenceRejected("argument", f"the reference returned {what}, which is no array")
+    if not returned and not call.written:
+        raise ReferenceRejected("argument", "the reference returned nothing, and changed no argument")
+    if len(returned) != len(call.returned):
+        raise ReferenceRejected("shape", f"the reference gives {len(returned)} results")
+    if any(x.get("data", ()) is None for x in returned):
+        raise ReferenceRejected("limit", "the reference's result is too large")
+    return (*(reply["after"][name].values for name in call.written), *map(array_of, returned))
+
+
 def _metas(call: LoadedCall, results: tuple[Array, ...]) -> tuple[TensorMeta, ...]:
-    arrays = [call.tensors[name].values for name in call.written] or results
+    arrays = [*(call.tensors[name].values for name in call.written), *results[len(call.written) :]]
     return tuple(tensor_meta(x.shape, None, dtypes.from_numpy_dtype(x.dtype), CPU) for x in arrays)
 
 

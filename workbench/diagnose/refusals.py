@@ -45,5 +45,11 @@ def is_refusal(error: Message, group: str) -> bool:
     return declines and (group == "plain" or bool(_LIMITS.search(words)))
 
 
+def is_limit(error: Message, group: str) -> bool:
+    """For an example, which promises less than an op: any `raise`, or any error far from its shape."""
+    is_far = group in ("rank", "long")
+    return (error["is_deliberate"] or is_far) and not _ACCIDENTS.intersection(error["types"])
+
+
 def is_out_of_memory(error: Message) -> bool:
     return "MemoryError" in error["types"] or "allocate" in error["text"]

@@ -1,12 +1,14 @@
 """What a check is asked, and what it finds."""
 
 from dataclasses import dataclass, field
+from math import inf
 from typing import Any, Literal, NamedTuple
 
+from opscope.workbench.diagnose.contract import Contract
 from opscope.workbench.diagnose.triton.sightings import DEFAULT_PROGRAMS, Location
 
 DEFAULT_TIMEOUT_SECONDS = 8.0
-DEFAULT_BUDGET_SECONDS = 18.0
+DEFAULT_PROBES = 2000
 
 ADVICE = {
     "input-strides": "Index the input by its strides, or make it contiguous first.",
@@ -15,6 +17,10 @@ ADVICE = {
     "stride-zero": "Broadcast the operand, and step through it by its strides, which may be 0.",
     "storage-offset": "Start at the operand's first element, which need not be the start of its storage.",
     "out-of-bounds": "Mask the last block, and keep every load and store to the operand's own elements.",
+    "missing-mask": "Keep the lanes past the end out of the result: load them as the identity, and mask again after any step that changes them.",
+    "wrong-gradient": "Compare the backward with the derivative of the reference, term by term.",
+    "overlap": "Load all that an element needs before storing it, or refuse operands that share memory.",
+    "conjugate-bit": "Call resolve_conj() before taking the pointer: conj() only sets a bit.",
     "writes-input": "Compute in a temporary. contiguous() and casts may return the input itself.",
     "reads-output": "Assign to the output, or clear it first. It may hold anything on entry, NaN included.",
     "unwritten-output": "Cover every element: check the tail after the last full block, and early returns.",
@@ -41,8 +47,12 @@ class Request(NamedTuple):
     layouts: tuple[str, ...] = ()  # none for all
     device: str = "cpu"  # of torch tensors
     timeout: float = DEFAULT_TIMEOUT_SECONDS  # for one call
-    budget: float = DEFAULT_BUDGET_SECONDS  # for all probes
+    budget: float = inf  # seconds for all probes
     programs: int = DEFAULT_PROGRAMS  # that Triton's interpreter may run in one call
+    probes: int = DEFAULT_PROBES  # the most that are run
+    example: str | None = None  # FILE.py:FUNC, which returns arguments for the kernel and the reference
+    grad: bool = False
+    contract: Contract = Contract()
 
 
 @dataclass(frozen=True)
@@ -56,10 +66,15 @@ class Finding:
     probes: int = 1  # how many failed for this cause
     repro: str = ""  # a script that needs only the kernel and its array library
     location: Location | None = None  # the line of the kernel's source, where it is known
+    conjugated: tuple[str, ...] = ()  # the operands of the program that have a conjugate bit
 
     @property
     def advice(self) -> str:
         return ADVICE[self.cause]
+
+    @property
+    def operands(self) -> tuple[str, ...]:
+        return (self.operand, *self.also) if self.operand else self.also
 
     @property
     def title(self) -> str:
@@ -98,6 +113,7 @@ class CheckReport:
     seconds: float
     coverage: dict[str, Any] = field(default_factory=dict)  # what was compared
     notes: list[Note] = field(default_factory=list)
+    accepted: list[Finding] = field(default_factory=list)  # known ones, which do not fail the check
 
     @property
     def verdict(self) -> Literal["passed", "failed", "inconclusive"]:
@@ -109,10 +125,13 @@ class CheckReport:
         return {
             "format": 1,
             **{
-                key: getattr(self.request, key) for key in ("kernel", "like", "reference", "arrays", "device")
+                key: getattr(self.request, key)
+                for key in ("kernel", "like", "reference", "arrays", "device", "example", "grad")
             },
             "verdict": self.verdict,
             "findings": [finding.to_json() for finding in self.findings],
+            "accepted": [finding.to_json() for finding in self.accepted],
+            "contract": self.request.contract._asdict(),
             "unsupported": [entry._asdict() for entry in self.unsupported],
             **{key: getattr(self, key) for key in ("dtypes", "probes", "skipped", "calls", "coverage")},
             "notes": [note.text for note in self.notes],

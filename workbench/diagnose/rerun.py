@@ -1,5 +1,6 @@
 """A kernel put to the last call of a program, as a scenario case asks."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -17,9 +18,11 @@ from opscope.workbench import language
 from opscope.workbench.accuracy.floats import widened
 from opscope.workbench.diagnose.causes import Diagnosis, diagnose
 from opscope.workbench.diagnose.description import Description
+from opscope.workbench.diagnose.examples.learning import example_harness
 from opscope.workbench.diagnose.harness import harnesses, start_process
 from opscope.workbench.diagnose.loaded import TENSOR, LoadedCall
 from opscope.workbench.diagnose.memory import GUARD, Placed, place
+from opscope.workbench.diagnose.probes import Probe
 from opscope.workbench.diagnose.report import Request
 from opscope.workbench.diagnose.trials import Trial
 
@@ -31,17 +34,35 @@ class Rerun(NamedTuple):
     gap: str | None  # why the lack of a fault shows little
 
 
-def rerun(request: Request, program: language.Program, seed: int) -> Rerun:
+def rerun(request: Request, program: language.Program, seed: int, conjugated: Collection[str] = ()) -> Rerun:
     """What the kernel gets wrong. To refuse the call is wrong too, since the case says that it must work."""
     with start_process(request) as process, np.errstate(all="ignore"):
-        choices = harnesses(request, process)
+        choices = [example_harness(request, process)] if request.example else harnesses(request, process)
         call = _last_call(choices[0].description, program, seed)
+        # The engine has no conjugate bit, so the case lists the operands that have one.
+        call = call.changing(
+            {k: replace(x, is_conjugated=True) for k, x in call.tensors.items() if k in conjugated}
+        )
         trials = []
         for harness in choices:
             trials.append(trial := harness.run(call))
             if not trial.error:
-                return Rerun(diagnose(harness, trial), _gap(harness.description, trial))
+                probe = _probe_like(harness.description, call)
+                return Rerun(diagnose(harness, trial, probe), _gap(harness.description, trial))
         return Rerun(diagnose(choices[0], trials[0]), None)
+
+
+def _probe_like(description: Description, call: LoadedCall) -> Probe | None:
+    """An example's call at these sizes, with which others can be tried."""
+    example = description.example
+    for probe in (example.usual, *example.ranks) if example and example.usual else ():
+        shapes = {x.dims or (): call.tensors[name].shape for name, x in probe.inputs.items()}
+        if all(len(dims) == len(shape) for dims, shape in shapes.items()):
+            sizes = {
+                word: size for dims, shape in shapes.items() for word, size in zip(dims, shape, strict=True)
+            }
+            return probe.resized(**sizes)
+    return None
 
 
 def _gap(description: Description, trial: Trial) -> str | None:
@@ -61,6 +82,13 @@ def _last_call(description: Description, program: language.Program, seed: int) -
     run = language.run_program(program, seed=seed, hook=capture)
     if run.error:
         raise run.error
+    if description.example:
+        names = list(description.samples[0].arguments)
+        if missing := [name for name in names if name not in run.variables]:
+            raise OpError(
+                "syntax", f"the program must set each of the kernel's arguments, but not `{missing[0]}`"
+            )
+        return _captured(description, {name: run.variables[name] for name in names})
     if not description.op:
         names = [*description.positions({}), *(["out"] if description.output == "out" else [])]
         if len(names) != len(run.tensors):

@@ -15,7 +15,8 @@ def shrink(probe: Probe, description: Description, still_fails: Callable[[Probe]
         while simpler := next(filter(still_fails, _simpler(probe, description)), None):
             probe = simpler
         for letter in sorted(probe.letters, key=probe.sizes.__getitem__):
-            probe = _least_size(probe, letter, still_fails)
+            step = description.example.steps.get(letter, 1) if description.example else 1
+            probe = _least_size(probe, letter, step, still_fails)
         if probe is before:
             break
     return probe
@@ -34,15 +35,15 @@ def _simpler(probe: Probe, description: Description) -> Iterator[Probe]:
         yield fewer.resized(**{last: probe.sizes[letter] * probe.sizes[last]})
 
 
-def _least_size(probe: Probe, letter: str, still_fails: Callable[[Probe], bool]) -> Probe:
-    failing = probe.sizes[letter]
+def _least_size(probe: Probe, letter: str, step: int, still_fails: Callable[[Probe], bool]) -> Probe:
+    failing = probe.sizes[letter] // step
     for size in range(1, min(failing, _TRIED_IN_TURN + 1)):
-        if still_fails(smaller := probe.resized(**{letter: size})):
+        if still_fails(smaller := probe.resized(**{letter: size * step})):
             return smaller
     passing = _TRIED_IN_TURN
     while failing - passing > 1:
         size = (passing + failing) // 2
-        if still_fails(smaller := probe.resized(**{letter: size})):
+        if still_fails(smaller := probe.resized(**{letter: size * step})):
             probe, failing = smaller, size
         else:
             passing = size

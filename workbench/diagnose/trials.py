@@ -1,5 +1,6 @@
 """One call of the kernel, and what was wrong with it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -15,6 +16,7 @@ from opscope.workbench.accuracy.any_kernel import AnyKernel
 from opscope.workbench.accuracy.floats import Array, widened
 from opscope.workbench.calls import TensorSpec
 from opscope.workbench.diagnose.child import POISON_BYTE, Message, numpy_dtype
+from opscope.workbench.diagnose.examples.forms import SAVED
 from opscope.workbench.diagnose.loaded import LoadedCall
 from opscope.workbench.diagnose.memory import SENTINEL, Placed, differing
 from opscope.workbench.diagnose.triton.sightings import Interpretation, Sighting
@@ -44,6 +46,7 @@ class Trial:
     seconds: float = 0
     after: dict[str, Placed] = field(default_factory=dict)
     returned: list[Message] = field(default_factory=list)
+    autograd: Message = field(default_factory=dict)  # what an example's form saw of the results and gradients
     results: dict[str, Array] = field(default_factory=dict)  # by the written operand, or "result"
     wrong: dict[str, Array] = field(default_factory=dict)  # masks over `results`
     strays: dict[str, Array] = field(default_factory=dict)  # places in memory that should not have changed
@@ -91,28 +94,35 @@ def array_of(result: Message) -> Array:
     return np.frombuffer(result["data"], numpy_dtype(result["stored_as"])).reshape(result["shape"])
 
 
-def judge(call: LoadedCall, expectation: AnyKernel, reply: Message, arrays: str) -> Trial:
+def judge(
+    call: LoadedCall, expectation: AnyKernel, reply: Message, arrays: str, may_write: Collection[str] = ()
+) -> Trial:
     trial = Trial(call, expectation, {}, reply.get("error"), reply["seconds"], reply["after"])
     trial.interpreted = reply.get("interpreted")
     if error := trial.error:
         place = f" at {error['place']}" if error["place"] else ""
         trial.symptoms[Symptom("raises")] = f"The kernel raised {error['text'].rstrip('.')}{place}."
         return trial
-    trial.returned = reply["results"]
-    _judge_roles(trial)
+    trial.returned, trial.autograd = reply["results"], reply["autograd"]
+    _judge_roles(trial, may_write)
     if call.written:
         _take_written(trial, reply["shapes"])
-    else:
+    if call.returned or not call.written:
         _take_returned(trial, arrays)
+    if "shape" in trial.kinds:
+        trial.results.clear()
     _judge_values(trial)
     return trial
 
 
-def _judge_roles(trial: Trial) -> None:
+def _judge_roles(trial: Trial, may_write: Collection[str]) -> None:
     call = trial.call
+    if "overwritten" in trial.autograd and SAVED not in may_write:
+        what = f"a result or a saved tensor, of shape {trial.autograd['overwritten']}"
+        trial.symptoms[Symptom("changed", SAVED)] = f"The backward overwrote {what}, unknown to autograd."
     for name, before in call.tensors.items():
         changed = differing(before.memory, trial.after[name].memory)
-        for written in call.written:
+        for written in (*call.written, *call.tensors.keys() & set(may_write)):
             if call.tensors[written].memory is before.memory and changed.any():
                 changed[call.tensors[written].places] = False
         if not changed.any():
@@ -138,7 +148,7 @@ def _spill(name: str, operand: Placed, places: Array) -> str:
 
 
 def _take_written(trial: Trial, shapes: dict[TensorSpec, tuple[int, ...]]) -> None:
-    for name, meta in zip(trial.call.written, trial.expectation.metas, strict=True):
+    for name, meta in zip(trial.call.written, trial.expectation.metas, strict=False):
         if (shape := shapes[trial.call.specs[name]]) != meta.shape:
             trial.symptoms[Symptom("shape", name)] = f"`{name}` was resized from {meta.shape} to {shape}."
             return
@@ -146,28 +156,32 @@ def _take_written(trial: Trial, shapes: dict[TensorSpec, tuple[int, ...]]) -> No
 
 
 def _take_returned(trial: Trial, arrays: str) -> None:
-    metas, returned = trial.expectation.metas, trial.returned
+    metas, returned = trial.expectation.metas[len(trial.call.written) :], trial.returned
     if len(returned) > len(metas):  # some ops give None for a result that is not asked for
         returned = [result for result in returned if result.get("other") != "None"]
     if len(returned) != len(metas):
         trial.symptoms[Symptom("shape")] = f"The kernel returned {len(returned)} results, not {len(metas)}."
         return
-    for result, meta in zip(returned, metas, strict=True):
+    names = trial.call.returned or [f"result{position or ''}" for position in range(len(metas))]
+    for name, result, meta in zip(names, returned, metas, strict=True):
         if "other" in result or result.get("shape", ()) != meta.shape:
             what = result.get("other") or f"shape {result.get('shape', ())}"
+            what += f" as `{name}`" * bool(trial.call.returned[1:])
             trial.symptoms[Symptom("shape")] = f"The kernel returned {what}, where the shape is {meta.shape}."
             return
-    for position, (result, meta) in enumerate(zip(returned, metas, strict=True)):
+    for name, result, meta in zip(names, returned, metas, strict=True):
         if "number" not in result:
-            _judge_promises(trial, result, meta, arrays)
-        trial.results[f"result{position or ''}"] = array_of(result)
+            _judge_promises(trial, name, result, meta, arrays)
+        trial.results[name] = array_of(result)
 
 
-def _judge_promises(trial: Trial, result: Message, meta: TensorMeta, arrays: str) -> None:
+def _judge_promises(trial: Trial, name: str, result: Message, meta: TensorMeta, arrays: str) -> None:
     call, evaluation = trial.call, trial.expectation.evaluation
     if result["dtype"] != meta.dtype.name and not (arrays == "numpy" and _is_numpys_way(call, result, meta)):
         given = " and ".join(dict.fromkeys(x.dtype.name for x in call.inputs.values())) or "these arguments"
-        sentence = f"For {given} the result is {result['dtype']}, where it should be {meta.dtype}."
+        sentence = (
+            f"For {given} {_called(trial, name)} is {result['dtype']}, where it should be {meta.dtype}."
+        )
         trial.symptoms[Symptom("dtype")] = sentence
     if not evaluation or not meta.numel:
         return
@@ -212,11 +226,11 @@ def _judge_values(trial: Trial) -> None:
         if before and not differing(before.memory, trial.after[name].memory).any():
             trial.symptoms[Symptom("lost", name)] = f"`{name}` was never written."
         elif (left == wrong).all():
-            what = f"`{name}`" if before else "the result"
+            what = _called(trial, name)
             where = f", from {_first(wrong)}" if wrong.size > 1 else ""
             sentence = f"In {what}, {_share(wrong.sum(), wrong.size)} stayed unwritten{where}."
-            trial.symptoms[Symptom("untouched", operand)] = sentence
-        else:
+            trial.symptoms.setdefault(Symptom("untouched", operand), sentence)
+        elif Symptom("values", operand) not in trial.symptoms:
             is_marked = not before or (before.values == SENTINEL).all()
             trial.symptoms[Symptom("values", operand)] = _mismatch(
                 trial, position, wrong & ~(left & is_marked)
@@ -240,11 +254,18 @@ def _mismatch(trial: Trial, position: int, shown: Array) -> str:
     name = list(trial.results)[position]
     wrong, index = trial.wrong[name], tuple(_first(shown))
     actual, expected = trial.results[name][index], trial.expectation.expected[position][index]
-    what = f"`{name}`" if name in trial.call.tensors else "the result"
+    what = _called(trial, name)
+    if name.removesuffix(".grad") in trial.autograd.get("missing", ()):
+        return f"The kernel gives no {what}."
     if not index:
         return f"The value of {what} is {actual!s}, not {expected!s}."
     share = _share(wrong.sum(), wrong.size)
     return f"In {what}, {share} came out wrong: {list(index)} is {actual!s}, not {expected!s}."
+
+
+def _called(trial: Trial, name: str) -> str:
+    is_named = name in trial.call.tensors or len(trial.call.written + trial.call.returned) > 1
+    return f"`{name}`" if is_named else "the result"
 
 
 def _first(mask: Array) -> list[int]:

@@ -1,5 +1,6 @@
 """The values of a probe. They follow a formula, so that a program can spell out any number of them."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from math import ceil, floor, log10
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from opscope.engine.core.dtypes import DType
 from opscope.workbench.accuracy.floats import Array, rounded
 
 _PERIOD = 1009  # a prime
+_FINE_PERIOD = 9973
 _MULTIPLIERS = (623, 418, 739, 291, 557, 853)
 
 
@@ -36,12 +38,44 @@ class Formula(NamedTuple):
         return f"({whole} {scale})" if self.exponent else whole
 
 
+class FineFormula(NamedTuple):
+    """Cell k is ((k + start)^2 % period * multiplier % period + low) * step * 10^exponent: few ties."""
+
+    start: int
+    multiplier: int
+    low: int
+    step: int
+    exponent: int
+
+    def cells(self, first: int, count: int) -> Array:
+        ramp = np.arange(first, first + min(count, _FINE_PERIOD)) + self.start
+        whole = np.resize(
+            (ramp**2 % _FINE_PERIOD * self.multiplier % _FINE_PERIOD + self.low) * self.step, count
+        )
+        return whole / float(10**-self.exponent) if self.exponent < 0 else whole * float(10**self.exponent)
+
+    def text(self, count: int, library: str) -> str:
+        ramp = f"{library}.arange({self.start}, {self.start + count}, dtype={library}.float64)"
+        mixed = f"{ramp} ** 2 % {_FINE_PERIOD} * {self.multiplier} % {_FINE_PERIOD}"
+        scale = f"{'/' if self.exponent < 0 else '*'} 1e{abs(self.exponent)}"
+        return f"(({mixed} {'-' if self.low < 0 else '+'} {abs(self.low)}) * {self.step} {scale})"
+
+
+class Pattern(NamedTuple):
+    """Elements that follow no formula, such as labels or a mask. A program lists them."""
+
+    words: str
+    fill: "Callable[[np.random.Generator, tuple[int, ...], Values], Array]"  # may raise InvalidCall
+
+
 class Values(NamedTuple):
     low: float
     high: float  # equal to `low` for a constant
     salt: int = 0  # tells operands apart
     mark: tuple[float, float] | None = None  # a value, and how far through the elements it is, from 0 to 1
     unusual: str = ""  # says how they differ from those of the op's sample
+    is_fine: bool = False  # whether floats have the digits to keep clear of ties
+    pattern: Pattern | None = None  # of the elements; the gaps between them follow the formula
 
     @property
     def is_constant(self) -> bool:
@@ -57,10 +91,15 @@ class Values(NamedTuple):
         assert self.mark
         return tuple(round((size - 1) * self.mark[1]) for size in shape)
 
+    def formula(self, dtype: DType) -> Formula | FineFormula:
+        if self.is_fine and dtype.is_inexact:
+            return _fine_formula(self.low, self.high, self.salt)
+        return _formula(self.low, self.high, self.salt, dtype)
+
     def cells(self, dtype: DType, first: int, count: int) -> Array:
         if self.is_constant:
             return np.full(count, rounded(self.low, dtype))
-        real = formula(self.low, self.high, self.salt, dtype)
+        real = self.formula(dtype)
         cells = real.cells(first, count)
         if dtype.is_complex:
             cells = cells + 1j * imaginary(real).cells(first, count)
@@ -68,7 +107,7 @@ class Values(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def formula(low: float, high: float, salt: int, dtype: DType) -> Formula:
+def _formula(low: float, high: float, salt: int, dtype: DType) -> Formula:
     exponent = floor(log10(high - low)) - 2 if dtype.is_inexact else 0
     if dtype is dtypes.bool_:
         low, high = (0, 1) if low <= 0 <= high else (1, 1)
@@ -79,5 +118,12 @@ def formula(low: float, high: float, salt: int, dtype: DType) -> Formula:
     return Formula(1 + 7 * salt, multiplier, max(last - first, 0) + 1, first, exponent)
 
 
-def imaginary(real: Formula) -> Formula:
+def _fine_formula(low: float, high: float, salt: int) -> FineFormula:
+    exponent = floor(log10((high - low) / _FINE_PERIOD))
+    step = max(1, floor((high - low) / _FINE_PERIOD / 10.0**exponent))
+    first = round((low + high) / 2 / (step * 10.0**exponent)) - _FINE_PERIOD // 2
+    return FineFormula(100 + 37 * salt, 6163 + 211 * salt % 3000, first, step, exponent)
+
+
+def imaginary(real: Formula | FineFormula) -> Formula | FineFormula:
     return real._replace(multiplier=real.multiplier // 3)

@@ -8,6 +8,7 @@ from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
 from opscope.engine.dispatch.traits import Role, Trait
 from opscope.workbench.diagnose import layouts
+from opscope.workbench.diagnose.contract import Contract
 from opscope.workbench.diagnose.description import Description
 from opscope.workbench.diagnose.probes import FIXED, Dim, Probe
 from opscope.workbench.diagnose.values import Values
@@ -15,7 +16,7 @@ from opscope.workbench.diagnose.values import Values
 # From the most telling to the least: a fault that a commoner input shows is reported first.
 GROUPS = (
     "plain", "option", "layout", "poison", "size", "long", "huge", "special", "mixed", "large", "dtype",
-    "rank", "broadcast", "number", "degenerate",
+    "rank", "broadcast", "number", "degenerate", "shared",
 )  # fmt: skip
 
 FACTORS = ("alpha", "beta", "value")
@@ -33,8 +34,10 @@ _FACTOR = 33  # for two dims that must grow together
 
 
 class Variations:
-    def __init__(self, description: Description, claimed: Sequence[DType], arrays: str) -> None:
-        self.description, self.claimed, self.arrays = description, claimed, arrays
+    def __init__(
+        self, description: Description, claimed: Sequence[DType], arrays: str, contract: Contract
+    ) -> None:
+        self.description, self.claimed, self.arrays, self.contract = description, claimed, arrays, contract
         self._typed: dict[tuple[Probe, DType], Probe] = {}
         self.is_pointwise = description.has(Trait.ELEMENTWISE)
         self.has_tails = self.is_pointwise  # a fused function may prove to have them too
@@ -98,6 +101,7 @@ class Variations:
             yield from self._other_ranks(probe, is_thorough=probe in major[:3])
             yield from self._mixed(probe)
             yield from self._broadcast(probe)
+            yield from self._overlapping(probe) if self.contract.covers("overlapping") else ()
         yield from self._dtypes(seeds, major, [dtype for dtype in self.claimed if not dtype.is_half])
         for probe in major[1:3]:
             yield from self._large(probe, is_thorough=False)
@@ -122,6 +126,22 @@ class Variations:
         if layouts.TRANSPOSED in kinds and len(probe.operands) > 1:
             alike = probe.changing(*probe.operands, layout=layouts.TRANSPOSED)
             yield alike.varying(probe, group, "all operands transposed")
+
+    def _overlapping(self, probe: Probe) -> Iterator[Probe]:
+        """One tensor passed twice. Only a pointwise op may have an input for its output."""
+        for (first, one), (second, other) in combinations(probe.operands.items(), 2):
+            is_written = other.dims is None or self.description.output == "in-place"
+            is_alike = other.dims in (None, one.dims) and other.dtype in (None, one.dtype)
+            if one.dims and is_alike and (self.is_pointwise or not is_written):
+                yield probe.changing(second, same_as=first).varying(
+                    probe, "shared", f"`{first}` as `{second}` too"
+                )
+
+    def _conjugated(self, probe: Probe) -> Iterator[Probe]:
+        for name, operand in probe.inputs.items() if self.arrays == "torch" else ():
+            if operand.dtype and operand.dtype.is_complex:
+                label = f"`{name}` with its conjugate bit set"
+                yield probe.changing(name, is_conjugated=True).varying(probe, "layout", label)
 
     def _poisoned(self, probe: Probe) -> Iterator[Probe]:
         """NaN where the op must not look."""
@@ -209,6 +229,7 @@ class Variations:
             yield from self._beyond_half(typed)
         if not is_thorough:
             return
+        yield from self._conjugated(typed)
         if typed is not probe:
             yield from self._layouts(typed, (layouts.TRANSPOSED, layouts.STEPPED, layouts.OFFSET), "dtype")
             yield from self._special(typed, is_thorough=False) if dtype.is_inexact else ()

@@ -10,7 +10,7 @@ from opscope.workbench.scenario.editing import assignment
 from opscope.workbench.scenario.loading import load_scenario
 
 
-def append_case(path: Path, name: str, program: str, **settings: str | bool) -> list[Case]:
+def append_case(path: Path, name: str, program: str, **settings: object) -> list[Case]:
     """Append a case with no expectations, making the file if need be. Returns it as it then loads.
 
     There are several cases if the file has parameters.

@@ -1,5 +1,6 @@
 """A scenario's case, the options of a replay, and what came of the two."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -33,11 +34,18 @@ class SpeedBudget(NamedTuple):
 
 
 class Kernel(NamedTuple):
-    path: Path
+    path: Path  # or the name of a module
     function: str
     like: str | None
     arrays: str | None
     reference: str | None = None  # FILE.py:FUNC
+    example: str | None = None
+    grad: bool = False
+    may_write: Sequence[str] = ()
+    rtol: float | None = None
+    atol: float | None = None
+    tf32: bool = False
+    conjugated: Sequence[str] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -58,6 +58,7 @@ def kernel_problems(case: Case, kernel: Kernel, device: str) -> list[Problem]:
     """What the user's kernel gets wrong when it stands in for its op. The user has allowed loading it."""
     from importlib.util import find_spec
 
+    from opscope.workbench.diagnose.contract import Contract
     from opscope.workbench.diagnose.report import Request
     from opscope.workbench.diagnose.rerun import rerun
 
@@ -66,7 +67,11 @@ def kernel_problems(case: Case, kernel: Kernel, device: str) -> list[Problem]:
     on_gpu = device == "cuda" and kernel.arrays != "numpy"
     request = Request(f"{kernel.path}:{kernel.function}", kernel.like, kernel.arrays, kernel.reference)
     request = request._replace(device=device if on_gpu else "cpu", timeout=case.timeout or request.timeout)
-    faults, gap = rerun(request, case.program(), case.seed)
+    contract = Contract(
+        may_write=tuple(kernel.may_write), rtol=kernel.rtol, atol=kernel.atol, tf32=kernel.tf32
+    )
+    request = request._replace(example=kernel.example, grad=kernel.grad, contract=contract)
+    faults, gap = rerun(request, case.program(), case.seed, kernel.conjugated)
     if gap and not faults:
         raise Skipped(gap)
     return [

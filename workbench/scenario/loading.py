@@ -26,6 +26,7 @@ _ENDLESS_KEY = re.compile(
 )
 _ABOUT_ERRORS = {"error", "message", "warnings", "call", "backward", "steps", "skipped_steps", "absent_steps"}
 _COPIED_KEYS = ("description", "device", "plan_only", "timeout", "skip", "xfail")
+_KERNEL_KEYS = ("grad", "may_write", "rtol", "atol", "tf32", "conjugated")
 
 
 class Scenario(NamedTuple):
@@ -175,7 +176,8 @@ class _Loader:
             hint = suggestion(label, combinations) if params else "; the case has no `params`"
             self._refuse((*key, "variants", label), f"no combination is labelled `{label}`{hint}")
         needs = [] if "reference" in table else [("kernel", "like")]
-        for first, second in (*needs, ("like", "kernel"), ("arrays", "kernel"), ("reference", "kernel")):
+        needs += [(name, "kernel") for name in ("like", "arrays", "reference", *_KERNEL_KEYS)]
+        for first, second in (*needs, ("example", "reference"), ("grad", "example")):
             if first in table and second not in table:
                 self._refuse((*key, first), f"`{first}` needs `{second}` beside it")
                 return
@@ -215,12 +217,6 @@ class _Loader:
         if name in self._names:
             self._refuse(("case", index, "name"), f"an earlier case is named `{name}` too")
         self._names.add(name)
-        kernel = None
-        if "kernel" in table:
-            file, _, function = table["kernel"].rpartition(":")
-            folder = self.document.path.parent
-            reference = str(folder / table["reference"]) if "reference" in table else None
-            kernel = Kernel(folder / file, function, table.get("like"), table.get("arrays"), reference)
         return Case(
             self.document,
             self.title,
@@ -233,10 +229,18 @@ class _Loader:
             table.get("expect", {}),
             against=tuple(table.get("against", ())),
             speed=SpeedBudget(**table["speed"]) if "speed" in table else None,
-            kernel=kernel,
+            kernel=_kernel(table, self.document.path.parent) if "kernel" in table else None,
             seed=int(table.get("seed", self.data.get("seed", 0))),  # to JSON Schema, 1.0 is an integer
             **{key: table[key] for key in _COPIED_KEYS if key in table},
         )
+
+
+def _kernel(table: dict[str, Any], folder: Path) -> Kernel:
+    named = {key: table[key] for key in ("kernel", "reference", "example") if key in table}
+    named |= {key: str(folder / text) for key, text in named.items() if ".py:" in text}  # and no module
+    file, _, function = named.pop("kernel").rpartition(":")
+    settings = {key: table[key] for key in _KERNEL_KEYS if key in table}
+    return Kernel(Path(file), function, table.get("like"), table.get("arrays"), **named, **settings)
 
 
 def _merged(table: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""Checks that start from a call of the user's own: the example."""
