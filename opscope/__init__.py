@@ -7,9 +7,10 @@ if TYPE_CHECKING:
     from os import PathLike
 
     from opscope import engine
+    from opscope.workbench.live_check import check
     from opscope.workbench.region import Region
 
-__all__ = ["engine", "trace"]
+__all__ = ["check", "engine", "trace"]
 
 
 def trace(
@@ -28,4 +29,6 @@ def __getattr__(name: str) -> Any:
     """Each part loads on first use, so that `import opscope` costs nothing."""
     if name == "engine":
         return import_module("opscope.engine")
+    if name == "check":
+        return import_module("opscope.workbench.live_check").check
     raise AttributeError(f"module 'opscope' has no attribute {name!r}")

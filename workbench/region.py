@@ -1,6 +1,5 @@
 """`with opscope.trace():`, which watches a region of the program that it stands in."""
 
-import io
 import os
 import signal
 from contextlib import ExitStack
@@ -11,12 +10,11 @@ from time import monotonic
 from types import TracebackType
 from typing import Any
 
-from rich.console import Console
 from rich.text import Text
 
 from opscope.engine.core.errors import OpError
 from opscope.workbench.children import Ending
-from opscope.workbench.render.lines import Fitted
+from opscope.workbench.render.printable import Printable
 from opscope.workbench.render.trace import trace_lines
 from opscope.workbench.trace.collecting import collect
 from opscope.workbench.trace.file import SUFFIX, path_for_rank, write_trace
@@ -28,11 +26,8 @@ from opscope.workbench.trace.running import check_output, check_torch
 from opscope.workbench.trace.summaries import CallSummary
 from opscope.workbench.trace.watching import Watcher
 
-_WIDTH = 110
-_HTML = '<pre style="font-family:monospace;line-height:1.25;overflow-x:auto">{code}</pre>'
 
-
-class Region:
+class Region(Printable):
     """Once its block has ended, it prints as `opscope trace` does, and shows as HTML in a notebook."""
 
     def __init__(
@@ -99,17 +94,6 @@ class Region:
 
     def to_json(self) -> dict[str, Any]:
         return self._report.to_json()
-
-    def __repr__(self) -> str:
-        return "\n".join(line.plain.rstrip() for line in self._lines(_WIDTH))
-
-    def __rich__(self) -> Fitted:
-        return Fitted(self._lines)
-
-    def _repr_html_(self) -> str:
-        console = Console(file=io.StringIO(), record=True, width=_WIDTH, force_jupyter=False)
-        console.print(self)
-        return console.export_html(code_format=_HTML, inline_styles=True)
 
     def _lines(self, width: int) -> list[Text]:
         if self._undo or not self._finished:

@@ -56,6 +56,7 @@ def diagnose(harness: Harness, trial: Trial, probe: Probe | None = None) -> list
         for symptom, diagnosis in found.items()
         if not (symptom.kind == "spilled" and diagnosis.layout_of in misplaced - {None})
         and not (symptom.kind == "overread" and diagnosis.operand in misplaced - {None})
+        and not (symptom.kind == "raises" and trial.sightings)
         and not (symptom.kind in WRONG and trial.sightings and _is_vague(diagnosis))
         and not (symptom.kind == "spilled" and is_mistyped and inquiries[symptom].cured_by_dtype())
         and not (symptom.kind in WRONG and trial.kinds & {"dtype", "changed"} and _is_vague(diagnosis))
@@ -419,7 +420,7 @@ class _Inquiry:
             hint = f"The same values pass in {dtype}."
         if self.trial.wrong and all(name.endswith(".grad") for name in self.trial.wrong):
             first, *others = self.trial.wrong
-            too = f"So is {' and '.join(f'`{name}`' for name in others)} wrong." if others else None
+            too = f"Also wrong: {', '.join(f'`{name}`' for name in others)}." if others else None
             return self._as("wrong-gradient", first.removesuffix(".grad"), too, "The forward is right.", hint)
         return self._as("unexplained", None, hint)
 

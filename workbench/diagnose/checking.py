@@ -44,6 +44,7 @@ def check_kernel(
 
     asked = _asked_dtypes(request)
     _check_layouts(request)
+    request.contract.check()
     with ExitStack() as stack, np.errstate(all="ignore"):
         process = process or stack.enter_context(start_process(request, lambda: progress(latest[0])))
         tell(latest[0])

@@ -144,7 +144,8 @@ def _function(file: str, name: str) -> Any:
         if (file, name) in LIVE
         else functools.reduce(getattr, name.split("."), _module(file))
     )
-    return found.apply if isinstance(found, type) and hasattr(found, "setup_context") else found
+    is_autograd_function = isinstance(found, type) and hasattr(found, "setup_context")
+    return found.apply if is_autograd_function else found
 
 
 def describe(file: str, name: str) -> Message:

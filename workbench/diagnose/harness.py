@@ -40,7 +40,6 @@ def start_process(
         raise OpError("syntax", "--example goes with --reference, and not with --like")
     if request.grad and not request.example:
         raise OpError("syntax", "--grad needs --example, whose call it differentiates")
-    request.contract.check()
     named = (x for x in (request.kernel, request.reference, request.example) if x and x not in (live or ()))
     source = b"".join([files.read_bytes(x.path) for x in map(Function.parse, named) if x.is_in_file][:1])
     if request.like:

@@ -108,7 +108,8 @@ def arguments_text(args: Iterable[Any], kwargs: dict[str, Any], library: str = "
 def _call_text(description: Description, call: LoadedCall) -> str:
     op, kwargs = description.op, call.mapped(Symbol)
     if not op:
-        return f"{literal(tuple(map(Symbol, call.arguments if description.example else call.tensors)))}  # the operands of {call.op}"
+        names = call.arguments if description.example else call.tensors
+        return f"{literal(tuple(map(Symbol, names)))}  # the operands of {call.op}"
     args = []
     for name in description.positions(kwargs):
         is_by_position = (

@@ -17,7 +17,7 @@ ADVICE = {
     "stride-zero": "Broadcast the operand, and step through it by its strides, which may be 0.",
     "storage-offset": "Start at the operand's first element, which need not be the start of its storage.",
     "out-of-bounds": "Mask the last block, and keep every load and store to the operand's own elements.",
-    "missing-mask": "Keep the lanes past the end out of the result: load them as the identity, and mask again after any step that changes them.",
+    "missing-mask": "Load the lanes past the end as the identity, and mask again after they change.",
     "wrong-gradient": "Compare the backward with the derivative of the reference, term by term.",
     "overlap": "Load all that an element needs before storing it, or refuse operands that share memory.",
     "conjugate-bit": "Call resolve_conj() before taking the pointer: conj() only sets a bit.",

@@ -124,7 +124,8 @@ def _for_an_example(example: Example, harness: Harness) -> Iterator[str]:
         yield "torch.manual_seed(0)" if harness.arrays == "torch" else "np.random.seed(0)"
         yield f"EXAMPLE = {_loaded(form.example, kernel)}()"
     if example.has_modules:
-        yield f"reference = {_loaded(form.reference, kernel)}\nAny = object\n\n\n{inspect.getsource(paired)}\n"
+        yield f"reference = {_loaded(form.reference, kernel)}"
+        yield f"Any = object\n\n\n{inspect.getsource(paired)}\n"
         init_inputs = f"{_names_of(form.example[0], kernel)}.get('get_init_inputs', tuple)"
         yield f"kernel = paired(kernel, reference, {init_inputs})[0].to(DEVICE)"
 
@@ -151,7 +152,7 @@ def _example_call(example: Example, trial: Trial, library: str) -> Iterator[str]
     yield f"torch.autograd.backward(outputs, [{', '.join(seeds)}])"
     yield from (f"{name} = {name}.detach(); {name}.grad = {name}_leaf.grad" for name in copied)
     if is_overwritten:
-        yield 'assert all(copy(now).equal(then) for now, then in saved), "the backward overwrote a saved tensor"'
+        yield 'assert all(copy(now).equal(then) for now, then in saved), "a saved tensor was overwritten"'
 
 
 def _operand(name: str, recipe: TensorRecipe, operand: Placed, library: str) -> Iterator[str]:

@@ -173,6 +173,8 @@ def step_of(probe: Probe, letter: str, ask: Oracle) -> int:
     for step in divisors:
         if any(ask(probe.resized(**{letter: x})) for x in (size + step, size - step) if x > step):
             return step
+    while size % 2 == 0 and size > 2 and ask(probe.resized(**{letter: size // 2})):  # powers of two
+        size //= 2
     return size
 
 
@@ -198,7 +200,10 @@ def other_ranks(probe: Probe, ask: Oracle) -> Iterator[Probe]:
         if _is_reshape(ask(split), ask(probe.resized(**{letter: 3 * size}))):
             yield split
         dropped = probe.respelled({letter: ()})
-        if is_leading and len(widest) > 1 and _is_reshape(ask(dropped), ask(probe.resized(**{letter: 1}))):
+        fewer, single = (ask(x) if is_leading and widest[1:] else None for x in (dropped, probe.resized(**{letter: 1})))
+        # A result that keeps the dim has got it back by broadcasting.
+        triples = zip(fewer or (), single or (), ask(probe) or (), strict=False)
+        if _is_reshape(fewer, single) and all(x.ndim < y.ndim or y.shape == z.shape for x, y, z in triples):
             yield dropped
 
 

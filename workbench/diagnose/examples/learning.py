@@ -52,7 +52,8 @@ class _Learner:
         assert request.reference and request.example
         names = (request.kernel, request.reference, request.example)
         self.process, self.functions = process, [process.function(name) for name in names]
-        read = process.read_example(self.functions[2], Form(*(x.address for x in self.functions[:3])))
+        kernel, reference, example = self.functions
+        read = process.read_example(example, Form(kernel.address, reference.address, example.address))
         self.read, self.contract = read, request.contract
         # A rule on sizes must not hide which dims belong together.
         self.request = request._replace(arrays=read["arrays"], contract=self.contract._replace(sizes=()))
@@ -67,7 +68,8 @@ class _Learner:
             )
         self.sizes = {size for x in self.given.values() for size in x.shape}
         self.example = Example(read["form"], read["has_modules"])
-        self.roles = {name: Role.INDEX for name, x in self.given.items() if x.values.dtype.kind in "iu"}
+        self.integers = [name for name, x in self.given.items() if x.values.dtype.kind in "iu"]
+        self.roles = dict.fromkeys(self.integers, Role.INDEX)
         self.may_write: set[str] = set()
         self.notes: list[Note] = []
         self.probe = self.as_given = self._first_probe()
@@ -182,7 +184,7 @@ class _Learner:
         probe = self.probe
         for name, values in chosen.items():
             others = [probe.word_at(axis) for axis in probe.axes if axis.operand != name]
-            above = [x for x in others if probe.sizes[x] > values.high and name in self.roles]
+            above = [x for x in others if probe.sizes[x] > values.high and name in self.integers]
             is_large = dims.elements(probe) > dims.WHOLE and values.pattern and values.high > 1
             bound = min(above, key=probe.sizes.__getitem__, default=None)
             is_offsets = values.pattern and values.pattern.words == patterns.OFFSETS
@@ -245,7 +247,7 @@ class _Learner:
                 self.roles[name] = Role.OVERWRITTEN
             if name in self.example.form.written + self.example.form.buffers:
                 # A buffer that the example clears may be one that the kernel adds to.
-                options[name] = [own if own.low == own.high == 0 else Values(SENTINEL, SENTINEL)]
+                options[name] = [own if not self.given[name].values.any() else Values(SENTINEL, SENTINEL)]
                 self.probe = self._holding({name: options[name][0]})
                 self.as_given = self.as_given.changing(name, values=options[name][0])
             elif own.is_constant:
@@ -282,7 +284,7 @@ class _Learner:
         for name, operand in self.probe.inputs.items():
             if operand.values.pattern and operand.values.pattern.words == patterns.AS_GIVEN:
                 fixed |= set(self.probe.shape_of(name))
-                if name in self.roles:
+                if name in self.integers:
                     values = self.given[name].values
                     fixed |= {int(values.sum()), int(values.max()), int(values.max()) + 1}
         for name in self.example.unused & set(self.probe.options):  # a count of elements, or a stride
@@ -294,7 +296,7 @@ class _Learner:
         for name, operand in self.probe.inputs.items():
             values = operand.values
             if (
-                name not in self.roles
+                name not in self.integers
                 or operand.indexes
                 or (values.pattern and "mask" in values.pattern.words)
             ):

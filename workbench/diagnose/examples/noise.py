@@ -1,6 +1,6 @@
 """Telling a formula that cancels from one that is wrong, by asking the kernel itself.
 
-Move the inputs by a rounding or two, and a wrong result stays as wrong as it was. Rounding errors come out anew.
+Move the inputs by a rounding or two, and a wrong result stays as wrong. Rounding errors come out anew.
 """
 
 from collections.abc import Callable, Collection

@@ -103,7 +103,7 @@ def _integers(given: Array, own: Values, sizes: Collection[int]) -> Iterator[Val
     ignored = int(negative[0]) if len(negative) == 1 and given.itemsize >= 4 and own.high >= 0 else None
     labels = own._replace(low=own.low if ignored is None else 0)
     if is_sorted and flat.size >= _TELLING:
-        is_rising = (steps > 0).all()
+        is_rising = bool((steps > 0).all())
         yield labels._replace(pattern=Pattern("sorted integers", partial(_sorted, is_rising=is_rising)))
         return
     is_distinct = len(np.unique(flat[flat >= 0])) == (flat >= 0).sum()

@@ -14,7 +14,7 @@ from opscope.workbench.diagnose import layouts
 from opscope.workbench.diagnose.errors import InvalidCall
 from opscope.workbench.diagnose.examples.dims import elements
 from opscope.workbench.diagnose.harness import Harness
-from opscope.workbench.diagnose.probes import Probe
+from opscope.workbench.diagnose.probes import Probe, TensorRecipe
 from opscope.workbench.diagnose.values import Values
 from opscope.workbench.diagnose.variations import Variations
 
@@ -186,10 +186,13 @@ class ExampleVariations(Variations):
                     yield self._holding(ragged, name, far)
             yield self._holding(seed, name, own.constant(0, "zeros"))
             masked = self._holding(seed, name, own._replace(mark=(-inf, 0), unusual="-inf"))
-            yield masked if self._masks(masked) else self._outside(masked, "nonfinite")
+            if self._masks(masked):
+                yield masked
+            elif position == 0 or self.contract.covers("nonfinite"):
+                yield self._outside(masked, "nonfinite")
 
     def _masks(self, probe: Probe) -> bool:
-        """Whether -inf leaves an element out, as in a softmax, and is no mere limit of a pointwise function."""
+        """Whether -inf leaves an element out, as in a softmax, and is no mere limit of a function."""
         results, usual = self._results(probe), self._results(probe.parent) if probe.parent else ()
         if not results or not usual or not all(np.isfinite(widened(x)).all() for x in results):
             return False
@@ -248,7 +251,7 @@ def _have_one_sign(first: Values, second: Values) -> bool:
     return (first.low < 0, first.high > 0) == (second.low < 0, second.high > 0)
 
 
-def _with_dims(seed: Probe, known: Probe) -> dict:
+def _with_dims(seed: Probe, known: Probe) -> dict[str, TensorRecipe]:
     return {name: x._replace(dims=known.operands[name].dims) for name, x in seed.operands.items()}
 
 

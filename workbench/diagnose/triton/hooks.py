@@ -1,6 +1,7 @@
 """The child's way in. Nothing changes, and Triton is not loaded, until the user's code imports it."""
 
 import builtins
+import sys
 from functools import cache
 from typing import Any
 
@@ -25,6 +26,14 @@ def interpret_once_imported() -> None:
         return module
 
     builtins.__import__ = importing
+
+
+def interpret_if_in_use() -> None:
+    """For a copy of the user's process, in which Triton may have been imported already."""
+    for name, module in list(sys.modules.items()) if "triton" in sys.modules else ():
+        package, names = name.partition(".")[0], getattr(module, "__dict__", {})
+        if package not in _BYSTANDERS and names.get("triton") is sys.modules["triton"]:
+            interpret().clients.add(package)
 
 
 @cache
