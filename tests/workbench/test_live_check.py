@@ -74,6 +74,7 @@ def test_a_custom_op_with_a_wrong_backward():
         lambda ctx, grad: (grad * ctx.saved_tensors[1], grad * ctx.saved_tensors[1]),
         setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
     )
+    scaled(*example(2))  # its first call imports much, which each copy of this process would do again
     opscope.check(scaled, torch.mul, example=example(2), **FEW).assert_ok()
     report = opscope.check(torch.ops.opscope_test.scaled, torch.mul, example=example(2), grad=True, probes=3)
     assert titles(report) == ["wrong-gradient in weight"]
@@ -87,7 +88,10 @@ def test_a_custom_op_with_a_wrong_backward():
         (lambda grad, y: grad * y, []),
         (lambda grad, y: None, ["wrong-gradient in x"]),
         (lambda grad, y: grad.as_strided(y.shape, y.stride()) * y, ["input-strides in grad_output"]),
-        (lambda grad, y: (grad if grad.is_contiguous() else grad.clone()).mul_(y), ["writes-input in grad_output"]),
+        (
+            lambda grad, y: (grad if grad.is_contiguous() else grad.clone()).mul_(y),
+            ["writes-input in grad_output"],
+        ),
         (lambda grad, y: y.data.mul_(grad), ["writes-input in saved"]),
     ],
 )
@@ -124,12 +128,15 @@ def test_a_crash_is_a_finding_and_the_report_has_every_form():
 
 def test_a_conjugate_bit():
     def by_pointer(z):
-        return torch.empty(0, dtype=z.dtype).set_(z.untyped_storage(), z.storage_offset(), z.shape, z.stride()) * 2
+        return (
+            torch.empty(0, dtype=z.dtype).set_(z.untyped_storage(), z.storage_offset(), z.shape, z.stride())
+            * 2
+        )
 
     given = (torch.complex(*example(2)),)
-    assert titles(opscope.check(by_pointer, lambda z: z * 2, example=given, **FEW | {"layouts": "conjugated"})) == [
-        "conjugate-bit in z"
-    ]
+    assert titles(
+        opscope.check(by_pointer, lambda z: z * 2, example=given, **FEW | {"layouts": "conjugated"})
+    ) == ["conjugate-bit in z"]
 
 
 def test_an_op_may_stand_for_the_reference():

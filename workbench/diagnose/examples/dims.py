@@ -200,7 +200,9 @@ def other_ranks(probe: Probe, ask: Oracle) -> Iterator[Probe]:
         if _is_reshape(ask(split), ask(probe.resized(**{letter: 3 * size}))):
             yield split
         dropped = probe.respelled({letter: ()})
-        fewer, single = (ask(x) if is_leading and widest[1:] else None for x in (dropped, probe.resized(**{letter: 1})))
+        fewer, single = (
+            ask(x) if is_leading and widest[1:] else None for x in (dropped, probe.resized(**{letter: 1}))
+        )
         # A result that keeps the dim has got it back by broadcasting.
         triples = zip(fewer or (), single or (), ask(probe) or (), strict=False)
         if _is_reshape(fewer, single) and all(x.ndim < y.ndim or y.shape == z.shape for x, y, z in triples):

@@ -98,12 +98,16 @@ def test_values_that_depend_on_each_other_are_left_alone(check):
 def test_what_fails_outside_the_contract_is_a_note(check):
     report = check("norm_hiding_nan")
     assert report.verdict == "passed" and "NaN in `x` (wrong values)" in said(report)
-    assert [x.title for x in check("norm_hiding_nan", also=("nonfinite",)).findings] == ["special-values in x"]
+    assert [x.title for x in check("norm_hiding_nan", also=("nonfinite",)).findings] == [
+        "special-values in x"
+    ]
 
 
 def test_an_output_may_be_an_input_only_if_the_contract_says_so(check):
     assert check("step_squaring_first").verdict == "passed"
-    assert [x.title for x in check("step_squaring_first", also=("overlapping",)).findings] == ["overlap in out_"]
+    assert [x.title for x in check("step_squaring_first", also=("overlapping",)).findings] == [
+        "overlap in out_"
+    ]
 
 
 def test_a_contract_narrows(check):
