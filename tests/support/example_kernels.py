@@ -1,5 +1,7 @@
 """Kernels that are checked from an example. They use NumPy, so that no test waits for torch."""
 
+from itertools import pairwise
+
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
@@ -112,7 +114,7 @@ def segments_example():
 
 
 def segments(x, offsets, width):
-    return np.stack([x[start:end].mean(0) for start, end in zip(offsets, offsets[1:], strict=False)])
+    return np.stack([x[start:end].mean(0) for start, end in pairwise(offsets)])
 
 
 def segments_by_reduceat(x, offsets, width):
