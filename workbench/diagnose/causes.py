@@ -79,7 +79,7 @@ class _Inquiry:
                 self._index_overflow, self._overlap, self._conjugate_bit, self._non_finite,
                 self._needs_cleared_output, self._layout, self._broadcast, self._types, self._number,
                 self._unusual, self._reads_output, self._unwritten, self._reads_outside, self._omission,
-                self._missing_mask, self._coarse, self._unexplained,
+                self._coarse, self._missing_mask, self._unexplained,
             )  # fmt: skip
         elif self.kind in (*FATAL, "spilled", "overread", "raced", "shape"):
             suspects = (self._index_overflow, self._layout)

@@ -169,7 +169,8 @@ def describe(file: str, name: str) -> Message:
             [Parameter(x.name, x.kind, default=x.default if x.default is x.empty else None) for x in listed]
         )
     uses = _libraries([function]) | _words(function, file, set())
-    return {"signature": signature, "uses": uses, "imports": _libraries(vars(module).values())}
+    facts = {"signature": signature, "uses": uses, "imports": _libraries(vars(module).values())}
+    return facts | {"is_autograd_function": hasattr(getattr(function, "__self__", None), "setup_context")}
 
 
 def _example(form: Form) -> Message:

@@ -24,10 +24,10 @@ class Contract(NamedTuple):
     tf32: bool = False  # whether float32 may be rounded to 10 bits on the way
 
     def check(self) -> None:
-        for name in self.also:
-            if name not in (*EXTRAS, "all"):
-                hint = suggestion(name, EXTRAS) or f"; choose from {', '.join(EXTRAS)}"
-                raise OpError("syntax", f"--also has no `{name}`{hint}")
+        for extra in self.also:
+            if extra not in (*EXTRAS, "all"):
+                hint = suggestion(extra, EXTRAS) or f"; choose from {', '.join(EXTRAS)}"
+                raise OpError("syntax", f"--also has no `{extra}`{hint}")
         for rule in self.sizes:
             _compiled(rule)
         if not all(bound is None or 0 <= bound < float("inf") for bound in (self.rtol, self.atol)):

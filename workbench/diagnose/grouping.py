@@ -57,6 +57,8 @@ def _echoes(failure: Failure, source: Failure, failures: list[Failure]) -> bool:
             _dtypes_of(failure) == _dtypes_of(source) and failure.trial.kinds == source.trial.kinds
         )
         return is_same_input and _rank(source) < _rank(failure)
+    if (own.cause, other.cause) == ("missing-mask", "unwritten-output"):  # the same tail, less plain to see
+        return True
     if (own.cause, other.cause) == ("special-values", "missing-mask"):  # the lanes past the end win
         return failure.probe.parent is source.probe.parent
     is_alike = source.probe.group in ("plain", failure.probe.group) and bool(source.trial.wrong)

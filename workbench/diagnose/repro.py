@@ -15,6 +15,7 @@ from opscope.workbench.diagnose.examples.facts import Example
 from opscope.workbench.diagnose.examples.forms import SAVED
 from opscope.workbench.diagnose.examples.modules import paired
 from opscope.workbench.diagnose.harness import Harness
+from opscope.workbench.diagnose.invoking import Invoker
 from opscope.workbench.diagnose.memory import GUARD, SENTINEL, Placed
 from opscope.workbench.diagnose.probes import Probe, TensorRecipe
 from opscope.workbench.diagnose.process import Function
@@ -67,7 +68,7 @@ def repro_script(harness: Harness, probe: Probe, trial: Trial, diagnosis: Diagno
     library, example = "torch" if harness.arrays == "torch" else "np", harness.description.example
     call = harness.description.call_of(harness.kernel.signature, trial.call.mapped(Symbol))
     needs_bfloat16 = library == "np" and any(x.dtype is dtypes.bfloat16 for x in trial.call.tensors.values())
-    loading = [*_loading(harness.kernel.function), *(_for_an_example(example, harness) if example else ())]
+    loading = [*_loading(harness.kernel), *(_for_an_example(example, harness) if example else ())]
     if any("<" in line for line in loading if line.startswith(("kernel =", "reference =", "EXAMPLE ="))):
         return ""
     called = f"result = kernel({arguments_text(call.args.values(), call.kwargs, library)})"
@@ -98,13 +99,14 @@ def repro_script(harness: Harness, probe: Probe, trial: Trial, diagnosis: Diagno
     return "\n".join(lines).replace("np.bfloat16", "ml_dtypes.bfloat16") + "\n"
 
 
-def _loading(kernel: Function) -> Iterator[str]:
+def _loading(invoker: Invoker) -> Iterator[str]:
+    kernel = invoker.function
+    is_autograd_function = invoker.process.load(kernel)["is_autograd_function"]
     if kernel.is_in_file:
         yield f"FILE = Path(sys.argv[1] if sys.argv[1:] else {str(kernel.path)!r})"
         yield "sys.path.insert(0, str(FILE.parent))"
         yield "names = runpy.run_path(str(FILE))"
-    yield f"kernel = {_loaded(kernel.address, kernel)}"
-    yield 'kernel = kernel.apply if hasattr(kernel, "setup_context") else kernel  # an autograd.Function'
+    yield f"kernel = {_loaded(kernel.address, kernel)}{'.apply' * is_autograd_function}"
 
 
 def _loaded(address: tuple[str, str], kernel: Function) -> str:

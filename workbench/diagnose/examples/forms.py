@@ -96,11 +96,11 @@ def read_example(form: Form, resolve: Resolver) -> dict[str, Any]:
         if type(value) not in (bool, int, float) and not _is_plain(value):
             unvaried.extend([name] * _is_array(value))
             return Held(path)
-        name = re.sub(r"\W", "_", name)
-        while name in leaves or name in _TAKEN or keyword.iskeyword(name):
-            name += "_"
-        leaves[name] = value
-        return Symbol(name)
+        variable = re.sub(r"\W", "_", name)
+        while variable in leaves or variable in _TAKEN or keyword.iskeyword(variable):
+            variable += "_"
+        leaves[variable] = value
+        return Symbol(variable)
 
     names = [*parameters, *(f"arg{k}" for k in range(len(parameters), len(args)))]
     slots = tuple(slot(name, *each) for name, each in zip(names, args, strict=False))
