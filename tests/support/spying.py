@@ -20,7 +20,7 @@ from tests.support import op_cases
 from tests.support.op_cases import convert
 
 LAYOUTS = ("contiguous", "contiguous", "permuted", "permuted", "padded", "stepped", "expanded")
-SIZES = (1, 2, 3, 4, 5, 6, 9, 12)
+SIZES = (1, 2, 3, 4, 5, 6, 9, 12, 1, 2, 3, 7, 0)
 
 
 class Layout(NamedTuple):

@@ -43,6 +43,7 @@ def _repeat(input: Tensor, repeats: tuple[int, ...], result: Tensor) -> None:
         pairs = list(zip(repeats, (1,) * (len(repeats) - input.ndim) + input.shape, strict=True))
         tiles = result.view([size for pair in pairs for size in pair])
         tiles.copy_(input.view([length for _, size in pairs for length in (1, size)]))
+    if all(repeats):
         dims = ops.arange(len(repeats), device=CPU)  # it works out an order of dims with tensors
         ops.stack([dims, dims + 1], 1)
 

@@ -146,6 +146,8 @@ def _norm(
         takes_moduli = on_cpu(input) and input.dtype.is_complex and not {ord, p}.isdisjoint((inf, -inf))
         source = input.abs() if takes_moduli else input
         reduce([result], _read_as(source, result.dtype if takes_moduli else dtype or input.dtype), dims)
+        if not input.meta.numel:
+            result.fill_(0)
         return
     source = input.to(dtype or input.dtype)
     source = source if keepdim else source.squeeze(dims)
