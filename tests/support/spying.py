@@ -12,6 +12,7 @@ from opscope.engine.core import dtypes
 from opscope.engine.core.strides import MemoryFormat, extent
 from opscope.engine.dispatch.op import Form
 from opscope.engine.dispatch.trace import tracing
+from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.calls import Call
 from opscope.workbench.compare import samples
 from opscope.workbench.trace.observations import TracedCall
@@ -20,7 +21,7 @@ from tests.support import op_cases
 from tests.support.op_cases import convert
 
 LAYOUTS = ("contiguous", "contiguous", "permuted", "permuted", "padded", "stepped", "expanded")
-SIZES = (1, 2, 3, 4, 5, 6, 9, 12, 1, 2, 3, 7, 0)
+SIZES = (1, 2, 3, 4, 5, 6, 9, 12)  # no 0, at which some of PyTorch's kernels crash
 
 
 class Layout(NamedTuple):
@@ -57,7 +58,7 @@ def laid_out(shape, dtype, layout, generator, like=None):
     return Layout(tuple(shape), tuple(strides), dtype, like)
 
 
-def draws_of(op, count, seed):
+def draws_of(op, count, seed, lengths=SIZES):
     """Each sample in turn, with other sizes, layouts, dtypes and forms."""
     generator = random.Random(f"{seed} {op.name}")
     for turn in range(count * len(op.samples)):
@@ -65,7 +66,7 @@ def draws_of(op, count, seed):
         sample, dtype = op.samples[position], generator.choice(op.dtypes)
         if turn < len(op.samples) and dtypes.float32 in op.dtypes:
             dtype = dtypes.float32
-        sizes = {letter: generator.choice(SIZES) for letter in samples.letters_of(sample)}
+        sizes = {letter: generator.choice(lengths) for letter in samples.letters_of(sample)}
         mixes = generator.random() < 0.25
         batch = generator.choices(SIZES[:4], k=generator.choice((0, 0, 1, 2)) * (turn >= len(op.samples)))
 
@@ -115,7 +116,8 @@ def observed(torch, spy, draw):
     def translated(x):
         if isinstance(x, Layout):
             low, high = (x.like.low, x.like.high) if x.like else (0, 1)
-            memory = torch.empty(extent(x.shape, x.strides)).uniform_(max(low, min(high, 0)), high)
+            room = max(extent(x.shape, x.strides), prod(x.shape))  # some kernels ignore strides
+            memory = torch.empty(room).uniform_(max(low, min(high, 0)), high)
             return memory.to(getattr(torch, x.dtype.name)).as_strided(x.shape, x.strides)
         if isinstance(x, dtypes.DType | MemoryFormat):
             return getattr(torch, x.name if isinstance(x, dtypes.DType) else x.value)
@@ -131,6 +133,16 @@ def observed(torch, spy, draw):
         finally:
             spy.end_call()
     return with_report(TracedCall(Call("")), spy.report(), ())
+
+
+def differences(torch, spy, draws):
+    """For each draw that both libraries accept, how it differs, or None."""
+    for draw in draws:
+        call = planned(draw)
+        if call and draw.op.has(Trait.CONTRACTS) and call.results[0].meta.dtype.is_half:
+            continue  # whether oneDNN takes it depends on the processor
+        if seen := call and observed(torch, spy, draw):
+            yield (found := difference(call, seen)) and f"{draw}:{found}"
 
 
 def difference(call, seen):

@@ -238,6 +238,9 @@ def _index_put(
         result.masked_fill_(mask, 0)
         return
     picked, columns = _picked(result, indices, values.shape)
+    has_mask = any(x is not None and x.dtype in advanced.MASK_DTYPES for x in indices)
+    if has_mask and values.numel() < picked.restrided.numel():
+        raise Unknown("with a mask, whose count of elements `values` does not give away")
     iterate(_RESTRIDED, [picked.restrided], values if values.ndim else values.to(input.device), *columns)
 
 

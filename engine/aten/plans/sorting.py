@@ -88,6 +88,8 @@ def _search(
     assert lines is not None
     if sorter is not None:
         raise Unknown("with `sorter`")
+    if not result.meta.numel:
+        return
     dtype, target = result_type(input, lines), result.contiguous()
     kernel(*[x.to(dtype) for x in contiguous(input if isinstance(input, Tensor) else None, lines)])
     result.copy_(target)

@@ -1,8 +1,10 @@
 """Every op's predicted iterators against those that PyTorch builds. `--op-cases` and `--op-seed` apply."""
 
+from importlib import import_module
+
 import pytest
 
-from opscope.engine.aten.declare import declaration_of
+from opscope.engine.aten.declare import DECLARED, LENIENCIES, declaration_of
 from opscope.engine.dispatch.registry import OPS
 from opscope.workbench.trace.spy import load_spy
 from tests.support import op_cases, spying
@@ -23,9 +25,30 @@ def spy():
 @pytest.mark.parametrize("op", RECORDS, ids=lambda op: op.name)
 def test_aten_builds_what_is_predicted(op, spy, pytestconfig):
     count, seed = (pytestconfig.getoption(name) for name in ("--op-cases", "--op-seed"))
-    failures = []
-    for draw in spying.draws_of(op, 200 if count == "all" else int(count), seed):
-        seen = (call := spying.planned(draw)) and spying.observed(torch, spy, draw)
-        if seen and (difference := spying.difference(call, seen)):
-            failures.append(f"{draw}:{difference}")
-    assert not failures, "\n".join([f"--op-seed {seed}", *sorted(failures, key=len)[:3]])
+    draws = spying.draws_of(op, 200 if count == "all" else int(count), seed)
+    failures = sorted(filter(None, spying.differences(torch, spy, draws)), key=len)
+    assert not failures, "\n".join([f"--op-seed {seed}", *failures[:3]])
+
+
+@pytest.mark.parametrize("name", ["cat", "stack", "zeros_like", "bmm", "matmul", "norm", "cumsum", "repeat"])
+@pytest.mark.parametrize("lengths", [(0, 2), (3, 130, 260)], ids=["empty", "above the grain size"])
+def test_so_it_does_at_other_sizes(name, lengths, spy):
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        found = list(spying.differences(torch, spy, spying.draws_of(OPS[name], 3, "", lengths)))
+    finally:
+        torch.set_num_threads(before)
+    assert set(found) == {None}
+
+
+def test_a_wrong_plan_is_caught(spy, monkeypatch):
+    """Here the engine's steps are passed off as ATen's."""
+    assert not any(spying.differences(torch, spy, spying.draws_of(OPS["isfinite"], 5, "")))
+    monkeypatch.delitem(DECLARED, "isfinite")
+    assert any(spying.differences(torch, spy, spying.draws_of(OPS["isfinite"], 5, "")))
+
+
+def test_each_plan_belongs_to_an_op():
+    import_module("opscope.engine.aten.plans")
+    assert set(DECLARED) | set(LENIENCIES) <= set(OPS)
