@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
-from opscope.engine.dispatch.traits import FAMILY_TRAITS, ReductionLength, Role, Trait
+from opscope.engine.dispatch.traits import FAMILY_TRAITS, Into, ReductionLength, Role, Trait
 
 Family = Literal[
     "unary", "binary", "ternary", "reduction", "product", "view", "copy", "factory", "user",
@@ -83,6 +83,7 @@ class Op:
     pointwise: Any = None  # the engine.dispatch.pointwise.Pointwise behind `run`, if there is one
     traits: Trait = Trait.NONE  # those of its family are added
     roles: Mapping[str, Role] = field(default_factory=dict)  # by the schema's names; a lone result is "out"
+    positions: Mapping[str, Into] = field(default_factory=dict)  # by the schema's names
     reduction_length: ReductionLength | None = None  # where it is not the usual one of its traits
     aten_names: tuple[str, ...] = ()  # the inner ops of ATen's that it stands for, such as `_softmax`
     functional_name: str | None = None  # in torch.nn.functional, where torch has none or another of its name

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from enum import Enum, Flag, auto
 from math import prod
+from typing import NamedTuple
 
 from opscope.engine.core.strides import Shape
 
@@ -43,6 +44,13 @@ class Role(Enum):
     LABEL = auto()  # a class: an index into dim 1 of `self`, or into its only dim
     INDEX = auto()  # a result that holds positions
     LOSS_REDUCTION = auto()  # a word in Python, and a number in ATen
+
+
+class Into(NamedTuple):
+    """What an argument that holds positions picks from. Made-up values stay within that."""
+
+    argument: str | None  # a tensor, or an int that is the size itself; None if only 0 is sure to do
+    dim: int | str | None = None  # a number, or the argument that gives one; None for whichever dim
 
 
 FAMILY_TRAITS = {

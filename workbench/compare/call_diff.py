@@ -18,6 +18,7 @@ from opscope.workbench.compare.diff_report import ALL_NAN, Aspect, CallDiff, Com
 from opscope.workbench.compare.lockstep import is_drawn, is_view, operands_of
 from opscope.workbench.compare.mirror import moving_strides, same_layout
 from opscope.workbench.compare.sides import Side
+from opscope.workbench.compare.ties import pick_equal_elements
 from opscope.workbench.compare.values import ValueDiff, broadcasts_to, compare_values, identical
 from opscope.workbench.language import Call
 
@@ -133,6 +134,8 @@ class CallJudge:
         backed = self._bounds.reference_backs(position, ours) if is_disputed else None
         if found.mismatched and self.is_undefined:
             self._note(f"{found.summary}, but the operands overlap, so the result is undefined")
+        elif backed and self._breaks_ties_freely(ours, theirs):
+            self._note(f"{found.summary}, but they lead to equal elements, and PyTorch may pick any of those")
         elif backed and self.side.library == "numpy":
             self._note(f"{found.summary}, by NumPy's own rules or precision: the reference sides with us")
         elif backed is not None:
@@ -140,6 +143,10 @@ class CallJudge:
             self.diff.add_values(found, f"; the reference {verdict}")
         else:
             self._add(found)
+
+    def _breaks_ties_freely(self, ours: Contents, theirs: Contents) -> bool:
+        is_free = self.call.has(Trait.ANY_OF_TIES) and not self.call.kwargs.get("stable")
+        return is_free and pick_equal_elements(self.before, ours.values, theirs.values)
 
     def _inputs(self, result: Contents) -> Iterator[tuple[str, Array]]:
         """The operands that have one element for each of the result's."""

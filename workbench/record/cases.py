@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from opscope.engine.core.errors import OpError
+from opscope.engine.dispatch.sizes import assumes_a_size
 from opscope.workbench.calls import Call, Site, span_of
 from opscope.workbench.record.losses import Loss, loss_of
 from opscope.workbench.report import CaseReport
@@ -76,7 +77,8 @@ def sort_calls(calls: Iterable[TracedCall], values_folder: str) -> tuple[list[Re
         try:
             programs = _programs(traced, call, tuple(f"{values_folder}/{name}" for name in values.storages))
             if not (case := cases.get(programs[0])):
-                case = cases[programs[0]] = _case(f"{call.op}-{namesakes[call.op] + 1}", call, programs)
+                name = f"{call.op}-{namesakes[call.op] + 1}"
+                case = cases[programs[0]] = _case(name, call, programs, has_values=bool(values.storages))
                 case.foreach, case.values = traced.call.op * (part is not traced.call), values
                 namesakes[call.op] += 1
         except OpError as error:
@@ -105,8 +107,10 @@ def _programs(traced: TracedCall, call: Call, value_files: tuple[str, ...]) -> l
     return programs
 
 
-def _case(name: str, call: Call, programs: list[str]) -> RecordedCase:
+def _case(name: str, call: Call, programs: list[str], *, has_values: bool) -> RecordedCase:
     position, run = plan_program(call)  # with no values, whose files are not in place yet
+    if not has_values and any(map(assumes_a_size, run.calls)):
+        raise OpError("unsupported", "a size depends on the values, which only --values keeps")
     expectations = [
         {"shape": list(x.shape), "strides": list(x.strides), "dtype": x.dtype} for x in call.results
     ]

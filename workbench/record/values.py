@@ -9,7 +9,7 @@ from typing import Any
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.lazy import np
 from opscope.engine.dispatch.registry import SPELLINGS
-from opscope.engine.dispatch.traits import Trait
+from opscope.engine.dispatch.traits import Role, Trait
 from opscope.workbench import files
 from opscope.workbench.accuracy.evaluation import Evaluation
 from opscope.workbench.accuracy.floats import Array
@@ -39,6 +39,8 @@ def attach_values(cases: list[RecordedCase], scratch: Path, folder: Path) -> set
         evaluation = _evaluation(case, folder.parent)
         results = zip(case.expectations, case.call.results, case.values.results, strict=True)
         for position, (expected, result, name) in enumerate(results):
+            if _may_differ_in_ties(case, position):
+                continue
             expected["values"] = f"{folder.name}/{name}"
             if (dtype := dtype_of(result)).is_inexact:
                 values = load_array(folder / name).reshape(result.shape)
@@ -58,7 +60,18 @@ def remove_stale_values(folder: Path, kept: set[str]) -> None:
 
 def _is_repeatable(case: RecordedCase) -> bool:
     op = SPELLINGS.get(case.call.op)
-    return op is not None and not op.has(Trait.CREATES) and not case.plan_only and not case.disagreement
+    return (
+        op is not None
+        and not op.has(Trait.CREATES, Trait.RANDOM)
+        and not case.plan_only
+        and not case.disagreement
+    )
+
+
+def _may_differ_in_ties(case: RecordedCase, position: int) -> bool:
+    op = SPELLINGS[case.call.op]
+    holds_positions = position > 0 or "out" in op.arguments_with(Role.INDEX)
+    return op.has(Trait.ANY_OF_TIES) and holds_positions and not case.call.args.get("stable")
 
 
 def _evaluation(case: RecordedCase, folder: Path) -> Evaluation | None:

@@ -8,7 +8,7 @@ from opscope.engine.core.dtypes import DType
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.strides import contiguous_strides
 from opscope.engine.dispatch.op import Like, Op
-from opscope.engine.dispatch.traits import Role
+from opscope.engine.dispatch.traits import Into, Role
 from opscope.workbench.calls import Call, TensorSpec, span_of
 from opscope.workbench.compare.samples import likes_of
 
@@ -79,10 +79,17 @@ def _domains(call: Call, op: Op | None) -> dict[TensorSpec, Like]:
     samples = [likes_of(sample) for sample in op.samples] if op else []
     likes = next((likes for likes in samples if len(likes) == len(operands)), [Like()] * len(operands))
     domains = dict(zip(operands, likes, strict=True))
+    position_counts = {
+        operand: _count_of(call.args, into)
+        for name, into in (op.positions.items() if op else ())
+        for operand in variables_of({name: call.args.get(name)})
+    }
     for operand in operands:
         if dtype_of(operand).is_inexact:
             continue
-        if op and op.arguments_with(Role.LABEL):
+        if operand in position_counts and operand.dtype != "bool":
+            low, high = 0, position_counts[operand]
+        elif op and op.arguments_with(Role.LABEL):
             low, high = 0, call.args["self"].shape[:2][-1]
         elif operand.dtype == "bool":
             low, high = int(bool(op and op.arguments_with(Role.DIVISOR))), 2
@@ -90,6 +97,15 @@ def _domains(call: Call, op: Op | None) -> dict[TensorSpec, Like]:
             low, high = 1, 5  # fit to be divisors, exponents and shifts
         domains[operand] = Like(low=low, high=high)
     return domains
+
+
+def _count_of(arguments: dict[str, Any], into: Into) -> int:
+    """How many positions are sure to be in range."""
+    target = arguments.get(into.argument or "", 1)
+    if isinstance(target, TensorSpec):
+        dim, shape = arguments.get(into.dim) if isinstance(into.dim, str) else into.dim, target.shape or (1,)
+        target = min(shape) if dim is None else shape[dim]
+    return max(target, 1)
 
 
 def _made_up(dtype: DType, shape: tuple[int, ...], like: Like) -> str:

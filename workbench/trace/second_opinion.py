@@ -1,7 +1,6 @@
 """`--against engine`: whether the engine and PyTorch give the same for one call."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 from opscope.engine.core.device import CPU
@@ -9,16 +8,16 @@ from opscope.engine.core.errors import REJECTIONS, OpError
 from opscope.engine.core.lazy import np
 from opscope.engine.core.modes import default_device
 from opscope.engine.core.tensor import Tensor
-from opscope.engine.dispatch.binding import bind
 from opscope.engine.dispatch.trace import tracing
-from opscope.engine.dispatch.traits import Role, Trait
-from opscope.workbench.accuracy.floats import Array, mismatches
+from opscope.engine.dispatch.traits import Trait
+from opscope.workbench.accuracy.floats import mismatches
 from opscope.workbench.accuracy.policies import Tolerance
 from opscope.workbench.compare.bounds import Bounds
 from opscope.workbench.compare.conversions import Contents, contents_of, storage_key
 from opscope.workbench.compare.lockstep import run_call
 from opscope.workbench.compare.mirror import moving_strides
 from opscope.workbench.compare.sides import side_named
+from opscope.workbench.compare.ties import pick_equal_elements
 from opscope.workbench.compare.values import compare_values
 from opscope.workbench.language import Call
 from opscope.workbench.trace.describing import Schema
@@ -119,7 +118,7 @@ class SecondOpinion:
             if call.has(trait):
                 return Opinion("not compared", reason)
         opinion = self._of_values(label, bounds, position, ours, theirs)
-        if opinion.verdict == "mismatch" and _pick_equal_elements(call, ours.values, theirs.values):
+        if opinion.verdict == "mismatch" and pick_equal_elements(call, ours.values, theirs.values):
             return Opinion("not compared", "the two pick different ones among equal elements")
         return opinion
 
@@ -150,19 +149,6 @@ def _listed(result: Any) -> list[Any]:
 def _is_unwanted(call: Call, ours: Any) -> bool:
     """A backward op of PyTorch's may compute a gradient that its mask does not ask for."""
     return ours is None and any(isinstance(x, tuple) and any(y is False for y in x) for x in call.args)
-
-
-def _pick_equal_elements(call: Call, ours: Array, theirs: Array) -> bool:
-    """Whether both are positions in the first operand, as `topk` gives, and lead to the same values."""
-    if not (call.op and call.op.arguments_with(Role.INDEX) and ours.dtype.kind == "i"):
-        return False
-    with suppress(OpError, ValueError, IndexError, KeyError, TypeError):
-        kwargs = {name: value for name, value in call.kwargs.items() if name != "out"}
-        arguments = bind(call.op, call.args, kwargs, as_method=call.kind == "method")[1]
-        source, dim = contents_of(arguments["input"]).values, arguments["dim"]
-        picks = (x if x.ndim == source.ndim else np.expand_dims(x, dim) for x in (ours, theirs))
-        return not mismatches(*(np.take_along_axis(source, x, dim) for x in picks)).any()
-    return False
 
 
 def _differing(aspect: str, what: str, ours: object, theirs: object) -> Opinion:

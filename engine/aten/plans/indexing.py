@@ -20,6 +20,7 @@ from opscope.engine.core.dtypes import Number
 from opscope.engine.core.overlap import overlaps_itself
 from opscope.engine.core.strides import Shape, wrap_dim
 from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch import sizes
 from opscope.engine.dispatch.indexed import Picked
 from opscope.engine.dispatch.trace import label_of, labelled, note
 from opscope.engine.iterator.config import BINARY
@@ -255,8 +256,14 @@ def _put(input: Tensor, index: Tensor, source: Tensor, result: Tensor, out: Tens
     iterate(_RESTRIDED, [], source, index.reshape(source.shape))
 
 
+def _note_data_dependence(mask: Tensor) -> None:
+    wait = "" if on_cpu(mask) else ", and the host waits for the GPU to learn it"
+    note(sizes.TITLE, f"`{label_of(mask, 'mask')}` is read once to count what it picks{wait}")
+
+
 @plan("nonzero", "argwhere")
 def _nonzero(input: Tensor) -> None:
+    _note_data_dependence(input)
     if on_cpu(input):
         iterate(_IN_ORDER, [], input)
     else:
@@ -268,6 +275,7 @@ def _masked_select(input: Tensor, mask: Tensor, result: Tensor) -> None:
     """As with several threads. A large or strided call first works out where each element goes."""
     shape = joint_shape("masked_select", input, mask)
     input, mask = input.expand(shape), mask.expand(shape)
+    _note_data_dependence(mask)
     mask.sum()
     target = restrided(result, shape, (0,) * len(shape))
     if input.numel() < GRAIN_SIZE and input.meta.is_contiguous and mask.meta.is_contiguous:

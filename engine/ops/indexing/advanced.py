@@ -17,7 +17,7 @@ from opscope.engine.dispatch.lines import cast_first
 from opscope.engine.dispatch.op import Form, Like, Sample
 from opscope.engine.dispatch.planning import operand_of, plan_or_raise, remembered
 from opscope.engine.dispatch.trace import current_trace, label_of, labelled, note, warn
-from opscope.engine.dispatch.traits import Trait
+from opscope.engine.dispatch.traits import Into, Trait
 from opscope.engine.iterator.config import Config
 from opscope.engine.iterator.ordering import preserved_strides
 from opscope.engine.iterator.plan import Operand, Role, Stage
@@ -181,6 +181,7 @@ _ROWS, _COLUMNS = Like("m", dtypes.int64, -4, 3), positions("n", 3, dtypes.int32
     "indexing",
     "index.Tensor(Tensor self, Tensor?[] indices) -> Tensor",
     forms=Form.FUNCTION | Form.OUT,
+    positions={"indices": Into("self")},
     reference=lambda input, indices: input[_numpy_key(input, indices)],
     samples=(
         Sample(Like("4 n"), (_ROWS,)),
@@ -232,6 +233,7 @@ def filling_mask(result: Tensor, by_dim: dict[int, Tensor], values: Tensor) -> T
     "index_put(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False, bool unsafe=False)"
     " -> Tensor",
     forms=Form.FUNCTIONAL | Form.INPLACE,
+    positions={"indices": Into("self")},
     reference=_put_reference,
     samples=(
         Sample(Like("4 n"), (_ROWS._replace(dims="5"),), Like("5 n"), accumulate=True),
@@ -285,6 +287,7 @@ _ANYWHERE = Like("m n", dtypes.int64, -12, 11)
     "indexing",
     "take(Tensor self, Tensor index) -> Tensor",
     forms=Form.FUNCTIONAL | Form.OUT,
+    positions={"index": Into("self")},
     reference=lambda input, index: input.ravel()[in_range(index, input.size, wraps=True)],
     samples=(Sample(Like("3 4"), _ANYWHERE),),
     derivatives={"input": _take_gradient},
@@ -313,6 +316,7 @@ def _flat_put_reference(input: Any, index: Any, source: Any, accumulate: bool) -
     "indexing",
     "put(Tensor self, Tensor index, Tensor source, bool accumulate=False) -> Tensor",
     forms=Form.FUNCTIONAL | Form.INPLACE,
+    positions={"index": Into("self")},
     reference=_flat_put_reference,
     samples=(
         Sample(Like("3 4"), _ANYWHERE._replace(dims="2 3"), Like("6"), accumulate=True),

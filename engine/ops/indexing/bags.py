@@ -1,6 +1,7 @@
 """Rows of a table, reduced in groups: _embedding_bag and its gradients."""
 
 from itertools import pairwise
+from math import inf
 from typing import Any
 
 from opscope.engine.core import dtypes
@@ -9,6 +10,7 @@ from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.op import Form, Like, Sample
+from opscope.engine.dispatch.traits import Into
 from opscope.engine.ops.declare import declare
 from opscope.engine.ops.elementwise import is_readable, ops
 from opscope.engine.ops.indexing.combining import accumulating
@@ -30,6 +32,7 @@ _FIELDS: dict[str, Any] = {
     "composite": True,
     **accumulating(),
 }
+_OF_BAGS = {"offsets": Into(None), "offset2bag": Into("grad", 0)}
 _TABLE, _INDICES, _ONE_BAG = Like("6 n"), positions("4", 6), positions("1", 1)
 
 
@@ -64,9 +67,13 @@ def _check(weight: Tensor, indices: Tensor, offsets: Tensor, mode: int, factors:
 
 def _first_largest(rows: Tensor, bags: Tensor, count: int) -> Tensor:
     """For each bag and column, the position of the first row that is largest there, or one past the last."""
-    peaks = rows.new_zeros((count, rows.shape[1])).index_reduce_(0, bags, rows, "amax", include_self=False)
     own = ops.arange(len(rows), device=rows.device).unsqueeze(1)
-    candidates = ops.where((rows == peaks.index_select(0, bags)) | rows.isnan(), own, len(rows))
+    firsts = own.new_full((count, 1), len(rows)).index_reduce_(0, bags, own, "amin")
+    rows = rows.masked_fill(
+        rows.isnan() & own.ne(firsts.index_select(0, bags)), -inf
+    )  # only a first NaN wins
+    peaks = rows.new_zeros((count, rows.shape[1])).index_reduce_(0, bags, rows, "amax", include_self=False)
+    candidates = ops.where(rows.eq(peaks.index_select(0, bags)) | rows.isnan(), own, len(rows))
     return ops.full_like(peaks, len(rows), dtype=dtypes.int64).index_reduce_(0, bags, candidates, "amin")
 
 
@@ -84,20 +91,29 @@ def _reference(
     offsets: Any,
     mode: int,
     per_sample_weights: Any,
-    result_metas: Any,
+    result_metas: Any = None,
     **options: Any,
 ) -> Any:
     ends = list(offsets) + [len(indices)] * (not options["include_last_offset"])
-    output, winners = np.zeros(result_metas[0].shape), np.zeros(result_metas[0].shape, np.int64)
+    output = np.zeros((max(len(ends) - 1, 0), weight.shape[1]))
+    winners = output.astype(np.int64)
     rows = weight[in_range(indices, len(weight))] * (
         1 if per_sample_weights is None else per_sample_weights[:, None]
     )
     sizes = np.zeros(len(output), np.int64)
     for bag, (start, end) in enumerate(pairwise(ends)):
         if used := [k for k in range(start, end) if indices[k] != options["padding_idx"]]:
-            output[bag] = getattr(np, MODES[mode])(rows[used], 0)
-            sizes[bag], winners[bag] = len(used) * (mode != _SUM), indices[used][np.argmax(rows[used], 0)]
-    numbers = np.array([np.sum(offsets <= k) - 1 for k in range(result_metas[1].numel)], np.int64)
+            sizes[bag] = len(used) * (mode != _SUM)
+            output[bag], winners[bag] = rows[used[0]], indices[used[0]]
+            for k in used[1:]:
+                wins = rows[k] > output[bag]
+                winners[bag] = np.where(wins, indices[k], winners[bag])
+                output[bag] = np.where(wins, rows[k], output[bag]) if mode == _MAX else output[bag] + rows[k]
+            output[bag] /= len(used) if mode == _MEAN else 1
+    numbers = np.array(
+        [np.sum(offsets <= k) - 1 for k in range(result_metas[1].numel if result_metas else len(indices))],
+        np.int64,
+    )
     return output, numbers, sizes, winners if mode == _MAX else sizes
 
 
@@ -106,6 +122,7 @@ def _reference(
     "_embedding_bag(Tensor weight, Tensor indices, Tensor offsets, bool scale_grad_by_freq=False, int mode=0,"
     " bool sparse=False, Tensor? per_sample_weights=None, bool include_last_offset=False, int padding_idx=-1)"
     " -> (Tensor, Tensor, Tensor, Tensor)",
+    positions={"indices": Into("weight", 0), "offsets": Into(None)},
     reference=_reference,
     samples=(
         Sample(_TABLE, _INDICES, _ONE_BAG, False, _SUM, False, Like("4")),
@@ -194,6 +211,7 @@ def _gradient_of_each(
     "_embedding_bag_backward(Tensor grad, Tensor indices, Tensor offsets, Tensor offset2bag, Tensor bag_size,"
     " Tensor maximum_indices, SymInt num_weights, bool scale_grad_by_freq, int mode, bool sparse,"
     " Tensor? per_sample_weights, int padding_idx=-1) -> Tensor",
+    positions=dict.fromkeys(("indices", "maximum_indices"), Into("num_weights")) | _OF_BAGS,
     reference=_backward_reference,
     samples=tuple(
         Sample(
@@ -243,6 +261,7 @@ def embedding_bag_backward(
     "indexing",
     "_embedding_bag_per_sample_weights_backward(Tensor grad, Tensor weight, Tensor indices, Tensor offsets,"
     " Tensor offset2bag, int mode, int padding_idx=-1) -> Tensor",
+    positions={"indices": Into("weight", 0)} | _OF_BAGS,
     reference=lambda grad, weight, indices, mode, padding_idx, **bags: np.where(
         indices == padding_idx, 0, np.sum(grad[_bags_reference(indices, **bags)] * weight[indices], 1)
     ),

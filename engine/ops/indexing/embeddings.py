@@ -11,7 +11,7 @@ from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch import indexed
 from opscope.engine.dispatch.op import Form, Like, Sample
 from opscope.engine.dispatch.trace import label_of
-from opscope.engine.dispatch.traits import Trait
+from opscope.engine.dispatch.traits import Into, Trait
 from opscope.engine.ops.declare import declare
 from opscope.engine.ops.elementwise import INEXACT, ops
 from opscope.engine.ops.indexing.combining import accumulating
@@ -56,6 +56,7 @@ def _weight_gradient(
     "embedding(Tensor weight, Tensor indices, SymInt padding_idx=-1, bool scale_grad_by_freq=False,"
     " bool sparse=False) -> Tensor",
     forms=Form.FUNCTION,
+    positions={"indices": Into("weight", 0)},
     reference=lambda weight, indices, **_: weight[in_range(indices, len(weight))],
     samples=(Sample(Like("6 n"), positions("m 2", 6)), Sample(Like("4 n"), positions("m", 4, dtypes.int32))),
     derivatives={"weight": _weight_gradient},
@@ -94,6 +95,7 @@ def _backward_reference(
     " bool scale_grad_by_freq) -> Tensor",
     forms=Form.FUNCTION,
     dtypes=INEXACT,
+    positions={"indices": Into("num_weights")},
     reference=_backward_reference,
     samples=(
         Sample(Like("2 3 n"), positions("2 3", 4), 4, -1, False),
@@ -133,6 +135,7 @@ def _renorm_reference(input: Any, indices: Any, max_norm: float, norm_type: floa
     "embedding_renorm_(Tensor(a!) self, Tensor indices, float max_norm, float norm_type) -> Tensor(a!)",
     forms=Form.INPLACE,
     dtypes=dtypes.FLOATS,
+    positions={"indices": Into("self", 0)},
     reference=_renorm_reference,
     samples=(Sample(Like("6 n"), positions("m", 4), 2.0, 2.0),),
     tolerance_ulp=8,

@@ -14,12 +14,13 @@ from opscope.engine.core.tensor import Tensor, view_of
 from opscope.engine.dispatch import indexed
 from opscope.engine.dispatch.op import Form, Like, Sample
 from opscope.engine.dispatch.trace import label_of
-from opscope.engine.dispatch.traits import Trait
+from opscope.engine.dispatch.traits import Into, Trait
 from opscope.engine.iterator.shapes import broadcast_shapes
 from opscope.engine.ops.declare import declare
 from opscope.engine.ops.elementwise import ops
 from opscope.engine.ops.indexing import combining
 from opscope.engine.ops.indexing.operands import (
+    ALONG_DIM,
     INDEX_DTYPES,
     apart_from,
     as_tensor_like,
@@ -85,6 +86,7 @@ def _gather_reference(input: Any, dim: int, index: Any, **_: object) -> Any:
     "indexing",
     "gather(Tensor self, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor",
     forms=Form.FUNCTIONAL | Form.OUT,
+    positions=ALONG_DIM,
     reference=_gather_reference,
     samples=(Sample(_WIDE, 1, positions("m n", 4)), Sample(_TALL, 0, positions("m n", 4, dtypes.int32))),
     derivatives={
@@ -169,6 +171,7 @@ def _without_reduce(grad: Tensor, reduce: str | None) -> Tensor:
     "scatter.src(Tensor self, int dim, Tensor index, Tensor src, *, str? reduce=None) -> Tensor",
     "scatter.value(Tensor self, int dim, Tensor index, Scalar value, *, str? reduce=None) -> Tensor",
     forms=Form.ALL,
+    positions=ALONG_DIM,
     reference=lambda value=None, src=None, **rest: _scatter_reference(
         src=value if src is None else src, **rest
     ),
@@ -209,6 +212,7 @@ _ADDED = (
     "indexing",
     "scatter_add(Tensor self, int dim, Tensor index, Tensor src) -> Tensor",
     forms=Form.ALL,
+    positions=ALONG_DIM,
     reference=partial(_scatter_reference, reduce="sum"),
     samples=_ADDED,
     derivatives={
@@ -247,6 +251,7 @@ def _of_corner(gradient: Callable[..., Tensor]) -> Callable[..., Tensor]:
     "scatter_reduce.two(Tensor self, int dim, Tensor index, Tensor src, str reduce, *,"
     " bool include_self=True) -> Tensor",
     forms=Form.ALL,
+    positions=ALONG_DIM,
     reference=_scatter_reference,
     samples=tuple(
         Sample(*_ADDED[k % 2].args, reduce, include_self=k % 3 == 0)
@@ -271,6 +276,7 @@ def _take_along_reference(input: Any, indices: Any, dim: int | None) -> Any:
     "indexing",
     "take_along_dim(Tensor self, Tensor indices, int? dim=None) -> Tensor",
     forms=Form.FUNCTIONAL | Form.OUT,
+    positions={"indices": Into("self", "dim")},
     reference=_take_along_reference,
     samples=(Sample(_WIDE, positions("1 n", 4), 1), Sample(Like("4"), positions("n", 4))),
     composite=True,

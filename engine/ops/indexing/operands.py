@@ -16,11 +16,13 @@ from opscope.engine.dispatch.launch import read_first
 from opscope.engine.dispatch.op import Like
 from opscope.engine.dispatch.results import check_same_device, plan_result
 from opscope.engine.dispatch.trace import label_of
+from opscope.engine.dispatch.traits import Into
 from opscope.engine.iterator.operands import refuse_repeated_writes
 from opscope.engine.ops.copies.writes import copy_into, fill
 from opscope.engine.ops.views.dims import refuse_names
 
 INDEX_DTYPES = (dtypes.int64, dtypes.int32)
+ALONG_DIM = {"index": Into("self", "dim")}  # for a record's `positions`
 
 
 def positions(dims: str, size: int, dtype: DType = dtypes.int64) -> Like:

@@ -22,6 +22,7 @@ from opscope.engine.ops.declare import declare
 from opscope.engine.ops.elementwise import REAL_NUMBERS, is_readable, ops, scaled
 from opscope.engine.ops.indexing import combining
 from opscope.engine.ops.indexing.operands import (
+    ALONG_DIM,
     INDEX_DTYPES,
     apart_from,
     as_tensor_like,
@@ -82,6 +83,7 @@ def _select_reference(input: Any, dim: int, index: Any) -> Any:
     "indexing",
     "index_select(Tensor self, int dim, Tensor index) -> Tensor",
     forms=Form.FUNCTIONAL | Form.OUT,
+    positions=ALONG_DIM,
     reference=_select_reference,
     samples=(Sample(_TALL, 0, positions("m", 4)), Sample(_WIDE, 1, positions("n", 4, dtypes.int32))),
     derivatives={
@@ -120,6 +122,7 @@ def _add_reference(input: Any, dim: int, index: Any, source: Any, alpha: Number)
     "indexing",
     "index_add(Tensor self, int dim, Tensor index, Tensor source, *, Scalar alpha=1) -> Tensor",
     forms=Form.ALL,
+    positions=ALONG_DIM,
     reference=_add_reference,
     samples=(_ADDED[0], Sample(*_ADDED[1].args, alpha=2)),
     derivatives={
@@ -174,6 +177,7 @@ _REDUCTIONS = ("prod", "mean", "amax", "amin")
     " -> Tensor",
     forms=Form.ALL,
     dtypes=REAL_NUMBERS,
+    positions=ALONG_DIM,
     reference=lambda input, dim, index, source, reduce, include_self: combining.reduced_reference(
         input, _places(input, dim, index), source, reduce, include_self=include_self
     ),
@@ -211,6 +215,7 @@ def index_reduce(
     "indexing",
     "index_copy(Tensor self, int dim, Tensor index, Tensor source) -> Tensor",
     forms=Form.ALL,
+    positions=ALONG_DIM,
     reference=lambda input, dim, index, source: written_reference(input, _places(input, dim, index), source),
     samples=(
         Sample(_TALL, 0, positions("1", 4), Like("1 n")),
@@ -245,6 +250,7 @@ def _fill_value_gradient(grad: Tensor, dim: int, index: Tensor) -> Tensor:
     "index_fill.int_Tensor(Tensor self, int dim, Tensor index, Tensor value) -> Tensor",
     "index_fill.int_Scalar(Tensor self, int dim, Tensor index, Scalar value) -> Tensor",
     forms=Form.FUNCTIONAL | Form.INPLACE,
+    positions=ALONG_DIM,
     reference=lambda input, dim, index, value: written_reference(
         input, _places(input, dim, index, wraps=True), value
     ),

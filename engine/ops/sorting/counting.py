@@ -11,7 +11,7 @@ from opscope.engine.dispatch import indexed
 from opscope.engine.dispatch.op import Form, Like, Sample
 from opscope.engine.dispatch.sizes import measured
 from opscope.engine.dispatch.trace import label_of
-from opscope.engine.dispatch.traits import Trait
+from opscope.engine.dispatch.traits import Into, Trait
 from opscope.engine.ops.copies.writes import copy_into
 from opscope.engine.ops.declare import declare
 from opscope.engine.ops.elementwise import is_readable
@@ -116,6 +116,7 @@ def _one_hot_reference(input: Any, num_classes: int) -> Any:
     "one_hot(Tensor self, int num_classes=-1) -> Tensor",
     forms=Form.FUNCTION,
     dtypes=(dtypes.int64,),
+    positions={"self": Into("num_classes")},
     reference=_one_hot_reference,
     samples=(Sample(positions("m n", 4)._replace(dtype=None), 5), Sample(positions("3", 1))),
     differentiable=False,

@@ -11,7 +11,7 @@ from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.op import Form, Like, Sample
 from opscope.engine.dispatch.sorting import order, search
 from opscope.engine.dispatch.trace import label_of
-from opscope.engine.dispatch.traits import Role
+from opscope.engine.dispatch.traits import Into, Role
 from opscope.engine.ops.declare import declare
 from opscope.engine.ops.elementwise import REAL_NUMBERS, ops, result_type
 from opscope.engine.ops.indexing.operands import (
@@ -77,6 +77,7 @@ _SEARCH_OPTIONS = "*, bool out_int32=False, bool? right=None, str? side=None, Te
     "sorting",
     f"searchsorted.Tensor(Tensor sorted_sequence, Tensor self, {_SEARCH_OPTIONS}) -> Tensor",
     f"searchsorted.Scalar(Tensor sorted_sequence, Scalar self, {_SEARCH_OPTIONS}) -> Tensor",
+    positions={"sorter": Into("sorted_sequence", -1)},
     reference=_search_reference,
     samples=(
         Sample(Like("7"), Like()),
