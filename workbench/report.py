@@ -4,12 +4,13 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from opscope.engine.aten.iterators import AtenIterator
+from opscope.engine.aten.iterators import COPY_OP, AtenIterator
 from opscope.engine.aten.predicting import predict, refusal_source
 from opscope.engine.core.arrays import read_array
 from opscope.engine.core.errors import REJECTIONS, OpError
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.trace import OpCall, Source
+from opscope.engine.dispatch.traits import Trait
 from opscope.engine.iterator.plan import Plan
 from opscope.workbench.language import ProgramError, Run
 
@@ -114,10 +115,16 @@ def plain_json(value: Any) -> Any:
     return value if value is None or isinstance(value, str) else repr(value)
 
 
+def main_plan(call: OpCall) -> Plan | None:
+    """Of the call's main iterator, if it has one. The engine indexes without, so there it is ATen's."""
+    if call.op.has(Trait.PICKS) and not call.error:
+        loops = [x for x in predict(call).iterators if x.purpose == "loop" and COPY_OP not in x.inside]
+        return min(reversed(loops), key=lambda x: len(x.inside)).plan if loops else None
+    return call.main_step.plan if call.main_step else None
+
+
 def call_plan_json(call: OpCall | None) -> Json | None:
-    """The plan of a call's main iterator, if it has one."""
-    step = call.main_step if call else None
-    return plan_json(step.plan) if step and step.plan else None
+    return plan_json(plan) if call and (plan := main_plan(call)) else None
 
 
 def iterators_json(calls: list[OpCall]) -> Json:

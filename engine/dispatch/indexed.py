@@ -17,7 +17,7 @@ from opscope.engine.dispatch.trace import Step, current_trace, label_of, record,
 from opscope.engine.iterator.coalescing import Loop, coalesce
 from opscope.engine.iterator.dimensions import broadcast_stride_bytes
 from opscope.engine.iterator.ordering import UNDECIDED, sort_dims, vote
-from opscope.engine.iterator.plan import Stage, listed
+from opscope.engine.iterator.plan import listed
 
 _PREPARES = "scatter beforehand"  # the title of a write that is not what the call is about
 # A plain move needs only a kernel for each size of element.
@@ -53,24 +53,23 @@ class Picked(NamedTuple):
     def shape(self) -> Shape:
         return self.restrided.shape
 
-    def read(self, out: Tensor, title: str = "gather", stages: tuple[Stage, ...] = ()) -> Tensor:
+    def read(self, out: Tensor, title: str = "gather") -> Tensor:
         """Copy the elements to `out`, which has their shape and overlaps no input."""
-        self._move(out, self.restrided, _Manner(scatters=False), Step(title, stages=stages))
+        self._move(out, self.restrided, _Manner(scatters=False), title)
         return out
 
     def write(
         self,
         source: Tensor,
         title: str = _PREPARES,
-        stages: tuple[Stage, ...] = (),
         *,
         combine: Combine | None = None,
         distinct: bool = False,
     ) -> None:
         """Overwrite the elements, or combine `source` with them. With `distinct`, any order will do."""
-        self._move(self.restrided, source, _Manner(True, combine, distinct), Step(title, stages=stages))
+        self._move(self.restrided, source, _Manner(True, combine, distinct), title)
 
-    def _move(self, target: Tensor, source: Tensor, manner: "_Manner", step: Step) -> None:
+    def _move(self, target: Tensor, source: Tensor, manner: "_Manner", title: str) -> None:
         itemsize, job = target.dtype.itemsize, None
         if target.meta.numel:
             lookups = tuple(
@@ -79,11 +78,7 @@ class Picked(NamedTuple):
             metas = tuple([x.positions.meta for x in self.indices])
             job = _job(target.meta, source.meta, metas, lookups, manner)
         if current_trace():
-            record(
-                step._replace(
-                    detail=self.describe(), job=job, device=target.device, is_main=step.title != _PREPARES
-                )
-            )
+            record(Step(title, self.describe(), job=job, device=target.device, is_main=title != _PREPARES))
         begin_write(target)
         if job and computes(target):
             inputs = [source, *(index.positions for index in self.indices)]

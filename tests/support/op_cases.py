@@ -181,7 +181,8 @@ def _torch_function(torch, op):
     if op.name.startswith("linalg_"):
         return getattr(torch.linalg, op.name.removeprefix("linalg_"))
     spaces, name = (torch, torch.nn.functional, torch.ops.aten), op.name + "_" * (op.forms is Form.INPLACE)
-    return next((getattr(space, name) for space in spaces if hasattr(space, name)), None)
+    found = (getattr(space, name) for space in spaces if hasattr(space, name))
+    return next(itertools.chain(found, (getattr(torch.ops.aten, x) for x in op.aten_names)), None)
 
 
 def receiver_position(op):

@@ -99,7 +99,7 @@ def _largest_value(evaluation, position, exact):
 # As in PyTorch, these keep the running total in the result's own dtype.
 ROUND_EACH_WRITE = {
     "index_add", "index_reduce", "index_put", "put", "bincount",
-    "embedding_dense_backward", "_embedding_bag", "_embedding_bag_backward",
+    "embedding_dense_backward", "embedding_bag", "_embedding_bag", "_embedding_bag_backward",
     "_embedding_bag_per_sample_weights_backward",
 }  # fmt: skip
 

@@ -56,6 +56,8 @@ class TorchBackend:
         for home in functions if kind == "function" else methods:
             if found := getattr(home, name, None):
                 return operator.attrgetter(name) if kind == "property" else found
+        if op and op.aten_names and kind == "function":
+            return getattr(torch.ops.aten, op.aten_names[0])
         raise OpError("unsupported", f"torch has no `{name}`")
 
     def convert(self, value: DType | MemoryFormat | Device) -> Any:

@@ -23,7 +23,7 @@ from opscope.workbench.compare.samples import likes_of, map_likes
 from opscope.workbench.diagnose.examples.facts import Example
 from opscope.workbench.diagnose.loaded import TENSOR, LoadedCall, count_tensors
 from opscope.workbench.diagnose.memory import Placed
-from opscope.workbench.diagnose.probes import Probe, sample_probe
+from opscope.workbench.diagnose.probes import Axis, Probe, sample_probe
 from opscope.workbench.diagnose.process import Function
 
 Output = Literal["returned", "in-place", "out"]
@@ -168,4 +168,8 @@ def _op_sample(op: Op, sample: Sample, output: Output) -> Probe:
         probe = probe.changing(
             name, indexes=probe.word_at([axis for axis in probe.axes if axis.operand == "self"][:2][-1])
         )
+    for name, (target, dim) in op.positions.items():
+        dim = bound[dim] if isinstance(dim, str) else dim
+        if name in probe.operands and target in probe.operands and dim is not None:
+            probe = probe.changing(name, indexes=probe.word_at(Axis(target, dim)))
     return probe

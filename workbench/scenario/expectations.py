@@ -12,7 +12,7 @@ from opscope.engine.core.errors import OpError, suggestion
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.trace import OpCall
 from opscope.workbench.language.running import Run, main_call
-from opscope.workbench.report import CaseReport, Json, call_plan_json, plain_json
+from opscope.workbench.report import CaseReport, Json, call_plan_json, main_plan, plain_json
 from opscope.workbench.scenario.case import Problem
 from opscope.workbench.scenario.document import Key
 from opscope.workbench.scenario.step_titles import known_titles
@@ -201,8 +201,9 @@ def _plan_problem(wanted: Json, call: OpCall) -> Problem | None:
         ]
     if full == got:
         return None
-    assert call.main_step and call.main_step.plan
-    labels = [operand.label for operand in call.main_step.plan.operands]
+    plan = main_plan(call)
+    assert plan
+    labels = [operand.label for operand in plan.operands]
     detail = []
     for old, new in zip_longest(_plan_lines(full, labels), _plan_lines(got, labels)):
         detail += (

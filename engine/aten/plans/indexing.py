@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from opscope.engine.aten.declare import Unknown, plan
+from opscope.engine.aten.declare import Unknown, as_engine, plan
 from opscope.engine.aten.steps import (
     GRAIN_SIZE,
     MIXED,
@@ -308,6 +308,9 @@ def _inlay(name: str, input: Tensor, src: Tensor, result: Tensor, **arguments: A
 @plan("embedding")
 def _embedding(weight: Tensor, indices: Tensor) -> Tensor:
     return weight.index_select(0, indices.reshape(-1))
+
+
+as_engine("_functional_embedding")
 
 
 @plan("embedding_dense_backward")

@@ -9,18 +9,17 @@ from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
 from opscope.engine.core.meta import TensorMeta
 from opscope.engine.core.overlap import overlaps_itself
-from opscope.engine.core.strides import Shape
+from opscope.engine.core.strides import Shape, Strides
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch import indexed
 from opscope.engine.dispatch.indexed import Index, Picked
 from opscope.engine.dispatch.lines import cast_first
 from opscope.engine.dispatch.op import Form, Like, Sample
 from opscope.engine.dispatch.planning import operand_of, plan_or_raise, remembered
-from opscope.engine.dispatch.trace import current_trace, label_of, labelled, note, warn
+from opscope.engine.dispatch.trace import label_of, labelled, note, warn
 from opscope.engine.dispatch.traits import Into, Trait
 from opscope.engine.iterator.config import Config
 from opscope.engine.iterator.ordering import preserved_strides
-from opscope.engine.iterator.plan import Operand, Role, Stage
 from opscope.engine.iterator.shapes import broadcast_shapes
 from opscope.engine.ops.declare import declare
 from opscope.engine.ops.elementwise import ops
@@ -45,7 +44,6 @@ Indices = Sequence[Tensor | None]
 Coordinates = Callable[[Tensor, int], Tensor]  # of a mask, given the count that planning would assume
 
 MASK_DTYPES = (dtypes.bool_, dtypes.uint8)
-_RESTRIDED = Config(check_mem_overlap=False, check_all_same_dtype=False, resize_outputs=False)
 
 
 def indices_by_dim(input: Tensor, indices: Indices) -> dict[int, Tensor]:
@@ -144,18 +142,14 @@ def _spread(index: Tensor, joint: Shape, before: int, after: int) -> Tensor:
     return index.view((1,) * before + joint + (1,) * after) if before or after else index
 
 
-def _plan(title: str, config: Config, picked: Picked, role: Role, other: Operand) -> tuple[Stage, ...]:
-    """ATen's iterator, over the restrided tensor, the result or the values, and the indices."""
-    pair = [operand_of(picked.restrided, role, picked.label), other]
-    indices = [cast_first(operand_of(x.positions, "read", x.label), dtypes.int64) for x in picked.indices]
-    return plan_or_raise(title, config, [*(pair if role == "write" else reversed(pair)), *indices]).stages
-
-
-def _plan_index(picked: Picked, out: Tensor | None) -> tuple[Stage, ...]:
-    config = _RESTRIDED._replace(
-        resize_outputs=True, static_dtype=picked.restrided.dtype if out is None else None
-    )
-    return _plan("index", config, picked, "read", operand_of(out, "write", "out"))
+def _result_strides(picked: Picked) -> Strides:
+    """ATen's iterator lays the result out, from the restrided tensor and the indices."""
+    operands = [operand_of(None, "write", "out"), operand_of(picked.restrided, "read", picked.label)]
+    operands += [cast_first(operand_of(x.positions, "read", x.label), dtypes.int64) for x in picked.indices]
+    config = Config(check_mem_overlap=False, check_all_same_dtype=False, static_dtype=picked.restrided.dtype)
+    meta = plan_or_raise("index", config, operands).plan.outputs[0].meta
+    assert meta
+    return meta.strides
 
 
 def _numpy_key(input: Any, indices: Sequence[Any]) -> tuple[Any, ...]:
@@ -203,11 +197,9 @@ def index(input: Tensor, indices: Indices, out: Tensor | None = None) -> Tensor:
             {d: apart_from(out, x, "indices") for d, x in by_dim.items()},
         )
     picked = pick(input, label, by_dim)
-    metas = (picked.restrided.meta, *(x.positions.meta for x in picked.indices), out is None or out.meta)
-    stages = remembered((index, *metas), _plan_index, picked, out)
-    planned = stages[-1].plan.outputs[0].meta
-    assert planned
-    return picked.read(result_for(input, planned.shape, out, strides=planned.strides), "index", stages)
+    metas = (picked.restrided.meta, *(x.positions.meta for x in picked.indices))
+    strides = remembered((index, *metas), _result_strides, picked)
+    return picked.read(result_for(input, picked.shape, out, strides=strides), "index")
 
 
 def _put_reference(input: Any, indices: Sequence[Any], values: Any, accumulate: bool, **_: object) -> Any:
@@ -267,12 +259,7 @@ def index_put(
             f"`{label_of(values, 'values')}` {values.shape} does not expand to the picked {picked.shape}",
         )
     by_masks = all(x.dtype in MASK_DTYPES for x in by_dim.values()) and not overlaps_itself(result.meta)
-    stages = (
-        _plan("index_put", _RESTRIDED, picked, "write", operand_of(values, "read", "values"))
-        if current_trace()
-        else ()
-    )
-    picked.write(values, "index_put", stages, combine="sum" if accumulate else None, distinct=by_masks)
+    picked.write(values, "index_put", combine="sum" if accumulate else None, distinct=by_masks)
     return result
 
 

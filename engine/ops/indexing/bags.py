@@ -85,7 +85,7 @@ def _has_no_bag_numbers(weight: Tensor, mode: int, factors: Tensor | None, paddi
     )
 
 
-def _reference(
+def bags_reference(
     weight: Any,
     indices: Any,
     offsets: Any,
@@ -123,7 +123,7 @@ def _reference(
     " bool sparse=False, Tensor? per_sample_weights=None, bool include_last_offset=False, int padding_idx=-1)"
     " -> (Tensor, Tensor, Tensor, Tensor)",
     positions={"indices": Into("weight", 0), "offsets": Into(None)},
-    reference=_reference,
+    reference=bags_reference,
     samples=(
         Sample(_TABLE, _INDICES, _ONE_BAG, False, _SUM, False, Like("4")),
         Sample(_TABLE, _INDICES, positions("2", 1), False, _MEAN, False, None, False, 1),
@@ -170,7 +170,7 @@ def embedding_bags(
     return output[:count].to(weight.dtype, copy=True), *others
 
 
-def _bags_reference(indices: Any, offsets: Any, offset2bag: Any) -> Any:
+def _numbers_reference(indices: Any, offsets: Any, offset2bag: Any) -> Any:
     return offset2bag if offset2bag.size else np.searchsorted(offsets, np.arange(len(indices)), "right") - 1
 
 
@@ -186,7 +186,7 @@ def _backward_reference(
     blank, columns = np.zeros((options["num_weights"], grad.shape[1])), np.arange(grad.shape[1])
     if options["mode"] == _MAX:
         return written_reference(blank, (maximum_indices[bag_size > 0], columns), grad[bag_size > 0], "sum")
-    bags, used = _bags_reference(indices, offsets, offset2bag), indices != options["padding_idx"]
+    bags, used = _numbers_reference(indices, offsets, offset2bag), indices != options["padding_idx"]
     factors = (
         np.ones(len(indices)) if options["per_sample_weights"] is None else options["per_sample_weights"]
     )
@@ -263,7 +263,7 @@ def embedding_bag_backward(
     " Tensor offset2bag, int mode, int padding_idx=-1) -> Tensor",
     positions={"indices": Into("weight", 0)} | _OF_BAGS,
     reference=lambda grad, weight, indices, mode, padding_idx, **bags: np.where(
-        indices == padding_idx, 0, np.sum(grad[_bags_reference(indices, **bags)] * weight[indices], 1)
+        indices == padding_idx, 0, np.sum(grad[_numbers_reference(indices, **bags)] * weight[indices], 1)
     ),
     samples=(Sample(Like("1 3"), Like("6 3"), _INDICES, _ONE_BAG, positions("4", 1), _SUM, 1),),
     **_FIELDS,

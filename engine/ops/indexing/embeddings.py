@@ -123,7 +123,7 @@ def embedding_dense_backward(
     return result
 
 
-def _renorm_reference(input: Any, indices: Any, max_norm: float, norm_type: float) -> Any:
+def renorm_reference(input: Any, indices: Any, max_norm: float, norm_type: float) -> Any:
     result, rows = input.copy(), in_range(indices.ravel(), len(input), wraps=True)
     norms = np.linalg.norm(input[rows], norm_type, axis=1, keepdims=True) if input.size else 0
     result[rows] = input[rows] * np.where(norms > max_norm, max_norm / (norms + 1e-7), 1)
@@ -136,7 +136,7 @@ def _renorm_reference(input: Any, indices: Any, max_norm: float, norm_type: floa
     forms=Form.INPLACE,
     dtypes=dtypes.FLOATS,
     positions={"indices": Into("self", 0)},
-    reference=_renorm_reference,
+    reference=renorm_reference,
     samples=(Sample(Like("6 n"), positions("m", 4), 2.0, 2.0),),
     tolerance_ulp=8,
     rounds_midway=True,

@@ -76,7 +76,9 @@ _FLAGS = "bool return_inverse=False, bool return_counts=False"
 _FEW = Like("m n", None, 0, 2)
 
 
-def _define(summary: str, schema: str, samples: tuple[Sample, ...], *, sorts: bool = True) -> None:
+def _define(
+    summary: str, schema: str, samples: tuple[Sample, ...], *, sorts: bool = True, **fields: Any
+) -> None:
     """ATen's own forms always give every result. Python's give those that were asked for."""
     count = schema.partition("->")[2].count("Tensor")
 
@@ -110,6 +112,7 @@ def _define(summary: str, schema: str, samples: tuple[Sample, ...], *, sorts: bo
         dtypes=dtypes.REALS,
         samples=samples,
         traits=Trait.COPIES | Trait.SIZED_BY_DATA,
+        **fields,
     )
 
 
@@ -137,4 +140,11 @@ _define(
     "What unique calls with a `dim`.",
     f"unique_dim(Tensor self, int dim, bool sorted=True, {_FLAGS}) -> (Tensor, Tensor, Tensor)",
     (Sample(_FEW._replace(dims="m 2"), 0),),
+)
+_define(
+    "What unique_consecutive calls. ATen has it under that very name.",
+    f"_unique_consecutive(Tensor self, {_FLAGS}, int? dim=None) -> (Tensor, Tensor, Tensor)",
+    (Sample(_FEW, return_counts=True),),
+    sorts=False,
+    aten_names=("unique_consecutive",),
 )
