@@ -180,6 +180,9 @@ class ListingJob:
     count: int  # in all
 
 
+POSITION_BITS = 32  # a key that carries nothing has its own position in its lowest bits
+
+
 @dataclass(frozen=True)
 class SortJob:
     """A stable sort of dense lines of int64 keys, along dim 0 of the nest.
@@ -191,6 +194,7 @@ class SortJob:
     nest: LoopNest
     carries: bool
     run: int  # the keys that one thread merges: a power of two
+    radix_levels: int = 0  # the first levels are replaced by a radix sort of each piece of 2**this keys
 
     @property
     def levels(self) -> int:

@@ -3,11 +3,14 @@
 from functools import lru_cache
 from math import isqrt, prod
 
-from opscope.engine.backends.jobs import ArrayRef, LoopNest, SearchJob, SortJob
+from opscope.engine.backends import settings
+from opscope.engine.backends.jobs import POSITION_BITS, ArrayRef, LoopNest, SearchJob, SortJob
 from opscope.engine.core import dtypes
 from opscope.engine.core.device import CPU
-from opscope.engine.core.meta import TensorMeta
-from opscope.engine.core.tensor import Tensor, view_of
+from opscope.engine.core.meta import TensorMeta, tensor_meta
+from opscope.engine.core.strides import contiguous_strides
+from opscope.engine.core.tensor import Tensor, allocate, view_of
+from opscope.engine.dispatch.copying import COPY
 from opscope.engine.dispatch.launch import launch
 from opscope.engine.dispatch.pointwise import Pointwise
 from opscope.engine.dispatch.registry import FUNCTIONS
@@ -18,7 +21,8 @@ from opscope.engine.iterator.dimensions import broadcast_stride_bytes
 from opscope.engine.scalar.maths import isnan
 from opscope.engine.scalar.value import Value, where
 
-_POSITION_BITS = 32
+_LEAST_FOR_RADIX = 128  # keys in a line
+_LEAST_PIECE = 1 << 14  # that is worth a thread
 _LEAST_BLOCK = 8  # with shorter blocks, leaving some out saves nothing
 
 
@@ -39,7 +43,7 @@ def _key(x: Value, direction: str) -> Value:
 
 
 def _packed_key(x: Value, position: Value, direction: str) -> Value:
-    return _key(x, direction).to(dtypes.int64) << _POSITION_BITS | position
+    return _key(x, direction).to(dtypes.int64) << POSITION_BITS | position
 
 
 _AS_THEY_ARE = Config(check_all_same_dtype=False)
@@ -47,6 +51,7 @@ _KEYS = Pointwise("sort keys", _key, ("input",), _AS_THEY_ARE, masks=("input",),
 _PACKED_KEYS = Pointwise(
     "sort keys", _packed_key, ("input", "position"), _AS_THEY_ARE, masks=("input", "position"), converts=False
 )
+_POSITIONS = Pointwise("sort keys", lambda key: key & (1 << POSITION_BITS) - 1, ("key",), _AS_THEY_ARE)
 
 
 def order(input: Tensor, dim: int, *, descending: bool = False, first: int | None = None) -> Tensor:
@@ -55,40 +60,55 @@ def order(input: Tensor, dim: int, *, descending: bool = False, first: int | Non
     if not (meta.numel and meta.ndim) or first == 0:
         shape = [first if d == dim and first is not None else size for d, size in enumerate(meta.shape)]
         return input.new_zeros(shape, dtype=dtypes.int64)
-    lines = view_of(input, meta.shape, meta.strides).movedim(dim, -1)
+    lines = view_of(input, _moved(meta.shape, dim, meta.ndim), _moved(meta.strides, dim, meta.ndim))
     if first is not None and (block := isqrt(meta.shape[dim] // first)) >= _LEAST_BLOCK:
-        return _first_by_blocks(lines, direction, first, block).movedim(-1, dim)
-    return _sorted_positions(lines, direction)[..., :first].movedim(-1, dim)
+        places = _first_by_blocks(lines, direction, first, block)
+    else:
+        places = _sorted_positions(lines, direction, first)
+    return view_of(places, _moved(places.shape, -1, dim), _moved(places.meta.strides, -1, dim))
 
 
-def _sorted_positions(lines: Tensor, direction: str = "ascending") -> Tensor:
-    length, numel = lines.shape[-1], lines.meta.numel
-    carries = _key_dtype(lines.dtype) is dtypes.int64 or length > 1 << _POSITION_BITS
-    keys = ArrayRef(dtypes.int64, (8, 8 * length))
-    job = SortJob(
-        LoopNest((length, numel // length), (keys,), ()), carries, 4096 if lines.device is CPU else 8
-    )
+def _moved(items: tuple[int, ...], source: int, target: int) -> tuple[int, ...]:
+    moved = list(items)
+    moved.insert(target, moved.pop(source))
+    return tuple(moved)
+
+
+def _sorted_positions(lines: Tensor, direction: str = "ascending", first: int | None = None) -> Tensor:
+    (*others, length), numel, device = lines.shape, lines.meta.numel, lines.device
+    job = _sort_job(length, numel // length, lines.dtype, settings.get_num_threads() * (device is CPU))
+    memory = allocate(tensor_meta(((4 if job.carries else 2) * numel + 1,), None, dtypes.int64, device))
+
+    def plane(number: int, size: int = length) -> Tensor:
+        return view_of(memory, (*others, size), contiguous_strides(lines.shape), number * numel)
+
     with untraced():
-        memory = lines.new_empty((4 if carries else 2) * numel + 1, dtype=dtypes.int64)
-        planes, own = memory[:-1].view(-1, *lines.shape), FUNCTIONS["arange"](length, device=lines.device)
-        if carries:
-            _KEYS(lines, out=planes[0], direction=direction)
-            planes[2].copy_(own)
+        own = FUNCTIONS["arange"](length, device=device)
+        if job.carries:
+            _KEYS(lines, out=plane(0), direction=direction)
+            COPY(own, out=plane(2))
         else:
-            _PACKED_KEYS(lines, own, out=planes[0], direction=direction)
+            _PACKED_KEYS(lines, own, out=plane(0), direction=direction)
     record(
-        Step(
-            "sort",
-            f"{direction} and stable, with NaN as the largest",
-            job=job,
-            device=lines.device,
-            is_main=True,
-        )
+        Step("sort", f"{direction} and stable, with NaN as the largest", job=job, device=device, is_main=True)
     )
     launch(job, [memory], [])
+    result = plane(job.levels % 2 + 2 * job.carries, first or length)
     with untraced():
-        last = job.levels % 2
-        return planes[2 + last] if carries else planes[last].bitwise_and_((1 << _POSITION_BITS) - 1)
+        return result if job.carries else _POSITIONS(result, out=result)
+
+
+@lru_cache(maxsize=1024)
+def _sort_job(length: int, lines: int, dtype: dtypes.DType, cpu_threads: int) -> SortJob:
+    nest = LoopNest((length, lines), (ArrayRef(dtypes.int64, (8, 8 * length)),), ())
+    carries = _key_dtype(dtype) is dtypes.int64 or length > 1 << POSITION_BITS
+    if not cpu_threads:
+        return SortJob(nest, carries, run=8)
+    pieces = min(
+        -(-cpu_threads // lines), -(-length // _LEAST_PIECE)
+    )  # of each line, so that every thread has one
+    levels = (-(-length // pieces) - 1).bit_length() if length >= _LEAST_FOR_RADIX else 0
+    return SortJob(nest, carries, run=4096, radix_levels=levels)
 
 
 def _first_by_blocks(lines: Tensor, direction: str, first: int, block: int) -> Tensor:
@@ -104,13 +124,13 @@ def _first_by_blocks(lines: Tensor, direction: str, first: int, block: int) -> T
         keys = lines.new_empty((prod(others), blocks * block), dtype=dtype)
         _KEYS(lines, out=keys[:, :length].view(lines.shape), direction=direction)
         keys[:, length:].fill_(dtype.bounds[1])
-        chosen = _sorted_positions(keys.view(-1, blocks, block).amin(-1))[:, :first]
+        chosen = _sorted_positions(keys.view(-1, blocks, block).amin(-1), first=first)
         chosen = chosen.gather(1, _sorted_positions(chosen))  # in their own order, so that equals keep theirs
         places = (
             FUNCTIONS["arange"](block, device=lines.device).add(chosen.unsqueeze(-1), alpha=block).flatten(1)
         )
         candidates = keys.gather(1, places)
-    best = _sorted_positions(candidates)[:, :first]
+    best = _sorted_positions(candidates, first=first)
     with untraced():
         return places.gather(1, best).view(*others, first)
 

@@ -9,7 +9,7 @@ from typing import Any
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.lazy import np
 from opscope.engine.dispatch.registry import SPELLINGS
-from opscope.engine.dispatch.traits import Role, Trait
+from opscope.engine.dispatch.traits import Trait
 from opscope.workbench import files
 from opscope.workbench.accuracy.evaluation import Evaluation
 from opscope.workbench.accuracy.floats import Array
@@ -70,7 +70,7 @@ def _is_repeatable(case: RecordedCase) -> bool:
 
 def _may_differ_in_ties(case: RecordedCase, position: int) -> bool:
     op = SPELLINGS[case.call.op]
-    holds_positions = position > 0 or "out" in op.arguments_with(Role.INDEX)
+    holds_positions = position > 0 or len(case.call.results) == 1
     return op.has(Trait.ANY_OF_TIES) and holds_positions and not case.call.args.get("stable")
 
 

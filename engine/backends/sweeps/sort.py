@@ -1,13 +1,16 @@
-"""Sorting by merges, and searching what is sorted."""
+"""Sorting by digits and by merges, and searching what is sorted."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from opscope.engine.backends.jobs import LoopNest, SearchJob, SortJob
-from opscope.engine.backends.loops import Element, Integer
-from opscope.engine.backends.sweeps.form import Points, Sweep, Sweeps, moved
+from opscope.engine.backends.jobs import POSITION_BITS, LoopNest, SearchJob, SortJob
+from opscope.engine.backends.loops import Element, Integer, Slot, Variable
+from opscope.engine.backends.sweeps.form import Body, Points, Sweep, Sweeps, moved
 from opscope.engine.core.dtypes import DType, int64
 from opscope.engine.core.words import counted
 from opscope.engine.scalar.value import Value
+
+_MOST_DIGIT_BITS = 11
 
 
 @dataclass(frozen=True)
@@ -63,31 +66,99 @@ class _Merge:
             points.let("at", "at + 1")
 
 
+@dataclass(frozen=True)
+class _Radix:
+    """A point sorts one run by its digits, lowest first. Its counts are on the stack: it is for a CPU."""
+
+    carries: bool
+
+    def write(self, points: Points) -> None:
+        counts = points.array("counts", int64, 1 << _MOST_DIGIT_BITS)
+        with points.rows(), points.along():
+            points.let("size", f"min(run, length - {points.column()} * run)")
+            points.let(
+                "source", f"{points.at(0, int64).address} + {points.column()} * run * {int64.itemsize}"
+            )
+            points.let("target, goal", "source + plane, source + last_plane")
+            points.let("sample, varying", f"{points.load(_key('source', '0')).name}, int64(0)")
+            with points.loop("at", "size"):
+                points.let("varying", f"varying | ({points.load(_key('source', 'at')).name} ^ sample)")
+            points.let("shift, mask", "lowest_bit, (int64(1) << digit_bits) - 1")
+            with points.block("while shift < 64"):
+                with points.block("if (varying >> shift) & mask != 0"):
+                    self._deal_out(points, counts)
+                    points.let("source, target", "target, source")
+                points.let("shift", "shift + digit_bits")
+            with points.block("if source != goal"), points.loop("at", "size"):
+                self._move(points, points.load(_key("source", "at")), "at")
+
+    def _deal_out(self, points: Points, counts: Callable[[str], Slot]) -> None:
+        def key_and_count() -> tuple[Variable, str]:
+            key = points.load(_key("source", "at"))
+            points.let("digit", f"(({key.name} ^ sign_bit) >> shift) & mask")
+            count = points.load(counts("digit")).name
+            points.copy(counts("digit"), Integer(f"{count} + 1"))
+            return key, count
+
+        with points.loop("digit", "mask + 1"):
+            points.copy(counts("digit"), Integer("0"))
+        with points.loop("at", "size"):
+            key_and_count()
+        points.let("before", "int64(0)")
+        with points.loop("digit", "mask + 1"):
+            count = points.load(counts("digit")).name
+            points.copy(counts("digit"), Integer("before"))
+            points.let("before", f"before + {count}")
+        with points.loop("at", "size"):
+            self._move(points, *key_and_count())
+
+    def _move(self, points: Points, key: Variable, to: str) -> None:
+        points.copy(_key("target", to), key)
+        if self.carries:
+            points.copy(_key("target + 2 * plane", to), _key("source + 2 * plane", "at"))
+
+
 def _key(line: str, at: str) -> Element:
     return Element(int64, line, at)
 
 
 def merges(job: SortJob) -> Sweeps:
     (length, lines), (keys,) = job.nest.shape, job.nest.outputs
-    run = min(job.run, length)
-    nest = LoopNest((-(-length // run), lines), (replace(keys, stride_bytes=(0, keys.stride_bytes[1])),), ())
     plane = job.nest.numel * int64.itemsize
-    within = min(job.levels, job.run.bit_length() - 1)  # the levels that stay inside one run
-    spans = [(0, within), *((level, level + 1) for level in range(within, job.levels))]
-    numbers = {"run": job.run, "length": length, "plane": plane}
-    sweeps = tuple(
-        Sweep(nest, _Merge(job.carries), numbers | {"first_level": a, "last_level": b}, run * (b - a))
-        for a, b in spans
+
+    def sweep(body: Body, run: int, passes: int, **numbers: int) -> Sweep:
+        nest = LoopNest(
+            (-(-length // run), lines), (replace(keys, stride_bytes=(0, keys.stride_bytes[1])),), ()
+        )
+        return Sweep(
+            nest, body, {"run": run, "length": length, "plane": plane, **numbers}, min(run, length) * passes
+        )
+
+    def merge(first: int, last: int) -> Sweep:
+        return sweep(_Merge(job.carries), job.run, last - first, first_level=first, last_level=last)
+
+    packing = "64 bits, with the position beside them" if job.carries else "a value and its position in one"
+    facts = [("lines", f"{lines:,}, of length {length:,}"), ("keys", packing)]
+    if done := job.radix_levels:
+        bits = _MOST_DIGIT_BITS if done > _MOST_DIGIT_BITS else 8
+        first = sweep(
+            _Radix(job.carries), 1 << done, 4, digit_bits=bits, sign_bit=-(1 << 63),
+            lowest_bit=0 if job.carries else POSITION_BITS, last_plane=done % 2 * plane,
+        )  # fmt: skip
+        facts.append(
+            (
+                "digits",
+                f"{bits} bits, in pieces of {min(1 << done, length):,}; one that never varies is skipped",
+            )
+        )
+    else:
+        first = merge(0, done := min(job.levels, job.run.bit_length() - 1))  # these stay inside one run
+    sweeps = (first, *(merge(level, level + 1) for level in range(done, job.levels)))
+    facts.append(
+        ("sweeps", f"{len(sweeps)}, with {counted(job.levels - job.radix_levels, 'level')} of merges")
     )
-    facts = (
-        ("lines", f"{lines:,}, of length {length:,}"),
-        (
-            "keys",
-            "64 bits, with the position beside them" if job.carries else "a value and its position in one",
-        ),
-        ("merges", f"{counted(job.levels, 'level')} in {counted(len(sweeps), 'sweep')}, by runs of {run:,}"),
-    )
-    return Sweeps("merge sort", sweeps, facts, {0: (3 if job.carries else 1) * plane + int64.itemsize})
+    beyond = {0: (3 if job.carries else 1) * plane + int64.itemsize}
+    return Sweeps("radix sort" if job.radix_levels else "merge sort", sweeps, tuple(facts), beyond)
 
 
 @dataclass(frozen=True)

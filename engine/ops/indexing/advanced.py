@@ -10,7 +10,7 @@ from opscope.engine.core.lazy import np
 from opscope.engine.core.meta import TensorMeta
 from opscope.engine.core.overlap import overlaps_itself
 from opscope.engine.core.strides import Shape, Strides
-from opscope.engine.core.tensor import Tensor
+from opscope.engine.core.tensor import Tensor, view_of
 from opscope.engine.dispatch import indexed
 from opscope.engine.dispatch.indexed import Index, Picked
 from opscope.engine.dispatch.lines import cast_first
@@ -39,6 +39,7 @@ from opscope.engine.ops.indexing.operands import (
     written_in_row_major,
     written_reference,
 )
+from opscope.engine.ops.views.shapes import view_strides
 
 Indices = Sequence[Tensor | None]
 Coordinates = Callable[[Tensor, int], Tensor]  # of a mask, given the count that planning would assume
@@ -139,7 +140,10 @@ def pick(
 def _spread(index: Tensor, joint: Shape, before: int, after: int) -> Tensor:
     """The index at the rank of what is picked. Its strides, even of size 1, have a say in the result's."""
     index = index if index.shape == joint else index.expand(joint)
-    return index.view((1,) * before + joint + (1,) * after) if before or after else index
+    shape = (1,) * before + joint + (1,) * after
+    strides = view_strides(index.meta, shape)
+    assert strides is not None
+    return view_of(index, shape, strides) if before or after else index
 
 
 def _result_strides(picked: Picked) -> Strides:

@@ -53,14 +53,12 @@ def bincount(input: Tensor, weights: Tensor | None, minlength: int) -> Tensor:
     check_defined("bincount", input, dtypes.INTEGERS)
     if not len(input):
         return input.new_zeros(minlength, dtype=dtypes.int64)
-    if is_readable(input) and (least := input.amin().item()) < 0:
-        raise OpError("argument", f"bincount() counts integers of 0 or more, not {least}")
     if weights is None:
         weights = input.new_ones((), dtype=dtypes.int64)
     elif weights.dtype is not dtypes.float32:
         weights = weights.double()
-    result = weights.new_zeros(max(minlength, _one_past_largest(input, max(minlength, 1))))
-    indexed.flat(result, input).write(weights, "bincount", combine="sum")
+    result = weights.new_zeros(max(1, minlength, _one_past_largest(input, max(minlength, 1))))
+    indexed.slices(result, 0, input, "the counts").write(weights, "bincount", combine="sum")
     return result
 
 
