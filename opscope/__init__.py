@@ -14,15 +14,19 @@ __all__ = ["check", "engine", "trace"]
 
 
 def trace(
-    file: "str | PathLike[str] | None" = None, *, values: bool = False, against: str | None = None
+    file: "str | PathLike[str] | None" = None,
+    *,
+    values: bool = False,
+    numerics: bool = False,
+    against: str | None = None,
 ) -> "Region":
     """Watch the PyTorch calls of a `with` block. `file` keeps them, and `values` their tensors too.
 
-    `against="engine"` makes each call on the engine too, and lists what differs.
+    `numerics` finds where a NaN began. `against="engine"` makes each call on the engine too.
     """
     from opscope.workbench.region import Region
 
-    return Region(file, values=values, against=against)
+    return Region(file, values=values, numerics=numerics, against=against)
 
 
 def __getattr__(name: str) -> Any:

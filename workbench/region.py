@@ -35,12 +35,15 @@ class Region(Printable):
         file: "str | os.PathLike[str] | None" = None,
         *,
         values: bool = False,
+        numerics: bool = False,
         against: str | None = None,
     ) -> None:
         if values and file is None:
             raise OpError("argument", "values=True needs a file to keep them in")
         self._file, self._with_values = None if file is None else path_for_rank(Path(file)), values
-        self._inspections = Inspections(against_engine=is_against_engine(against))
+        self._inspections = Inspections(
+            "sample" if numerics else None, against_engine=is_against_engine(against)
+        )
         self._finished: TraceReport | None = None
         self._undo: ExitStack | None = None
 

@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -16,6 +16,7 @@ EXAMPLES = (
     "opscope diff 'x = randn(64, 48).t(); x.softmax(0)' --against reference,torch",
     "opscope diff repro.py --device cuda-sim --against cpu --ulp 2",
     "opscope diff mine.npy theirs.npy",
+    "opscope diff float32.trace bfloat16.trace",
 )
 
 
@@ -27,10 +28,14 @@ def _not_negative(bound: float | None) -> float | None:
 
 def command(
     program: Annotated[
-        str, typer.Argument(metavar="PROGRAM", help="The program's text, its file, or -; or a .npy file.")
+        str,
+        typer.Argument(
+            metavar="PROGRAM", help="The program's text, its file, or -; or a .npy or .trace file."
+        ),
     ],
     expected: Annotated[
-        Path | None, typer.Argument(metavar="[EXPECTED.npy]", help="What the first .npy file should hold.")
+        Path | None,
+        typer.Argument(metavar="[FILE]", help="What the first .npy file should hold, or a second trace."),
     ] = None,
     against: AgainstOption = None,
     rtol: Annotated[
@@ -47,7 +52,7 @@ def command(
     plugin: PluginOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Compare a program's results on the engine and other backends.
+    """Compare a program's results on the engine and other backends, or two traced runs.
 
     Every call runs on both sides from the same bytes. The default is --against reference, with each op's own
     tolerance; --rtol, --atol and --ulp replace that by their sum. Exit status 4 means that nothing
@@ -58,6 +63,10 @@ def command(
 
     load_plugins(plugin)
     tolerance = Tolerance(rtol, atol, ulp)
+    if any(str(name).lower().endswith(".trace") for name in (program, expected)):
+        if not expected or against or tolerance.is_set:
+            raise OpError("syntax", "give two traces and no tolerance, as in `opscope diff a.trace b.trace`")
+        _diff_traces(Path(program), expected, as_json=as_json)
     with working(as_json) as progress:
         if program.endswith(".npy") or expected:
             report = diff_files(*_two_files(program, expected, against or []), tolerance)
@@ -72,6 +81,19 @@ def command(
 
         show(Fitted(lambda width: diff_lines(report, width)))
     finish(VERDICT_CODES[report.verdict])
+
+
+def _diff_traces(first: Path, second: Path, *, as_json: bool) -> NoReturn:
+    from opscope.workbench.render.lines import Fitted
+    from opscope.workbench.render.trace_diff import trace_diff_lines
+    from opscope.workbench.trace.diff.report import diff_traces
+
+    diff = diff_traces(first, second)
+    if as_json:
+        print_json(diff.to_json())
+    else:
+        show(Fitted(lambda width: trace_diff_lines(diff, width)))
+    finish(VERDICT_CODES[diff.verdict])
 
 
 def _two_files(first: str, second: Path | None, against: list[str]) -> tuple[Path, Path]:

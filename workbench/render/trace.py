@@ -22,6 +22,7 @@ from opscope.workbench.render.lines import (
     prose,
     wrapped,
 )
+from opscope.workbench.render.numerics import numerics_lines
 from opscope.workbench.render.trace_findings import finding_words, loss_lines
 from opscope.workbench.render.trace_rows import LEAST_SHARE, ROW_MARGIN, place_words, source_lines, timed_row
 from opscope.workbench.trace.findings import findings_in
@@ -35,7 +36,9 @@ def trace_lines(report: TraceReport, width: int) -> list[Text]:
     width = min(width, READABLE_WIDTH)
     step, setup = report.step, report.setup
     titles = ("Step", "what repeats, or runs in a model"), ("Set-up", "what runs once, or builds a model")
-    if report.is_led_by_step:
+    if report.numerics and report.calls:
+        sections = [numerics_lines(report, width)]
+    elif report.is_led_by_step:
         sections = [
             _by_line(*titles[0], step, report, width),
             _by_module(step, width),

@@ -7,6 +7,7 @@ from pathlib import Path
 from opscope.workbench.children import Ending
 from opscope.workbench.trace.encoding import storable
 from opscope.workbench.trace.journal import Entry, read_journal
+from opscope.workbench.trace.numerics.log import read_log
 from opscope.workbench.trace.observations import Trace, TracedCall
 from opscope.workbench.trace.spy_reports import with_report
 
@@ -26,9 +27,8 @@ def collect(
         else entry.traced
         for entry in entries
     ]
-    return Trace(
-        list(map(storable, command)), ending, seconds, conditions, calls, _sources(calls, texts or {})
-    )
+    command, sources = list(map(storable, command)), _sources(calls, texts or {})
+    return Trace(command, ending, seconds, conditions, calls, sources, numerics=read_log(folder))
 
 
 def _mark_setup(entries: list[Entry]) -> None:

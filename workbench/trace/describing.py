@@ -34,7 +34,7 @@ class Schema:
         self.is_foreach = self.op.startswith(foreach.PREFIX)
         self.freedoms = {argument.name: _freedom(argument) for argument in schema.arguments}
         self.positional_freedoms = tuple(self.freedoms.values())
-        self._outs = [argument.name for argument in schema.arguments if argument.is_out]
+        self.outs = [argument.name for argument in schema.arguments if argument.is_out]
         self.written = tuple(
             "out" if x.is_out else x.name for x in schema.arguments if x.alias_info and x.alias_info.is_write
         )
@@ -46,11 +46,15 @@ class Schema:
             and not has_kernel("CPU")
         )
 
+    def is_scalar(self, name: str) -> bool:
+        """Whether a number there is a value to compute with, and no size or dim."""
+        return self.freedoms[name] == _SCALAR
+
     def named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         """The positional and the keyword arguments, with all outputs under `out`."""
         positional = dict(zip(self.freedoms, args, strict=False))
-        keywords = {name: value for name, value in kwargs.items() if name not in self._outs}
-        if outs := [kwargs[name] for name in self._outs]:
+        keywords = {name: value for name, value in kwargs.items() if name not in self.outs}
+        if outs := [kwargs[name] for name in self.outs]:
             keywords["out"] = outs[0] if len(outs) == 1 else outs
         if self.is_foreach and hasattr(positional.get("scalars"), "tolist"):
             positional["scalars"] = positional["scalars"].tolist()

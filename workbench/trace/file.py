@@ -89,4 +89,6 @@ def _decoded(document: bytes, path: Path) -> Trace:
         traced.call = untagged(traced.call)
         if not all(iterator.operands for iterator in traced.iterators):
             raise ValueError("an iterator has no operands")
+    if trace.numerics:
+        trace.numerics.check_links([traced.origin for traced in trace.calls])
     return trace

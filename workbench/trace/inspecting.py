@@ -1,7 +1,7 @@
 """Looking at the values of each call, in the process that makes it, outside the time that is measured."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -41,6 +41,7 @@ class Session:
     folder: Path  # for files of values
     journal: JournalWriter
     undo: ExitStack  # closed when a region ends, before the journal. A script's may never be
+    lock: AbstractContextManager[Any]  # held around `before` and `after`
 
 
 MakeInspector = Callable[[Session], Inspector]

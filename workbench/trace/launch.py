@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from opscope.engine.core.errors import OpError
+from opscope.workbench.trace.numerics.records import Recompute
 
 TIMER = "__timed_loops__"  # what `%timeit` becomes a loop over
 
@@ -12,6 +13,8 @@ TIMER = "__timed_loops__"  # what `%timeit` becomes a loop over
 class Inspections:
     """What is to be done with each call's values."""
 
+    numerics: Recompute | None = None
+    saves_case: bool = False
     against_engine: bool = False
 
 

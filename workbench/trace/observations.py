@@ -8,6 +8,7 @@ from typing import Literal
 
 from opscope.workbench.calls import Call, Site, TensorSpec
 from opscope.workbench.children import Ending
+from opscope.workbench.trace.numerics.records import Numerics, Origin, OwnError, Risk
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,12 @@ class TracedCall:
     least_seconds: float = 0.0
     copy_seconds: float = 0.0  # the part of `seconds` that went to `copies`
     varies: bool = False  # whether a repeat had other scalars or offsets
+    # With `--numerics`:
+    origin: Origin | None = None  # the first run that did harm, or else the first that was not finite
+    own_error: OwnError | None = None
+    risk: Risk | None = None
+    recomputed: int = 0  # runs
+    lacks_float64: bool = False
 
     @property
     def callers_site(self) -> Site:
@@ -129,6 +136,7 @@ class Trace:
     conditions: Conditions
     calls: list[TracedCall]  # in the order of their first appearance
     sources: dict[str, dict[int, str]] = field(default_factory=dict)  # the text of each site's line
+    numerics: Numerics | None = None
 
     def source_at(self, file: str, line: int) -> str:
         return self.sources.get(file, {}).get(line, "")

@@ -8,6 +8,7 @@ from opscope.engine.dispatch.aten_names import public_name
 from opscope.workbench.trace.engine_report import EngineReport
 from opscope.workbench.trace.file import FORMAT
 from opscope.workbench.trace.findings import Finding, findings_in
+from opscope.workbench.trace.numerics.report import NumericsReport
 from opscope.workbench.trace.observations import Trace
 from opscope.workbench.trace.planning import PlannedIterator
 from opscope.workbench.trace.summaries import CallSummary, Group, Json
@@ -39,6 +40,10 @@ class TraceReport:
         if self.is_led_by_step:
             return findings_in(self.step.calls) + findings_in(self.setup.calls)
         return findings_in(self.calls)
+
+    @cached_property
+    def numerics(self) -> NumericsReport | None:
+        return NumericsReport(self.trace.numerics, self.calls) if self.trace.numerics else None
 
     @cached_property
     def is_led_by_step(self) -> bool:
@@ -106,5 +111,6 @@ class TraceReport:
             },
             "calls": [call.to_json() for call in self.calls],
             "findings": [finding.to_json() for finding in self.findings],
+            **({"numerics": self.numerics.to_json()} if self.numerics else {}),
             **({"engine": self.engine.to_json()} if self.engine else {}),
         }

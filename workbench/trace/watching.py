@@ -102,7 +102,8 @@ class Watcher:
             undo.enter_context(without_compiling(torch))
             self._places = Places(torch, undo, models_exist=models_exist)
             self._places.start_thread()
-            self._inspectors = [make(Session(torch, folder, self._journal, undo)) for make in inspectors]
+            session = Session(torch, folder, self._journal, undo, self._lock)
+            self._inspectors = [make(session) for make in inspectors]
             self.is_watching = True
             self._mode = undo.enter_context(_dispatch_mode(self._dispatch))
             undo.enter_context(in_new_threads(self._in_new_thread))

@@ -1,0 +1,1 @@
+"""`opscope diff A.trace B.trace`: where two runs part."""

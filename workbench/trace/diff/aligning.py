@@ -1,0 +1,109 @@
+"""Pairing the calls of two runs, although either may have casts and other calls that the other lacks."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+
+from rapidfuzz.distance import LCSseq
+
+from opscope.workbench.trace.diff.runs import Event, difference
+
+Gap = tuple[Sequence[Event], Sequence[Event]]
+
+_ALIKE = 0.05  # unrelated results differ by about 1
+_MOST_CANDIDATES = 32
+
+
+def align(first: Sequence[Event], second: Sequence[Event]) -> None:
+    """Give each event its partner, if it has one. Each pass works in the gaps that the last one left."""
+    runs = [[x for x in events if x.is_live and not x.only_moves] for events in (first, second)]
+    for gap in _pair_by(_as_written, (runs[0], runs[1])):
+        if [_as_computed(x) for x in gap[0]] == [_as_computed(x) for x in gap[1]]:
+            _pair(*gap)
+            continue
+        for rest in _pair_by(_as_placed, gap, if_also=_have_like_inputs):
+            _pair_by_values(*rest)
+
+
+def _as_computed(event: Event) -> Hashable:
+    return event.call.op.removesuffix("_"), event.call.phase, event.sizes
+
+
+def _as_placed(event: Event) -> Hashable:
+    """A wrapper, such as DistributedDataParallel, adds to the front of a module's path."""
+    module = event.call.module or ""
+    is_model = module == event.call.traced.model
+    return _as_computed(event), "" if is_model else module.removeprefix("module.").removeprefix("_orig_mod.")
+
+
+def _as_written(event: Event) -> Hashable:
+    """Not by the line's number, which any edit above it changes."""
+    return _as_placed(event), event.source_line
+
+
+def _pair(first: Sequence[Event], second: Sequence[Event]) -> None:
+    for a, b in zip(first, second, strict=True):
+        a.partner, b.partner = b, a
+
+
+def _pair_by(
+    key: Callable[[Event], Hashable], gap: Gap, if_also: Callable[[Event, Event], bool] = lambda a, b: True
+) -> Iterator[Gap]:
+    """Pair a longest common subsequence, and give what lies between its stretches."""
+    numbers: dict[Hashable, int] = {}
+    keys = [[numbers.setdefault(key(x), len(numbers)) for x in events] for events in gap]
+    # The library pairs a common ending with itself, but a shorter run matches the start of a longer one.
+    blocks = LCSseq.opcodes(*keys).as_matching_blocks()
+    pairs = _earliest([(x.a + k, x.b + k) for x in blocks for k in range(x.size)], keys)
+    start_a = start_b = 0
+    for i, j in pairs:
+        if if_also(gap[0][i], gap[1][j]):
+            if i > start_a and j > start_b:
+                yield gap[0][start_a:i], gap[1][start_b:j]
+            _pair([gap[0][i]], [gap[1][j]])
+            start_a, start_b = i + 1, j + 1
+    yield gap[0][start_a:], gap[1][start_b:]
+
+
+def _earliest(pairs: list[tuple[int, int]], keys: list[list[int]]) -> Iterator[tuple[int, int]]:
+    """The same subsequence, at its first place in each run."""
+    i = j = -1
+    for place, _ in pairs:
+        i, j = keys[0].index(keys[0][place], i + 1), keys[1].index(keys[0][place], j + 1)
+        yield i, j
+
+
+def _have_like_inputs(a: Event, b: Event) -> bool:
+    """An edited line keeps its call, if that is fed by the same calls as before."""
+    return [x.partner for x in _feeders(a)] == _feeders(b)
+
+
+def _feeders(event: Event) -> list[Event]:
+    found = []
+    for source, _ in event.sources:
+        while source.only_moves and len(source.sources) == 1:
+            source = source.sources[0][0]
+        found += [] if source.only_moves else [source]
+    return found
+
+
+def _pair_by_values(first: Sequence[Event], second: Sequence[Event]) -> None:
+    """Other ops may compute the same thing, as a fused kernel and its parts do. The last results count."""
+    by_size: defaultdict[int, list[Event]] = defaultdict(list)
+    for event in second:
+        by_size[event.sizes[0]].append(event)
+    end = float("inf")
+    for a in reversed(first):
+        candidates = by_size[a.sizes[0]]
+        while candidates and candidates[-1].position >= end:
+            candidates.pop()
+        nearest = candidates[: -_MOST_CANDIDATES - 1 : -1] if a.sizes[0] > 1 and a.norm(0) else []
+        b = min(nearest, key=lambda x: difference(a, x, 0), default=None)
+        if b and difference(a, b, 0) < _ALIKE and _is_last_of_its_values(a, b, first):
+            _pair([a], [b])
+            end = b.position
+
+
+def _is_last_of_its_values(a: Event, b: Event, events: Sequence[Event]) -> bool:
+    """Neighbouring steps may be alike too, as `var` and `var + eps` are."""
+    rivals = (x for x, _ in a.sources if x.sizes[0] == a.sizes[0] and x.position >= events[0].position)
+    return all(difference(x, b, 0) >= difference(a, b, 0) for x in rivals)

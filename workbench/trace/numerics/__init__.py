@@ -1,0 +1,1 @@
+"""`trace --numerics`. docs/architecture.md has the parts."""

@@ -1,0 +1,88 @@
+"""What numerics must know of an ATen op. Most is in its schema and tags, or in the engine's record."""
+
+from enum import Flag, auto
+from functools import cache
+from typing import Any
+
+from opscope.engine.dispatch.aten_names import public_name
+from opscope.engine.dispatch.registry import SPELLINGS
+from opscope.engine.dispatch.traits import Role, Trait
+from opscope.workbench.trace.describing import Schema
+
+
+class Fact(Flag):
+    NONE = 0
+    VIEWS = auto()
+    UNINITIALISED = auto()
+    OVERWRITES = auto()  # it does not read what it writes to
+    CONVERTS = auto()
+    SEEDED = auto()  # it may draw random numbers
+    POINTWISE = auto()
+    HAS_EFFECTS = auto()  # so it must not run again
+    TAKES_CONSTANT = auto()  # its result is data from outside PyTorch, though the schema says a view
+    TAKES_MASKS = auto()  # -inf is a legal input, but not a whole row of it
+    TESTS_FOR_INFINITY = auto()
+    READS_OUT = auto()  # it hands a value to Python
+    UNSCALES = auto()  # a loss scaler looks for overflow, to skip the step
+    STEPS = auto()  # the result jumps as an input passes some value
+    DEPENDS_ON_DTYPE = auto()  # so float64 has another right answer
+
+
+def _all(fact: Fact, names: str) -> dict[str, Fact]:
+    return dict.fromkeys(names.split(), fact)
+
+
+# By the name of the functional form.
+_NOT_IN_SCHEMAS = {
+    "lift_fresh": Fact.TAKES_CONSTANT,
+    "isinf": Fact.TESTS_FOR_INFINITY,
+    "_local_scalar_dense": Fact.READS_OUT,
+    "_amp_foreach_non_finite_check_and_unscale": Fact.UNSCALES,
+    **_all(Fact.VIEWS, "_unsafe_view unsafe_split unsafe_split_with_sizes"),
+    **_all(Fact.DEPENDS_ON_DTYPE, "nan_to_num nextafter"),
+    **_all(
+        Fact.TAKES_MASKS,
+        """_softmax _log_softmax _safe_softmax _masked_softmax _native_multi_head_attention
+        _transformer_encoder_layer_fwd _scaled_dot_product_flash_attention_for_cpu
+        _scaled_dot_product_efficient_attention _scaled_dot_product_cudnn_attention""",
+    ),
+    **_all(
+        Fact.STEPS,
+        """sign sgn floor ceil round trunc frac remainder fmod floor_divide heaviside threshold hardshrink
+        threshold_backward hardtanh_backward leaky_relu_backward hardshrink_backward softshrink_backward
+        hardsigmoid_backward hardswish_backward elu_backward _prelu_kernel_backward histc""",
+    ),
+}
+_TRAITS = {Trait.UNINITIALISED: Fact.UNINITIALISED, Trait.CONVERTS: Fact.CONVERTS}
+_TAGS = {"inplace_view": Fact.VIEWS, "nondeterministic_seeded": Fact.SEEDED, "pointwise": Fact.POINTWISE}
+_COMMUNICATING = ("c10d", "higher_order", "symm_mem")
+
+
+@cache
+def facts_of_name(op: str) -> Fact:
+    facts = _NOT_IN_SCHEMAS.get(op.removeprefix("_foreach_").removesuffix("_"), Fact.NONE)
+    if record := SPELLINGS.get(public_name(op)):
+        for trait, fact in _TRAITS.items():
+            facts |= fact if record.has(trait) else Fact.NONE
+        if record.arguments_with(Role.OVERWRITTEN):
+            facts |= Fact.OVERWRITES
+    return facts
+
+
+def facts_of(schema: Schema) -> Fact:
+    func, facts = schema.func, facts_of_name(schema.op)
+    for tag in getattr(func, "tags", ()):
+        facts |= _TAGS.get(tag.name, Fact.NONE)
+    if any(word in func.namespace for word in _COMMUNICATING):
+        return facts | Fact.HAS_EFFECTS
+    if _gives_views(func._schema) and Fact.TAKES_CONSTANT not in facts:
+        facts |= Fact.VIEWS
+    if set(schema.written) == {"out"} or (Fact.SEEDED in facts and schema.written == ("self",)):
+        facts |= Fact.OVERWRITES
+    if func.namespace != "aten" and (schema.written or not func._schema.returns):
+        facts |= Fact.HAS_EFFECTS
+    return facts
+
+
+def _gives_views(schema: Any) -> bool:
+    return bool(schema.returns) and all(x.alias_info and not x.alias_info.is_write for x in schema.returns)
