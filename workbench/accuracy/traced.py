@@ -12,9 +12,16 @@ _SKETCH_ULP = 8  # the rounding of a summary itself, which is made in opmath
 _RESIDUE_ULP = 256
 
 
+def margin(precision: DType) -> float:
+    """Over the model's bound. In float32, libraries use short polynomials and plain running sums."""
+    return 8 if precision.opmath is precision else 1
+
+
 def surely_rounding(precision: DType, length: float) -> float:
     """An error, relative to an element and its neighbours, that needs no closer look by `OneCall`."""
-    return CALL_ULP * epsilon(precision) + sqrt(length - 1) * epsilon(precision.opmath)
+    return CALL_ULP * epsilon(precision) + margin(precision.opmath) * (CALL_ULP + sqrt(length)) * epsilon(
+        precision.opmath
+    )
 
 
 def typical_rounding(precision: DType) -> float:

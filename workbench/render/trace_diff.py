@@ -104,15 +104,15 @@ def _facts(diff: TraceDiff, parting: Parting) -> list[str]:
             f"{x.holds or 'finite'} in {file}" for x, file in zip(results, (a, b), strict=True)
         )
         facts.append(f"{whose} are {held}.")
-    elif pair.inherited > 1e-100:
+    elif pair.inherited:
         sizes = f"{_share(pair.difference)} and the inputs by {_share(pair.inherited)}"
         facts.append(f"{whose} differ by {sizes}, in {pair.precision}.")
     else:
         size = f"{_share(pair.difference)}, in {pair.precision}"
         facts.append(f"{whose} differ by {size}, and no earlier call explains it.")
-    for name, (ours, theirs) in pair.changed_arguments.items() if pair.a.call.op == pair.b.call.op else ():
+    for name, (ours, theirs) in pair.changed_arguments.items():
         facts.append(f"`{name}` is {ours or 'left out'} in {a}, and {theirs or 'left out'} in {b}.")
-    if len(facts) == 1 and pair.parts and not pair.inherited > 1e-100 and _reads_outside_data(parting):
+    if len(facts) == 1 and pair.parts and not pair.inherited and _reads_outside_data(parting):
         facts.append("It reads data that no traced call made, such as loaded weights, which may differ.")
     return facts
 
@@ -155,8 +155,8 @@ def plot_lines(diff: TraceDiff, width: int) -> list[Text]:
     peaks = [max((x.difference for x in stretch if not x.is_by_chance), default=0) for stretch in stretches]
     if not any(peaks):
         return []
-    top = ceil(log10(max(peaks)))
-    decades = min(top - floor(log10(min(filter(None, peaks))) - 0.1), _MOST_DECADES)
+    top = min(ceil(log10(max(peaks))), 0)
+    decades = min(top - floor(log10(min(1, *filter(None, peaks))) - 0.1), _MOST_DECADES)
     rows = min(decades, _PLOT_ROWS)
     per_row = ceil(decades / rows)
     heights = [peak and max((log10(peak) - top) / per_row + rows, 1 / 8) for peak in peaks]

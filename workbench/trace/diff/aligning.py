@@ -6,22 +6,30 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from rapidfuzz.distance import LCSseq
 
 from opscope.workbench.trace.diff.runs import Event, difference
+from opscope.workbench.trace.numerics.facts import Fact
 
 Gap = tuple[Sequence[Event], Sequence[Event]]
 
 _ALIKE = 0.05  # unrelated results differ by about 1
-_MOST_CANDIDATES = 32
+_MOST_CANDIDATES = 128
 
 
 def align(first: Sequence[Event], second: Sequence[Event]) -> None:
     """Give each event its partner, if it has one. Each pass works in the gaps that the last one left."""
-    runs = [[x for x in events if x.is_live and not x.only_moves] for events in (first, second)]
+    runs = [
+        [x for x in events if x.is_live and not (x.only_moves or x.is_constant)] for events in (first, second)
+    ]
     for gap in _pair_by(_as_written, (runs[0], runs[1])):
         if [_as_computed(x) for x in gap[0]] == [_as_computed(x) for x in gap[1]]:
             _pair(*gap)
             continue
         for rest in _pair_by(_as_placed, gap, if_also=_have_like_inputs):
             _pair_by_values(*rest)
+    for event in runs[0]:
+        _part_partial_sums(event)
+    _pair_ends(*([x for x in run if not (x.partner or x.users)] for run in runs))
+    for event in runs[0]:
+        _pair_constants(event)
 
 
 def _as_computed(event: Event) -> Hashable:
@@ -37,7 +45,7 @@ def _as_placed(event: Event) -> Hashable:
 
 def _as_written(event: Event) -> Hashable:
     """Not by the line's number, which any edit above it changes."""
-    return _as_placed(event), event.source_line
+    return _as_placed(event), event.source_line, event.call.traced.call.site.node
 
 
 def _pair(first: Sequence[Event], second: Sequence[Event]) -> None:
@@ -74,7 +82,45 @@ def _earliest(pairs: list[tuple[int, int]], keys: list[list[int]]) -> Iterator[t
 
 def _have_like_inputs(a: Event, b: Event) -> bool:
     """An edited line keeps its call, if that is fed by the same calls as before."""
-    return [x.partner for x in _feeders(a)] == _feeders(b)
+    ours, theirs = ([x for x in _feeders(event) if not x.is_constant] for event in (a, b))
+    return [x.partner for x in ours] == theirs
+
+
+def _part_partial_sums(a: Event) -> None:
+    """A cast changes the order in which autograd adds gradients up, so that only the totals correspond."""
+    is_sum = a.call.phase == "backward" and Fact.SUMS_GRADIENTS in a.facts
+    if is_sum and (b := a.partner) and not _have_like_inputs(a, b) and difference(a, b, 0) >= _ALIKE:
+        a.partner = b.partner = None
+
+
+def _pair_constants(event: Event) -> None:
+    """By the place that they have among the operands of a pair."""
+    if event.partner and event.call.op == event.partner.call.op:
+        operands = [_feeders(event), _feeders(event.partner)]
+        for a, b in zip(*operands, strict=True) if len(operands[0]) == len(operands[1]) else ():
+            if a.is_constant and b.is_constant and a.sizes == b.sizes and not (a.partner or b.partner):
+                _pair([a], [b])
+
+
+def _pair_ends(first: Sequence[Event], second: Sequence[Event]) -> None:
+    """Results that nothing reads, by their values and in any order: the weights that two optimisers leave."""
+    by_size = _by_size(second)
+    for a in first:
+        if b := _nearest(a, by_size[a.sizes[0]][:_MOST_CANDIDATES]):
+            _pair([a], [b])
+            by_size[a.sizes[0]].remove(b)
+
+
+def _by_size(events: Sequence[Event]) -> defaultdict[int, list[Event]]:
+    by_size = defaultdict(list)
+    for event in events:
+        by_size[event.sizes[0]].append(event)
+    return by_size
+
+
+def _nearest(event: Event, candidates: Sequence[Event]) -> Event | None:
+    nearest = min(candidates, key=lambda x: difference(event, x, 0), default=None)
+    return nearest if nearest and difference(event, nearest, 0) < _ALIKE else None
 
 
 def _feeders(event: Event) -> list[Event]:
@@ -88,17 +134,14 @@ def _feeders(event: Event) -> list[Event]:
 
 def _pair_by_values(first: Sequence[Event], second: Sequence[Event]) -> None:
     """Other ops may compute the same thing, as a fused kernel and its parts do. The last results count."""
-    by_size: defaultdict[int, list[Event]] = defaultdict(list)
-    for event in second:
-        by_size[event.sizes[0]].append(event)
-    end = float("inf")
+    by_size, end = _by_size(second), float("inf")
     for a in reversed(first):
         candidates = by_size[a.sizes[0]]
         while candidates and candidates[-1].position >= end:
             candidates.pop()
-        nearest = candidates[: -_MOST_CANDIDATES - 1 : -1] if a.sizes[0] > 1 and a.norm(0) else []
-        b = min(nearest, key=lambda x: difference(a, x, 0), default=None)
-        if b and difference(a, b, 0) < _ALIKE and _is_last_of_its_values(a, b, first):
+        is_telling = a.sizes[0] > 1 and a.norm(0)
+        b = _nearest(a, candidates[: -_MOST_CANDIDATES - 1 : -1]) if is_telling else None
+        if b and _is_last_of_its_values(a, b, first):
             _pair([a], [b])
             end = b.position
 

@@ -1,35 +1,55 @@
 """How far each pair of calls differs, and whether rounding and its inputs explain that."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod, sqrt
+from typing import NamedTuple
 
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
 from opscope.workbench.accuracy import traced as policy
 from opscope.workbench.accuracy.floats import epsilon
-from opscope.workbench.trace.diff.runs import Event, difference
+from opscope.workbench.trace.diff.runs import Event, difference, float_dtype
 from opscope.workbench.trace.numerics.facts import Fact
 
 _FADING = 4  # large values, such as a mask's, can hide a difference for a call or two
+_CALLS_TO_FADE, _FADED = 3, 8  # a difference is passing if it falls so many times within so many calls
+_ANY = 2.0  # no difference is larger
 
 
-@dataclass(frozen=True, eq=False)
+class Inheritance(NamedTuple):
+    """What a result hands on, or what a call gets from all its inputs."""
+
+    difference: float = 0.0
+    precision: DType = dtypes.float64  # the coarsest rounding since a call was compared
+    is_equal: bool = True  # nothing since then can have changed a value
+
+
+@dataclass(eq=False)
 class Pair:
-    """A call in both runs. The figures are those of its result that is worst explained."""
+    """One result of a call in both runs."""
 
     a: Event
     b: Event
     output: int
-    difference: float
-    inherited: float  # the largest difference in its inputs
-    precision: DType  # the coarsest of either run
-    allowed: float
-    is_by_chance: bool  # it is a step function, or what is left of terms that cancel in both runs
+    inherited: float
+    precision: DType
+    has_equal_inputs: bool
+    is_passing: bool = False  # the next calls undo the difference, as `1 / (1 + x)` does after `exp`
+
+    @cached_property
+    def difference(self) -> float:
+        return difference(self.a, self.b, self.output)
 
     @property
     def parts(self) -> bool:
-        return self.difference > self.allowed
+        return self.difference > max(self.allowed, self._allowed_by_chance) and not self.is_passing
+
+    @property
+    def is_by_chance(self) -> bool:
+        """It is large, but says nothing: a near tie fell the other way, or terms cancel in both runs."""
+        return self.difference > self.allowed and not self.parts
 
     @property
     def growth(self) -> float:
@@ -40,126 +60,114 @@ class Pair:
         return self.a.summary.is_random or self.b.summary.is_random
 
     @property
+    def is_one_op(self) -> bool:
+        return self.a.call.op == self.b.call.op
+
+    @cached_property
     def changed_arguments(self) -> dict[str, tuple[str | None, str | None]]:
-        return _changed_arguments(self.a, self.b)
+        ours, theirs = self.a.summary.scalars, self.b.summary.scalars
+        names = ours | theirs if self.is_one_op else {}
+        return {k: (ours.get(k), theirs.get(k)) for k in names if ours.get(k) != theirs.get(k)}
+
+    @property
+    def has_cause(self) -> bool:
+        return self.is_random or bool(self.changed_arguments)
+
+    @cached_property
+    def allowed(self) -> float:
+        if not self.difference:
+            return 0
+        if self.has_cause:
+            return policy.explained_despite_cause(self.inherited, self.precision)
+        if self.has_equal_inputs and self.is_one_op and self.a.floats == self.b.floats:
+            length = max((x.size for x in self.a.summary.inputs), default=1)
+            return policy.explained_by_order(self.precision, length)
+        return policy.explained_by_inputs(self.inherited, self.precision)
+
+    @cached_property
+    def _allowed_by_chance(self) -> float:
+        a, b, k = self.a, self.b, self.output
+        result = a.summary.outputs[k]
+        if self.difference <= self.allowed or self.has_cause or result.holds != b.summary.outputs[k].holds:
+            return 0
+        noise = self.inherited or policy.typical_rounding(self.precision) * (not self.has_equal_inputs)
+        if not float_dtype(result.dtype) and result.dtype != "bool":  # a near tie moves an index anywhere
+            return _ANY * bool(noise and (a.floats or self.inherited))
+        # Adam and its kind move a weight by little more than the sign of its gradient.
+        if Fact.STEPS in a.facts or result.dtype == "bool" or a.call.phase == "optimiser":
+            return policy.explained_by_flips(noise, a.sizes[k])
+        if _is_residue(min((a, b), key=lambda x: epsilon(coarsest(x.floats))), k):
+            return _ANY
+        terms = _norm_of_terms(a, k) / max(a.norm(k), b.norm(k))
+        return policy.explained_by_terms(self.inherited, self.precision) * terms
 
 
-class _Carried(dict[tuple[Event, int], tuple[float, DType]]):
-    """For each result, the difference that it hands on, and the coarsest rounding since it was compared."""
-
-    def inputs_of(self, *events: Event) -> tuple[float, DType]:
-        for event in events:
-            self._catch_up(event)
-        found = [self[source] for event in events for source in event.sources]
-        coarsest = _coarsest([*(dtype for _, dtype in found), *(x for e in events for x in _floats_of(e))])
-        return max((gap for gap, _ in found), default=0.0), coarsest
-
-    def _catch_up(self, event: Event) -> None:
-        """A call that only one run makes hands on what it was given."""
-        pending = [event]
-        missing: set[Event] = set()
-        while pending:
-            found = {x for x, k in pending.pop().sources if (x, k) not in self} - missing
-            missing |= found
-            pending += found
-        for extra in sorted(missing, key=lambda x: x.position):
-            gap, dtype = self.inputs_of(extra)
-            self.update({(extra, k): (gap or _NOT_NOTHING, dtype) for k in range(len(extra.sizes))})
-            if _keeps_values(extra) and not gap:
-                self[extra, 0] = 0.0, dtype
-
-
-_NOT_NOTHING = 1e-300  # the inputs are not known to be equal
-
-
-def _keeps_values(event: Event) -> bool:
-    return event.only_moves and len(set(_floats_of(event))) < 2
-
-
-def judge(events: Sequence[Event]) -> Iterator[Pair]:
-    """In the order of the first run."""
-    carried = _Carried()
-    for a in events:
+def judge(first: Sequence[Event], second: Sequence[Event]) -> list[Pair]:
+    """For each call that has a partner, its result that is worst explained."""
+    handed_on = _handed_on(first) | _handed_on(second)
+    pairs: dict[Event, list[Pair]] = {}
+    for a in first:
         if b := a.partner:
-            inherited, precision = carried.inputs_of(a, b)
-            shared = [k for k, (x, y) in enumerate(zip(a.sizes, b.sizes, strict=False)) if x == y]
-            pairs = {
-                k: _judged(a, b, k, inherited, precision) for k in shared if k == 0 or a.call.op == b.call.op
-            }
-            for event in (a, b):
-                for k in range(len(event.sizes)):
-                    gap = max(pairs[k].difference, inherited / _FADING) if k in pairs else inherited
-                    carried[event, k] = gap, dtypes.float64
-            yield max(pairs.values(), key=lambda pair: (pair.parts, not pair.is_by_chance, pair.growth))
+            given = _given([a, b], handed_on)
+            pairs[a] = [Pair(a, b, k, *given) for k in _shared_outputs(a, b)]
+    for pair in (pair for results in pairs.values() for pair in results):
+        if pair.parts and not pair.has_cause:
+            left = _left_of(pair.a, pairs, _CALLS_TO_FADE)
+            pair.is_passing = left <= min(pair.allowed, pair.difference / _FADED)
+    return [max(results, key=lambda x: (x.parts, not x.is_by_chance, x.growth)) for results in pairs.values()]
 
 
-def _judged(a: Event, b: Event, output: int, inherited: float, precision: DType) -> Pair:
-    gap = difference(a, b, output)
-    allowed, is_by_chance = _allowed(a, b, output, inherited, precision) if gap else (0.0, False)
-    return Pair(a, b, output, gap, inherited, precision, allowed, is_by_chance)
+def _shared_outputs(a: Event, b: Event) -> range:
+    return range(len(a.sizes) if a.sizes == b.sizes else 1)
 
 
-def _allowed(a: Event, b: Event, output: int, inherited: float, precision: DType) -> tuple[float, bool]:
-    results = [x.summary.outputs[output] for x in (a, b)]
-    if results[0].holds != results[1].holds:
-        return min(policy.explained_by_inputs(inherited, precision), 1 if inherited >= 1 else 0.99), False
-    if a.summary.is_random or b.summary.is_random or (a.call.op == b.call.op and _changed_arguments(a, b)):
-        return policy.explained_despite_cause(inherited, precision), False
-    if inherited or a.call.op != b.call.op or _floats_of(a) != _floats_of(b):
-        allowed = policy.explained_by_inputs(inherited, precision)
-    else:
-        allowed = policy.explained_by_order(precision, max((x.size for x in a.summary.inputs), default=1))
-    reads_floats = any(_float(x.dtype) for x in a.summary.inputs)
-    if Fact.STEPS in a.facts or not _float(results[0].dtype):
-        noise = max(inherited, policy.typical_rounding(precision) * (_floats_of(a) != _floats_of(b)))
-        flips = policy.explained_by_flips(noise, a.sizes[output]) if reads_floats else 2 * bool(inherited)
-        is_index = results[0].dtype != "bool" and not _float(results[0].dtype)  # a near tie moves it anywhere
-        return (2.0 if is_index and flips else max(flips, allowed * reads_floats)), bool(flips)
-    if _is_residue(min((a, b), key=lambda x: epsilon(_coarsest(_floats_of(x)))), output):
-        return 2.0, True
-    if terms := _norm_of_terms(a, output):
-        scale = terms / max(a.norm(output), b.norm(output))
-        if (lenient := policy.explained_by_terms(inherited, precision) * scale) > allowed:
-            return lenient, allowed < difference(a, b, output) <= lenient
-    return allowed, False
+def _handed_on(events: Sequence[Event]) -> dict[tuple[Event, int], Inheritance]:
+    """A call that the other run lacks hands on what it was given."""
+    handed_on: dict[tuple[Event, int], Inheritance] = {}
+    for event in events:
+        given = _given([event], handed_on)
+        keeps_values = (event.only_moves or event.is_constant) and len(set(event.floats)) < 2
+        for k in range(len(event.sizes)):
+            handed_on[event, k] = given._replace(is_equal=given.is_equal and keeps_values)
+        for k in _shared_outputs(event, partner) if (partner := event.partner) else ():
+            seen = difference(event, partner, k)  # type: ignore[arg-type]
+            handed_on[event, k] = Inheritance(max(seen, given.difference / _FADING), is_equal=not seen)
+    return handed_on
+
+
+def _given(events: Sequence[Event], handed_on: dict[tuple[Event, int], Inheritance]) -> Inheritance:
+    inputs = [handed_on[source] for event in events for source in event.sources]
+    return Inheritance(
+        max((x.difference for x in inputs), default=0.0),
+        coarsest([*(x.precision for x in inputs), *(dtype for event in events for dtype in event.floats)]),
+        all(x.is_equal for x in inputs),
+    )
+
+
+def _left_of(event: Event, pairs: dict[Event, list[Pair]], depth: int) -> float:
+    """The largest difference that lasts along some path, for that many more calls or to its end."""
+    own = max((pair.difference for pair in pairs.get(event, ())), default=_ANY)
+    later = (_left_of(user, pairs, depth - 1) for user in event.users) if depth else ()
+    return min(own, max(later, default=_ANY))
 
 
 def _is_residue(event: Event, output: int) -> bool:
     """Such as the gradient of a bias that a norm takes away again: it is 0, but for rounding."""
-    sizes = sorted(
-        (x.typical(k) for x, k in event.sources if _float(x.summary.outputs[k].dtype)), reverse=True
-    )
-    if not sizes or not event.norm(output) or event.call.phase != "backward":
+    floats = [(x, k) for x, k in event.sources if float_dtype(x.summary.outputs[k].dtype)]
+    if not floats or event.call.phase != "backward":
         return False
-    terms = min(sizes[0], prod(sizes[:2]))
-    return policy.is_residue(event.typical(output), terms, _coarsest(_floats_of(event)))
+    sizes = sorted((x.typical(k) for x, k in floats), reverse=True)
+    return policy.is_residue(event.typical(output), min(sizes[0], prod(sizes[:2])), coarsest(event.floats))
 
 
 def _norm_of_terms(event: Event, output: int) -> float:
     """If the result comes of reducing one input, as a sum does, or a norm's mean."""
-    if not (event.sources and event.summary.inputs[0].source >= 0):
+    inputs = event.summary.inputs
+    if not inputs or inputs[0].source < 0 or event.sizes[output] >= inputs[0].size:
         return 0.0
-    size = event.summary.inputs[0].size
-    is_reduced = event.sizes[output] < size and (len(event.summary.inputs) == 1 or output > 0)
-    return event.sources[0][0].typical(event.sources[0][1]) * sqrt(size) * is_reduced
+    source, k = event.sources[0]
+    return source.typical(k) * sqrt(inputs[0].size) * (len(inputs) == 1 or output > 0)
 
 
-def _changed_arguments(a: Event, b: Event) -> dict[str, tuple[str | None, str | None]]:
-    ours, theirs = a.summary.scalars, b.summary.scalars
-    return {k: (ours.get(k), theirs.get(k)) for k in ours | theirs if ours.get(k) != theirs.get(k)}
-
-
-def _float(name: str) -> DType | None:
-    dtype = dtypes.BY_NAME.get(name)
-    if name.startswith("float8"):  # coarser still, and no model is made for it
-        return dtypes.bfloat16
-    return dtype.real if dtype and dtype.is_inexact else None
-
-
-def _floats_of(event: Event) -> list[DType]:
-    names = [x.dtype for x in event.summary.inputs] + [x.dtype for x in event.summary.outputs]
-    return list(filter(None, map(_float, names)))
-
-
-def _coarsest(found: Sequence[DType]) -> DType:
+def coarsest(found: Sequence[DType]) -> DType:
     return max(found, key=epsilon, default=dtypes.float64)

@@ -26,8 +26,14 @@ class Parting(NamedTuple):
     @property
     def blamed(self) -> tuple[str, Event]:
         """The side and the call. New calls take the blame before the one that merely showed their effect."""
-        is_own = self.pair.changed_arguments or self.pair.is_random
-        side = next((side for side in reversed(SIDES) if self.extras[side] and not is_own), None)
+        side = next(
+            (
+                side
+                for side in reversed(SIDES)
+                if self.extras[side] and self.pair.parts and not self.pair.has_cause
+            ),
+            None,
+        )
         return (side, self.extras[side][0]) if side else ("b", self.pair.b)
 
 
@@ -38,7 +44,7 @@ class TraceDiff:
     def __post_init__(self) -> None:
         self.events = dict(zip(SIDES, map(events_of, self.reports), strict=True))
         align(*self.events.values())
-        self.pairs = list(judge(self.events["a"]))
+        self.pairs = judge(*self.events.values())
 
     def report_of(self, side: str) -> TraceReport:
         return self.reports[SIDES.index(side)]
@@ -58,9 +64,11 @@ class TraceDiff:
 
     @cached_property
     def worst(self) -> Parting | None:
-        pairs = [x for x in self.pairs if x.parts] or [x for x in self.pairs if not x.is_by_chance]
-        pair = max(pairs, key=lambda x: x.growth, default=None)
-        return _parting(pair) if pair and pair.growth >= _LEAST_GROWTH else None
+        pairs = [x for x in self.pairs if not (x.is_by_chance or x.is_random) and x.a.floats]
+        pair = max(pairs, key=lambda x: (x.parts, x.growth), default=None)
+        if not pair or pair.growth < _LEAST_GROWTH:
+            return None
+        return next((x for x in self.partings if x.pair.b.call is pair.b.call), _parting(pair))
 
     @cached_property
     def random_parting(self) -> Parting | None:
@@ -68,9 +76,9 @@ class TraceDiff:
 
     @cached_property
     def unpaired(self) -> dict[str, list[Event]]:
-        """But for casts and copies."""
+        """But for casts, copies and constants."""
         return {
-            side: [x for x in events if x.is_live and not (x.partner or x.only_moves)]
+            side: [x for x in events if x.is_live and not (x.partner or x.only_moves or x.is_constant)]
             for side, events in self.events.items()
         }
 
@@ -161,7 +169,10 @@ def _extras_before(event: Event) -> list[Event]:
         new = {x for x, _ in pending.pop().sources if not x.partner} - found
         found |= new
         pending += new
-    return sorted((x for x in found if not (x.only_moves or x.summary.is_building)), key=lambda x: x.position)
+    return sorted(
+        (x for x in found if not (x.only_moves or x.is_constant or x.summary.is_building)),
+        key=lambda x: x.position,
+    )
 
 
 def _has_random_extras(parting: Parting) -> bool:

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
 
+from opscope.engine.core import dtypes
+from opscope.engine.core.dtypes import DType
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
 from opscope.workbench.accuracy.floats import Array
@@ -22,7 +24,7 @@ class Event:
     summary: Summary
     source_line: str
     sources: list[tuple["Event", int]]  # for each input that a call wrote, that call and its output
-    is_used: bool = False  # by a later event that is live
+    users: list["Event"] = field(default_factory=list, repr=False)  # the live events that read its results
     partner: "Event | None" = field(default=None, repr=False)  # in the other run
 
     @cached_property
@@ -37,15 +39,26 @@ class Event:
     def sizes(self) -> tuple[int, ...]:
         return tuple(prod(output.shape) for output in self.summary.outputs)
 
+    @cached_property
+    def floats(self) -> list[DType]:
+        """The floating-point dtypes of its inputs and results."""
+        names = [x.dtype for x in self.summary.inputs] + [x.dtype for x in self.summary.outputs]
+        return list(filter(None, map(float_dtype, names)))
+
     @property
     def is_live(self) -> bool:
         """A model's first, random weights are not, if a checkpoint is loaded over them."""
-        return self.is_used or not self.summary.is_building
+        return bool(self.users) or not self.summary.is_building
 
     @property
     def only_moves(self) -> bool:
         """It casts or copies what another call computed."""
         return Fact.CONVERTS in self.facts
+
+    @property
+    def is_constant(self) -> bool:
+        """Data, or a tensor that is filled. A library's threads may load such in any order."""
+        return not (self.summary.inputs or self.summary.is_random)
 
     def norm(self, output: int) -> float:
         return norm(self.sketches[output])
@@ -53,6 +66,13 @@ class Event:
     def typical(self, output: int) -> float:
         """The root mean square of a result's elements."""
         return self.norm(output) / max(self.sizes[output], 1) ** 0.5
+
+
+def float_dtype(name: str) -> DType | None:
+    if name.startswith("float8"):  # coarser still, but its values are only ever cast
+        return dtypes.bfloat16
+    dtype = dtypes.BY_NAME.get(name)
+    return dtype.real if dtype and dtype.is_inexact else None
 
 
 def norm(sketch: Array) -> float:
@@ -79,5 +99,5 @@ def events_of(report: TraceReport) -> list[Event]:
         events.append(Event(len(events), call, summary, line, sources))
     for event in reversed(events):
         for source, _ in event.sources if event.is_live else ():
-            source.is_used = True
+            source.users.append(event)
     return events

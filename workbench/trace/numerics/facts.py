@@ -13,6 +13,7 @@ from opscope.workbench.trace.describing import Schema
 class Fact(Flag):
     NONE = 0
     VIEWS = auto()
+    CREATES = auto()  # it reads no values of the tensor that it takes after
     UNINITIALISED = auto()
     OVERWRITES = auto()  # it does not read what it writes to
     CONVERTS = auto()
@@ -24,6 +25,7 @@ class Fact(Flag):
     TESTS_FOR_INFINITY = auto()
     READS_OUT = auto()  # it hands a value to Python
     UNSCALES = auto()  # a loss scaler looks for overflow, to skip the step
+    SUMS_GRADIENTS = auto()  # autograd uses it for a tensor with several users
     STEPS = auto()  # the result jumps as an input passes some value
     DEPENDS_ON_DTYPE = auto()  # so float64 has another right answer
 
@@ -35,10 +37,17 @@ def _all(fact: Fact, names: str) -> dict[str, Fact]:
 # By the name of the functional form.
 _NOT_IN_SCHEMAS = {
     "lift_fresh": Fact.TAKES_CONSTANT,
+    "copy": Fact.CONVERTS,
+    "add": Fact.SUMS_GRADIENTS,
     "isinf": Fact.TESTS_FOR_INFINITY,
     "_local_scalar_dense": Fact.READS_OUT,
     "_amp_foreach_non_finite_check_and_unscale": Fact.UNSCALES,
     **_all(Fact.VIEWS, "_unsafe_view unsafe_split unsafe_split_with_sizes"),
+    **_all(Fact.CREATES, "new_zeros new_ones new_full zeros_like ones_like full_like rand_like randn_like"),
+    **_all(
+        Fact.CREATES | Fact.UNINITIALISED,
+        "empty empty_like empty_strided empty_permuted new_empty new_empty_strided",
+    ),
     **_all(Fact.DEPENDS_ON_DTYPE, "nan_to_num nextafter"),
     **_all(
         Fact.TAKES_MASKS,
@@ -53,7 +62,6 @@ _NOT_IN_SCHEMAS = {
         hardsigmoid_backward hardswish_backward elu_backward _prelu_kernel_backward histc""",
     ),
 }
-_TRAITS = {Trait.UNINITIALISED: Fact.UNINITIALISED, Trait.CONVERTS: Fact.CONVERTS}
 _TAGS = {"inplace_view": Fact.VIEWS, "nondeterministic_seeded": Fact.SEEDED, "pointwise": Fact.POINTWISE}
 _COMMUNICATING = ("c10d", "higher_order", "symm_mem")
 
@@ -62,8 +70,8 @@ _COMMUNICATING = ("c10d", "higher_order", "symm_mem")
 def facts_of_name(op: str) -> Fact:
     facts = _NOT_IN_SCHEMAS.get(op.removeprefix("_foreach_").removesuffix("_"), Fact.NONE)
     if record := SPELLINGS.get(public_name(op)):
-        for trait, fact in _TRAITS.items():
-            facts |= fact if record.has(trait) else Fact.NONE
+        if record.has(Trait.CONVERTS):
+            facts |= Fact.CONVERTS
         if record.arguments_with(Role.OVERWRITTEN):
             facts |= Fact.OVERWRITES
     return facts

@@ -70,7 +70,7 @@ class NumericsInspector:
                 elif not call.failure:
                     self._inspect(operation, kept, is_first_part=not k)
                 self._sinks.look_at(operation)
-        if call.place.site.node == "AccumulateGrad":
+        if call.place.site.node == "AccumulateGrad" and Fact.UNINITIALISED not in self._facts[call.schema]:
             self._sinks.accumulate(tensors_in(self._torch, [call.result]))
 
     def _step(self, call: LiveCall) -> int:

@@ -111,8 +111,9 @@ class Origins:
         is_deliberate = verdict.kind == _GIVEN and holds != NAN and (holds == MINUS_INFINITY or is_literal)
         birth = Birth(operation.call.number, origin, is_deliberate, holds == MINUS_INFINITY, next(self._ages))
         if not is_deliberate:  # masks are many, and seldom guilty
-            inputs = [] if Fact.TAKES_CONSTANT in operation.facts else operation.inputs
-            origin.operands = tuple(range_of(torch, name, operation.before(x)) for name, x in inputs)
+            origin.operands = tuple(
+                range_of(torch, name, operation.before(x)) for name, x in operation.inputs
+            )
             origin.result = None if output is None else range_of(torch, "result", output)
             self._on_birth(birth, operation)
         return birth

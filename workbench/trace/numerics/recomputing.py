@@ -17,7 +17,7 @@ from opscope.workbench.accuracy.floats import (
     smallest_normal,
 )
 from opscope.workbench.accuracy.one_call import OneCall
-from opscope.workbench.accuracy.traced import CALL_ULP, surely_rounding
+from opscope.workbench.accuracy.traced import CALL_ULP, margin, surely_rounding
 from opscope.workbench.trace.numerics.facts import Fact
 from opscope.workbench.trace.numerics.ranges import as_reals, dtype_name, extremes, is_inexact
 from opscope.workbench.trace.numerics.records import OwnError, Risk
@@ -40,7 +40,7 @@ def can_recompute(operation: Operation) -> bool:
     dtypes_out = [dtype_of(x) for x in operation.outputs]
     return (
         any(dtype and dtype.real is not dtypes.float64 for dtype in dtypes_out)
-        and not operation.facts & (Fact.DEPENDS_ON_DTYPE | Fact.TAKES_CONSTANT | Fact.UNSCALES)
+        and not operation.facts & (Fact.DEPENDS_ON_DTYPE | Fact.UNSCALES)
         and bool(inputs := inexact_inputs(operation))
         and all(map(dtype_of, inputs))
         and sum(x.numel() for x in (*inputs, *operation.outputs)) <= MOST_ELEMENTS
@@ -90,19 +90,25 @@ class Recomputation:
     def _size_of(self, tensor: Any) -> float:
         return _rms(_sample(self._torch, self._operation.before(tensor)))
 
+    def _precision(self, dtype: DType) -> DType:
+        return max([dtype, *filter(None, map(dtype_of, self._inputs))], key=epsilon)
+
+    def _length(self, size: int) -> float:
+        """How many terms may go into one element: those of a reduction, a line or a product."""
+        if Fact.POINTWISE in self._operation.facts:
+            return 1
+        largest, second, *_ = [*sorted((x.numel() for x in self._inputs), reverse=True), 1]
+        longest_line = max(max(x.shape, default=1) for x in self._inputs)
+        return max(largest / size, longest_line, sqrt(largest * second / size))
+
     def _is_plainly_right(self, position: int, dtype: DType) -> bool:
         """Nearly all are, and the error model would take many more runs to say so."""
         torch, actual, exact = self._torch, self._operation.outputs[position].cpu(), self._exact[position]
-        precision = max([dtype, *filter(None, map(dtype_of, self._inputs))], key=epsilon)
-        length = max(1, *(x.numel() / actual.numel() for x in self._inputs))
-        if Fact.POINTWISE not in self._operation.facts:
-            length = max(length, *(max(x.shape, default=1) for x in self._inputs))
-        relative, sizes = surely_rounding(precision, length), np.abs(_sample(torch, exact))
-        typical = float(np.median(sizes[sizes > 0])) if sizes.any() else 0.0
-        floor = relative * typical + smallest_normal(dtype)
+        relative = surely_rounding(self._precision(dtype), self._length(actual.numel()))
+        floor = relative * _rms(_sample(torch, exact)) + smallest_normal(dtype)
         blocks = (as_reals(torch, x).reshape(-1).split(_BLOCK) for x in (actual, exact))
         return not any(
-            ((theirs - ours).abs_() > ours.abs().mul_(relative).add_(floor)).any()
+            ((theirs - ours).abs_().nan_to_num_(posinf=0) > ours.abs().mul_(relative).add_(floor)).any()
             for theirs, ours in zip(*blocks, strict=True)
         )
 
@@ -119,7 +125,9 @@ class Recomputation:
         centre = self._exact[position].resolve_conj().numpy()
         actual, expected = self._array(operation.outputs[position]), rounded(centre, dtype)
         allowed, _ = OneCall(inputs, exact, centre, dtype, CALL_ULP).judge(actual, expected)
-        allowed = allowed + smallest_normal(dtype.opmath)  # a kernel may flush what is less
+        allowed = margin(self._precision(dtype)) * allowed + smallest_normal(
+            dtype.opmath
+        )  # a kernel may flush what is less
         wrong = mismatches(actual, expected, allowed) & np.isfinite(actual) & np.isfinite(expected)
         if not wrong.any():
             return None

@@ -31,6 +31,8 @@ class Operation:
     @cached_property
     def inputs(self) -> list[tuple[str, Any]]:
         """The readable tensors that it reads."""
+        if self.facts & (Fact.CREATES | Fact.TAKES_CONSTANT):
+            return []
         skipped = written_names(self.call.schema) if Fact.OVERWRITES in self.facts else ()
         return [
             (name, x)

@@ -28,7 +28,13 @@ def _row_signs(torch: Any, device: Any) -> Any:
 
 
 def sketch_of(torch: Any, reals: Any) -> bytes:
-    flat = reals.detach().reshape(-1)
+    with np.errstate(all="ignore"):
+        columns = _column_sums(torch, reals.detach().reshape(-1))
+        sums = (columns * _signs(_WIDTH)[: columns.size]).reshape(-1, SIZE).sum(0)
+        return bytes(sums.astype("<f8" if reals.itemsize == 8 else "<f4").tobytes())
+
+
+def _column_sums(torch: Any, flat: Any) -> Array:
     whole = flat.numel() // _WIDTH * _WIDTH
     columns = np.zeros(_WIDTH if whole else -(-flat.numel() // SIZE) * SIZE)
     columns[: flat.numel() - whole] = (flat[whole:] if whole else flat).cpu().double().numpy()
@@ -37,9 +43,7 @@ def sketch_of(torch: Any, reals: Any) -> bytes:
         for k, block in enumerate(flat[:whole].view(-1, _WIDTH).split(_ROWS)):
             rows = signs[k % _BLOCKS_IN_PERIOD]
             columns += (block * (rows if len(block) == _ROWS else rows[: len(block)])).sum(0).cpu().numpy()
-    with np.errstate(all="ignore"):
-        sums = (columns * _signs(_WIDTH)[: columns.size]).reshape(-1, SIZE).sum(0)
-        return bytes(sums.astype("<f8" if reals.itemsize == 8 else "<f4").tobytes())
+    return columns
 
 
 def values_of(sketch: bytes) -> Array:
