@@ -49,15 +49,17 @@ def numerics_lines(report: TraceReport, width: int) -> list[Text]:
     assert numerics
     if numerics.harmful:
         origin = _origin(report, numerics, *numerics.harmful[0], width)
+        others = "Other values that were not finite"  # where two origins meet, only one is followed
     else:
         words = "No NaN or infinity reached the loss, a gradient, a weight or a printed result."
         origin = _verdict(words, width, is_whole=not numerics.unread)
+        others = "Not finite, but no harm was seen"
     return paragraphs(
         origin,
         _sites(report, "Later origins", numerics.harmful[1:], _origin_words, width),
         _accuracy(report, numerics, width),
         _sites(report, "Near the limits of their dtype", numerics.at_risk, _risk_words, width),
-        _sites(report, "Not finite, but no harm was seen", numerics.harmless, _origin_words, width),
+        _sites(report, others, numerics.harmless, _origin_words, width),
         [line for note in _gaps(numerics) for line in wrapped(prose(note, "yellow"), width)],
     )
 

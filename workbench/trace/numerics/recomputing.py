@@ -25,6 +25,7 @@ from opscope.workbench.trace.numerics.rerunning import Operation, inexact_inputs
 
 MOST_ELEMENTS = 2**28  # of one call's operands together
 _HEADROOM = 4  # a value within this factor of its dtype's limit is near overflow
+_LEAST_EDGE = dtypes.float16.bounds[1] / _HEADROOM  # float8 is scaled to fill its range
 _SAMPLES = 1024
 _BLOCK = 2**17  # elements that are compared at once, in the cache
 _MOST_LOST = 0.1  # of a result, to the rounding of its inputs
@@ -50,7 +51,10 @@ def can_recompute(operation: Operation) -> bool:
 def near_overflow(operation: Operation, output: Any, low: float, high: float) -> Risk | None:
     """Only where it begins, and not for a mask, which is made of the largest number on purpose."""
     torch, largest = operation.torch, max(-low, high)
-    if largest < 16000 or largest < (edge := torch.finfo(output.dtype).max / _HEADROOM):
+    if (
+        largest < _LEAST_EDGE
+        or not (edge := (limit := torch.finfo(output.dtype).max) / _HEADROOM) <= largest < limit
+    ):
         return None
     inputs = [x for x in inexact_inputs(operation) if x.dtype is output.dtype or x.numel() == 1]
     given = [*operation.numbers, *(end for x in inputs for end in extremes(torch, operation.before(x)))]

@@ -1,9 +1,11 @@
 """What `--numerics` found, in the order that matters."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
+
+import msgspec
 
 from opscope.workbench.trace.numerics.records import Numerics, Origin, OwnError, Risk, When
 from opscope.workbench.trace.summaries import CallSummary
@@ -73,7 +75,7 @@ class NumericsReport:
         }
 
     def _site_json(self, call: CallSummary, found: Origin | OwnError | Risk) -> Json:
-        facts = {name: value for name, value in asdict(found).items() if name != "when"}
+        facts = {name: value for name, value in _as_json(found).items() if name != "when"}
         return {**call.site_json(), "call": call.number, "step": self.step(found.when), **facts}
 
     def _origin_json(self, call: CallSummary, origin: Origin) -> Json:
@@ -86,6 +88,11 @@ class NumericsReport:
                 for x in origin.path
             ],
         }
+
+
+def _as_json(record: object) -> Any:
+    """With lists for tuples, and null for a number that JSON lacks."""
+    return msgspec.json.decode(msgspec.json.encode(record))
 
 
 def _one_for_each_line(found: Iterable[tuple[CallSummary, Origin]]) -> list[tuple[CallSummary, Origin]]:

@@ -12,38 +12,32 @@ from opscope.engine.core.lazy import np
 from opscope.workbench.accuracy.floats import Array
 
 SIZE = 32
-_WIDTH, _ROWS = 4096, 64  # a block fits the cache, and its sums are short enough for float32
-_BLOCKS_IN_PERIOD = 1021
+_BLOCK = 2**17  # it fits the cache
+_WIDTH = 4096  # a block is summed to a row of this, in sums that are short enough for float32
+_SHIFT = 4099  # of the signs, from one block to the next
 
 
 @cache
-def _signs(count: int) -> Array:
-    return np.frombuffer(shake_128(b"%d" % count).digest(count), np.uint8) % 2 * 2.0 - 1
+def _signs() -> Array:
+    return np.frombuffer(shake_128(b"opscope").digest(2 * _BLOCK), np.uint8) % 2 * 2.0 - 1
 
 
 @cache
-def _row_signs(torch: Any, device: Any) -> Any:
-    signs = torch.tensor(_signs(_ROWS * _BLOCKS_IN_PERIOD), dtype=torch.float32, device=device)
-    return signs.view(_BLOCKS_IN_PERIOD, _ROWS, 1).unbind()
+def _signs_on(torch: Any, device: Any) -> Any:
+    return torch.tensor(_signs(), dtype=torch.float32, device=device)
 
 
 def sketch_of(torch: Any, reals: Any) -> bytes:
+    flat = reals.detach().reshape(-1)
+    whole, rest = flat.numel() // _WIDTH * _WIDTH, flat.numel() % _WIDTH
+    row = np.zeros(_WIDTH if whole else -(-rest // SIZE) * SIZE)
     with np.errstate(all="ignore"):
-        columns = _column_sums(torch, reals.detach().reshape(-1))
-        sums = (columns * _signs(_WIDTH)[: columns.size]).reshape(-1, SIZE).sum(0)
-        return bytes(sums.astype("<f8" if reals.itemsize == 8 else "<f4").tobytes())
-
-
-def _column_sums(torch: Any, flat: Any) -> Array:
-    whole = flat.numel() // _WIDTH * _WIDTH
-    columns = np.zeros(_WIDTH if whole else -(-flat.numel() // SIZE) * SIZE)
-    columns[: flat.numel() - whole] = (flat[whole:] if whole else flat).cpu().double().numpy()
-    if whole:
-        signs = _row_signs(torch, flat.device)
-        for k, block in enumerate(flat[:whole].view(-1, _WIDTH).split(_ROWS)):
-            rows = signs[k % _BLOCKS_IN_PERIOD]
-            columns += (block * (rows if len(block) == _ROWS else rows[: len(block)])).sum(0).cpu().numpy()
-    return columns
+        if rest:
+            row[:rest] = (flat[whole:] if whole else flat).cpu().double().numpy() * _signs()[-rest:]
+        for k, block in enumerate(flat[:whole].split(_BLOCK) if whole else ()):
+            signs = _signs_on(torch, flat.device).narrow(0, k * _SHIFT % _BLOCK, len(block))
+            row += (block * signs).view(-1, _WIDTH).sum(0).cpu().numpy()
+        return bytes(row.reshape(-1, SIZE).sum(0).astype("<f8" if reals.itemsize == 8 else "<f4").tobytes())
 
 
 def values_of(sketch: bytes) -> Array:
