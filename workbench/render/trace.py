@@ -235,6 +235,8 @@ def _notes(report: TraceReport, width: int) -> list[Text]:
 
 def _next_step(report: TraceReport) -> str:
     number = (report.step if report.is_led_by_step else report.setup).costliest.number
+    if report.numerics and (guilty := report.numerics.harmful or report.numerics.inaccurate):
+        number = guilty[0][0].number
     file = printable(shlex.quote(report.file)) if report.file else "FILE.trace"
     on_cuda = ", and with `--device cuda` its plan on a GPU" * ("cuda" in report.trace.conditions.stand_ins)
     saving = "" if report.file else "With `-o FILE.trace`, " if report.trace.command else "Given a file, "
