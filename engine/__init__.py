@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from opscope._aliases import alias as _alias
-from opscope.engine import cuda, nn
+from opscope.engine import autograd, cuda, nn
 from opscope.engine import ops as _ops  # noqa: F401 (defines the ops)
 from opscope.engine.autograd import enable_grad, is_grad_enabled, no_grad
 from opscope.engine.backends.settings import get_num_threads, set_num_threads
@@ -21,7 +21,11 @@ from opscope.engine.dispatch.tensor_iterator import TensorIterator
 from opscope.engine.ops.interop.arrays import from_numpy
 from opscope.engine.ops.interop.dlpack import from_dlpack
 
-_DERIVED = {**_dtypes.BY_NAME, **{format_.value: format_ for format_ in _MemoryFormat}, **_registry.FUNCTIONS}
+_DERIVED = {
+    **_dtypes.BY_NAME,
+    **{format_.value: format_ for format_ in _MemoryFormat},
+    **{name: function for name, function in _registry.FUNCTIONS.items() if name.isidentifier()},
+}
 
 __all__ = [
     "OpError",
@@ -32,6 +36,7 @@ __all__ = [
     "Tensor",
     "TensorIterator",
     "TensorIteratorConfig",
+    "autograd",
     "cuda",
     "default_device",
     "enable_grad",

@@ -96,7 +96,7 @@ def flat_values(tensor: Tensor) -> list[Any]:
     if not tensor.numel():
         return []
     array = read_array(tensor).reshape(-1)
-    values: list[Any] = (array.astype("float32") if tensor.dtype.is_half else array).tolist()
+    values: list[Any] = (array.astype("float32") if tensor.dtype.is_narrow else array).tolist()
     return values
 
 

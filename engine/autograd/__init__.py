@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-from opscope.engine.autograd.backward import backward
+from opscope.engine.autograd.backward import backward, grad
 from opscope.engine.autograd.graph import History, Node, node_of, requires_grad
 from opscope.engine.autograd.recording import Autograd
 from opscope.engine.autograd.views import edge_of
 from opscope.engine.core.blocks import Block
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.modes import grad_mode, modes
-from opscope.engine.core.tensor import Tensor
+from opscope.engine.core.tensor import Tensor, alias_of
 from opscope.engine.core.words import type_name
 from opscope.engine.dispatch import registry
 from opscope.engine.dispatch.interceptors import on_tracked_storage
@@ -36,7 +36,7 @@ def is_grad_enabled() -> bool:
 
 def _detach(tensor: Tensor) -> Tensor:
     """The same memory and version counter, with no history."""
-    return Tensor(tensor.storage, tensor.meta, tensor.offset)
+    return alias_of(tensor)
 
 
 def _grad_fn(tensor: Tensor) -> Node | None:
@@ -84,7 +84,7 @@ def _set_data(tensor: Tensor, data: Tensor) -> None:
     """Give a leaf other values, unseen by autograd. `leaf.data -= step` ends with this."""
     if not isinstance(data, Tensor):
         raise OpError("argument", f"data must be a Tensor, not {type_name(data)}")
-    if (data.storage, data.meta, data.offset) == (tensor.storage, tensor.meta, tensor.offset):
+    if all(getattr(data, x) == getattr(tensor, x) for x in ("storage", "meta", "offset", "_flips")):
         return
     if _grad_fn(tensor) or (data.shape, data.dtype, data.device) != (
         tensor.shape,
@@ -94,11 +94,13 @@ def _set_data(tensor: Tensor, data: Tensor) -> None:
         raise OpError(
             "unsupported", "only a leaf can be given other data, of its own shape, dtype and device"
         )
+    tensor._flips = data._flips
     data.storage.tracked |= tensor.storage.tracked
     tensor.storage, tensor.meta, tensor.offset, tensor._base = data.storage, data.meta, data.offset, None
 
 
 on_tracked_storage.append(Autograd())
+registry.FUNCTIONS["autograd.grad"] = grad
 registry.add_method("backward", backward)
 registry.add_method("detach", _detach)
 registry.add_method("requires_grad_", _requires_grad_)

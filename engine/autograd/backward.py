@@ -1,9 +1,10 @@
 """Walking the graph from a result to the leaves."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from heapq import heappop, heappush
 from itertools import chain
+from typing import Any
 
 from opscope.engine.autograd.graph import Edge, Gradients, Node, bare_alias
 from opscope.engine.autograd.views import edge_for_use
@@ -24,14 +25,70 @@ def backward(
     create_graph: bool = False,
 ) -> None:
     """Add the gradient of `tensor` to `.grad` of every leaf that it was computed from."""
+    with _differentiating(create_graph=create_graph):
+        walk = _Walk([_root(tensor)], [_seed(tensor, gradient)])
+        walk.run(retain_graph=bool(retain_graph))
+        for key, (leaf, (total,)) in walk.leaves.items():
+            assert total is not None
+            _accumulate(leaf, labelled(total, "grad"), walk.kept_strides[key])
+
+
+def grad(
+    outputs: Tensor | Sequence[Tensor],
+    inputs: Tensor | Sequence[Tensor],
+    grad_outputs: Tensor | Sequence[Tensor | None] | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    allow_unused: bool | None = None,
+    materialize_grads: bool = False,
+) -> tuple[Tensor | None, ...]:
+    """The gradient of `outputs` for each of `inputs`, which need not be leaves. No `.grad` changes."""
+    results, sources = _tensors(outputs, "outputs"), _tensors(inputs, "inputs")
+    seeds: Any = grad_outputs if isinstance(grad_outputs, tuple | list) else [grad_outputs] * len(results)
+    if len(seeds) != len(results) or (isinstance(grad_outputs, Tensor) and len(results) > 1):
+        raise OpError(
+            "argument", f"grad() needs one of `grad_outputs` for each of its {len(results)} outputs"
+        )
+    wanted = [*map(_root, sources)]
+    with _differentiating(create_graph=create_graph):
+        walk = _Walk([*map(_root, results)], [*map(_seed, results, seeds)], wanted)
+        if not (allow_unused or materialize_grads):
+            for source, edge in zip(sources, wanted, strict=True):
+                if id(edge.target) not in walk.reached:
+                    label = label_of(source, "an input")
+                    raise OpError(
+                        "autograd", f"no output depends on `{label}`; pass allow_unused=True for None"
+                    )
+        walk.run(retain_graph=bool(retain_graph))
+        found = [walk.total_at(edge) for edge in wanted]
+        if materialize_grads:
+            found = [
+                FUNCTIONS["zeros_like"](x) if g is None else g for x, g in zip(sources, found, strict=True)
+            ]
+    return tuple(found)
+
+
+def _tensors(given: object, name: str) -> list[Tensor]:
+    tensors: list[Any] = list(given) if isinstance(given, tuple | list) else [given]
+    if not (tensors and all(isinstance(x, Tensor) for x in tensors)):
+        raise OpError("argument", f"grad() needs `{name}` to be a tensor, or a list of one or more")
+    return tensors
+
+
+@contextmanager
+def _differentiating(*, create_graph: bool) -> Iterator[None]:
     if create_graph:
         raise OpError("unsupported", "there are no second derivatives, so leave out create_graph")
-    edge = edge_for_use(tensor)
-    if edge is None:
-        raise OpError("autograd", f"`{label_of(tensor, 'the tensor')}` does not require grad")
     trace = current_trace()
     with grad_mode(False), assigned(trace, "in_backward", True) if trace else nullcontext():
-        _Walk(_seed(tensor, gradient)).run(edge, retain_graph=bool(retain_graph))
+        yield
+
+
+def _root(tensor: Tensor) -> Edge:
+    if (edge := edge_for_use(tensor)) is None:
+        raise OpError("autograd", f"`{label_of(tensor, 'the tensor')}` does not require grad")
+    return edge
 
 
 def _seed(tensor: Tensor, gradient: Tensor | None) -> Tensor:
@@ -51,25 +108,34 @@ def _seed(tensor: Tensor, gradient: Tensor | None) -> Tensor:
 
 
 class _Walk:
-    def __init__(self, seed: Tensor) -> None:
-        self.seed = bare_alias(seed)
+    """From `roots` to every leaf, or only as far as the `wanted` edges need."""
+
+    def __init__(self, roots: Sequence[Edge], seeds: Sequence[Tensor], wanted: Sequence[Edge] = ()) -> None:
+        self.roots, self.seeds = roots, [*map(bare_alias, seeds)]
+        self.arrived: dict[int, Gradients] = {id(edge.target): [] for edge in wanted}
+        self.reached, self.needed = _survey(roots, set(self.arrived)) if wanted else (set(), None)
         self.queue: list[tuple[int, Node]] = []
         self.pending: dict[Node, list[Tensor | None]] = {}
         self.leaves: dict[int, tuple[Tensor, list[Tensor | None]]] = {}
         self.kept_strides: dict[int, Strides | None] = {}  # by leaf, where PyTorch would make no copy
 
-    def run(self, root: Edge, *, retain_graph: bool) -> None:
-        self.send_all([root], [self.seed])
+    def run(self, *, retain_graph: bool) -> None:
+        self.send_all(self.roots, self.seeds)
         # Newest first, so that a node runs only after everything that used its results.
         while self.queue:
             _, node = heappop(self.queue)
             grads = [x if x is None else labelled(x, "grad") for x in self.pending.pop(node)]
-            self.send_all(node.edges, node.backward(grads))
-            if not retain_graph:
-                node.release()
-        for key, (leaf, (grad,)) in self.leaves.items():
-            assert grad is not None
-            _accumulate(leaf, labelled(grad, "grad"), self.kept_strides[key])
+            if id(node) in self.arrived:
+                self.arrived[id(node)] = grads
+            if self.needed is None or node in self.needed:
+                self.send_all(node.edges, node.backward(grads))
+                if not retain_graph:
+                    node.release()
+
+    def total_at(self, edge: Edge) -> Tensor | None:
+        key = id(edge.target)
+        totals = self.leaves[key][1] if key in self.leaves else self.arrived[key]
+        return totals[edge.output] if totals else None
 
     def send_all(self, edges: Sequence[Edge | None], grads: Gradients) -> None:
         sent = [(e, self.send(e, x)) for e, x in zip(edges, grads, strict=True) if e and x is not None]
@@ -105,7 +171,23 @@ class _Walk:
         return total if sum(so_far is x for x in holders) > 1 else Tensor(total.storage, meta)
 
     def held(self, others: list[Tensor]) -> Iterator[Tensor | None]:
-        return chain([self.seed], others, *self.pending.values())
+        return chain(self.seeds, others, *self.pending.values())
+
+
+def _survey(roots: Sequence[Edge], wanted: set[int]) -> tuple[set[int], set[Node]]:
+    """The identities of all that lies behind `roots`, and the nodes that lead on to one of `wanted`."""
+    targets: dict[int, Node | Tensor] = {}
+    pending = [edge.target for edge in roots]
+    while pending:
+        if id(target := pending.pop()) not in targets:
+            targets[id(target)] = target
+            pending += [edge.target for edge in target.edges if edge] if isinstance(target, Node) else []
+    needed: set[Node] = set()
+    for node in sorted((x for x in targets.values() if isinstance(x, Node)), key=lambda node: node.order):
+        if any(edge and id(edge.target) in wanted for edge in node.edges):
+            needed.add(node)
+            wanted.add(id(node))
+    return set(targets), needed
 
 
 def _fitted(grad: Tensor, meta: TensorMeta) -> Tensor:

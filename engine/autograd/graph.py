@@ -8,7 +8,7 @@ from threading import Lock
 from typing import NamedTuple
 
 from opscope.engine.core.meta import TensorMeta
-from opscope.engine.core.tensor import Tensor
+from opscope.engine.core.tensor import Tensor, alias_of
 
 Gradients = Sequence[Tensor | None]
 
@@ -73,4 +73,4 @@ def requires_grad(tensor: Tensor) -> bool:
 
 def bare_alias(tensor: Tensor) -> Tensor:
     """The same memory with no history and no names: as in PyTorch, gradients ignore names."""
-    return Tensor(tensor.storage, tensor.meta.replace(names=None), tensor.offset)
+    return alias_of(tensor, tensor.meta.replace(names=None))

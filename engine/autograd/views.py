@@ -10,7 +10,7 @@ from opscope.engine.autograd.graph import Edge, Gradients, Node, attach, node_of
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.meta import TensorMeta
 from opscope.engine.core.overlap import byte_distance, overlaps_itself
-from opscope.engine.core.tensor import Tensor, allocate, view_of
+from opscope.engine.core.tensor import CONJUGATED, NEGATED, Tensor, allocate, flipped, view_of
 from opscope.engine.dispatch.trace import label_of
 
 
@@ -20,10 +20,14 @@ class _Placement(NamedTuple):
     base: TensorMeta
     view: TensorMeta
     distance_bytes: int
+    flips: int  # of the view's values, relative to the base's
 
     @staticmethod
     def of(view: Tensor, base: Tensor) -> "_Placement":
-        return _Placement(base.meta.replace(names=None), view.meta, byte_distance(base, view) or 0)
+        flips = view._flips ^ base._flips
+        if flips & CONJUGATED and not view.dtype.is_complex:  # only imaginary parts change their sign
+            flips = (flips & NEGATED) ^ (NEGATED * (view.offset % 2))
+        return _Placement(base.meta.replace(names=None), view.meta, byte_distance(base, view) or 0, flips)
 
     def zeros(self) -> tuple[Tensor, Tensor]:
         """A tensor laid out like the base, and the view's window on it."""
@@ -33,7 +37,7 @@ class _Placement(NamedTuple):
         end = max(self.base.extent_bytes, self.distance_bytes + view.extent_bytes)
         memory = allocate(self.base.replace(shape=(-(-end // itemsize) - start,), strides=None)).zero_()
         offset = (self.distance_bytes - start * itemsize) // view.dtype.itemsize
-        window = view_of(memory, view.shape, view.strides, offset, dtype=view.dtype)
+        window = flipped(view_of(memory, view.shape, view.strides, offset, dtype=view.dtype), self.flips)
         return view_of(memory, self.base.shape, self.base.strides, -start), window
 
 

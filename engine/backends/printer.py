@@ -1,6 +1,6 @@
 """The one printer: the loop form as numba source. A device overrides how memory is reached, and little else.
 
-A complex value is held as two variables, and a half type as its uint16 bits.
+A complex value is held as two variables, and a float of 8 or 16 bits as those bits.
 """
 
 from abc import ABC, abstractmethod
@@ -28,7 +28,9 @@ _OPERATORS = {
 
 def type_name(dtype: DType) -> str:
     """The type of a variable that holds one part of a value."""
-    return "boolean" if dtype is dtypes.bool_ else "uint16" if dtype.is_half else dtype.real.name
+    if dtype.is_narrow:
+        return f"uint{8 * dtype.itemsize}"
+    return "boolean" if dtype is dtypes.bool_ else dtype.real.name
 
 
 def parts_of(values: Sequence[loops.Variable]) -> list[str]:

@@ -11,7 +11,7 @@ from opscope.engine.core.lazy import np
 from opscope.engine.core.memory import memory_of
 from opscope.engine.core.meta import tensor_meta
 from opscope.engine.core.storage import Storage
-from opscope.engine.core.tensor import Tensor, read_address, write_address
+from opscope.engine.core.tensor import CONJUGATED, NEGATED, Tensor, read_address, write_address
 from opscope.engine.core.words import type_name
 
 
@@ -55,13 +55,20 @@ def _tensor_array(tensor: Tensor, address: int, owner: object, *, writable: bool
 
 
 def read_array(tensor: Tensor) -> "np.ndarray[Any, Any]":
-    """The tensor's values, read-only, with its strides. Only GPU memory is copied."""
+    """The tensor's values, read-only, with its strides. Only GPU memory and a lazy view are copied."""
     address, owner = read_address(tensor), tensor.storage.owner
     if not tensor.device.on_host:
         source = address
         address, owner = memory_of(CPU).allocate(tensor.meta.extent_bytes)
         memory_of(tensor.device).copy(address, source, tensor.meta.extent_bytes)
-    return _tensor_array(tensor, address, owner, writable=False)
+    return resolved_array(_tensor_array(tensor, address, owner, writable=False), tensor._flips)
+
+
+def resolved_array(array: "np.ndarray[Any, Any]", flips: int) -> "np.ndarray[Any, Any]":
+    """The values of a lazily conjugated or negated tensor, from those in its memory."""
+    if flips & CONJUGATED:
+        array = np.asarray(array.conj())
+    return np.asarray(-array) if flips & NEGATED else array
 
 
 def write_array(tensor: Tensor) -> "np.ndarray[Any, Any]":

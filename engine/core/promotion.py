@@ -5,6 +5,7 @@ from enum import IntEnum
 
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType, Kind
+from opscope.engine.core.errors import OpError
 
 
 class Rank(IntEnum):
@@ -19,6 +20,8 @@ def promote_types(a: DType, b: DType) -> DType:
     """The smallest dtype that holds both."""
     if a is b:
         return a
+    if (a.is_storage_only or b.is_storage_only) and not _is_unsigned_beside_float(a, b):
+        raise OpError("dtype", f"{a} and {b} have no common dtype; convert one with to()")
     low, high = sorted((a, b), key=lambda dtype: (dtype.kind, dtype.itemsize))
     if low.kind is not high.kind:
         wide_enough = not (low.is_floating_point and low.itemsize > high.real.itemsize)
@@ -26,6 +29,10 @@ def promote_types(a: DType, b: DType) -> DType:
     if low.itemsize < high.itemsize:
         return high
     return dtypes.int16 if high.is_integer else dtypes.float32
+
+
+def _is_unsigned_beside_float(a: DType, b: DType) -> bool:
+    return {a.kind, b.kind} == {Kind.INT, Kind.FLOAT} and not (a.is_float8 or b.is_float8)
 
 
 def can_cast(source: DType, target: DType) -> bool:

@@ -23,7 +23,7 @@ class Storage:
     version = 0
     exposed = False  # someone outside the engine holds its address, and may write through it
     read_only = False
-    tracked = False  # some tensor that views it takes part in autograd
+    tracked = False  # some tensor that views it takes part in autograd, or is lazily conjugated or negated
     sharers: "WeakSet[Storage] | None" = None  # lazy clones that still use the same memory
 
     def __init__(self, device: Device, nbytes: int, address: int, owner: object) -> None:

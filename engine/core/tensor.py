@@ -12,12 +12,15 @@ from opscope.engine.core.storage import Storage
 from opscope.engine.core.strides import MemoryFormat, Shape, Strides, wrap_dim
 from opscope.engine.core.words import type_name
 
+CONJUGATED, NEGATED = 1, 2  # the bits of `Tensor._flips`
+
 
 class Tensor:
     """Make one with a factory such as `engine.randn` or `engine.from_numpy`."""
 
     _base: "Tensor | None" = None  # the tensor that this one is a view of
     _piece_of: tuple[str, int] | None = None  # the op that made it among several views, and the version then
+    _flips = 0  # what is yet to be done to the values in memory; `ops.views.lazy` sees to it
     _history: Any = None  # owned by engine.autograd
 
     def __init__(self, storage: Storage, meta: TensorMeta, offset: int = 0) -> None:
@@ -158,11 +161,26 @@ def view_of(
             f"of {base.storage.nbytes // meta.dtype.itemsize} elements",
         )
     view = Tensor(base.storage, meta, offset)
+    if base._flips:
+        view._flips = base._flips if meta.dtype.is_complex else base._flips & NEGATED
     if base._base is None:
         view._base = base
     else:
         view._base, view._piece_of = base._base, base._piece_of
     return view
+
+
+def flipped(tensor: Tensor, flips: int) -> Tensor:
+    """Flip these bits of a new view. Calls on its storage are then checked for such views."""
+    if flips:
+        tensor._flips ^= flips
+        tensor.storage.tracked = True
+    return tensor
+
+
+def alias_of(tensor: Tensor, meta: TensorMeta | None = None) -> Tensor:
+    """The same memory, values and version counter, with no base and no history."""
+    return flipped(Tensor(tensor.storage, meta or tensor.meta, tensor.offset), tensor._flips)
 
 
 def resize(tensor: Tensor, meta: TensorMeta) -> None:

@@ -2,12 +2,13 @@
 
 from opscope.engine.dispatch.registry import OPS
 
+FOREACH = "_foreach_"
 _NOT_OPS = {"_local_scalar_dense": "item"}
 
 
 def public_name(aten_name: str) -> str:
     """`softmax` for `_softmax`, `clamp_min_` for `_foreach_maximum_`. Most names are public already."""
-    name = aten_name.removeprefix("_foreach_")
+    name = aten_name.removeprefix(FOREACH)
     for op in OPS.values():
         others = (op.foreach_name,) if name != aten_name else op.aten_names
         if name in (*others, f"__{op.operator}__"):

@@ -59,7 +59,7 @@ class Signature:
             and self.receiver == 0
             and rest[0].name == "list"
             and rest[0].elements[0].name in ("int", "SymInt", "Dim", "Dimname")
-        )
+        ) or self.names[: self.positional][-1:] == ["operands"]  # and tensors, as in `meshgrid(a, b)`
 
     def bind(self, args: tuple[object, ...], kwargs: dict[str, object], as_method: bool) -> dict[str, Any]:
         if as_method and self.receiver:

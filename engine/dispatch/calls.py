@@ -7,6 +7,7 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
+from opscope.engine.core.dtypes import DType
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.modes import modes
 from opscope.engine.core.tensor import Tensor
@@ -16,9 +17,11 @@ from opscope.engine.dispatch.interceptors import BoundCall, Interceptor, Out, ac
 from opscope.engine.dispatch.op import Form, Op
 from opscope.engine.dispatch.schema import Schema
 from opscope.engine.dispatch.trace import OpCall, Trace, current_trace, note
+from opscope.engine.dispatch.traits import Trait
 
 Substitute = Callable[[Op, dict[str, Any], Out], Any]
 
+_ONLY_MOVE = Trait.VIEWS | Trait.COPIES | Trait.CREATES | Trait.USER_CODE
 _IS_TRACKED = attrgetter("storage.tracked")
 
 
@@ -61,6 +64,8 @@ def _bind_and_run(
     schema, arguments = bind(op, args, kwargs, as_method=form is not Form.FUNCTION)
     if out is not None:
         out = _checked_out(op, schema, out)
+    if not op.traits & _ONLY_MOVE:
+        _refuse_storage_dtypes(op, [*arguments.values(), out])
     if trace and trace.current:
         shown = arguments if out is None else {**arguments, "out": out}
         trace.tell_apart(tensors_in(shown.values()))
@@ -68,6 +73,16 @@ def _bind_and_run(
     in_place = form is Form.INPLACE
     result = run_bound(BoundCall(op, arguments, args[0] if in_place else out, in_place))  # type: ignore[arg-type]
     return result.requires_grad_(requires_grad) if requires_grad is not False else result
+
+
+def _refuse_storage_dtypes(op: Op, values: list[Any]) -> None:
+    for value in (*tensors_in(values), *values):
+        dtype = value.meta.dtype if isinstance(value, Tensor) else value
+        if type(dtype) is DType and dtype.is_storage_only:
+            raise OpError(
+                "unsupported",
+                f"the engine only stores and casts {dtype}; convert with to() before {op.name}()",
+            )
 
 
 def _checked_out(op: Op, schema: Schema, out: object) -> Out:
@@ -87,7 +102,7 @@ def run_bound(call: BoundCall) -> Any:
         run = partial(interceptor.run, call, run)
     if out is not None:
         run = partial(_count_write, out, run)
-    if (_is_tracked(call) or _makes_unrecorded_views(call)) and not (op.composite and out is None):
+    if not (op.composite and out is None) and (_is_tracked(call) or _makes_unrecorded_views(call)):
         for interceptor in interceptors.on_tracked_storage:
             run = partial(interceptor.run, call, run)
     return run()

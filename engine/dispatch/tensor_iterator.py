@@ -47,6 +47,10 @@ class TensorIterator:
             isinstance(x, Tensor) for x in [*inputs, *(x for x in outputs if x is not None)]
         ):
             raise OpError("argument", "an iterator needs tensors as operands; only an output may be None")
+        if any(x is not None and x._flips for x in outputs):
+            raise OpError("argument", "an iterator cannot write to a lazily conjugated or negated tensor")
+        inputs = [x.clone() if x._flips else x for x in inputs]
+        given = [*outputs, *inputs]
         operands = [operand_of(x, "write", f"output {k}") for k, x in enumerate(outputs)]
         operands += [operand_of(x, "read", f"input {k}") for k, x in enumerate(inputs)]
         planning = plan_or_raise("iterator", config, operands)

@@ -32,7 +32,6 @@ class Trait(Flag):
     SIZED_BY_DATA = auto()  # a size may depend on values, so planning alone can only assume one
     NAMES_DIMS = auto()  # it means nothing without named tensors
     MAY_NAME_DIMS = auto()  # a string among its arguments names a new dim
-    LAZY_IN_TORCH = auto()  # PyTorch gives a view with a flag set, where the engine gives a copy
 
 
 class Role(Enum):

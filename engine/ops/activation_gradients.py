@@ -236,3 +236,27 @@ record(
     tolerance_ulp=1,
     forms=Form.FUNCTION,
 )
+
+
+def backward_op(
+    signature: str,
+    body: Callable[..., Value],
+    reference: Callable[..., Any],
+    *derivatives: Callable[..., Tensor],
+    inputs: tuple[str, str] = ("grad_output", "input"),
+    samples: tuple[Sample, ...] = (Sample(Like(), Like()), Sample(Like("n"), Like())),
+    **fields: Any,
+) -> None:
+    """Define ATen's `x_backward`. `body` and `reference` get the two `inputs` by position."""
+    name = signature.partition("(")[0]
+    fields = {"tolerance_ulp": 4, "rounds_midway": True, "dtypes": dtypes.FLOATS, **fields}
+    record(
+        Pointwise(name, body, inputs, BINARY, fields["dtypes"]),
+        f"The gradient of {name.removesuffix('_backward')}.",
+        [f"{signature} -> Tensor"],
+        reference=lambda **given: reference(*[given.pop(x) for x in inputs], **given),
+        derivatives=dict(zip(inputs, derivatives, strict=True)),
+        samples=samples,
+        forms=Form.FUNCTION,
+        **fields,
+    )

@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 from opscope.engine.core import dtypes
-from opscope.engine.core.dtypes import Number
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
 from opscope.engine.core.tensor import Tensor
@@ -19,6 +18,7 @@ from opscope.engine.scalar.value import Value, where
 # gelu's tanh form is x * sigmoid(GELU_SCALE * (x + GELU_CUBIC * x ** 3)).
 GELU_SCALE = 2 * math.sqrt(2 / math.pi)
 GELU_CUBIC = 0.044715
+ACTIVATION = Form.FUNCTION | Form.INPLACE_FLAG  # the forms of `torch.nn.functional`
 APPROXIMATE = "*, str approximate='none'"
 
 
@@ -60,7 +60,7 @@ unary(
     samples=(Sample(Like()), Sample(Like(), 0.2)),
     ulp=1,
     dtypes=dtypes.FLOATS,
-    forms=Form.FUNCTION | Form.INPLACE_FLAG,
+    forms=ACTIVATION,
 )
 
 
@@ -131,18 +131,13 @@ def _softplus(x: Value, beta: Value, threshold: Value) -> Value:
     return where(x * beta > threshold, x, maths.log1p(maths.exp(x * beta)) / beta)
 
 
-def _softplus_gradient(grad: Tensor, input: Tensor, beta: Number, threshold: Number) -> Tensor:
-    stretched = input * beta
-    return ops.where(stretched > threshold, grad, grad * stretched.sigmoid())
-
-
 unary(
     "softplus",
     "log(1 + exp(beta * input)) / beta, and input itself where beta * input is above threshold.",
     UNARY,
     _softplus,
     lambda x, beta, threshold: np.where(x * beta > threshold, x, np.logaddexp(0, x * beta) / beta),
-    _softplus_gradient,
+    lambda grad, input, beta, threshold: ops.softplus_backward(grad, input, beta, threshold),
     options="Scalar beta=1, Scalar threshold=20",
     samples=(Sample(Like()), Sample(Like(), 2, 4)),
     ulp=4,
@@ -174,5 +169,5 @@ record(
         "input": lambda grad, input, min_val, max_val: ops.hardtanh_backward(grad, input, min_val, max_val)
     },
     samples=(Sample(Like(), 0, 2), Sample(Like(), min_val=0.5, max_val=2.5)),
-    forms=Form.FUNCTION | Form.INPLACE_FLAG,
+    forms=ACTIVATION,
 )

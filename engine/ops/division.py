@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from opscope.engine.core import dtypes
 from opscope.engine.core.arrays import read_array
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
@@ -32,7 +33,7 @@ from opscope.engine.ops.elementwise import (
     record,
     unary,
 )
-from opscope.engine.scalar import maths
+from opscope.engine.scalar import iterative, maths
 from opscope.engine.scalar.value import Value, where
 
 _POSITIVE, _NEGATIVE = (1, 3), (-3, -1)
@@ -190,4 +191,19 @@ _rounded_division(
     (lambda grad: grad, lambda grad, input, other: -grad * ops.div(input, other, rounding_mode="trunc")),
     overloads=NUMBER_SECOND,
     samples=_samples(NUMBER_SECOND),
+)
+
+
+def _gcd(a: Value, b: Value) -> Value:
+    return iterative.called(iterative.euclid, dtypes.int64, a, b)
+
+
+binary("gcd", "The greatest common divisor.", BINARY, _gcd, lambda a, b: np.gcd(a, b), dtypes=dtypes.INTEGERS)
+binary(
+    "lcm",
+    "The least common multiple.",
+    BINARY,
+    lambda a, b: abs(maths.integer_divmod(a, _gcd(a, b))[0] * b),
+    lambda a, b: np.lcm(a, b),
+    dtypes=dtypes.INTEGERS,
 )

@@ -7,12 +7,14 @@ from typing import Any
 from opscope.engine.core import dtypes
 from opscope.engine.core.device import Device
 from opscope.engine.core.dtypes import NUMBER_DTYPES, DType, Number
+from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
 from opscope.engine.core.meta import tensor_meta
 from opscope.engine.core.modes import modes
-from opscope.engine.core.promotion import Rank, common_dtype
+from opscope.engine.core.promotion import Rank, can_cast, common_dtype
 from opscope.engine.core.strides import Shape
 from opscope.engine.core.tensor import Tensor, allocate
+from opscope.engine.dispatch.launch import resize_output
 from opscope.engine.dispatch.op import Family, Like, Op, Sample
 from opscope.engine.dispatch.planning import Input
 from opscope.engine.dispatch.pointwise import Pointwise
@@ -103,7 +105,7 @@ def binary(
     preset: Any,
     body: Callable[..., Value],
     reference: Callable[..., Any],
-    derivatives: Sequence[Callable[..., Tensor]] = (),
+    derivatives: Sequence[Callable[..., Tensor] | None] = (),
     *,
     overloads: Overloads = TENSORS,
     more_schemas: Sequence[str] = (),
@@ -121,7 +123,7 @@ def binary(
     defaults = {
         "run": runner(kernel),
         "reference": lambda input, other, **options: reference(input, other, **options),
-        "derivatives": dict(zip(kernel.inputs, derivatives, strict=False)),
+        "derivatives": {name: x for name, x in zip(kernel.inputs, derivatives, strict=False) if x},
         "samples": binary_samples(overloads, domain),
     }
     schemas = [*binary_schemas(name, overloads, options), *more_schemas]
@@ -213,3 +215,18 @@ def scaled(grad: Tensor, factor: Number) -> Tensor:
 def no_slope(grad: Tensor) -> Tensor:
     """The derivative of a step function, or for what is overwritten."""
     return ops.zeros_like(grad)
+
+
+def delivered(result: Tensor, out: Tensor | None, *inputs: object, casts: bool = True) -> Tensor:
+    """The end of a composition: `result`, or `out` once it holds that. One of `inputs` is never resized."""
+    if out is None:
+        return result
+    if not (can_cast(result.dtype, out.dtype) if casts else result.dtype is out.dtype):
+        raise OpError("dtype", f"the result is {result.dtype}, which cannot be written to {out.dtype}")
+    if out.device is not result.device:
+        raise OpError("device", f"the result is on {result.device} but `out` is on {out.device}")
+    if out.shape != result.shape:
+        if any(out is x for x in inputs):
+            raise OpError("shape", f"a result of shape {result.shape} cannot replace an input of {out.shape}")
+        resize_output(out, result.meta.replace(dtype=out.dtype, strides=None))
+    return out.copy_(result)

@@ -7,9 +7,19 @@ from typing import Any
 from opscope.engine.core import dtypes
 from opscope.engine.core.lazy import np
 from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.op import Form
 from opscope.engine.dispatch.planning import Input
-from opscope.engine.iterator.config import BINARY_FLOAT, UNARY_FLOAT
-from opscope.engine.ops.elementwise import NUMBER_EITHER, binary, conj, elementary, ops, scipy_special, unary
+from opscope.engine.iterator.config import BINARY, BINARY_FLOAT, UNARY_FLOAT
+from opscope.engine.ops.elementwise import (
+    INEXACT,
+    NUMBER_EITHER,
+    binary,
+    conj,
+    elementary,
+    ops,
+    scipy_special,
+    unary,
+)
 from opscope.engine.scalar import analytic, maths
 from opscope.engine.scalar.value import Value, where
 
@@ -98,4 +108,51 @@ binary(
     domain=_POSITIVE,
     ulp=4,
     dtypes=dtypes.REALS,
+)
+
+
+def _log_of_sum(a: Value, b: Value, power: Callable[[Value], Value], scale: float) -> Value:
+    if a.dtype is dtypes.complex64:  # the two terms may cancel
+        return _log_of_sum(a.to(dtypes.complex128), b.to(dtypes.complex128), power, scale).to(a.dtype)
+    is_first = a.real >= b.real
+    larger, gap = where(is_first, a, b), where(is_first, b - a, a - b)
+    return larger + analytic.log1p(power(where(a == b, 0, gap))) * scale  # equal infinities would give NaN
+
+
+def _reference_logaddexp(a: Any, b: Any) -> Any:
+    if not np.iscomplexobj(a):
+        return np.logaddexp(a, b)
+    larger = np.where(a.real >= b.real, a, b)
+    return larger + np.log(np.exp(a - larger) + np.exp(b - larger))
+
+
+binary(
+    "logaddexp",
+    "log(exp(input) + exp(other)), without overflow.",
+    BINARY,
+    lambda a, b: _log_of_sum(a, b, analytic.exp, 1),
+    _reference_logaddexp,
+    (
+        lambda grad, input, other: grad / conj(1 + (other - input).exp()),
+        lambda grad, input, other: grad / conj(1 + (input - other).exp()),
+    ),
+    dtypes=INEXACT,
+    ulp=4,
+    rounds_midway=True,
+    forms=Form.FUNCTIONAL | Form.OUT,
+)
+binary(
+    "logaddexp2",
+    "log2(2 ** input + 2 ** other), without overflow.",
+    BINARY,
+    lambda a, b: _log_of_sum(a, b, maths.exp2, 1 / math.log(2)),
+    lambda a, b: np.logaddexp2(a, b),
+    (
+        lambda grad, input, other: grad / (1 + (other - input).exp2()),
+        lambda grad, input, other: grad / (1 + (input - other).exp2()),
+    ),
+    dtypes=dtypes.FLOATS,
+    ulp=4,
+    rounds_midway=True,
+    forms=Form.FUNCTIONAL | Form.OUT,
 )

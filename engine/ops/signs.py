@@ -6,19 +6,16 @@ from opscope.engine.core import dtypes
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
 from opscope.engine.core.tensor import Tensor
-from opscope.engine.dispatch.op import Form
 from opscope.engine.dispatch.planning import Input
 from opscope.engine.dispatch.pointwise import Pointwise
-from opscope.engine.dispatch.traits import Trait
 from opscope.engine.iterator.config import BINARY_FLOAT, UNARY, Config
 from opscope.engine.iterator.plan import Plan
-from opscope.engine.ops.declare import define_op
 from opscope.engine.ops.elementwise import NUMBER_SECOND, NUMBERS, binary, conj, no_slope, ops, record, unary
 from opscope.engine.scalar import analytic, maths
 from opscope.engine.scalar.value import Value, where
 
 
-def _abs_config(inputs: Sequence[Input], out: Tensor | None) -> Config:
+def abs_config(inputs: Sequence[Input], out: Tensor | None) -> Config:
     (input,) = inputs
     assert isinstance(input, Tensor)
     if not input.dtype.is_complex:
@@ -26,13 +23,13 @@ def _abs_config(inputs: Sequence[Input], out: Tensor | None) -> Config:
     return Config(check_all_same_dtype=False, static_dtype=input.dtype.real if out is None else None)
 
 
-def _check_modulus_output(plan: Plan) -> None:
+def check_real_output(plan: Plan) -> None:
     (output,) = plan.outputs
     assert plan.common_dtype and output.meta
     if not plan.common_dtype.is_complex:
         return
     if output.role == "read-write":
-        raise OpError("dtype", f"the abs of a complex tensor is real, so it cannot replace {output}")
+        raise OpError("dtype", f"the result is real, so it cannot replace {output}")
     if not output.meta.dtype.is_inexact:
         real, wanted = plan.common_dtype.real, output.meta.dtype
         raise OpError("dtype", f"the result is {real}, which cannot be cast to the {wanted} of {output}")
@@ -41,12 +38,12 @@ def _check_modulus_output(plan: Plan) -> None:
 unary(
     "abs",
     "The absolute value, or the modulus of a complex number.",
-    _abs_config,
+    abs_config,
     abs,
     lambda x: np.abs(x),
     lambda grad, input: grad * input.sgn(),
     dtypes=NUMBERS,
-    check=_check_modulus_output,
+    check=check_real_output,
     aliases=("absolute",),
     operator="abs",
 )
@@ -113,14 +110,4 @@ record(
     reference=lambda input: np.conj(input),
     derivatives={"input": lambda grad: conj(grad)},
     aten_names=("_conj_physical",),
-)
-define_op(
-    "unary",
-    "As conj_physical: a copy, where PyTorch gives a lazy view.",
-    ["conj(Tensor self) -> Tensor"],
-    lambda input: conj(input),
-    reference=lambda input: np.conj(input),
-    forms=Form.FUNCTIONAL,
-    composite=True,
-    traits=Trait.LAZY_IN_TORCH,
 )

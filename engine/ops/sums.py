@@ -38,7 +38,7 @@ def _asked_for(dtype: DType | None, out: Tensor | None) -> DType | None:
     return dtype if dtype or out is None else out.dtype
 
 
-def _sum_types(input: DType, dtype: DType | None) -> Types:
+def sum_types(input: DType, dtype: DType | None) -> Types:
     result = _summed_dtype(input, dtype)
     return Types(result, result.opmath if result.is_inexact else dtypes.int64, result)
 
@@ -46,11 +46,11 @@ def _sum_types(input: DType, dtype: DType | None) -> Types:
 def _mean_types(input: DType, dtype: DType | None) -> Types:
     if not (dtype or input).is_inexact:
         raise OpError("dtype", f"mean needs a floating-point or complex dtype, not {dtype or input}")
-    return _sum_types(input, dtype)
+    return sum_types(input, dtype)
 
 
-_SUM = Reduction("sum", "sum", _sum_types)
-_PROD = Reduction("prod", "prod", _sum_types)
+_SUM = Reduction("sum", "sum", sum_types)
+_PROD = Reduction("prod", "prod", sum_types)
 _MEAN = Reduction("mean", "sum", _mean_types, finish=divided, cpu_widens_half=True)
 _CUMSUM = Lines(
     "cumsum",

@@ -6,7 +6,7 @@ branch cut from the sign of zero, as C99 does. The inverse functions and tanh us
 
 from collections.abc import Callable
 from functools import wraps
-from math import inf, pi
+from math import inf, nan, pi
 from math import log as _ln
 
 from opscope.engine.core.dtypes import complex128
@@ -205,6 +205,28 @@ def atan(z: Value) -> Value:
     imag = 0.25 * maths.log1p(abs(y) / (gap * gap + x * x) * 4)
     real = where(maths.isinf(x), maths.copysign(x.like(pi / 2), x), real)
     return make_complex(real, maths.copysign(_at_infinity(z, 0, imag), y))
+
+
+@_continuation_of(_real_asinh)
+def asinh(z: Value) -> Value:
+    return _over_i(asin(_times_i(z)))
+
+
+def _real_acosh(x: Value) -> Value:
+    excess = x - 1
+    moderate = maths.log1p(excess + maths.sqrt(excess * (x + 1)))
+    return where(x < 1, nan, where(x > 1e8, maths.log(x) + _ln(2), moderate))
+
+
+@_continuation_of(_real_acosh)
+def acosh(z: Value) -> Value:
+    angle, size = acos(z).parts
+    return make_complex(abs(size), maths.copysign(angle, z.imag))
+
+
+@_continuation_of(lambda x: maths.copysign(0.5 * maths.log1p(2 * abs(x) / (1 - abs(x))), x))
+def atanh(z: Value) -> Value:
+    return _over_i(atan(_times_i(z)))
 
 
 def sigmoid(z: Value) -> Value:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType, Number
+from opscope.engine.scalar import float8
 
 
 class Value:
@@ -49,6 +50,10 @@ class Value:
         """Convert as a C++ cast does. The half types are reached through float32 only."""
         if dtype is self.dtype:
             return self
+        if self.dtype.is_float8:
+            return float8.decoded(self, where).to(dtype)
+        if dtype.is_float8:
+            return float8.encoded(self.to(dtypes.float32), dtype, where)
         if dtype is dtypes.bool_:
             wide = self.to(self.dtype.opmath)
             return wide != 0
@@ -64,6 +69,12 @@ class Value:
         if self.dtype.is_floating_point and dtype.is_integer and dtype.itemsize < 4:
             # Out-of-range values wrap, as they do in PyTorch.
             return self.to(dtypes.int32).to(dtype)
+        if self.dtype.is_floating_point and dtype is dtypes.uint32:
+            return self.to(dtypes.int64).to(dtype)
+        if self.dtype.is_floating_point and dtype is dtypes.uint64:
+            is_high = self >= 2.0**63
+            low = where(is_high, self - 2.0**63, self).to(dtypes.int64).to(dtype)
+            return low | (is_high.to(dtype) << 63)
         return Value("cast", dtype, self)
 
     def view(self, dtype: DType) -> Value:
@@ -170,7 +181,7 @@ class Value:
 def constant(number: Number, dtype: DType) -> Value:
     if dtype.is_complex:
         return make_complex(constant(number.real, dtype.real), constant(number.imag, dtype.real))
-    if dtype.is_half:
+    if dtype.is_narrow:
         return constant(number, dtypes.float32).to(dtype)
     convert = float if dtype.is_floating_point else int if dtype.is_integer else bool
     return Value("constant", dtype, payload=convert(number.real))

@@ -19,10 +19,13 @@ def by_name(table):
     return {name: value for names, value in table.items() for name in names.split()}
 
 
-NEED_ELEMENTS = {"amax", "amin", "argmax", "argmin", "max", "min"}
+NEED_ELEMENTS = {"aminmax", "amax", "amin", "argmax", "argmin", "max", "min"}
+NEED_ONE_DTYPE = {"complex", "polar", "heaviside", "isclose", "_prelu_kernel"}
 NEVER_CAST = {
     "abs", "bitwise_not", "ceil", "conj_physical", "floor", "frac", "gelu", "nan_to_num", "neg", "round",
     "sgn", "sign", "silu", "softplus", "trunc", "where",
+    "complex", "polar", "float_power", "frexp", "hardshrink", "softshrink", "heaviside", "isneginf",
+    "isposinf", "signbit",
 }  # fmt: skip
 
 
@@ -39,6 +42,8 @@ def refusal_of_inputs(op, arguments):
             reduce in ("amax", "amin") if dtype.is_complex else (dtype, reduce) == (engine.bool, "mean")
         )
         return "dtype" if is_refused else None
+    if op.name in NEED_ONE_DTYPE and len(dtypes) > 1:
+        return "dtype"
     if op.name == "lerp" and len({x.dtype for x in tensors[:2]}) > 1:
         return "dtype"
     if op.name == "masked_fill" and len(tensors) == 3 and not _fits(tensors[2].item(), tensors[0].dtype):
@@ -87,7 +92,10 @@ def _result_and_operands(evaluation, position, exact):
 
 def _sum_of_magnitudes(evaluation, position, exact):
     scaled = {k: x for k, x in evaluation.arguments.items() if k in ("alpha", "beta") or _is_inexact_array(x)}
-    return np.abs(evaluation.exact(**{name: _finite(x) for name, x in scaled.items()})[position])
+    sizes = {name: _finite(x) for name, x in scaled.items()}
+    if operands := evaluation.arguments.get("operands"):
+        sizes["operands"] = tuple(map(_finite, operands))
+    return np.abs(evaluation.exact(**sizes)[position])
 
 
 def _largest_value(evaluation, position, exact):
@@ -114,6 +122,16 @@ BOUNDS = by_name({
     "embedding_renorm": (4, _result),
     "logcumsumexp quantile nanquantile": (4, _largest_value),
     " ".join(ROUND_EACH_WRITE): (4, _sum_of_magnitudes),
+    "deg2rad rad2deg softshrink prelu _prelu_kernel _prelu_kernel_backward rrelu angle": (2, _result),
+    "asinh acosh atanh elu selu celu logsigmoid log_sigmoid_forward log_sigmoid_backward": (4, _result),
+    "special_xlog1py special_entr hardsigmoid_backward logit_backward glu polar": (4, _result),
+    "erfinv special_ndtri special_erfcx i0 special_i1 special_zeta polygamma mish": (16, _result),
+    "float_power ldexp elu_backward softplus_backward": (16, _result_and_operands),
+    "logaddexp logaddexp2 logit sinc hardsigmoid hardswish hardswish_backward": (4, _result_and_operands),
+    "lgamma digamma special_ndtr special_log_ndtr mish_backward": (8, _result_and_operands),
+    "igamma igammac mvlgamma": (32, _result_and_operands),
+    "var_mean std_mean glu_backward": (16, _largest_value),
+    "nansum nanmean unfold_backward einsum": (8, _sum_of_magnitudes),
     "add sub rsub addcmul addcdiv lerp gelu softplus mse_loss_backward": (2, _result_and_operands),
     "sigmoid_backward tanh_backward silu_backward gelu_backward": (2, _result_and_operands),
     "addr nll_loss_backward": (2, _sum_of_magnitudes),

@@ -9,13 +9,13 @@ from inspect import signature
 from typing import Any
 
 from opscope.engine.core.arrays import read_array
-from opscope.engine.core.dtypes import NUMBER_DTYPES, DType
+from opscope.engine.core.dtypes import NUMBER_DTYPES, REALS, DType
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
 from opscope.engine.core.meta import TensorMeta
 from opscope.engine.core.modes import grad_mode, plan_only
 from opscope.engine.core.storage import Storage
-from opscope.engine.core.tensor import Tensor, dim_index
+from opscope.engine.core.tensor import Tensor, dim_index, flipped
 from opscope.engine.dispatch.calls import Out, substituting, tensors_in
 from opscope.engine.dispatch.op import Op
 from opscope.engine.dispatch.sizes import assumes_a_size
@@ -38,7 +38,11 @@ class Evaluation:
         """The unrounded results, for these arguments or with some of them replaced."""
         assert self.op.reference
         arguments = self.arguments | changes
-        extras = {"result_dtype": self.metas[0].dtype, "result_metas": self.metas} if self.metas else {}
+        extras = (
+            {"result_dtype": self.common_dtype or self.metas[0].dtype, "result_metas": self.metas}
+            if self.metas
+            else {}
+        )
         arguments |= {name: extras[name] for name in extras.keys() & _parameters(self.op.reference)}
         is_integer = self.common_dtype is not None and self.common_dtype.is_integer
         floating_errors = np.errstate(all="ignore", divide="raise" if is_integer else "ignore")
@@ -59,7 +63,8 @@ class Evaluation:
 
     def precision_of(self, meta: TensorMeta, exact: Array) -> DType:
         """The dtype that a result has before it is cast to an `out=` tensor of another."""
-        if self.common_dtype is None or exact.dtype.kind == "b":
+        joins_parts = exact.dtype.kind == "c" and self.common_dtype in REALS
+        if self.common_dtype is None or exact.dtype.kind == "b" or joins_parts:
             return meta.dtype
         return self.common_dtype
 
@@ -102,7 +107,9 @@ def _plan(op: Op, arguments: Mapping[str, Any], out: Out) -> tuple[tuple[TensorM
             blank = Storage(tensor.device, real.nbytes, 0, None)
             storages[id(real)] = real.lazy_clone() if measures else blank
         storage = storages[id(real)]
-        return stand_ins.setdefault(id(tensor), Tensor(storage, tensor.meta, tensor.offset))
+        return stand_ins.setdefault(
+            id(tensor), flipped(Tensor(storage, tensor.meta, tensor.offset), tensor._flips)
+        )
 
     with plan_only(not measures), substituting(None), tracing() as trace:
         trace.current = call = OpCall(op, op.name, position=None, is_backward=False)

@@ -10,6 +10,7 @@ from opscope.engine.core.lazy import np
 Array = Any
 
 _FRACTION_BITS = {dtypes.float16: 10, dtypes.bfloat16: 7, dtypes.float32: 23, dtypes.float64: 52}
+_FRACTION_BITS |= {dtype: format_.fraction_bits for dtype, format_ in dtypes.FLOAT8_FORMATS.items()}
 
 
 def epsilon(dtype: DType) -> float:
@@ -46,8 +47,10 @@ def rounded(values: Array, dtype: DType) -> Array:
     with np.errstate(all="ignore"):
         if array.dtype.kind == "c" and not dtype.is_complex and dtype is not dtypes.bool_:
             array = array.real
-        if dtype.is_half or dtype.is_integer:
-            array = array.astype(np.float32 if dtype.is_half else np.int64)
+        if dtype.is_narrow or (dtype.is_integer and dtype is not dtypes.uint64):
+            array = array.astype(np.float32 if dtype.is_narrow else np.int64)
+        if dtype is dtypes.float8_e4m3fn:  # the one that saturates
+            array = np.asarray(np.clip(array, *dtype.bounds))
         return array.astype(dtype.numpy)
 
 

@@ -27,7 +27,8 @@ def allowed_error(evaluation: Evaluation, *, strict: bool = True) -> tuple[Array
 
 def reduction_length(evaluation: Evaluation) -> int:
     """How many terms go into one element of the result, at most."""
-    op, shapes = evaluation.op, [x.shape for x in evaluation.arguments.values() if isinstance(x, np.ndarray)]
+    given = (x for value in evaluation.arguments.values() for x in (value if _is_list(value) else [value]))
+    op, shapes = evaluation.op, [x.shape for x in given if isinstance(x, np.ndarray)]
     if not op.has(Trait.REDUCES, Trait.CONTRACTS) or 0 in shapes[0]:
         return 1
     length = op.reduction_length or (inner_size if op.has(Trait.CONTRACTS) else line_or_block)
@@ -48,6 +49,10 @@ def sensitivity(
     """
     centre = widened(result) * 1.0
     return np.max([magnitude(function(values + step * way) - centre) for way in _ways(values, mixes)], axis=0)
+
+
+def _is_list(value: object) -> bool:
+    return isinstance(value, tuple) and bool(value) and all(isinstance(x, np.ndarray) for x in value)
 
 
 def _ways(values: Array, mixes: bool) -> Iterator[Array]:
@@ -88,6 +93,7 @@ def _cancellation(evaluation: Evaluation, values: Array, position: int, step: fl
     inputs = {k: x for k, x in arguments.items() if isinstance(x, np.ndarray) and x.dtype.kind in "fc"}
     if op.has(Trait.CONTRACTS):
         factors = {k: abs(x) for k, x in arguments.items() if k in ("alpha", "beta") or k in inputs}
+        factors |= {k: tuple(map(abs, x)) for k, x in arguments.items() if _is_list(x)}
         return step * magnitude(evaluation.exact(**factors)[position])
 
     def of(name: str) -> Callable[[Array], Array]:

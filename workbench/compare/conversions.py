@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from opscope.engine.core import dtypes
-from opscope.engine.core.arrays import array_at, read_array, write_array
+from opscope.engine.core.arrays import array_at, read_array, resolved_array, write_array
 from opscope.engine.core.device import CPU, CUDA, Device
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.errors import OpError
@@ -17,7 +17,7 @@ from opscope.engine.core.meta import tensor_meta
 from opscope.engine.core.names import Names
 from opscope.engine.core.storage import Storage
 from opscope.engine.core.strides import Shape, Strides
-from opscope.engine.core.tensor import Tensor
+from opscope.engine.core.tensor import CONJUGATED, NEGATED, Tensor, flipped
 from opscope.workbench.accuracy.floats import Array
 
 Library = Literal["engine", "torch", "numpy"]
@@ -36,10 +36,11 @@ class Contents(NamedTuple):
     strides: Strides  # in elements
     offset: int  # in elements
     names: Names | None = None
+    flips: int = 0  # it is lazily conjugated or negated
 
     @property
     def values(self) -> Array:
-        return self.over(self.memory)
+        return resolved_array(self.over(self.memory), self.flips)
 
     def over(self, memory: Array) -> Array:
         """An array with this layout over other bytes."""
@@ -99,15 +100,19 @@ def contents_of(tensor: Any) -> Contents:
         case "engine":
             memory = read_array(_engine_bytes(tensor.storage))
             meta = tensor.meta
-            return Contents(memory, meta.dtype, meta.shape, meta.strides, tensor.offset, meta.names)
+            return Contents(
+                memory, meta.dtype, meta.shape, meta.strides, tensor.offset, meta.names, tensor._flips
+            )
         case "torch":
-            tensor = tensor.detach().resolve_conj().resolve_neg()
+            flips = CONJUGATED * tensor.is_conj() | NEGATED * tensor.is_neg()
             memory, shape = _torch_bytes(tensor).cpu(), tuple(tensor.shape)
             # Unlike `numpy()`, this leaves the storage free to be resized.
             held = array_at(memory.data_ptr(), memory, dtypes.uint8, memory.shape, (1,), writable=False)
             names = getattr(tensor, "names", ())
             layout = (shape, tensor.stride(), tensor.storage_offset())
-            return Contents(held, from_torch_dtype(tensor.dtype), *layout, names if any(names) else None)
+            return Contents(
+                held, from_torch_dtype(tensor.dtype), *layout, names if any(names) else None, flips
+            )
     array = np.asarray(tensor)
     memory, size = _numpy_bytes(array), array.itemsize
     strides, offset = tuple(step // size for step in array.strides), array.ctypes.data - memory.ctypes.data
@@ -174,15 +179,17 @@ def view_in(holder: Any, layout: Contents) -> Any:
     """A tensor with `layout` in the storage of `holder`, and of its library."""
     library = library_of(holder)
     if library == "numpy":
-        return layout.over(_numpy_bytes(holder))
+        return resolved_array(layout.over(_numpy_bytes(holder)), layout.flips)  # NumPy has no lazy views
     if min(layout.strides, default=0) < 0:
         raise OpError("argument", f"a tensor cannot have the negative strides {layout.strides}")
     if library == "engine":
         meta = tensor_meta(layout.shape, layout.strides, layout.dtype, holder.device, layout.names)
-        return Tensor(holder.storage, meta, layout.offset)
+        return flipped(Tensor(holder.storage, meta, layout.offset), layout.flips)
     torch = import_torch()
     blank = torch.empty(0, dtype=getattr(torch, layout.dtype.name), device=holder.device)
     view = blank.set_(holder.untyped_storage(), layout.offset, layout.shape, layout.strides)
+    view = view.conj() if layout.flips & CONJUGATED else view
+    view = view._neg_view() if layout.flips & NEGATED else view
     return view.refine_names(*layout.names) if layout.names and torch_has_names() else view
 
 

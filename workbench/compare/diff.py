@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from opscope.engine.core.device import META, Device, as_device
 from opscope.engine.core.dtypes import DType, from_numpy_dtype
 from opscope.engine.core.errors import REJECTIONS, OpError
-from opscope.engine.core.modes import grad_mode, modes
+from opscope.engine.core.modes import modes
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.calls import substituting
-from opscope.engine.dispatch.trace import OpCall, label_of, running_trace, untraced
+from opscope.engine.dispatch.trace import OpCall, label_of, running_trace
 from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.accuracy.floats import Array, epsilon, mismatches, widened
 from opscope.workbench.accuracy.policies import Tolerance, given_or_to_scale
@@ -19,7 +19,6 @@ from opscope.workbench.compare.call_diff import CallJudge, quoted
 from opscope.workbench.compare.conversions import Copier, contents_of, tensors_within
 from opscope.workbench.compare.diff_report import ALL_NAN, CallDiff, Comparison, DiffReport, Mismatch
 from opscope.workbench.compare.gradients import Key, Leaves, rounding_of_gradients
-from opscope.workbench.compare.lazy_views import LazyViews
 from opscope.workbench.compare.lockstep import (
     Progress,
     is_drawn,
@@ -30,7 +29,7 @@ from opscope.workbench.compare.lockstep import (
     run_with,
     with_tensors,
 )
-from opscope.workbench.compare.mirror import ENGINE_ONLY, Mirror
+from opscope.workbench.compare.mirror import Mirror
 from opscope.workbench.compare.registered import RegisteredJudge
 from opscope.workbench.compare.sides import Side, backend_names, side_named
 from opscope.workbench.compare.slopes import Differentiated
@@ -102,14 +101,12 @@ class _Differ:
         self._diffs: list[CallDiff] = []
         self._leaves = Leaves()
         self._gradients: list[_Gradient] = []
-        self._lazy_views = LazyViews()
         self._differentiated: list[tuple[Differentiated, dict[int, str]]] = []  # with their operands' labels
         self._compares_values = False
 
     def around(self, call: Call) -> Any:
         self._progress(f"{self._side.name}: {quoted(call)}")
         self._leaves.notice(call)
-        self._lazy_views.use(operands_of(call) if call.name not in ENGINE_ONLY - {"tolist"} else [])
         if _is_on_meta(call):
             self._comparison.leave_out(f"{quoted(call)} is not compared: a meta tensor has no values")
             return run_call(call)
@@ -141,7 +138,6 @@ class _Differ:
                 diff.add_values(found)
             if found.is_all_nan:
                 self._comparison.leave_out(f"{label} {ALL_NAN}")
-        self._lazy_views.use(list(tensors_within(run.value)))
         comparison = self._comparison
         if not (self._compares_values or comparison.not_compared or run.error):
             comparison.leave_out("nothing is compared: the program only makes or describes its inputs")
@@ -223,17 +219,8 @@ class _Differ:
         )
         judge.judge(ours, theirs, written)
         self._check_plans(traced, diff)
-        self._follow_lazy_views(call, ours, written, diff)
         self._catch_up(call, ours, theirs, operands if diff.mismatches else written)
         return ours
-
-    def _follow_lazy_views(self, call: Call, result: Any, written: list[Tensor], diff: CallDiff) -> None:
-        if self._side.library != "torch":
-            return
-        with grad_mode(False), untraced():
-            self._lazy_views.after_write(written, diff)
-            if call.has(Trait.LAZY_IN_TORCH):
-                self._lazy_views.add(call, result)
 
     def _catch_up(self, call: Call, ours: Any, theirs: Any, stale: list[Tensor]) -> None:
         if self._mirror.follows_autograd:

@@ -26,14 +26,16 @@ from opscope.workbench.compare.lockstep import is_drawn, is_view, operands_of
 from opscope.workbench.compare.sides import Side
 from opscope.workbench.language import Call
 
-_AUTOGRAD = frozenset({"backward", "grad", "requires_grad", "requires_grad_", "is_leaf", "detach", "data"})
+_AUTOGRAD = frozenset(
+    {"backward", "grad", "autograd.grad", "requires_grad", "requires_grad_", "is_leaf", "detach", "data"}
+)
 _NAMING = frozenset({"rename_", "names"})  # neither is an op
 # What these give is the program's input, or follows from metadata that is compared anyway.
 ENGINE_ONLY = frozenset({
     "load", "manual_seed", "check_schema", "shape", "size", "stride", "dim", "ndim", "numel", "dtype",
     "element_size", "storage_offset", "is_contiguous", "is_floating_point", "is_complex", "device", "is_cuda",
     "has_names", "grad_fn", "_version", "tolist", "nelement", "ndimension", "itemsize", "nbytes",
-    "result_type", "promote_types", "can_cast",
+    "result_type", "promote_types", "can_cast", "is_conj", "is_neg",
 })  # fmt: skip
 
 
@@ -104,7 +106,8 @@ class Mirror:
 
     def twin(self, tensor: Tensor) -> Any:
         twins = self._storages.get(tensor.storage)
-        if twins and (known := twins.of(tensor)) is not None:
+        is_a_copy = tensor._flips and self.side.library == "numpy"  # so it may be out of date
+        if twins and not is_a_copy and (known := twins.of(tensor)) is not None:
             return known
         contents = contents_of(tensor)
         if twins is None:
@@ -190,7 +193,11 @@ def moving_strides(contents: Contents) -> tuple[int, ...]:
 
 def same_layout(a: Contents, b: Contents) -> bool:
     same_start = a.offset == b.offset or 0 in a.shape
-    return (a.dtype, a.shape) == (b.dtype, b.shape) and same_start and moving_strides(a) == moving_strides(b)
+    return (
+        (a.dtype, a.shape, a.flips) == (b.dtype, b.shape, b.flips)
+        and same_start
+        and moving_strides(a) == moving_strides(b)
+    )
 
 
 def _holds_text(value: Any) -> bool:

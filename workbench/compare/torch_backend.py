@@ -12,7 +12,6 @@ from opscope.engine.core.errors import ErrorKind, OpError
 from opscope.engine.core.strides import MemoryFormat
 from opscope.engine.dispatch.op import Form
 from opscope.engine.dispatch.registry import SPELLINGS
-from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.compare.conversions import import_torch
 from opscope.workbench.language.backend import CallKind
 
@@ -40,9 +39,9 @@ class TorchBackend:
             return getattr(operator, name)
         if kind == "set":
             return lambda tensor, value: setattr(tensor, name, value)
+        if name == "autograd.grad":
+            return torch.autograd.grad
         op = SPELLINGS.get(name)
-        if op and op.has(Trait.LAZY_IN_TORCH):
-            return lambda tensor: getattr(tensor, name)().resolve_conj()
         if op and Form.INPLACE_FLAG in op.forms and kind == "function":
             # Only the functional spelling takes `inplace`, and that one takes no `out`.
             functional = getattr(torch.nn.functional, name)

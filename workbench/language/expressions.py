@@ -156,7 +156,7 @@ class Evaluator:
             case Device():
                 return {"type": owner.type}
             case tuple((first, _)) if self.backend.is_tensor(first):
-                return dict(zip(_RESULT_FIELDS, owner, strict=True))
+                return dict(zip(getattr(owner, "__match_args__", _RESULT_FIELDS), owner, strict=True))
         return {}
 
     def unknown_attribute(self, owner: Any, node: ast.Attribute, known: Iterable[str]) -> ProgramError:

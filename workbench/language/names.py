@@ -91,6 +91,10 @@ _OVERLOAD_WORDS = {
     "default", "Tensor", "Scalar", "self", "other", "out", "dim", "dims", "IntList", "int", "ints", "using",
     "dtype", "mode", "start", "step", "correction", "ScalarOpt",
 }  # fmt: skip
+_SPECIAL_ALIASES = {
+    "expit": "sigmoid", "gammaln": "lgamma", "psi": "digamma", "multigammaln": "mvlgamma",
+    "gammainc": "igamma", "gammaincc": "igammac",
+}  # fmt: skip
 _TORCH = Namespace("torch")
 _ATEN = Namespace("torch.ops.aten")
 _FUNCTIONAL = Namespace("torch.nn.functional")
@@ -121,7 +125,8 @@ _MEMBERS: dict[str, dict[str, Any]] = {
     },
     "opscope": {"engine": _TORCH},
     "torch.nn": {"functional": _FUNCTIONAL, **_builtins("Parameter")},
-    "torch.autograd": _builtins("Variable"),
+    "torch.autograd": {**_builtins("Variable"), "grad": Function("autograd.grad")},
+    "torch.special": {alias: Function(name) for alias, name in _SPECIAL_ALIASES.items()},
     "torch.ops": {"aten": _ATEN},
     "torch.random": {"manual_seed": Function("manual_seed")},
     "torch.cuda": {
@@ -172,6 +177,8 @@ def member(namespace: Namespace, name: str) -> Any:
         return _MEMBERS[path][name]
     if namespace == _FUNCTIONAL and name in FUNCTIONAL_NAMES:
         return Function(FUNCTIONAL_NAMES[name])
+    if path in _WITH_FUNCTIONS and (prefixed := f"{path.removeprefix('torch.')}_{name}") in FUNCTIONS:
+        return Function(prefixed)
     if path in _WITH_FUNCTIONS and name in FUNCTIONS:
         return Function(name)
     if namespace == _ATEN and name in METHODS:

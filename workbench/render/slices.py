@@ -81,7 +81,7 @@ def _patch(tensor: Values, leading: tuple[int, ...], window: Window, rows: int, 
     matrix = tensor.array[index] if meta.ndim > 1 else tensor.array.reshape(1, -1)
     top, left = max(0, min(window.row, matrix.shape[0] - rows)), min(window.column, matrix.shape[1] - 1)
     shown = matrix[top : top + rows, left : left + columns]
-    numbers = (shown.astype("float32") if meta.dtype.is_half else shown).tolist()
+    numbers = (shown.astype("float32") if meta.dtype.is_narrow else shown).tolist()
     return _Patch(title, [[_number(value) for value in row] for row in numbers], top, left, matrix.shape[1])
 
 

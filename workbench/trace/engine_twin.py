@@ -13,7 +13,7 @@ from opscope.engine.core.lazy import np
 from opscope.engine.core.meta import tensor_meta
 from opscope.engine.core.storage import Storage
 from opscope.engine.core.strides import MemoryFormat, extent
-from opscope.engine.core.tensor import Tensor
+from opscope.engine.core.tensor import Tensor, flipped
 from opscope.engine.dispatch.binding import bind
 from opscope.engine.dispatch.op import Form
 from opscope.engine.dispatch.registry import SPELLINGS
@@ -55,7 +55,7 @@ class Twin:
         self._spans = {number: self._span(number, needs_values) for number in self._sharers}
         self._before = {number: self._copied(number) for number in self._spans}
         self._working = {number: storage.lazy_clone() for number, storage in self._before.items()}
-        self.operands = {spec: _tensor(spec, self._working[spec.storage]) for spec in self.originals}
+        self.operands = {spec: self._tensor(spec, self._working) for spec in self.originals}
         self.calls = [self._fitted(call, *spelling) for call, spelling in zip(calls, spellings, strict=True)]
 
     def as_before(self, call: language.Call) -> language.Call:
@@ -64,7 +64,7 @@ class Twin:
 
     @cached_property
     def _untouched(self) -> dict[int, Tensor]:
-        return {id(x): _tensor(spec, self._before[spec.storage]) for spec, x in self.operands.items()}
+        return {id(x): self._tensor(spec, self._before) for spec, x in self.operands.items()}
 
     @cached_property
     def written(self) -> set[int]:
@@ -100,6 +100,13 @@ class Twin:
         _bytes(storage)[span] = theirs[span]
         return storage
 
+    def _tensor(self, spec: TensorSpec, storages: dict[int, Storage]) -> Tensor:
+        meta, storage = tensor_meta(spec.shape, spec.strides, dtype_of(spec), CPU), storages[spec.storage]
+        if meta.numel and spec.offset * meta.dtype.itemsize + meta.extent_bytes > storage.nbytes:
+            raise OpError("limit", "an operand's storage was freed")
+        flips = contents_of(self.originals[spec]).flips if spec.kind else 0
+        return flipped(Tensor(storage, meta, spec.offset), flips)
+
     def _fitted(self, call: Call, kind: Any, name: str, options: dict[str, Any]) -> language.Call:
         """With as many arguments by position as the engine's schemas allow."""
         values = {key: self._value(value) for key, value in call.arguments.items()}
@@ -128,13 +135,6 @@ class Twin:
             case tuple():
                 return tuple(map(self._value, value))
         return value
-
-
-def _tensor(spec: TensorSpec, storage: Storage) -> Tensor:
-    meta = tensor_meta(spec.shape, spec.strides, dtype_of(spec), CPU)
-    if meta.numel and spec.offset * meta.dtype.itemsize + meta.extent_bytes > storage.nbytes:
-        raise OpError("limit", "an operand's storage was freed")
-    return Tensor(storage, meta, spec.offset)
 
 
 def _bytes(storage: Storage) -> Array:

@@ -12,9 +12,11 @@ from opscope.engine.dispatch.traits import Into, Role
 from opscope.workbench.calls import Call, TensorSpec, span_of
 from opscope.workbench.compare.samples import likes_of
 
+LAZY_KINDS = {"conjugated": ".conj()", "negated": "._neg_view()"}  # and the calls that make such a view
+
 
 def dtype_of(operand: TensorSpec) -> DType:
-    if dtypes.BY_NAME.get(operand.dtype) not in dtypes.ALL:
+    if dtypes.BY_NAME.get(operand.dtype) not in dtypes.STORED:
         raise OpError("unsupported", f"the engine has no dtype {operand.dtype}")
     return dtypes.BY_NAME[operand.dtype]
 
@@ -49,14 +51,15 @@ def operand_lines(
             narrowest = min((domains[operand] for operand in group), key=lambda like: like.high - like.low)
             data = _made_up(dtype_of(first), shape, narrowest)
         if order is not None:
-            yield f"{variables[first]} = {data}{_permutation(order)}"
+            yield f"{variables[first]} = {data}{_permutation(order)}{LAZY_KINDS.get(first.kind, '')}"
             continue
         if len(group) > 1:
             yield f"memory{storage} = {data}"
             data = f"memory{storage}"
         for x in group:
             offset = f", {x.offset}" if x.offset else ""
-            yield f"{variables[x]} = {data}.as_strided({x.shape}, {x.strides}{offset})"
+            view = f"{data}.as_strided({x.shape}, {x.strides}{offset})"
+            yield f"{variables[x]} = {view}{LAZY_KINDS.get(x.kind, '')}"
 
 
 def _packed_order(operand: TensorSpec) -> list[int] | None:
@@ -109,6 +112,10 @@ def _count_of(arguments: dict[str, Any], into: Into) -> int:
 
 
 def _made_up(dtype: DType, shape: tuple[int, ...], like: Like) -> str:
+    if dtype.is_storage_only:
+        return (
+            f"{_made_up(dtypes.float32 if dtype.is_inexact else dtypes.int64, shape, like)}.to(torch.{dtype})"
+        )
     if not dtype.is_inexact:
         return f"randint({like.low}, {like.high}, {shape}, dtype=torch.{dtype})"
     arguments = _sizes(shape) + ("" if dtype is dtypes.float32 else f", dtype=torch.{dtype}")

@@ -14,7 +14,7 @@ from opscope.engine.ops.losses import REDUCTIONS
 from opscope.workbench.calls import Call, Symbol, TensorSpec
 from opscope.workbench.language import Run, parse, run_program
 from opscope.workbench.language.backend import CallKind
-from opscope.workbench.trace.operands import dtype_of, operand_lines, variables_of
+from opscope.workbench.trace.operands import LAZY_KINDS, dtype_of, operand_lines, variables_of
 
 # A program's device is the replay's.
 _PLACEMENT = frozenset({"device", "pin_memory", "non_blocking", "generator", "implicit"})
@@ -74,9 +74,8 @@ def check_plain(tensor: TensorSpec) -> None:
         raise OpError("unsupported", "a tensor is nested or sparse")
     if tensor.device == "meta":
         raise OpError("unsupported", "a tensor is on the meta device")
-    if tensor.kind:
-        what = f"lazily {tensor.kind} view" if tensor.strides else tensor.kind
-        raise OpError("unsupported", f"a tensor is a {what}")
+    if tensor.kind and tensor.kind not in LAZY_KINDS:
+        raise OpError("unsupported", f"a tensor is a {tensor.kind}")
     dtype_of(tensor)
 
 

@@ -112,7 +112,9 @@ class SecondOpinion:
         is_shared = mine is not None and mine == other
         if is_shared and ours.offset != theirs.offset:
             return _differing("strides", f"the storage offset of {label}", ours.offset, theirs.offset)
-        if is_shared and mine not in twin.written:  # one view of the same bytes
+        if (
+            is_shared and ours.flips == theirs.flips and mine not in twin.written
+        ):  # one view of the same bytes
             return Opinion("agrees")
         for trait, reason in _UNDEFINED_VALUES.items():
             if call.has(trait):

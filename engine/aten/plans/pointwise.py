@@ -76,9 +76,9 @@ def _conj_physical(input: Tensor, out: Tensor | None) -> Tensor:
     )
 
 
-@plan("conj", "positive", gpu=True)
+@plan("positive", gpu=True)
 def _view() -> None:
-    """ATen gives the tensor itself, or a view with a flag set."""
+    """ATen gives the tensor itself."""
 
 
 @plan("masked_fill")

@@ -111,3 +111,38 @@ def slice_backward(
     result = grad_output.new_zeros(input_sizes)
     result.slice(dim, start, end, step).copy_(grad_output)
     return result
+
+
+@declare(
+    "copy",
+    "tile(Tensor self, SymInt[] dims) -> Tensor",
+    reference=lambda input, dims: np.tile(input, dims),
+    samples=(Sample(Like(), (2,)), Sample(Like("n"), (2, 1, 2))),
+    composite=True,
+)
+def tile(input: Tensor, dims: Shape) -> Tensor:
+    """`repeat`, with 1 for the first counts if they are left out."""
+    return input.repeat((1,) * (input.ndim - len(dims)) + dims)
+
+
+@declare(
+    "copy",
+    "roll(Tensor self, SymInt[1] shifts, int[1] dims=[]) -> Tensor",
+    reference=lambda input, shifts, dims: np.roll(input, shifts, dims or None),
+    samples=(Sample(Like(), 2, 1), Sample(Like("b m n"), (1, -7), (0, -1)), Sample(Like(), 4)),
+    composite=True,
+)
+def roll(input: Tensor, shifts: Shape, dims: Shape) -> Tensor:
+    """A copy that is shifted round along some dims, or with none in row-major order."""
+    refuse_names(input, "roll")
+    if len(shifts) != (len(dims) or 1):
+        raise OpError("argument", f"roll() needs one shift for each dim of {dims}, not {shifts}")
+    if not dims:
+        return input.contiguous().view(-1).roll(shifts, 0).view(input.shape)
+    if not input.numel():
+        return input.clone()
+    for shift, dim in zip(shifts, dims, strict=True):
+        size = input.size(dim)
+        start = -shift % size
+        input = ops.cat([input.narrow(dim, start, size - start), input.narrow(dim, 0, start)], dim)
+    return input

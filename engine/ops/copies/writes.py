@@ -1,7 +1,7 @@
 """Copying into a tensor and filling one: the two steps that other ops are built from."""
 
 from opscope.engine.core.device import META, Device
-from opscope.engine.core.dtypes import Number, bool_
+from opscope.engine.core.dtypes import STORED, Number, bool_
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
 from opscope.engine.core.memory import memory_of
@@ -19,7 +19,9 @@ from opscope.engine.ops.declare import declare
 from opscope.engine.ops.elementwise import no_slope
 
 # Writing one value twice is harmless, so a fill may go to an expanded tensor.
-_fill = Pointwise("fill", lambda value: value, (), NULLARY._replace(check_mem_overlap=False), converts=False)
+_fill = Pointwise(
+    "fill", lambda value: value, (), NULLARY._replace(check_mem_overlap=False), STORED, converts=False
+)
 
 
 def copy_into(target: Tensor, source: Tensor) -> Tensor:

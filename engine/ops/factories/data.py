@@ -112,6 +112,8 @@ def _check_storable(numbers: list[Any], implied: DType, dtype: DType) -> None:
 def _stored(values: Any, shape: Shape, options: TensorOptions) -> Tensor:
     """A tensor that holds `values`: an array, or a flat list."""
     result = options.empty(shape)
+    if result.dtype.is_float8:  # NumPy's conversion does not saturate where PyTorch's does
+        return copy_into(result, _stored(values, shape, options._replace(dtype=dtypes.float32)))
     host = result if result.device.on_host else allocate(result.meta.replace(device=CPU))
     if computes(result):
         dtype = result.dtype
@@ -129,7 +131,7 @@ def _stored(values: Any, shape: Shape, options: TensorOptions) -> Tensor:
 def _from_array(array: Any, defaults: TensorOptions | None, keywords: dict[str, Any]) -> Tensor:
     known = defaults or TensorOptions.default(keywords.get("dtype") or _dtype_of(array))
     options = known.given(**keywords)
-    if array.dtype.kind not in "biufc" and array.dtype.name != "bfloat16":
+    if array.dtype.kind not in "biufc" and array.dtype.name not in dtypes.BY_NAME:
         raise OpError("dtype", f"a tensor holds numbers, not NumPy's {array.dtype}")
     if not array.flags.c_contiguous:  # keep the order of its dims in memory
         layout = tensor_meta(array.shape, tuple(map(abs, array.strides)), dtypes.uint8, CPU)

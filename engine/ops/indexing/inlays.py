@@ -5,19 +5,11 @@ from typing import Any
 
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
-from opscope.engine.core.overlap import overlaps_itself
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.op import Form, Like, Sample
 from opscope.engine.dispatch.trace import label_of
+from opscope.engine.ops.copies.functional import copy_with_gaps
 from opscope.engine.ops.declare import define_op
-from opscope.engine.ops.elementwise import ops
-
-
-def _copy_with_gaps(input: Tensor) -> Tensor:
-    """A copy with the very same strides, unless its elements would then share addresses."""
-    if overlaps_itself(input.meta):
-        return input.clone()
-    return ops.empty_strided(input.shape, input.stride(), dtype=input.dtype, device=input.device).copy_(input)
 
 
 def _define(
@@ -30,7 +22,7 @@ def _define(
     """`places` is the view in NumPy."""
 
     def run(input: Tensor, src: Tensor, **where: Any) -> Tensor:
-        part = getattr(result := _copy_with_gaps(input), view)(**where)
+        part = getattr(result := copy_with_gaps(input), view)(**where)
         if part.shape != src.shape:
             raise OpError(
                 "shape", f"`{label_of(src, 'src')}` {src.shape} must have the {view}'s shape, {part.shape}"

@@ -50,6 +50,8 @@ def _exported_address(tensor: Tensor) -> int:
     """The first element's address, for another library to keep. That ends copy-on-write sharing."""
     if tensor.requires_grad and modes.grad_enabled:
         raise OpError("autograd", "a tensor that requires grad cannot share its memory; detach() it first")
+    if tensor._flips:
+        raise OpError("argument", "a lazily conjugated or negated tensor cannot share its memory; clone() it")
     if not tensor.storage.read_only:
         begin_write(tensor)
     return tensor.storage.export_address() + tensor.offset * tensor.dtype.itemsize
@@ -67,11 +69,14 @@ def _require_cpu(tensor: Tensor) -> None:
 
 
 def _numpy(tensor: Tensor, *, force: bool = False) -> "np.ndarray[Any, Any]":
-    """An array that shares the tensor's memory. `force` first detaches it and brings it to the CPU."""
+    """An array that shares the tensor's memory. `force` first detaches it and brings it to the CPU.
+
+    A lazily conjugated or negated tensor gives a copy.
+    """
     if force:
         tensor = tensor.detach().cpu()
     _require_cpu(tensor)
-    return exported_array(tensor, tensor.dtype)
+    return exported_array(tensor.resolve_conj().resolve_neg() if tensor._flips else tensor, tensor.dtype)
 
 
 def _array(tensor: Tensor, dtype: Any = None, copy: bool | None = None) -> "np.ndarray[Any, Any]":
@@ -79,7 +84,7 @@ def _array(tensor: Tensor, dtype: Any = None, copy: bool | None = None) -> "np.n
     _require_cpu(tensor)
     if copy or (dtype is not None and np.dtype(dtype) != tensor.dtype.numpy):
         return np.array(read_array(tensor), dtype, copy=copy)
-    return exported_array(tensor, tensor.dtype)
+    return _numpy(tensor)
 
 
 def _cuda_array_interface(tensor: Tensor) -> dict[str, object]:

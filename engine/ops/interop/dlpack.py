@@ -70,6 +70,8 @@ def _opened(capsule: object) -> tuple[Any, bytes]:
 
 
 def _type_code(dtype: DType) -> int:
+    if dtype in dtypes.FLOAT8S:
+        return 10 + dtypes.FLOAT8S.index(dtype)
     if dtype is dtypes.bfloat16:
         return 4
     return {Kind.INT: 0 if dtype.is_signed else 1, Kind.FLOAT: 2, Kind.COMPLEX: 5, Kind.BOOL: 6}[dtype.kind]
@@ -131,12 +133,14 @@ def _dlpack(
         target = _DEVICES[dl_device[0]]
     _check_copy(copy, tensor.device, target)
     _check_stream(stream, target)
-    if copy := copy or target is not tensor.device:
+    if copy := copy or target is not tensor.device or (copy is None and bool(tensor._flips)):
         tensor = tensor.detach().to(target, copy=True)
     device_type, _ = _dlpack_device(tensor)
     # NumPy builds the capsule without reading the memory, and its deleter, being C, is safe on any thread
     # and at exit. Only the device and the dtype, which NumPy may not know, are then put right.
-    stand_in = dtypes.int16 if tensor.dtype is dtypes.bfloat16 else tensor.dtype
+    stand_in = {dtypes.bfloat16: dtypes.int16, **dict.fromkeys(dtypes.FLOAT8S, dtypes.int8)}.get(
+        tensor.dtype, tensor.dtype
+    )
     capsule = exported_array(tensor, stand_in).__dlpack__(max_version=max_version)
     managed, _ = _opened(capsule)
     managed.tensor.device_type, managed.tensor.code = device_type, _type_code(tensor.dtype)
@@ -168,7 +172,7 @@ def _capsule_of(source: Any, target: Device | None, copy: bool | None) -> object
 
 
 def _described_meta(described: Any) -> TensorMeta:
-    known = {(_type_code(dtype), 8 * dtype.itemsize, 1): dtype for dtype in dtypes.ALL}
+    known = {(_type_code(dtype), 8 * dtype.itemsize, 1): dtype for dtype in dtypes.STORED}
     dtype = known.get((described.code, described.bits, described.lanes))
     if dtype is None:
         raise OpError("dtype", f"no dtype has DLPack's type code {described.code} and {described.bits} bits")

@@ -8,7 +8,7 @@ from opscope.engine.core.device import Device
 from opscope.engine.core.memory import memory_of
 from opscope.engine.core.meta import TensorMeta
 from opscope.engine.core.storage import Storage
-from opscope.engine.core.tensor import Tensor, view_of
+from opscope.engine.core.tensor import Tensor, flipped, view_of
 
 
 def _host_address(data: bytearray) -> int:
@@ -32,14 +32,16 @@ def restore_storage(device: Device, nbytes: int, data: bytearray | None) -> Stor
 
 
 def _reduce_tensor(tensor: Tensor) -> tuple[Any, ...]:
-    return restore_tensor, (tensor.storage, tensor.meta, tensor.offset, tensor.requires_grad, tensor.grad)
+    layout = tensor.storage, tensor.meta, tensor.offset
+    return restore_tensor, (*layout, tensor.requires_grad, tensor.grad, tensor._flips)
 
 
 def restore_tensor(
-    storage: Storage, meta: TensorMeta, offset: int, requires_grad: bool, grad: Tensor | None
+    storage: Storage, meta: TensorMeta, offset: int, requires_grad: bool, grad: Tensor | None, flips: int = 0
 ) -> Tensor:
     """Always a leaf: the graph is not saved."""
     tensor = view_of(Tensor(storage, meta), meta.shape, meta.strides, offset, meta.names).detach()
+    flipped(tensor, flips)
     if requires_grad:
         tensor.requires_grad_().grad = grad
     return tensor

@@ -38,7 +38,7 @@ def values_text(tensor: Tensor, **style: Any) -> str | None:
     summarised = tensor.meta.numel > _SHOWN_WHOLE
     array = _edges(tensor) if summarised else read_array(tensor)
     return np.array2string(
-        array.astype(np.float32) if tensor.dtype.is_half else array,
+        array.astype(np.float32) if tensor.dtype.is_narrow else array,
         separator=", ",
         threshold=0 if summarised else _SHOWN_WHOLE,
         edgeitems=_EDGE,

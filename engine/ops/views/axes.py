@@ -225,7 +225,7 @@ def _add_in_place_form(name: str) -> None:
     """It changes the layout alone. No data is written, so it is not `Form.INPLACE`."""
 
     def relayout(tensor: Tensor, /, *args: Any, **keywords: Any) -> Tensor:
-        if tensor.storage.tracked:
+        if tensor.requires_grad or (tensor._base is not None and tensor._base.requires_grad):
             raise OpError(
                 "unsupported", f"{name}_() cannot change a tensor that autograd tracks; use {name}()"
             )

@@ -11,7 +11,7 @@ from opscope.engine.core.lazy import np
 from opscope.engine.core.meta import TensorMeta
 from opscope.engine.core.names import Names, checked_names
 from opscope.engine.core.strides import MemoryFormat, Shape, Strides, contiguous_strides
-from opscope.engine.core.tensor import Tensor, view_of
+from opscope.engine.core.tensor import CONJUGATED, NEGATED, Tensor, flipped, view_of
 from opscope.engine.dispatch.op import Form, Like, Sample
 from opscope.engine.dispatch.trace import note
 from opscope.engine.dispatch.traits import Trait
@@ -64,6 +64,8 @@ def _reinterpreted(input: Tensor, dtype: DType) -> Tensor:
     """The same bytes as another dtype. If the sizes differ, the last dim makes up for it."""
     shape, strides, old, new = input.shape, input.meta.strides, input.dtype.itemsize, dtype.itemsize
     problem = f"cannot view {input.dtype} as {dtype}"
+    if input._flips and dtype is not input.dtype:
+        raise OpError("argument", f"{problem}: it is lazily conjugated or negated; clone() it first")
     if old != new:
         if strides[-1:] != (1,):
             raise OpError("shape", f"{problem}: that needs a last dim of stride 1, not strides {strides}")
@@ -274,4 +276,4 @@ def imag(input: Tensor) -> Tensor:
     """The imaginary parts."""
     if not input.dtype.is_complex:
         raise OpError("dtype", f"imag needs a complex tensor, not a {input.dtype} one")
-    return _complex_part(input, 1)
+    return flipped(_complex_part(input, 1), NEGATED if input._flips & CONJUGATED else 0)

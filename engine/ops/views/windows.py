@@ -99,7 +99,7 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     return input.slice(dim, first, first + length)
 
 
-def _check_count(count: int, op_name: str) -> None:
+def check_count(count: int, op_name: str) -> None:
     if count > MAX_PIECES:
         raise OpError("limit", f"{op_name}() would make {count:,} tensors; the most is {MAX_PIECES:,}")
 
@@ -141,7 +141,7 @@ def _lengths(size: int, split_size: int | Sequence[int]) -> Sequence[int]:
     if split_size < (1 if size else 0):
         raise OpError("shape", f"cannot split a dim of size {size} into pieces of size {split_size}")
     starts = range(0, size or 1, split_size or 1)
-    _check_count(len(starts), "split")
+    check_count(len(starts), "split")
     return [min(split_size, size - start) for start in starts]
 
 
@@ -175,7 +175,7 @@ def chunk(input: Tensor, chunks: int, dim: int) -> tuple[Tensor, ...]:
     size = input.shape[existing_position(input.meta, dim, "chunk")]
     if chunks <= 0:
         raise OpError("argument", f"chunk() needs a positive number of chunks, not {chunks}")
-    _check_count(min(chunks, size or chunks), "chunk")
+    check_count(min(chunks, size or chunks), "chunk")
     return input.split(-(-size // chunks) if size else (0,) * chunks, dim)
 
 
@@ -195,7 +195,7 @@ def _unbind_gradient(grad: Any, input_meta: TensorMeta, dim: int) -> Tensor:
 def unbind(input: Tensor, dim: Dim) -> tuple[Tensor, ...]:
     """Every index along a dim, each as a tensor without that dim."""
     size = input.shape[existing_position(input.meta, dim, "unbind")]
-    _check_count(size, "unbind")
+    check_count(size, "unbind")
     return _pieces("unbind", [input.select(dim, index) for index in range(size)])
 
 

@@ -167,15 +167,25 @@ def test_results_that_aten_allocates_itself_are_row_major():
 
 
 DIFFERENTIABLE = [op for op in OPS.values() if op.pointwise and op.derivatives and op.family != "user"]
+UNLIKE_PYTORCH = {
+    **{
+        f"{name}_backward": "PyTorch has no derivative for it"
+        for name in ("silu", "mish", "logit", "hardsigmoid")
+    },
+    "complex": "PyTorch saves both parts, though it needs neither",
+    "digamma": "PyTorch's trigamma is finite at its poles",
+    "hardsigmoid": "PyTorch's slope is 1/6 in float32",
+    "special_ndtr": "PyTorch composes it of other ops, and saves their tensors",
+}
 
 
 def gradients(library, call, sample, arrays, *, overwrite=None):
     """The gradient of each array for a seed of ones, or None if `overwrite` hits a saved tensor."""
-    leaves = [library.from_numpy(x.copy()).requires_grad_(x.dtype != bool) for x in arrays]
+    leaves = [library.from_numpy(x.copy()).requires_grad_(x.dtype.kind == "f") for x in arrays]
     tensors = [leaf.clone() for leaf in leaves]
     supply = iter(tensors)
     result = call(*samples.map_likes(sample, lambda like: next(supply)))
-    loss = result.sum()
+    loss = (result * (1 + 2j)).real.sum() if result.is_complex() else result.sum()
     if overwrite is not None:
         with library.no_grad():
             [*tensors, result][overwrite].zero_()
@@ -196,8 +206,8 @@ def test_gradients_follow_pytorch_at_kinks_and_save_the_same_tensors(op):
         (engine, lambda args, kwargs: op_cases.call_engine(op, form, args, kwargs)),
         (torch, lambda args, kwargs: op_cases.call_torch(torch, op, form, args, kwargs)),
     )
-    if op.name == "silu_backward":
-        pytest.skip("PyTorch has no derivative for it")
+    if op.name in UNLIKE_PYTORCH:
+        pytest.skip(UNLIKE_PYTORCH[op.name])
     for sample in op.samples:
         if op.name == "remainder" and not isinstance(sample.args[0], Like):
             continue  # nor for this overload
@@ -205,7 +215,7 @@ def test_gradients_follow_pytorch_at_kinks_and_save_the_same_tensors(op):
         arrays = [
             np.asarray(
                 generator.choice([-1.0, 0, 0.5, 1, 2], samples.shape_of(like, {"m": 9, "n": 11})),
-                like.dtype and bool,
+                like.dtype and like.dtype.numpy,
             )
             for like in likes
         ]

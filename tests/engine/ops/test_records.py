@@ -37,7 +37,14 @@ from tests.support.op_expectations import (
 )
 
 RECORDS = [op for op in OPS.values() if op.family != "user"]
+RECORDS.remove(OPS["view_as_complex"])  # every case lies at an odd offset; test_complex_numbers.py has it
 every_op = pytest.mark.parametrize("op", RECORDS, ids=lambda op: op.name)
+
+
+def holds(test, case):
+    arrays = [x for x in op_cases.operands_of(case)[0] if isinstance(x, GuardedArray)]
+    return any(test(widened(x.window(x.before))).any() for x in arrays)
+
 
 # Where PyTorch is not the oracle, as a test of a case for each reason.
 DIFFERENCES = {
@@ -49,9 +56,28 @@ DIFFERENCES = {
     "its addmv of an empty matrix gives the shape of a broadcast input": lambda case: (
         case.op.name == "addmv" and any(0 in operand.shape for operand in op_cases.operands_of(case)[0])
     ),
-    "its hardtanh_backward gives 0 for NaN in a vector, and the gradient in the tail": lambda case: (
-        case.op.name == "hardtanh_backward"
-        and np.isnan((input := op_cases.operands_of(case)[0][1]).window(input.before)).any()
+    "it treats NaN in one way in a vector, and in another in the tail": lambda case: (
+        case.op.name in {f"{name}_backward" for name in ("hardtanh", "hardswish", "hardshrink", "elu")}
+        and holds(np.isnan, case)
+    ),
+    "its incomplete gamma of NaN can be a number": lambda case: (
+        "igamma" in case.op.name and holds(np.isnan, case)
+    ),
+    "its running mean of infinities is NaN": lambda case: (
+        case.op.name.endswith("_mean") and holds(np.isinf, case)
+    ),
+    "its hardsigmoid_backward has 1/6 in float32": lambda case: (
+        case.op.name == "hardsigmoid_backward" and (case.dtype is engine.float64 or case.scene == "mixed")
+    ),
+    "its isclose rounds the distance to half": lambda case: case.op.name == "isclose" and case.dtype.is_half,
+    "its zeta at inf is NaN": lambda case: (
+        case.op.name in ("special_zeta", "polygamma") and holds(np.isinf, case)
+    ),
+    "its logit_backward at -0 has one sign in a vector, and the other in the tail": lambda case: (
+        case.op.name == "logit_backward" and holds(lambda x: x == 0, case)
+    ),
+    "its mish_backward has the dtype of `self`": lambda case: (
+        case.op.name == "mish_backward" and case.scene == "mixed"
     ),
     "its gelu of inf is NaN where oneDNN computes it": lambda case: (
         case.op.name == "gelu"
@@ -72,7 +98,6 @@ DIFFERENCES = {
     "on the CPU its layers may lack a half kernel, or round each step in it": lambda case: (
         case.op.family == "network" and case.op.name in BOUNDS and case.dtype.is_half
     ),
-    "its conj is a view, which keeps gaps": lambda case: case.op.name == "conj" and case.dtype.is_complex,
     "its gelu never writes a transposed `out`": lambda case: case.op.name == "gelu" and case.form is Form.OUT,
     "it multiplies halves up in half": lambda case: case.op.name == "prod" and case.dtype.is_half,
     "its softmax gradients ignore the strides of `out`": lambda case: (
@@ -131,6 +156,7 @@ class EngineRun:
         self.inputs, self.outs, self.error, self.evaluation = [], [], None, None
         args, kwargs = convert((self.args, self.kwargs), self._tensor)
         _, arguments = bind(op, args, dict(kwargs))
+        receiver = op_cases.receiver_position(op)
         self.refusal, out = refusal_of_inputs(op, arguments), None
         try:
             if case.form in (Form.INPLACE, Form.OUT) and Form.FUNCTION in op.forms:
@@ -138,9 +164,9 @@ class EngineRun:
                     planned = tensors_in([op_cases.call_engine(op, Form.FUNCTION, args, kwargs)])
                 if case.form is Form.OUT:
                     kwargs["out"] = self._make_out(planned)
-                target = tensors_in([kwargs.get("out", args and args[0])])[0]
+                target = tensors_in([kwargs.get("out") if case.form is Form.OUT else args[receiver]])[0]
                 self.refusal = self.refusal or refusal_of_target(op, case.form, arguments, planned[0], target)
-            out = args[0] if case.form is Form.INPLACE else kwargs.get("out")
+            out = args[receiver] if case.form is Form.INPLACE else kwargs.get("out")
             if op.reference and not self.refusal:
                 self.evaluation = evaluate(op, arguments, out)
             self.results = tensors_in([op_cases.call_engine(op, case.form, args, kwargs)])
@@ -165,7 +191,11 @@ class EngineRun:
 
     def check_memory(self):
         """Inputs are only read, and an output is written nowhere but in its elements."""
-        written = [self.args[0]] if self.case.form is Form.INPLACE else self.outs
+        written = (
+            [self.args[op_cases.receiver_position(self.case.op)]]
+            if self.case.form is Form.INPLACE
+            else self.outs
+        )
         for operand in self.inputs + self.outs:
             assert operand.is_intact(but_for_window=operand in written and not self.error), "a stray write"
 

@@ -174,23 +174,10 @@ def test_a_wrong_derivative_is_caught(torch, monkeypatch):
     assert call.mismatches[0].message == "5 of 5 elements of `w.grad` differ"
 
 
-@pytest.mark.parametrize(
-    ("rest", "found"),
-    [
-        ("z.mul_(2); c", ["aliasing"]),
-        ("c.mul_(2); z + 1", ["aliasing"]),
-        ("d = c[:1]; z[0] = 5; d.tolist()", ["aliasing"]),
-        ("y = c * 2; z.mul_(2); y + z", []),
-        ("z.mul_(c); z", []),
-        ("c = z[:1].conj(); z[1] = 0; c", []),
-        ("d = c.conj(); z.mul_(2); d", ["aliasing"]),
-        ("d = c.conj(); d.mul_(2); z", ["aliasing"]),
-        ("d = z.conj(); d.mul_(2); c", ["aliasing"]),
-        ("d = c[:1].conj(); z[1] = 0; d", []),
-    ],
-)
-def test_a_conjugate_differs_from_torchs_once_a_write_is_missed(torch, rest, found):
-    assert aspects(compared(f"z = tensor([3+4j, 1j]); c = z.conj(); {rest}", "torch")) == found
+@pytest.mark.parametrize("against", ["torch", "numpy", "reference"])
+def test_a_write_reaches_a_conjugate_and_its_base_on_every_side(torch, against):
+    text = "z = tensor([3+4j, 1j]); c = z.conj(); z.mul_(2); y = c * 2; c.add_(1j); z.mul_(c); c.imag + y"
+    assert aspects(compared(text, against)) == []
 
 
 def test_a_fault_of_torchs_is_caught_in_small_values_but_its_cancellation_is_not(torch, monkeypatch):

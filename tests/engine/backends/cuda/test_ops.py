@@ -18,7 +18,19 @@ from tests.support.registry import restored_registry
 BUILT_IN = sorted(name for name in OPS if "::" not in name)
 USE_FLOAT64 = {
     *("cumsum", "cumprod", "logcumsumexp", "linspace"),  # to give the CPU's results
-    *("sin", "cos", "tan"),  # libdevice reduces a huge argument in float64, on a branch of its own
+    *("sin", "cos", "tan", "sinc", "polar"),  # libdevice reduces a huge argument so, on a branch of its own
+    *("erfinv", "i0", "special_i1", "special_erfcx", "special_log_ndtr", "special_ndtri"),
+}
+# These work in float64 with functions that libdevice does not inline, and the emulator makes no calls.
+NOT_EMULATED = {
+    "digamma",
+    "lgamma",
+    "mvlgamma",
+    "polygamma",
+    "special_zeta",
+    "igamma",
+    "igammac",
+    "float_power",
 }
 
 
@@ -27,13 +39,13 @@ def test_op(name, fake_gpu):
     op = OPS[name]
     arguments = op, op.samples[0], sample_dtype(op)
     with tracing() as trace:
-        got = run_sample(*arguments, "cuda")
-    assert_same_results(op, got, run_sample(*arguments, "cuda-sim"))
+        got = run_sample(*arguments, "cuda-sim" if name in NOT_EMULATED else "cuda")
+    assert_same_results(op, got, run_sample(*arguments, "cpu" if name in NOT_EMULATED else "cuda-sim"))
     for job in {step.job for call in trace.calls for step in call.steps if step.job}:
         if isinstance(job, ProductJob):
             continue
         assert_lean(job)
-        if name not in USE_FLOAT64 and all(
+        if name not in USE_FLOAT64 | NOT_EMULATED and all(
             operand.dtype.real is not engine.float64 for operand in job.nest.operands
         ):
             assert not re.findall(r"\S*\.f64", cuda.code(job, "ptx"))
