@@ -3,7 +3,10 @@
 from opscope.engine.dispatch.registry import OPS
 
 FOREACH = "_foreach_"
-_NOT_OPS = {"_local_scalar_dense": "item"}
+_NOT_OPS = {
+    "_local_scalar_dense": "item",
+    **{f"sym_{name}": name for name in ("size", "stride", "numel", "storage_offset", "is_contiguous")},
+}
 
 
 def public_name(aten_name: str) -> str:

@@ -14,6 +14,7 @@ from opscope.engine.dispatch.binding import how_to_import
 from opscope.engine.dispatch.calls import call
 from opscope.engine.dispatch.op import Form, Op
 from opscope.engine.dispatch.shortcuts import with_shortcuts
+from opscope.engine.dispatch.torch_names import ATEN, TRACE_HINT, in_torch
 
 OPS: dict[str, Op] = {}
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
@@ -53,6 +54,8 @@ def define(op: Op) -> Op:
 def find_op(spelling: str) -> Op:
     """The op behind a name such as `add`, `add_` or `add.out`."""
     name = spelling.removeprefix("torch.").removeprefix("aten::").removesuffix(".out")
+    if name not in SPELLINGS and in_torch(name, "torch", "torch.Tensor", "torch.nn.functional", ATEN):
+        raise OpError("unsupported", f"`{name}` is not in the op set{TRACE_HINT}")
     if name not in SPELLINGS:
         raise OpError("unsupported", f"there is no op named `{name}`{suggestion(name, SPELLINGS)}")
     return SPELLINGS[name]

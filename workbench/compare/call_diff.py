@@ -159,7 +159,9 @@ class CallJudge:
 
     def _storages(self, compared: list[Tensor]) -> None:
         """Bytes outside the results must match exactly: gaps, neighbours, and inputs."""
-        for tensor, twin in {id(x.storage): (x, y) for x, y in self._operands}.values():
+        has_lazy_views = self.side.library != "numpy"
+        pairs = {id(x.storage): (x, y) for x, y in self._operands if has_lazy_views or not x._flips}
+        for tensor, twin in pairs.values():
             ours, theirs = contents_of(tensor), contents_of(twin)
             size = min(ours.memory.size, theirs.memory.size)
             if np.array_equal(ours.memory[:size], theirs.memory[:size]):

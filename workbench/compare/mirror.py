@@ -106,8 +106,7 @@ class Mirror:
 
     def twin(self, tensor: Tensor) -> Any:
         twins = self._storages.get(tensor.storage)
-        is_a_copy = tensor._flips and self.side.library == "numpy"  # so it may be out of date
-        if twins and not is_a_copy and (known := twins.of(tensor)) is not None:
+        if twins and (known := twins.of(tensor)) is not None:
             return known
         contents = contents_of(tensor)
         if twins is None:

@@ -10,6 +10,7 @@ from opscope.engine.core.dtypes import DType
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.modes import modes
 from opscope.engine.dispatch.registry import METHODS, PROPERTIES
+from opscope.engine.dispatch.torch_names import in_torch
 from opscope.engine.ops.interop.scalars import listed_items
 from opscope.workbench.language import advice, arrays, limits, names, plain_values
 from opscope.workbench.language.backend import Backend, Call, CallKind, Hook
@@ -160,7 +161,9 @@ class Evaluator:
         return {}
 
     def unknown_attribute(self, owner: Any, node: ast.Attribute, known: Iterable[str]) -> ProgramError:
-        message = f"{self.kind_of(owner)} has no `{node.attr}`{advice.hint(node.attr, known)}"
+        homes = ["torch.Tensor"] * (self.backend.is_tensor(owner) or owner == Builtin("Tensor"))
+        lacks = "has no" if not in_torch(node.attr, *homes) else "of the engine's has no"
+        message = f"{self.kind_of(owner)} {lacks} `{node.attr}`{advice.hint(node.attr, known, *homes)}"
         return self._at_name(node, OpError("unsupported", message))
 
     def _at_name(self, node: ast.Attribute, error: OpError) -> ProgramError:

@@ -8,7 +8,9 @@ from typing import Any
 from opscope.engine.core import dtypes
 from opscope.engine.core.errors import OpError, suggestion
 from opscope.engine.core.strides import MemoryFormat
+from opscope.engine.dispatch.aten_names import FOREACH, public_name
 from opscope.engine.dispatch.registry import FUNCTIONAL_NAMES, FUNCTIONS, METHODS
+from opscope.engine.dispatch.torch_names import in_torch
 from opscope.workbench.language import advice
 
 
@@ -167,7 +169,13 @@ def global_value(name: str, variables: dict[str, Any]) -> Any:
         return Function(name)
     if name in _op_namespaces():
         return Namespace(f"torch.ops.{name}")
-    hint = _as_method(name) or suggestion(name, variables) or advice.hint(name, [*_GLOBALS, *FUNCTIONS])
+    hint = _as_method(name) or suggestion(name, variables)
+    if not hint and in_torch(name, _TORCH.path, _FUNCTIONAL.path):
+        raise OpError(
+            "unsupported",
+            f"`{name}` is not in the op set{advice.hint(name, (), _TORCH.path, _FUNCTIONAL.path)}",
+        )
+    hint = hint or advice.hint(name, [*_GLOBALS, *FUNCTIONS])
     raise OpError("syntax", f"`{name}` is not defined{hint}")
 
 
@@ -183,11 +191,18 @@ def member(namespace: Namespace, name: str) -> Any:
         return Function(name)
     if namespace == _ATEN and name in METHODS:
         return Method(name)
+    if namespace == _ATEN and (public := public_name(name)) != name and not name.startswith(FOREACH):
+        return member(namespace, public)
     if path == "torch.ops" and name in _op_namespaces():
         return Namespace(f"torch.ops.{name}")
     if (qualified := f"{path.removeprefix('torch.ops.')}::{name}") in FUNCTIONS:
         return Function(qualified)
-    hint = _as_method(name) or advice.hint(name, _member_names(path)) or "; see `opscope ops` for what is"
+    homes = (path, _TORCH.path) if namespace == _ATEN else (path,)
+    hint = (
+        _as_method(name)
+        or advice.hint(name, _member_names(path), *homes)
+        or "; see `opscope ops` for what is"
+    )
     raise OpError("unsupported", f"`{path}.{name}` is not in the op set{hint}")
 
 

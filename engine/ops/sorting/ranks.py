@@ -84,7 +84,8 @@ def _ranked_reference(input: Any, dim: int, rank_in: Callable[[Any], int], *, ke
 def kthvalue(input: Tensor, k: int, dim: int | str, keepdim: bool, out: Pair = None) -> ValuesAndIndices:
     """The `k`th smallest element along a dim, counting from 1, and its position."""
     check_defined("kthvalue", input, REAL_NUMBERS)
-    if not 1 <= k <= (length := (input.shape or (1,))[dim_index(input, dim)]):
+    length = (input.shape or (1,))[dim_index(input, dim)]
+    if not 1 <= k <= length:
         raise OpError("argument", f"kthvalue() needs `k` from 1 to {length}, the size of that dim, not {k}")
     input = apart_from(out and out[0], input, "input")
     return _ranked("kthvalue", input, dim, lambda lines, places: k - 1, out, keepdim=keepdim, first=k)

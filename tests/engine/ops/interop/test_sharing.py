@@ -79,7 +79,7 @@ def test_what_cannot_be_shared_is_refused_by_name_and_can_be_copied(array, probl
 
 
 @pytest.mark.parametrize("take", IMPORTERS)
-@pytest.mark.parametrize("source", [np.ones(2, np.uint16), np.array(["a"]), [1, 2]])
+@pytest.mark.parametrize("source", [np.ones(2, np.longdouble), np.array(["a"]), [1, 2]])
 def test_other_things_are_refused(take, source):
     with pytest.raises(engine.OpError):
         take(source)
@@ -186,7 +186,6 @@ def test_errors_tell_other_libraries_classes_from_ours():
         lambda: engine.ones(2).__dlpack__(dl_device=(2, 0), copy=False),
         lambda: engine.ones(2).__dlpack__(dl_device=(8, 0)),
         *(lambda stream=stream: engine.ones(2).__dlpack__(stream=stream) for stream in (-1, 0, 1, 99)),
-        lambda: engine.from_dlpack(np.ones(2, np.uint16)),
         lambda: engine.from_dlpack(np.ones(2)[::-1]),
         lambda: engine.from_dlpack(np.array(["a"])),
         lambda: engine.from_dlpack(np.ones(2), device="cuda-sim", copy=False),
