@@ -113,7 +113,7 @@ class _Walk:
     def __init__(self, roots: Sequence[Edge], seeds: Sequence[Tensor], wanted: Sequence[Edge] = ()) -> None:
         self.roots, self.seeds = roots, [*map(bare_alias, seeds)]
         self.arrived: dict[int, Gradients] = {id(edge.target): [] for edge in wanted}
-        self.reached, self.needed = _survey(roots, set(self.arrived)) if wanted else (set(), None)
+        self.reached, self.needed = _survey(roots if wanted else (), set(self.arrived))
         self.queue: list[tuple[int, Node]] = []
         self.pending: dict[Node, list[Tensor | None]] = {}
         self.leaves: dict[int, tuple[Tensor, list[Tensor | None]]] = {}
@@ -127,7 +127,7 @@ class _Walk:
             grads = [x if x is None else labelled(x, "grad") for x in self.pending.pop(node)]
             if id(node) in self.arrived:
                 self.arrived[id(node)] = grads
-            if self.needed is None or node in self.needed:
+            if not self.arrived or node in self.needed:
                 self.send_all(node.edges, node.backward(grads))
                 if not retain_graph:
                     node.release()
