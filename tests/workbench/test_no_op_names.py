@@ -15,7 +15,7 @@ from opscope.engine.dispatch.registry import OPS, SPELLINGS
 WORKBENCH = Path(__file__).parents[2] / "workbench"
 
 OP_NAMES = {*OPS, *SPELLINGS}
-PYTHON_OPERATORS = set(vars(operator))  # the interpreter goes by these for numbers and lists
+PYTHON_OPERATORS = {*vars(operator), "complex"}  # the interpreter goes by these for numbers and lists
 SEARCHES = ("startswith", "endswith", "match", "fullmatch", "search")
 
 

@@ -112,9 +112,9 @@ def meta_of(spec: TensorSpec, itemsize: int = 1, device: Device | None = None) -
 
 
 @cache
-def _dtype(name: str, itemsize: int) -> DType:
-    kind = Kind.COMPLEX if "complex" in name else Kind.FLOAT if "float" in name else Kind.INT
-    return _KNOWN_DTYPES.get(name) or DType(name, kind, itemsize)
+def _dtype(dtype_name: str, itemsize: int) -> DType:
+    kind = Kind.COMPLEX if "complex" in dtype_name else Kind.FLOAT if "float" in dtype_name else Kind.INT
+    return _KNOWN_DTYPES.get(dtype_name) or DType(dtype_name, kind, itemsize)
 
 
 def _planned(seen: ObservedIterator, device: Device | None) -> Planning:

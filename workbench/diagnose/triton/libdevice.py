@@ -85,16 +85,16 @@ def name_of(symbol: str) -> str:
     return next((guess for guess in guesses if guess in _FUNCTIONS), name)
 
 
-def call(name: str, args: Sequence[Any], kind: Any, dtype: Any) -> Any:
+def call(function: str, args: Sequence[Any], kind: Any, dtype: Any) -> Any:
     """It is worked out in float64, and rounded once."""
-    if "_as_" in name:
+    if "_as_" in function:
         return TensorHandle(args[0].data.view(dtype), kind)
-    if name == "nextafter":
+    if function == "nextafter":
         return TensorHandle(np.nextafter(args[0].data, args[1].data), kind)
-    if name not in _FUNCTIONS:
-        runs.current.give_up(f"the interpreter lacks libdevice's {name}, at {here()}")
+    if function not in _FUNCTIONS:
+        runs.current.give_up(f"the interpreter lacks libdevice's {function}, at {here()}")
     wide = [x.data.astype(np.float64) if x.dtype.scalar.is_floating() else x.data for x in args]
-    return TensorHandle(_FUNCTIONS[name](*wide).astype(dtype), kind)
+    return TensorHandle(_FUNCTIONS[function](*wide).astype(dtype), kind)
 
 
 def assemble(text: str, args: Sequence[Any], kind: Any, dtype: Any) -> Any:
