@@ -18,7 +18,8 @@ from opscope.workbench.render.printable import Printable
 from opscope.workbench.render.trace import trace_lines
 from opscope.workbench.trace.collecting import collect
 from opscope.workbench.trace.file import SUFFIX, path_for_rank, write_trace
-from opscope.workbench.trace.findings import Finding
+from opscope.workbench.trace.findings.ranking import Finding
+from opscope.workbench.trace.findings.trials import time_remedies
 from opscope.workbench.trace.inspectors import inspectors_for
 from opscope.workbench.trace.launch import Inspections, is_against_engine
 from opscope.workbench.trace.report import TraceReport
@@ -77,6 +78,8 @@ class Region(Printable):
             status = 0 if kind is None else -signal.SIGINT if issubclass(kind, KeyboardInterrupt) else 1
             trace = collect(self._folder, [], Ending(int(status)), seconds)
             trace.conditions.against_engine = self._inspections.against_engine
+            if kind is None:
+                time_remedies(trace, least_seconds=0)
             self._finished = TraceReport(trace, str(self._file) if self._file else None)
             if self._output:
                 write_trace(self._output, trace, self._folder)

@@ -61,6 +61,7 @@ def command(
     from opscope.workbench.record import guilty_case
     from opscope.workbench.trace import scripts
     from opscope.workbench.trace.file import SUFFIX, path_for_rank, write_trace
+    from opscope.workbench.trace.findings.trials import WORTH_LOADING_TORCH, time_remedies
     from opscope.workbench.trace.launch import Inspections, is_against_engine
     from opscope.workbench.trace.report import TraceReport
     from opscope.workbench.trace.running import check_output, run_script
@@ -90,6 +91,7 @@ def command(
         against_engine=is_against_engine(against),
     )
     with run_script(chosen, asked, with_values=values, prints_to_stderr=as_json) as (trace, values_folder):
+        time_remedies(trace, least_seconds=WORTH_LOADING_TORCH)
         is_kept = output and (trace.calls or not output.exists())  # an empty run replaces no earlier one
         if output and is_kept:
             write_trace(output, trace, values_folder)

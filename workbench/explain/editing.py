@@ -1,6 +1,7 @@
 """Rewriting a program's text so that one operand of one call is different."""
 
 import ast
+from contextlib import suppress
 
 from opscope.engine.core.errors import OpError
 from opscope.engine.dispatch.trace import OpCall
@@ -14,7 +15,7 @@ def with_method(expression: str, method: str) -> str:
     """`expression.method()`, with parentheses if the expression needs them."""
     try:
         needs_parentheses = not isinstance(ast.parse(expression, mode="eval").body, _TAKES_A_METHOD)
-    except SyntaxError:  # a shortened label, or text that continues inside brackets
+    except SyntaxError:  # no text, a shortened label, or text that continues inside brackets
         needs_parentheses = "\n" in expression
     return f"({expression}){method}" if needs_parentheses else expression + method
 
@@ -35,6 +36,30 @@ def change_operand(program: Program, call: OpCall, label: str, method: str) -> s
     margin = span.source.lines[span.line - 1][: span.column - 1]
     separator = "; " if margin.strip(" \t>.") else f"\n{margin}"
     return _replaced(span, f"{operand.id} = {operand.id}{method}{separator}{span.text}")
+
+
+def expressions_of(call: OpCall) -> dict[str, str]:
+    """The program's text for those of a call's tensors, and lists of them, that stand in it."""
+    if call.is_backward or not call.position:
+        return {}
+    text = " ".join(line.partition("#")[0] for line in call.position.text.splitlines())
+    try:
+        statement = ast.parse(text.strip()).body[0]
+    except (SyntaxError, IndexError):
+        return {}
+    node, found = statement.value if isinstance(statement, ast.Expr) else statement, {}
+    for argument, info in tensors_of(call).items():
+        if "[" not in argument:
+            with suppress(OpError):
+                found[argument] = ast.unparse(_operand_node(call, node, info.label))
+        elif not found and isinstance(node, ast.Call) and node.args:
+            found[argument.partition("[")[0]] = ast.unparse(node.args[0])
+    return found
+
+
+def replace_call(program: Program, call: OpCall, text: str) -> str:
+    """The program's text with another expression in place of `call`."""
+    return _replaced(program.span(_call_site(program, call)[1]), text)
 
 
 def _replaced(span: Span, text: str) -> str:

@@ -1,53 +1,121 @@
-"""Changes to one operand that would improve a plan. Each is first tried on the real planner."""
+"""What to do about a finding, as method calls that can be printed, and run in any backend."""
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.meta import TensorMeta
-from opscope.engine.core.strides import CHANNEL_ORDERS, Shape, packed_strides
-from opscope.engine.core.tensor import Tensor, allocate
-from opscope.engine.iterator.build import build
-from opscope.engine.iterator.plan import Plan
-from opscope.workbench.explain.editing import with_method
+from opscope.engine.core.strides import CHANNEL_ORDERS, MemoryFormat, Shape
+from opscope.engine.dispatch.trace import OpCall
+from opscope.workbench.explain.editing import change_operand, replace_call, with_method
+from opscope.workbench.language import Backend, Program
+from opscope.workbench.language.backend import CallKind
+
+
+class Method(NamedTuple):
+    """One link of a chain such as `.mT.contiguous()`. A function takes what came before it first."""
+
+    name: str
+    args: tuple[Any, ...] = ()
+    keywords: tuple[tuple[str, Any], ...] = ()
+    kind: CallKind = "method"
+
+    def written_after(self, text: str) -> str:
+        if self.kind == "property":
+            return with_method(text, f".{self.name}")
+        given = [*map(_text, self.args), *(f"{name}={_text(value)}" for name, value in self.keywords)]
+        if self.kind == "function":
+            return f"torch.{self.name}({', '.join([text, *given])})"
+        return with_method(text, f".{self.name}({', '.join(given)})")
+
+
+Chain = tuple[Method, ...]
+
+_SWAP = Method("mT", kind="property")
+_ENDS_IN_SWAP = re.compile(r"([\w.]+)\.(mT|t\(\)|transpose\((-1, -2|-2, -1)\))")
+
+
+def method(name: str, *args: Any, **keywords: Any) -> Method:
+    return Method(name, args, tuple(keywords.items()))
+
+
+def written(chain: Chain, text: str = "") -> str:
+    """Program text for the chain, after `text`. Two swaps of the last dims cancel."""
+    for position, link in enumerate(chain):
+        if not position and link == _SWAP and (swapped := _ENDS_IN_SWAP.fullmatch(text)):
+            text = swapped[1]
+        else:
+            text = link.written_after(text)
+    return text
+
+
+def run_chain(chain: Chain, value: Any, backend: Backend) -> Any:
+    def converted(given: Any) -> Any:
+        return backend.convert(given) if isinstance(given, DType | MemoryFormat) else given
+
+    for link in chain:
+        keywords = {name: converted(given) for name, given in link.keywords}
+        value = backend.resolve(link.kind, link.name)(value, *map(converted, link.args), **keywords)
+    return value
+
+
+def _text(value: object) -> str:
+    return f"torch.{value}" if isinstance(value, DType | MemoryFormat) else repr(value)
 
 
 class Remedy(NamedTuple):
-    """What to do about a finding. `method` is program text to append to the operand's expression."""
+    """It changes one argument beforehand, or spells the call otherwise, or is advice alone."""
 
-    action: Literal["layout", "cast", "batch"]
+    action: Literal["layout", "cast", "spelling", "batch"]
     advice: str  # one line for people; code is in backticks
-    operand: str | None = None  # the label of the operand to change; None for "batch"
-    method: str = ""
-    target: TensorMeta | None = None  # what the operand becomes
+    argument: str | None = None  # the op's name for the argument that the chains start from
+    operand: str | None = None  # its label, if all there is to do is to append `method` to it
+    prepare: Chain = ()  # what is done to it beforehand
+    instead: Chain = ()  # what is then done to it in place of the call
+    replacement: str = ""  # program text to put in the call's place
 
-    def apply(self, tensor: Tensor) -> Tensor:
-        """A copy of the operand with the remedy's layout and dtype."""
-        assert self.target, "a remedy that changes no operand cannot be applied"
-        copy: Tensor = allocate(self.target.replace(device=tensor.device, names=None)).copy_(tensor.detach())
-        return copy
+    @property
+    def method(self) -> str:
+        return written(self.prepare) if self.operand else ""
+
+    @property
+    def key(self) -> str:
+        """What it does, whatever the user calls the operands."""
+        return written(self.prepare + self.instead, self.argument or "")
 
     def to_json(self) -> dict[str, Any]:
-        return {"action": self.action, "advice": self.advice, "operand": self.operand, "method": self.method}
+        return {key: getattr(self, key) for key in ("action", "advice", "operand", "method", "replacement")}
 
 
-def layout_method(meta: TensorMeta, shape: Shape, fastest_first: tuple[int, ...]) -> str:
-    """Program text that expands a tensor to `shape` and packs its dims in the given order."""
+def with_remedy(program: Program, call: OpCall, remedy: Remedy) -> str:
+    """The program's text, with a remedy that has an operand or a replacement."""
+    if remedy.operand:
+        return change_operand(program, call, remedy.operand, remedy.method)
+    return replace_call(program, call, remedy.replacement)
+
+
+def layout_chain(meta: TensorMeta, shape: Shape, fastest_first: tuple[int, ...]) -> Chain:
+    """Expands a tensor to `shape`, and packs its dims in the given order."""
     slowest_first = fastest_first[::-1]
-    expand = "" if shape == meta.shape else f".expand({_commas(shape)})"
-    plain = tuple(range(len(shape)))
+    expand = (method("expand", *shape),) * (shape != meta.shape)
     formats = {order: memory_format for memory_format, order in CHANNEL_ORDERS.items()}
-    if slowest_first == plain:
-        return f"{expand}.contiguous()"
     if fastest_first in formats:
-        return f"{expand}.contiguous(memory_format=torch.{formats[fastest_first]})"
+        return (*expand, method("contiguous", memory_format=formats[fastest_first]))
     if meta.names:  # permute() and mT take no named tensors
-        swaps = [f".transpose({a}, {b})" for a, b in _swaps_to(slowest_first)]
-        return "".join([expand, *swaps, ".contiguous()", *reversed(swaps)])
-    if slowest_first == (*plain[:-2], *plain[:-3:-1]):
-        return f"{expand}.mT.contiguous().mT"
-    back = tuple(slowest_first.index(dim) for dim in plain)
-    return f"{expand}.permute({_commas(slowest_first)}).contiguous().permute({_commas(back)})"
+        swaps = [method("transpose", a, b) for a, b in _swaps_to(slowest_first)]
+        return (*expand, *swaps, method("contiguous"), *reversed(swaps))
+    return (*expand, *permuted(slowest_first, method("contiguous")))
+
+
+def permuted(order: tuple[int, ...], *chain: Method) -> Chain:
+    """The chain, applied with the dims in this order, and then the dims put back."""
+    plain = tuple(range(len(order)))
+    if order == plain:
+        return chain
+    if order == (*plain[:-2], *plain[:-3:-1]):
+        return (_SWAP, *chain, _SWAP)
+    return (method("permute", *order), *chain, method("permute", *map(order.index, plain)))
 
 
 def _swaps_to(order: tuple[int, ...]) -> Iterator[tuple[int, int]]:
@@ -59,65 +127,9 @@ def _swaps_to(order: tuple[int, ...]) -> Iterator[tuple[int, int]]:
             yield position, found
 
 
-def best_layout(first: Plan, final: Plan, is_cured: Callable[[Plan], bool]) -> Remedy | None:
-    """The cheapest change of one operand's layout after which the plan passes `is_cured`."""
-    tried = []
-    for label, meta, shape, order in _layouts_to_try(first, final):
-        target = meta.replace(shape=shape, strides=packed_strides(shape, order), names=None)
-        if (plan := _replanned(first, label, target)) and is_cured(plan):
-            # A copy that only repeats a broadcast operand is the last resort.
-            # Of equals, a channels_last operand stays, since someone chose that layout.
-            is_chosen = not meta.is_contiguous and any(map(meta.has_format, CHANNEL_ORDERS))
-            cost = (shape != meta.shape, len(plan.shape), target.extent_bytes, is_chosen)
-            method = layout_method(meta, shape, order)
-            advice = f"`{with_method(label, method)}` makes {_loops_in_words(plan)}"
-            tried.append((cost, Remedy("layout", advice, label, method, target)))
-    return min(tried, key=lambda pair: pair[0])[1] if tried else None
-
-
-def cast_beforehand(label: str, temporary: TensorMeta) -> Remedy:
-    method = cast_method(temporary.dtype)
-    advice = f"keep it in {temporary.dtype}, or convert it once with `{with_method(label, method)}`"
-    return Remedy("cast", advice, label, method, temporary)
+def layout_method(meta: TensorMeta, shape: Shape, fastest_first: tuple[int, ...]) -> str:
+    return written(layout_chain(meta, shape, fastest_first))
 
 
 def cast_method(dtype: DType) -> str:
-    return f".to(torch.{dtype})"
-
-
-def _layouts_to_try(first: Plan, final: Plan) -> Iterator[tuple[str, TensorMeta, Shape, tuple[int, ...]]]:
-    shape = final.broadcast_shape or ()
-    looped = tuple(dim for dims in final.dims for dim in dims)
-    orders = dict.fromkeys([tuple(reversed(range(len(shape)))), looped])
-    for operand in first.inputs if first.config.is_reduction else first.inputs + first.outputs:
-        if not (meta := operand.meta) or meta.numel < 2:
-            continue
-        missing = len(shape) - meta.ndim
-        for order in orders:
-            own = tuple(dim - missing for dim in order if dim >= missing)
-            if len(own) == meta.ndim:
-                yield operand.label, meta, meta.shape, own
-            # A fixed shape is no broadcast: it leaves out the dim that the op works along.
-            if meta.shape != shape and not operand.is_output and first.config.static_shape is None:
-                yield operand.label, meta, shape, order
-
-
-def _replanned(first: Plan, label: str, target: TensorMeta) -> Plan | None:
-    operands = (
-        op._replace(meta=target, offset=0, storage_id=-1) if op.meta and op.label == label else op
-        for op in first.operands
-    )
-    planning = build(first.config, operands)
-    return None if planning.error else planning.plan
-
-
-def _loops_in_words(plan: Plan) -> str:
-    if len(plan.shape) < 2:
-        return f"one flat loop of {plan.numel:,}"
-    if plan.config.is_reduction:
-        return "it dense"
-    return f"a dense inner loop of {plan.shape[0]:,}"
-
-
-def _commas(numbers: tuple[int, ...]) -> str:
-    return ", ".join(map(str, numbers))
+    return written((method("to", dtype),))

@@ -5,14 +5,10 @@ from typing import NamedTuple
 from opscope.engine.dispatch.trace import OpCall
 from opscope.engine.dispatch.traits import Trait
 from opscope.engine.iterator.plan import Plan
-from opscope.workbench.explain.findings import (
-    CACHE_LINE_BYTES,
-    WORTH_TUNING,
-    findings_of,
-    inner_dim,
-    strided_operands,
-)
+from opscope.workbench.explain.findings import findings_of
 from opscope.workbench.explain.findings.finding import Finding
+from opscope.workbench.explain.findings.memory import CACHE_LINE_BYTES
+from opscope.workbench.explain.findings.rules import WORTH_TUNING
 from opscope.workbench.explain.remedies import Remedy
 from opscope.workbench.explain.tensors import tensors_of
 
@@ -34,18 +30,33 @@ def loss_of(call: OpCall | None) -> Loss:
     codes = {finding.code for finding in findings}
     lost = sum(
         plan.numel * (min(stride, CACHE_LINE_BYTES) - itemsize)
-        for _, stride, itemsize in strided_operands(plan)
+        for stride, itemsize in _inner_strides(plan)
+        if stride > itemsize
     )
     if "cast-temporary" in codes:  # each is written once and read once
         temporaries = {operand.label: operand.temporary for operand in plan.operands}
         lost += sum(2 * temporary.extent_bytes for temporary in temporaries.values() if temporary)
     if codes & {"short-inner-loop", "missed-fast-path"}:
-        lost += plan.numel // plan.shape[inner_dim(plan)] * _RESTART_BYTES
+        lost += plan.numel // plan.shape[_inner_dim(plan)] * _RESTART_BYTES
     if conversion := _conversion(call, plan):
         # The whole copy is the loss, so advice on how to speed it up would miss the point.
         moved = sum(plan.numel * operand.dtype.itemsize for operand in plan.operands if operand.dtype)
         return Loss(lost + moved, (conversion,))
     return Loss(lost, findings) if findings else Loss()
+
+
+def _inner_dim(plan: Plan) -> int:
+    """The dim that is vectorised. A reduction may use its second, and keep one total for each column."""
+    strides = plan.inputs[0].stride_bytes or () if plan.config.is_reduction else ()
+    return int(len(strides) > 1 and 0 < strides[1] < strides[0])
+
+
+def _inner_strides(plan: Plan) -> list[tuple[int, int]]:
+    """Each operand's stride along the inner loop and its element size, in bytes."""
+    walked = {x.label: x for x in (plan.inputs if plan.config.is_reduction else plan.operands)}.values()
+    return [
+        (x.stride_bytes[_inner_dim(plan)], x.dtype.itemsize) for x in walked if x.stride_bytes and x.dtype
+    ]
 
 
 def _conversion(call: OpCall, plan: Plan) -> Finding | None:

@@ -55,7 +55,7 @@ def _figure(value: float) -> str:
     return f"{value:,.{0 if value >= 99.95 else 1 if value >= 9.995 else 2}f}"
 
 
-def _times(ratio: float) -> str:
+def times(ratio: float) -> str:
     return f"{ratio:.2g}×" if ratio < 0.1 else f"{_figure(ratio)}×"
 
 
@@ -89,12 +89,7 @@ def _detail(report: BenchReport, row: Row, width: int) -> Iterator[list[Text]]:
     yield _bandwidth(row, width)
     if row.advice and row.advice.findings:
         trials = {trial.remedy: trial for trial in row.advice.trials}
-        findings, lines = row.advice.findings, []
-        for remedy in dict.fromkeys(finding.remedy for finding in findings):
-            lines += finding_lines([finding for finding in findings if finding.remedy == remedy], width)
-            if remedy in trials:
-                lines += hanging(Text("    measured: ", "dim"), _trial(trials[remedy]), width)
-        yield lines
+        yield finding_lines(row.advice.findings, width, {x: _trial(trial) for x, trial in trials.items()})
 
 
 def _optional_duration(seconds: float | None) -> Text:
@@ -108,9 +103,7 @@ def _verdict(row: Row, entry: Entry, width: int) -> list[Text]:
     interval = (
         f"({int(100 * speedup.confidence)}% interval {_figure(speedup.low)} to {_figure(speedup.high)})"
     )
-    text = Text.assemble(
-        f"{names[0]} has {_times(speedup.ratio)} the speed of {names[1]} ", (interval, "dim")
-    )
+    text = Text.assemble(f"{names[0]} has {times(speedup.ratio)} the speed of {names[1]} ", (interval, "dim"))
     if row.is_busy and speedup.verdict == "inconclusive":
         text.append(", but the machine is busy")
     return hanging(Text(f"{speedup.verdict}: ", f"bold {_VERDICT_STYLES[speedup.verdict]}"), text, width)
@@ -135,12 +128,15 @@ def _bandwidth(row: Row, width: int) -> list[Text]:
 
 
 def _gain(speedup: Speedup) -> Text:
-    return Text(f"{_times(speedup.ratio)} ({speedup.verdict})", _VERDICT_STYLES[speedup.verdict])
+    return Text(f"{times(speedup.ratio)} ({speedup.verdict})", _VERDICT_STYLES[speedup.verdict])
 
 
 def _trial(trial: Trial) -> Text:
-    text = Text.assemble(_gain(trial.prepared), " once the copy is made, ", _gain(trial.with_copy))
-    text.append(" with its cost")
+    where = "in PyTorch" if trial.backend == "torch" else f"on the engine ({trial.backend}), not in PyTorch"
+    text = Text.assemble((f"measured {where}: ", "dim"), _gain(trial.prepared))
+    if trial.remedy.action == "spelling":
+        return text
+    text += Text.assemble(" once the copy is made, ", _gain(trial.with_copy), " with its cost")
     if (calls := trial.break_even_calls) and calls > 1:
         text.append(f"; one copy pays from {calls:,} calls on")
     return text
@@ -160,7 +156,7 @@ def _grid(report: BenchReport) -> Iterator[list[Text]]:
 
     def means(name: str, rows: list[Row]) -> list[Text]:
         ratios = (mean_speedup(rows, rival) for rival in rivals)
-        cells = [name, "", "", "", *(_times(ratio) if ratio else "" for ratio in ratios)]
+        cells = [name, "", "", "", *(times(ratio) if ratio else "" for ratio in ratios)]
         return [Text(cell, "bold") for cell in cells + [""] * bool(targeted)]
 
     for group, members in groupby(report.rows, lambda row: row.group):
@@ -195,7 +191,7 @@ def _ratio(row: Row, rival: str) -> Text:
     if row.is_busy and speedup.verdict == "inconclusive":
         return Text("busy", "yellow")
     mark = "~" if speedup.verdict == "inconclusive" else ""
-    return Text(mark + _times(speedup.ratio), _VERDICT_STYLES[speedup.verdict])
+    return Text(mark + times(speedup.ratio), _VERDICT_STYLES[speedup.verdict])
 
 
 def _target(row: Row) -> list[Text]:

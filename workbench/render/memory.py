@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from opscope.workbench.explain.findings import CACHE_LINE_BYTES
+from opscope.workbench.explain.findings.memory import CACHE_LINE_BYTES
 from opscope.workbench.explain.walk import Cell, Lane, Walk, unravel
 from opscope.workbench.render.lines import clipped, padded, wrapped
 

@@ -23,9 +23,8 @@ from opscope.workbench.render.lines import (
     wrapped,
 )
 from opscope.workbench.render.numerics import numerics_lines
-from opscope.workbench.render.trace_findings import finding_words, loss_lines
+from opscope.workbench.render.trace_findings import loss_lines
 from opscope.workbench.render.trace_rows import LEAST_SHARE, ROW_MARGIN, place_words, source_lines, timed_row
-from opscope.workbench.trace.findings import findings_in
 from opscope.workbench.trace.report import TraceReport
 from opscope.workbench.trace.summaries import CallSummary, Group
 
@@ -40,15 +39,15 @@ def trace_lines(report: TraceReport, width: int) -> list[Text]:
         sections = [numerics_lines(report, width)]
     elif report.is_led_by_step:
         sections = [
+            loss_lines(report, width),
             _by_line(*titles[0], step, report, width),
             _by_module(step, width),
-            loss_lines(step, width),
             _by_line(*titles[1], setup, report, width, briefly=True),
         ]
     else:
         sections = [
+            loss_lines(report, width),
             _by_line("Once", titles[1][1], setup, report, width),
-            loss_lines(setup, width),
             _by_line("Step", "what repeats", step, report, width),
         ]
     return paragraphs(
@@ -117,10 +116,7 @@ def _op_lines(calls: Group, width: int) -> list[Text]:
     lines = []
     ranked = calls.split(lambda call: (call.written_op, call.phase))
     shown = _worth_showing(ranked, calls, _OPS_SHOWN)
-    for position, ((op, phase), group) in enumerate(ranked):
-        findings = [x for x in findings_in(group.calls) if x.seconds_lost >= LEAST_SHARE * calls.seconds]
-        if position >= shown and not findings:
-            continue
+    for (op, phase), group in ranked[:shown]:
         main_op, main = group.split(lambda call: call.traced.call.op)[0]
         name = printable(op if main_op == op else f"{op} › {main_op}")
         words = Text.assemble(
@@ -131,10 +127,6 @@ def _op_lines(calls: Group, width: int) -> list[Text]:
         if error := main.costliest.traced.error:
             words += Text(f", raised {printable(error.partition(':')[0])}", "red")
         lines += timed_row(group.seconds, None, words + Text(f"  call {main.costliest.number}", "dim"), width)
-        for finding in findings:
-            lines += timed_row(
-                finding.seconds_lost, None, Text("↳ ", "yellow") + finding_words(finding), width
-            )
     return lines
 
 

@@ -1,52 +1,95 @@
 """A trace's findings: what each loses, and what cures it."""
 
+from collections.abc import Sequence
+
 from rich.text import Text
 
 from opscope.engine.core.words import counted
 from opscope.workbench.language.source import printable
-from opscope.workbench.render.bench import duration
-from opscope.workbench.render.lines import heading, prose
-from opscope.workbench.render.trace_rows import LEAST_SHARE, place_words, timed_row
-from opscope.workbench.trace.findings import Finding, findings_in
-from opscope.workbench.trace.observations import HiddenCopy
-from opscope.workbench.trace.summaries import Group
+from opscope.workbench.render.bench import duration, times
+from opscope.workbench.render.lines import hanging, heading, indented, prose, wrapped
+from opscope.workbench.render.trace_rows import LEAST_SHARE, ROW_MARGIN, place_words, source_lines, timed_row
+from opscope.workbench.trace.findings.ranking import Finding, TimedRemedy
+from opscope.workbench.trace.report import TraceReport
 
-_FINDINGS_SHOWN = 3
+_MAJORS_SHOWN, _MINORS_SHOWN, _LATER_LINES_SHOWN = 5, 3, 3
 
 
-def loss_lines(group: Group, width: int) -> list[Text]:
-    """Their total, and the worst of them."""
-    if not (findings := findings_in(group.calls)):
+def loss_lines(report: TraceReport, width: int) -> list[Text]:
+    """The major findings in full, and the worst of the others in a line each."""
+    whole = report.leading
+    findings = [x for x in report.findings if not (report.is_led_by_step and x.call.traced.is_setup)]
+    if not findings:
         return []
-    total = sum(finding.seconds_lost for finding in findings)
-    share = total / group.seconds if group.seconds else 0
+    lost = sum(finding.seconds_lost for finding in findings)
+    share = lost / whole.seconds if whole.seconds else 0
     part = f"{share:.0%}" if share >= LEAST_SHARE else "under 1%"
-    lines = heading("Hidden copies and casts", f"{duration(total)} in all, {part} of the time above", width)
-    for finding in findings[:_FINDINGS_SHOWN]:
-        if finding.seconds_lost >= LEAST_SHARE * group.seconds:
-            call = finding.call
-            words = Text.assemble(
-                (place_words(call.file, call.line), "cyan"), "  ", (call.written_op, "bold")
-            )
-            words += Text(("" if call.phase == "forward" else f", {call.phase}") + ": ")
-            words += finding_words(finding) + Text(f"  call {call.number}", "dim")
-            lines += timed_row(finding.seconds_lost, group.seconds, words, width)
+    majors = [finding for finding in findings if finding.severity == "major"][:_MAJORS_SHOWN]
+    minors = [x for x in findings if x.severity == "minor" and x.share >= LEAST_SHARE][:_MINORS_SHOWN]
+    note = f"{duration(lost)} lost to layouts, copies and casts, {part} of the "
+    note += "step" if report.is_led_by_step else "run"
+    lines = heading("Findings", note + "; none is major" * (not majors), width)
+    for finding in sorted(majors + minors, key=lambda finding: -finding.seconds_lost):
+        lines += timed_row(finding.seconds_lost, whole.seconds, _headline(finding), width)
+        if finding.severity == "major":
+            source = source_lines(report, finding.file, finding.line, width - ROW_MARGIN)
+            lines += indented(source + detail_lines(finding, width - ROW_MARGIN), ROW_MARGIN)
     return lines
 
 
-def finding_words(finding: Finding) -> Text:
-    others = finding.count - finding.chief_count
-    counts = f" × {finding.chief_count:,}" + f", and {counted(others, 'other')}" * bool(others)
-    return prose(printable(copy_words(finding.chief)), "yellow") + Text(counts)
+def call_finding_lines(findings: Sequence[Finding], width: int) -> list[Text]:
+    """Those of one call, for `explain`."""
+    lines = heading("Findings", "of all such calls on this line", width) if findings else []
+    for finding in findings:
+        lines += indented(
+            wrapped(_title(finding) + Text(f": {duration(finding.seconds_lost)} lost"), width - 2)
+        )
+        lines += indented(detail_lines(finding, width - 4), 4)
+    return lines
 
 
-def copy_words(copy: HiddenCopy) -> str:
-    source, target = copy.source, copy.target
-    what = f"`{copy.label}` {copy.shape}" if copy.label else f"a {copy.shape} tensor"
-    if not (source and target):
-        return f"hidden {'cast' if copy.is_cast else 'copy'} of {what}, in `{copy.path[0]}`"
-    if copy.is_cast:
-        return f"hidden cast of {what} from {source.dtype} to {target.dtype}"
-    if source.strides == target.strides:
-        return f"hidden copy of {what}"
-    return f"hidden copy of {what} from strides {source.strides} to {target.strides}"
+def _title(finding: Finding) -> Text:
+    is_major = finding.severity == "major"
+    return Text(f"{'▲' if is_major else '△'} {finding.title}", "bold yellow" if is_major else "")
+
+
+def _headline(finding: Finding) -> Text:
+    call = finding.call
+    words = Text.assemble((place_words(call.file, call.line), "cyan"), "  ", _title(finding), " in ")
+    words += Text.assemble((printable(call.written_op), "bold"), f" × {finding.count:,}")
+    words += Text("" if call.phase == "forward" else f", {call.phase}")
+    return words + Text(f"  call {call.number}" + ", estimated" * (not finding.is_measured), "dim")
+
+
+def detail_lines(finding: Finding, width: int) -> list[Text]:
+    sentences = [finding.evidence[0].upper() + finding.evidence[1:]]
+    if source := finding.source:
+        sentences.append(
+            f"The strides come from `{source.written_op}` at {place_words(source.file, source.line)}"
+        )
+    if later := finding.later_calls:
+        places = list(dict.fromkeys(place_words(call.file, call.line) for call in later))
+        more = f" and {counted(len(places[_LATER_LINES_SHOWN:]), 'more line')}" * (
+            len(places) > _LATER_LINES_SHOWN
+        )
+        sentences.append(
+            f"Of the loss, {duration(finding.later_seconds)} is in later calls on its result, "
+            f"at {', '.join(places[:_LATER_LINES_SHOWN])}{more}"
+        )
+    lines = wrapped(prose(printable(". ".join(sentences) + ".")), width)
+    arrow = Text("→ ", "green")
+    if remedy := finding.remedy:
+        lines += hanging(arrow, prose(printable(remedy.advice)), width)
+        lines += hanging("  ", _gain(remedy), width)
+    elif finding.untimed_advice:
+        lines += hanging(arrow, prose(printable(finding.untimed_advice)) + Text("  not timed", "dim"), width)
+    return lines
+
+
+def _gain(remedy: TimedRemedy) -> Text:
+    words = Text.assemble(
+        ("measured in PyTorch: ", "dim"), (f"{times(remedy.speedup)} the speed", "bold green")
+    )
+    if (with_copy := remedy.speedup_with_copy) and with_copy < 0.9 * remedy.speedup:
+        words += Text(f", and {times(with_copy)} with a copy for every call")
+    return words

@@ -25,9 +25,10 @@ from opscope.workbench.render.lines import (
 from opscope.workbench.render.operands import dim_styles, operand_table
 from opscope.workbench.render.stages import stage_list, stop_changes
 from opscope.workbench.render.trace import mismatch_lines, source_note
-from opscope.workbench.render.trace_findings import copy_words
+from opscope.workbench.render.trace_findings import call_finding_lines
 from opscope.workbench.render.trace_rows import place_words, source_lines
 from opscope.workbench.trace.explaining import CallExplanation, stops_of
+from opscope.workbench.trace.findings.causes import copy_words
 from opscope.workbench.trace.planning import PlannedIterator, meta_of
 from opscope.workbench.trace.report import TraceReport
 from opscope.workbench.trace.summaries import CallSummary
@@ -41,6 +42,7 @@ def call_lines(explanation: CallExplanation, width: int, *, full: bool = False) 
         title_lines(explanation, width),
         _argument_lines(explanation.call, width),
         [] if explanation.device else _copy_lines(explanation.call, width),
+        call_finding_lines([] if explanation.device else explanation.findings, width),
         _inner_call_lines(explanation.call, width),
         _iterators_lines(explanation, width, full),
         note_lines(explanation, width),

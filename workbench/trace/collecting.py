@@ -2,6 +2,7 @@
 
 import linecache
 from collections import Counter, defaultdict
+from functools import cache
 from pathlib import Path
 
 from opscope.workbench.children import Ending
@@ -21,6 +22,8 @@ def collect(
     """`texts` has the source of files that cannot be read back, such as pasted text."""
     conditions, entries = read_journal(folder)
     _mark_setup(entries)
+    _link_makers(entries)
+    _add_expressions(entries, texts or {})
     calls = [
         with_report(entry.traced, entry.spy_report, entry.storage_addresses)
         if entry.spy_report
@@ -56,7 +59,7 @@ def _repeated_instructions(entries: list[Entry]) -> set[int]:
     for entry in entries:
         traced = entry.traced
         if not _is_models(entry) and traced.call.site.phase == "forward":
-            ops[entry.instruction][_is_view(traced), traced.call.op] += traced.count
+            ops[entry.instruction][traced.is_view, traced.call.op] += traced.count
     repeated = set()
     for instruction, counts in ops.items():
         computing = [count for (is_view, _), count in counts.items() if not is_view]
@@ -65,15 +68,36 @@ def _repeated_instructions(entries: list[Entry]) -> set[int]:
     return repeated
 
 
-def _is_view(traced: TracedCall) -> bool:
-    given = {spec.storage for spec in traced.call.operands.values()}
-    return not traced.written and any(result.storage in given for result in traced.call.results)
+def _link_makers(entries: list[Entry]) -> None:
+    """A tensor is known by its storage and layout. An op that writes in place leaves both as they were."""
+    made: dict[object, int] = {}
+    for number, entry in enumerate(entries, 1):
+        traced, addresses = entry.traced, entry.storage_addresses
+        if not addresses:
+            continue
+        given = {name: (addresses[spec.storage], *spec[:3]) for name, spec in traced.call.operands.items()}
+        traced.makers = {name: made[tensor] for name, tensor in given.items() if tensor in made}
+        results = {(addresses[spec.storage], *spec[:3]) for spec in traced.call.results}
+        made |= dict.fromkeys(results.difference(given.values()), number)
+
+
+def _add_expressions(entries: list[Entry], texts: dict[str, str]) -> None:
+    @cache
+    def text_at(file: str, first: int, last: int, start: int, end: int) -> str:
+        lines = texts[file].splitlines(keepends=True) if file in texts else linecache.getlines(file)
+        encoded = [line.encode(errors="replace") for line in lines[first - 1 : last]]
+        text = b"".join(encoded)[start : sum(map(len, encoded[:-1])) + end].decode(errors="replace")
+        return text if len(text) <= _LONGEST_SOURCE else ""
+
+    linecache.checkcache()
+    for entry in entries:
+        if len(entry.span) == 4 and (site := entry.traced.call.site).phase != "backward":
+            entry.traced.expression = text_at(site.file, *entry.span)
 
 
 def _sources(calls: list[TracedCall], texts: dict[str, str]) -> dict[str, dict[int, str]]:
     sources: defaultdict[str, dict[int, str]] = defaultdict(dict)
     known = {file: dict(enumerate(text.split("\n"), 1)) for file, text in texts.items()}
-    linecache.checkcache()
     for file, line in sorted({place for x in calls for place in (x.call.site[:2], x.caller) if place[0]}):
         text = known[file].get(line, "") if file in known else linecache.getline(file, line)
         sources[file][line] = storable(text.strip()[:_LONGEST_SOURCE])

@@ -7,6 +7,7 @@ from typing import Any
 from opscope.engine.core.device import CPU, Device
 from opscope.engine.dispatch.trace import Step
 from opscope.workbench.explain.report import Stop, stage_json, stops_of_step
+from opscope.workbench.trace.findings.ranking import Finding
 from opscope.workbench.trace.planning import PlannedIterator, on_device, predicted
 from opscope.workbench.trace.report import TraceReport
 from opscope.workbench.trace.summaries import CallSummary
@@ -27,6 +28,10 @@ class CallExplanation:
         return predicted(self.call.traced.call, self.device) if self.call.attempts else []
 
     @property
+    def findings(self) -> list[Finding]:
+        return [finding for finding in self.report.findings if finding.call is self.call]
+
+    @property
     def stops(self) -> list[Stop]:
         stops = []
         for position, iterator in enumerate(self.iterators, 1):
@@ -44,7 +49,11 @@ class CallExplanation:
             for iterator in self.iterators
             if iterator.is_compared or (iterator.plan and not iterator.observed)
         ]
-        return self.call.to_json() | {"device": str(self.device or "") or None, "iterators": iterators}
+        return self.call.to_json() | {
+            "device": str(self.device or "") or None,
+            "iterators": iterators,
+            "findings": [x.to_json() for x in self.findings],
+        }
 
 
 def explain_call(report: TraceReport, choice: str, device: Device) -> CallExplanation:

@@ -29,6 +29,7 @@ class Entry:
     is_building: bool  # a module was being built, loaded or moved
     spy_report: str = ""
     storage_addresses: tuple[int, ...] = ()  # by the call's storage numbers, to make sense of the report
+    span: tuple[int, ...] = ()  # of its expression: the first and last line, and the columns in bytes
 
 
 @dataclass

@@ -97,6 +97,9 @@ class TracedCall:
     values: tuple[SavedValues, ...] = ()  # one for each tensor of a foreach op
     is_described: bool = True  # False past the limit on distinct calls: it has only an op and a site
     is_setup: bool = False
+    expression: str = ""  # the source text that made a forward call
+    makers: dict[str, int] = field(default_factory=dict)  # the number of the call that gave each operand
+    threads: int = 0  # that PyTorch had for it
     engine: tuple[Opinion, ...] = ()  # of the repeats on which the engine did not agree
     # The tally:
     count: int = 1
@@ -113,9 +116,25 @@ class TracedCall:
     lacks_float64: bool = False
 
     @property
+    def is_view(self) -> bool:
+        given = {spec.storage for spec in self.call.operands.values()}
+        return not self.written and any(result.storage in given for result in self.call.results)
+
+    @property
     def callers_site(self) -> Site:
         file, line = self.caller
         return self.call.site._replace(file=file, line=line, module=None)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A call, timed in PyTorch after the run on made-up operands: as it is, and with a change."""
+
+    call: int  # its number
+    change: str
+    seconds: float
+    changed_seconds: float
+    copy_seconds: float = 0.0  # to convert the operand that the changed call takes
 
 
 @dataclass
@@ -137,6 +156,7 @@ class Trace:
     calls: list[TracedCall]  # in the order of their first appearance
     sources: dict[str, dict[int, str]] = field(default_factory=dict)  # the text of each site's line
     numerics: Numerics | None = None
+    trials: list[Trial] = field(default_factory=list)
 
     def source_at(self, file: str, line: int) -> str:
         return self.sources.get(file, {}).get(line, "")

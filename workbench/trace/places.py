@@ -7,6 +7,7 @@ import sys
 import threading
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from itertools import islice
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -32,6 +33,7 @@ class Place:
     instruction: int
     is_building: bool
     is_recomputed: bool  # under a checkpoint, in the backward pass
+    span: tuple[int, ...]  # of the site's expression, as `co_positions` gives it
 
 
 Position = tuple[int, int]  # the id() of a code object, and the offset of an instruction in it
@@ -124,7 +126,14 @@ class Places:
             self._instructions.setdefault((stack.site, stack.caller), len(self._instructions)),
             is_building=bool(stack.activity & _BUILDS),
             is_recomputed=bool(stack.activity & _RECOMPUTES),
+            span=self._span(stack.site),
         )
+
+    def _span(self, position: Position | None) -> tuple[int, ...]:
+        if not position:
+            return ()
+        spans = islice(self._codes[position[0]].code.co_positions(), position[1] // 2, None)
+        return tuple(number for number in next(spans, ()) if number is not None)
 
     def _line(self, position: Position | None) -> tuple[str, int]:
         if not position:

@@ -7,7 +7,10 @@ from opscope.engine.core.errors import OpError, suggestion
 from opscope.engine.dispatch.aten_names import public_name
 from opscope.workbench.trace.engine_report import EngineReport
 from opscope.workbench.trace.file import FORMAT
-from opscope.workbench.trace.findings import Finding, findings_in
+from opscope.workbench.trace.findings.causes import likeness
+from opscope.workbench.trace.findings.lineage import Lineage
+from opscope.workbench.trace.findings.losses import Loss, losses_in
+from opscope.workbench.trace.findings.ranking import Finding, ranked
 from opscope.workbench.trace.numerics.report import NumericsReport
 from opscope.workbench.trace.observations import Trace
 from opscope.workbench.trace.planning import PlannedIterator
@@ -37,9 +40,28 @@ class TraceReport:
 
     @cached_property
     def findings(self) -> list[Finding]:
+        calls, lineage, setup = self.calls, self.lineage, self.setup
+        trials = {
+            (likeness(calls[x.call - 1]), x.change): x for x in self.trace.trials if 0 < x.call <= len(calls)
+        }
+        found = ranked(self.leading_losses, lineage, trials, self.leading.seconds, leads=True)
         if self.is_led_by_step:
-            return findings_in(self.step.calls) + findings_in(self.setup.calls)
-        return findings_in(self.calls)
+            losses = losses_in(setup.calls, lineage, self.step.seconds + setup.seconds)
+            found += ranked(losses, lineage, trials, setup.seconds, leads=False)
+        return found
+
+    @cached_property
+    def leading(self) -> Group:
+        """The calls that the report is about."""
+        return self.step if self.is_led_by_step else Group(self.calls)
+
+    @cached_property
+    def leading_losses(self) -> list[Loss]:
+        return losses_in(self.leading.calls, self.lineage, self.leading.seconds)
+
+    @cached_property
+    def lineage(self) -> Lineage:
+        return Lineage(self.calls)
 
     @cached_property
     def numerics(self) -> NumericsReport | None:

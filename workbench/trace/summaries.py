@@ -87,6 +87,15 @@ class CallSummary:
     def copy_seconds(self) -> float:
         return self.seconds if self._as_copy else self.traced.copy_seconds
 
+    @property
+    def is_conversion(self) -> bool:
+        """Whether its result is its operand in another layout or dtype."""
+        return _converts(self.traced.call.op)
+
+    @property
+    def is_hidden_copy(self) -> bool:
+        return self._as_copy is not None
+
     @cached_property
     def _as_copy(self) -> HiddenCopy | None:
         call = self.traced.call

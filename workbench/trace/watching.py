@@ -238,8 +238,10 @@ class Watcher:
             schema.written,
             storable(f"{type(failure).__name__}: {failure}".partition("\n")[0]) if failure else "",
             values=before.saver.with_results(result) if before.saver and not failure else (),
+            threads=self._torch.get_num_threads(),
         )
-        return Entry(traced, place.instruction, place.is_building, "", tuple(before.description.addresses))
+        addresses = tuple(before.description.addresses)
+        return Entry(traced, place.instruction, place.is_building, "", addresses, place.span)
 
     @property
     def _is_full(self) -> bool:

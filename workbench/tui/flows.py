@@ -5,8 +5,7 @@ from itertools import pairwise
 from opscope.engine.core import dtypes
 from opscope.engine.core.device import CPU, CUDA, CUDA_SIM
 from opscope.engine.core.errors import OpError
-from opscope.workbench.explain.editing import change_operand
-from opscope.workbench.explain.remedies import cast_method
+from opscope.workbench.explain.remedies import cast_method, with_remedy
 from opscope.workbench.render.slices import window_at
 from opscope.workbench.tui.desk import Desk
 from opscope.workbench.tui.pages.comparing import ComparingPage
@@ -57,10 +56,10 @@ def next_device(desk: Desk) -> None:
 
 def apply_remedy(desk: Desk) -> None:
     explanation, report = desk.session.current()
-    remedy = next((f.remedy for f in report.findings if f.remedy and f.remedy.operand), None)
-    if not (remedy and remedy.operand):
-        raise OpError("argument", "no finding has a remedy that changes an operand")
-    desk.replace_text(change_operand(explanation.program, report.call, remedy.operand, remedy.method))
+    remedies = (remedy for finding in report.findings for remedy in finding.remedies)
+    if not (remedy := next((x for x in remedies if x.operand or x.replacement), None)):
+        raise OpError("argument", "no finding has a remedy that changes an operand or the call")
+    desk.replace_text(with_remedy(explanation.program, report.call, remedy))
 
 
 def toggle_bytes(desk: Desk) -> None:

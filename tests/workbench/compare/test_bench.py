@@ -1,5 +1,6 @@
 import json
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from opscope import engine
-from opscope.workbench.compare import bench, machine
+from opscope.workbench.compare import advice, bench, machine
 from opscope.workbench.compare.bench import bench_program
 from opscope.workbench.compare.conversions import contents_of, library_of, tensors_within
 from opscope.workbench.compare.sides import side_named
@@ -25,7 +26,7 @@ ADD = "a = ones(128, 128); b = ones(128, 128); a + b"
 
 
 class Prices:
-    """An engine call costs `engine`, three times that with a strided operand, and NumPy's 40 microseconds."""
+    """A call costs `engine`, three times that with a strided operand, and NumPy's 40 microseconds."""
 
     engine = 1e-5
 
@@ -33,8 +34,8 @@ class Prices:
         run()
         if not isinstance(run, partial):
             return 4 * self.engine
-        operands = list(tensors_within(run.args))
-        if any(library_of(x) != "engine" for x in operands):
+        operands = list(tensors_within((run.args, run.keywords)))
+        if any(library_of(x) == "numpy" for x in operands):
             return 4e-5
         return self.engine * (1 if all(x.is_contiguous() for x in operands) else 3)
 
@@ -78,17 +79,23 @@ def test_a_remedy_is_tried_with_and_without_its_copy(call):
     row = row_of(f"a = ones(256, 256); b = ones(256, 256).t(); {call}")
     assert "strided-access" in [finding.code for finding in row.advice.findings]
     trial = row.advice.trials[0]
+    assert trial.backend == ("torch" if find_spec("torch") else "cpu")
     if trial.remedy.operand == "b":
         assert (trial.prepared.ratio, trial.with_copy.ratio) == pytest.approx((3, 0.75))
         assert trial.break_even_calls == 2
     else:
-        assert trial.remedy.target.strides == (1, 256)
+        assert trial.remedy.method == ".mT.contiguous().mT"
 
 
-@pytest.mark.parametrize("call", ["x.max(1)", "x.min(1, keepdim=True)", "x.cumsum(1)"])
-def test_a_remedy_keeps_the_shape_of_an_operand_that_is_not_broadcast(call):
-    trials = row_of(f"x = rand(512, 512); {call}").advice.trials
-    assert {trial.remedy.target.shape for trial in trials} <= {(512, 512)}
+def test_each_time_names_its_backend(monkeypatch):
+    def words():
+        report = bench_program(parse("x = ones(1024, 1024); x.max(0)"), effort=QUICK)
+        assert [trial.remedy.action for trial in report.rows[0].advice.trials] == ["spelling", "layout"]
+        return " ".join(line.plain for line in bench_lines(report, 200))
+
+    assert ("measured in PyTorch" in words()) == bool(find_spec("torch"))
+    monkeypatch.setattr(advice, "find_spec", lambda name: None)
+    assert "measured on the engine (cpu), not in PyTorch" in words()
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from opscope import engine
 from opscope.workbench.explain.editing import change_operand
 from tests.support.explaining import EXAMPLE, explained, report_of
 
@@ -26,6 +25,15 @@ def found(text, device="cpu"):
         ("a = ones(2**18, dtype=int32); a + ones(2**18)", [("cast-temporary", "a")]),
         ("a = ones(512, 600)[:, :512]; a.neg()", [("missed-fast-path", "a")]),
         ("b = ones(512, 512).t(); ones(512, 512) + b", [("strided-access", "b"), ("missed-fast-path", "b")]),
+        ("a = ones(512, 512).t(); a.softmax(1)", [("hidden-copy", "a")]),
+        ("a = ones(512, 512).t(); a.reshape(-1)", [("hidden-copy", "a")]),
+        ("a = ones(18); stack([a] * 4000)", [("many-tensors", None)]),
+        ("a = ones(512, 512); b = ones(512, 1); addcmul(b, a, b + 1)", [("unvectorised-loop", "b + 1")]),
+        ("ones(32768) + 1", [("too-small-to-thread", None)]),
+        ("ones(32769) + 1", []),
+        ("ones(2048).exp()", [("too-small-to-thread", None)]),
+        ("ones(2049).exp()", []),
+        ("ones(64, 64).max(1)", []),
         ("ones(4, 3).t() + ones(3, 4)", [("too-small-to-thread", None)]),
     ],
 )
@@ -38,6 +46,37 @@ def test_a_gpu_has_no_temporaries_or_thread_threshold_but_minds_strides():
     assert found("a = ones(4096)[::2]; a.neg()", "cuda") == [("strided-access", "a")]
 
 
+@pytest.mark.parametrize(
+    ("slow", "fast"),
+    [
+        ("x.max(0)", "x.max(1)"),
+        ("x.t().max(1)", "x.t().max(0)"),
+        ("x.cumsum(0)", "x.cumsum(1)"),
+        ("x.norm(dim=0)", "x.t().norm(dim=0)"),
+        ("x.argmax(0)", "x.argmax(1)"),
+        ("x.topk(2, 0)", "x.topk(2, 1)"),
+        ("x.t()[arange(2048)]", "x[arange(2048)]"),
+        ("x[:, :24].contiguous().amax(0)", "x.view(-1, 32).amax(0)"),
+        ("x.view(-1, 2).sum(1)", "x.view(-1, 8).sum(0)"),
+        ("x.view(-1, 4).softmax(1)", "x.view(4, -1).softmax(0)"),
+        ("x.t().softmax(1)", "x.softmax(0)"),
+        ("x[:, ::2].sigmoid()", "x[::2].sigmoid()"),
+        ("x[:, :4].exp()", "x[:, ::2].exp()"),
+        ("x * ones(2048, dtype=float64)", "x * tensor(2, dtype=float64)"),
+        ("x.to(int8).sum()", "x.long().sum()"),
+        ("x + x.t()", "x.t() + x.t()"),
+    ],
+)
+def test_the_slow_one_of_a_pair_is_major_and_the_fast_one_is_not(slow, fast):
+    reports = (report_of(f"x = ones(2048, 2048); {call}") for call in (slow, fast))
+    assert [any(x.severity == "major" for x in report.findings) for report in reports] == [True, False]
+
+
+def test_mixed_memory_formats_are_named():
+    program = "a = ones(8, 64, 32, 32); a + a.to(memory_format=channels_last)"
+    assert "mixes the channels_last and contiguous formats" in report_of(program).findings[0].evidence
+
+
 def test_a_rejected_call_has_no_findings():
     assert found("ones(3) + ones(4)") == []
 
@@ -45,7 +84,7 @@ def test_a_rejected_call_has_no_findings():
 def test_evidence_gives_the_figures():
     (finding,) = report_of("a = ones(2**18)[::4]; a.neg()").findings
     assert "moves 16 bytes" in finding.evidence
-    assert "uses 16 of the 64 bytes" in finding.evidence
+    assert "uses 16 of the 64 in each cache line" in finding.evidence
 
 
 @pytest.mark.parametrize(
@@ -67,7 +106,7 @@ def test_the_engine_does_not_escape_gaps():
 
 
 def test_a_short_loop_is_measured_in_bytes():
-    assert found("a = ones(65536, 8, dtype=float64); a + a[0]") == []
+    assert found("a = ones(65536, 32, dtype=float64); a + a[0]") == []
     assert found("a = ones(65536, 32, dtype=int8); b = a[0]; a + b") == [("short-inner-loop", "b")]
 
 
@@ -77,7 +116,7 @@ def test_long_dense_runs_are_not_worth_a_copy():
     assert finding.remedy is None
 
 
-@pytest.mark.parametrize("copy", ["contiguous()", "reshape(-1)", "clone(memory_format=contiguous_format)"])
+@pytest.mark.parametrize("copy", ["contiguous()", "clone(memory_format=contiguous_format)"])
 def test_a_copy_is_not_told_to_copy_first(copy):
     (blocked,) = report_of(f"ones(512, 512).t().{copy}").findings
     (strided,) = report_of(f"ones(8, 128, 128).mT.{copy}").findings
@@ -134,12 +173,4 @@ def test_a_remedy_written_into_the_program_cures_its_finding():
             cured.add(finding.code)
 
     check()
-    assert cured == {"strided-access", "short-inner-loop", "cast-temporary", "missed-fast-path"}
-
-
-def test_a_remedy_applies_to_a_real_tensor():
-    remedy = report_of("a = ones(32, 20).t(); b = ones(40, 32)[::2]; a + b").findings[0].remedy
-    tensor = engine.arange(1280.0).view(40, 32)[::2]
-    changed = remedy.apply(tensor)
-    assert (remedy.operand, changed.stride()) == ("b", (1, 20))
-    assert changed.tolist() == tensor.tolist()
+    assert cured == {"strided-access", "short-inner-loop", "cast-temporary"}

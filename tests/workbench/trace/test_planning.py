@@ -193,9 +193,3 @@ def test_without_the_spy_plans_are_predicted_and_inner_calls_profiled(monkeypatc
 @pytest.mark.parametrize("step", [lambda x: x.sort(), lambda x: x.repeat_interleave(2, 0)])
 def test_an_ops_own_output_is_no_hidden_copy(step):
     assert traced(step, X.contiguous()).findings == []
-
-
-def test_unlike_copies_on_one_line_are_not_counted_as_alike():
-    operands = [torch.ones(900, 20).t(), *[torch.ones(2, 3).t()] * 5]
-    trace = traced(lambda: [x.softmax(0) for x in operands])
-    assert "(20, 900) from strides (1, 20) to (900, 1) × 1, and 5 others" in " ".join(str(trace).split())

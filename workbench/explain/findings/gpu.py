@@ -1,69 +1,71 @@
 """What ATen's launches say about PyTorch's speed on a GPU. None of it has been confirmed on one."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice, product
 
 from opscope.engine.aten.cuda import SECTOR_BYTES, VECTOR_BYTES, WARP, GpuLaunch, in_memory, launch_of
+from opscope.engine.aten.iterators import AtenIterator
 from opscope.engine.aten.predicting import predict
 from opscope.engine.aten.steps import BY_BLAS
 from opscope.engine.core.words import byte_size
 from opscope.engine.dispatch.trace import OpCall, Step
 from opscope.engine.iterator.plan import Operand, Plan, listed
 from opscope.workbench.explain.findings.finding import Finding, Severity
-from opscope.workbench.explain.remedies import Remedy, best_layout, cast_beforehand
-from opscope.workbench.explain.tensors import tensors_of
+from opscope.workbench.explain.findings.layouts import best_layout, cast_beforehand, cast_down, converted
+from opscope.workbench.explain.findings.work import Work
+from opscope.workbench.explain.remedies import Remedy, method
 
 _WORTH_TUNING = 256  # elements
 _OUTLASTS_LAUNCH = 2**16  # elements: a smaller kernel takes about as long as its launch
 
 
-def gpu_findings(call: OpCall) -> list[Finding]:
+def gpu_findings(call: OpCall, work: Work) -> list[Finding]:
     """Major ones first."""
-    given = {info.label for info in tensors_of(call).values()}
     found: dict[tuple[str, str | None], Finding] = {}
-    for step in () if call.error else predict(call).steps:
-        for finding in _of_step(step):
-            can_change = finding.remedy and finding.remedy.operand in given
-            evidence, remedy = (
-                f"{finding.evidence} (not confirmed on a GPU)",
-                finding.remedy if can_change else None,
-            )
-            found.setdefault(
-                (finding.code, finding.operand), finding._replace(evidence=evidence, remedy=remedy)
-            )
+    for step in predict(call).steps:
+        for finding in _of_step(work, step):
+            evidence = f"{finding.evidence} (not confirmed on a GPU)"
+            found.setdefault((finding.code, finding.operand), finding._replace(evidence=evidence))
     return sorted(found.values(), key=lambda finding: finding.severity != "major")
 
 
-def _of_step(step: Step) -> Iterator[Finding]:
+def _of_step(work: Work, step: Step) -> Iterator[Finding]:
     if step.detail == BY_BLAS:
         yield from _off_tensor_cores(step.operands)
     if not ((plan := step.plan) and plan.numel >= _WORTH_TUNING and (launch := launch_of(step))):
         return
     if step.purpose in ("copy", "cast"):
-        yield _hidden_pass(step, plan)
+        yield _hidden_pass(work, step, plan)
     elif launch.grid:
-        wasteful = list(_wasted_sectors(step, plan, launch))
-        yield from wasteful or _missed_vectors(step, plan, launch)
-        yield from _dynamic_casts(plan, launch)
+        wasteful = list(_wasted_sectors(work, step, plan, launch))
+        yield from wasteful or _missed_vectors(work, step, plan, launch)
+        yield from _dynamic_casts(work, plan, launch)
 
 
 def _severity(elements: int, *, is_costly: bool = True) -> Severity:
     return "major" if is_costly and elements >= _OUTLASTS_LAUNCH else "minor"
 
 
-def _hidden_pass(step: Step, plan: Plan) -> Finding:
+def _layout(work: Work, step: Step, is_cured: Callable[[Plan], bool]) -> Remedy | None:
+    return best_layout(work, AtenIterator(step.stages), lambda plan: float(not is_cured(plan)))
+
+
+def _hidden_pass(work: Work, step: Step, plan: Plan) -> Finding:
     (source,), target = plan.inputs, plan.outputs[0].meta
     assert target
     size, severity = byte_size(target.extent_bytes), _severity(plan.numel)
+    argument = work.argument_of(source)
     if step.purpose == "cast":
         evidence = (
             f"ATen first converts {source} to {target.dtype}, in a launch of its own that writes {size}"
         )
-        remedy = cast_beforehand(source.label, target)
+        remedy = cast_beforehand(work, argument, target.dtype) if argument else None
         return Finding("cast-temporary", evidence, source.label, remedy, severity=severity)
     evidence = f"ATen copies {source} to another layout, in a launch of its own that writes {size}"
-    advice = f"make {source} contiguous where it is created, or once for several calls"
-    layout = Remedy("layout", advice, source.label, ".contiguous()", target) if target.is_contiguous else None
+    layout = None
+    if argument and target.is_contiguous and not work.meta(argument).is_contiguous:
+        words = "needs no hidden copy; make it so where it is created, or once for several calls"
+        layout = converted("layout", work, argument, (method("contiguous"),), words)
     return Finding("hidden-copy", evidence, source.label, layout, severity=severity)
 
 
@@ -89,7 +91,7 @@ def _wasteful(plan: Plan, launch: GpuLaunch) -> Iterator[tuple[Operand, int, int
                 yield operand, sectors, used
 
 
-def _wasted_sectors(step: Step, plan: Plan, launch: GpuLaunch) -> Iterator[Finding]:
+def _wasted_sectors(work: Work, step: Step, plan: Plan, launch: GpuLaunch) -> Iterator[Finding]:
     def is_cured(after: Plan) -> bool:
         again = launch_of(step._replace(stages=(step.stages[-1]._replace(plan=after),)))
         return again is not None and not any(_wasteful(after, again))
@@ -99,20 +101,19 @@ def _wasted_sectors(step: Step, plan: Plan, launch: GpuLaunch) -> Iterator[Findi
             f"a warp's load of {operand} touches {sectors} sectors of {SECTOR_BYTES} bytes, "
             f"and uses {used} of those {sectors * SECTOR_BYTES:,} bytes"
         ).replace("load of", "store to" if operand.is_output else "load of", 1)
-        remedy = best_layout(step.stages[0].plan, plan, is_cured)
+        remedy = _layout(work, step, is_cured)
         yield Finding("strided-access", evidence, operand.label, remedy, severity=_severity(plan.numel))
 
 
-def _missed_vectors(step: Step, plan: Plan, launch: GpuLaunch) -> Iterator[Finding]:
+def _missed_vectors(work: Work, step: Step, plan: Plan, launch: GpuLaunch) -> Iterator[Finding]:
     for operand in launch.misaligned:
         assert operand.dtype
         loads = f"loads only {launch.vector} elements at a time" if launch.vector > 1 else "loads no vectors"
         past = operand.offset * operand.dtype.itemsize % VECTOR_BYTES
         where = f"{past} bytes past a {VECTOR_BYTES}-byte boundary" if past else "off a vector's boundary"
-        advice = f"slice {operand} at a multiple of 8 elements, or clone it once for several calls"
-        remedy = (
-            None if operand.is_output else Remedy("layout", advice, operand.label, ".clone()", operand.meta)
-        )
+        words = "is aligned; make it once for several calls, or slice at a multiple of 8 elements"
+        argument = None if operand.is_output else work.argument_of(operand)
+        remedy = converted("layout", work, argument, (method("clone"),), words) if argument else None
         severity = _severity(plan.numel, is_costly=launch.vector == 1)
         evidence = f"{operand} starts {where}, so ATen's kernel {loads}"
         yield Finding("misaligned-access", evidence, operand.label, remedy, severity=severity)
@@ -120,11 +121,11 @@ def _missed_vectors(step: Step, plan: Plan, launch: GpuLaunch) -> Iterator[Findi
     if len(plan.shape) > 1 and not plan.config.is_reduction and len({meta.shape for _, meta in metas}) == 1:
         odd = next((op for op, meta in metas if meta.strides != metas[0][1].strides), metas[0][0])
         evidence = f"the strides of {odd} leave {len(plan.shape)} loops, so ATen's kernel loads no vectors"
-        remedy = best_layout(step.stages[0].plan, plan, lambda after: len(after.shape) == 1)
+        remedy = _layout(work, step, lambda after: len(after.shape) == 1)
         yield Finding("missed-fast-path", evidence, odd.label, remedy, severity="minor")
 
 
-def _dynamic_casts(plan: Plan, launch: GpuLaunch) -> Iterator[Finding]:
+def _dynamic_casts(work: Work, plan: Plan, launch: GpuLaunch) -> Iterator[Finding]:
     """A conversion that was asked for is none."""
     for operand in launch.casts if plan.config.promote_inputs_to_common_dtype else ():
         assert operand.meta and plan.common_dtype
@@ -132,7 +133,8 @@ def _dynamic_casts(plan: Plan, launch: GpuLaunch) -> Iterator[Finding]:
             f"{operand} is {operand.meta.dtype} in a {plan.common_dtype} op, so ATen's kernel "
             "loads no vectors, and chooses a conversion for each element"
         )
-        remedy = cast_beforehand(operand.label, operand.meta.replace(dtype=plan.common_dtype, strides=None))
+        argument = work.argument_of(operand)
+        remedy = cast_beforehand(work, argument, plan.common_dtype) if argument else None
         is_wide = plan.common_dtype.real.itemsize == 8 and plan.common_dtype.is_inexact
         if is_wide and (wide := next((op for op in plan.inputs if op.dtype is plan.common_dtype), None)):
             assert wide.meta
@@ -140,11 +142,9 @@ def _dynamic_casts(plan: Plan, launch: GpuLaunch) -> Iterator[Finding]:
                 operand.meta.dtype.is_inexact
                 and not operand.is_output
                 and wide.meta.numel <= operand.meta.numel
+                and (argument := work.argument_of(wide))
             ):
-                remedy = cast_beforehand(
-                    wide.label, wide.meta.replace(dtype=operand.meta.dtype, strides=None)
-                )
-                remedy = remedy._replace(advice=f"if {operand.meta.dtype} is precise enough, {remedy.advice}")
+                remedy = cast_down(work, argument, operand.meta.dtype)
         severity = _severity(plan.numel, is_costly=is_wide)
         yield Finding("dynamic-cast", evidence, operand.label, remedy, severity=severity)
 

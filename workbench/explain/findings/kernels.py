@@ -1,0 +1,84 @@
+"""The loop that each of ATen's CPU kernels runs, by the op's name. Sources are under `aten/src/ATen/native/`.
+
+Times are nanoseconds on one core, fitted to the tuning set of `benchmarks/findings_sweep.py`. Only their
+ratios count.
+"""
+
+from typing import Literal, NamedTuple
+
+Loop = Literal[
+    "elementwise", "sum", "fold", "one by one", "lines", "rows", "slices", "join", "product", "other"
+]
+
+
+class Kernel(NamedTuple):
+    loop: Loop
+    scalar: float  # for an element, without vectors
+    vector: float | None = None  # for an element, with them; None if the kernel has none
+    start: float = 1.0  # for each inner loop
+    step_bytes: int = 64  # what one step of its vector loop takes; a shorter remainder goes without vectors
+    grain: int = 32768  # it starts threads only for more elements than this
+    is_buffered: bool = False  # it gathers a strided operand into a buffer, and keeps its vectors
+
+
+# cpu/Loops.h: two vectors a step, if every operand is dense or one input is a constant.
+ARITHMETIC = Kernel("elementwise", 0.37, 0.0)
+COPY = ARITHMETIC._replace(scalar=0.3)
+INNER_COPY = COPY._replace(start=1.1)  # by the kernel of `copy_` alone, as `cat` makes
+_COMPARISON = Kernel("elementwise", 0.38, start=1.8)
+_SELECTION = Kernel("elementwise", 1.5, start=1.8)  # a branch for each element
+_SIGMOID = Kernel("elementwise", 2.1, 0.25, step_bytes=128)
+_COSTLY = Kernel("elementwise", 7.0, 0.5, step_bytes=128)
+_POWER = Kernel("elementwise", 10.0, 1.9, step_bytes=128)
+# cpu/UnaryOpsKernel.cpp: one call of a maths library for each inner loop.
+_LIBRARY = Kernel("elementwise", 1.05, 0.72, start=28.0, step_bytes=1, grain=2048, is_buffered=True)
+_ROUNDING = _LIBRARY._replace(scalar=0.45, vector=0.0, start=5.0)
+# cpu/SumKernel.cpp, and `binary_kernel_reduce_vec` and `binary_kernel_reduce` in cpu/Reduce.h.
+SUM = Kernel("sum", 0.16, 0.05, start=3.5, step_bytes=32)
+FOLD = Kernel("fold", 4.4, 0.055, start=3.0, step_bytes=128)
+INTEGER_SUM = FOLD._replace(scalar=0.4, start=1.5)
+_LOGICAL_FOLD = FOLD._replace(scalar=0.6, vector=0.5)
+_POSITION = Kernel("one by one", 0.8, 0.7, start=12.0)
+_NORM = Kernel("one by one", 0.58, 0.07, start=3.7)
+_MOMENTS = Kernel("one by one", 5.5)
+# cpu/TensorCompareKernel.cpp, cpu/ReduceOpsKernel.cpp and cpu/SortingKernel.cpp.
+_EXTREME = Kernel("lines", 0.65, start=9.0, grain=1)
+_SCAN = Kernel("lines", 0.8, start=0.0)
+_PRODUCT = Kernel("product", 0.07)
+JOIN = Kernel("join", 0.1, start=2.5)  # cpu/CatKernel.cpp
+
+_KERNELS = {
+    "copy clone to to_copy contiguous fill zero flip": COPY,
+    "eq ne lt le gt ge isnan signbit logical_not logical_and logical_or logical_xor": _COMPARISON,
+    "index index_put index_put_impl": _COMPARISON._replace(start=0.0, grain=3000),
+    "where masked_fill": _SELECTION,
+    "sigmoid silu silu_backward exp2 elu elu_backward logit glu": _SIGMOID,
+    "gelu gelu_backward mish mish_backward softplus softplus_backward": _COSTLY,
+    "pow atan2 hypot sinh cosh logaddexp logaddexp2 fmod remainder": _POWER,
+    "exp expm1 log log2 log10 log1p sqrt sin cos tan tanh asin acos atan erf erfc erfinv lgamma": _LIBRARY,
+    "ceil floor round trunc": _ROUNDING,
+    "sum nansum mean": SUM,
+    "amax amin prod": FOLD,
+    "all any": _LOGICAL_FOLD,
+    "argmax argmin": _POSITION,
+    "norm linalg_vector_norm": _NORM,
+    "var std var_mean std_mean": _MOMENTS,
+    "max min aminmax": _EXTREME,
+    "cumsum cumprod": _SCAN,
+    "topk": Kernel("lines", 0.95, start=100.0),
+    "sort argsort logcumsumexp kthvalue median mode": Kernel("lines", 20.0),
+    # These build no iterator for their own work.
+    "softmax log_softmax safe_softmax": Kernel("rows", 4.3, 0.48, start=20.0),
+    "layer_norm native_layer_norm group_norm native_group_norm": Kernel("other", 0.55),
+    "scaled_dot_product_attention scaled_dot_product_flash_attention_for_cpu": Kernel("other", 10.0),
+    "tril triu": Kernel("slices", 0.33),
+    "index_select embedding": Kernel("slices", 0.3, 0.0, start=38.0),
+    "cat stack": JOIN,
+    "mm bmm mv dot addmm addmv addbmm baddbmm matmul linear": _PRODUCT,
+    "convolution conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d": _PRODUCT,
+}
+KERNELS = {name: kernel for names, kernel in _KERNELS.items() for name in names.split()}
+UNKNOWN = Kernel("other", 1.0)
+
+# cpu/PowKernel.cpp turns these into products, quotients and roots.
+PLAIN_EXPONENTS = (0, 1, 2, 3, -1, -2, 0.5, -0.5)

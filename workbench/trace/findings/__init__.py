@@ -1,0 +1,1 @@
+"""A trace's findings: the rules of `explain` on observed iterators, ranked by the clock."""
