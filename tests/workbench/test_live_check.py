@@ -98,7 +98,7 @@ def test_a_custom_op_with_a_wrong_backward():
 def test_an_autograd_function(backward, found):
     report = opscope.check(exp_with(backward), torch.exp, example=example(), grad=True, **FEW)
     assert titles(report) == found
-    assert found or (report.verdict, report.to_json()["coverage"]["layouts"]["expanded"]) == ("passed", 4)
+    assert found or (report.verdict, report.to_json()["coverage"]["layouts"]["expanded"]) == ("passed", 5)
 
 
 def test_modules_share_their_parameters_and_have_their_gradients_checked():

@@ -15,6 +15,7 @@ from opscope.workbench.accuracy.floats import Array, epsilon, magnitude, smalles
 
 _RELATIVE = {dtypes.float16: 3e-3, dtypes.bfloat16: 2.4e-2, dtypes.float32: 2e-5, dtypes.float64: 1e-7}
 _JITTERS = 3  # each is tried in both directions
+_WIDER = 16  # for integer results, where a near miss is as far off as any other
 _JUMP = 0.01  # of a result's size; no rounding of float32 moves a smooth function so far
 
 
@@ -27,7 +28,7 @@ def jitter(values: Array, dtype: DType, seed: int) -> Array:
     """A few roundings' worth of change for each element. It parts ties, and moves zeros off a kink."""
     ulps = np.random.default_rng(seed).uniform(-1, 1, np.shape(values)) * (1 if dtype.is_half else 4)
     size = magnitude(values)
-    return ulps * epsilon(dtype) * np.where(size > 0, size, typical(values) / 64 or 1e-20)
+    return ulps * epsilon(dtype) * np.where(size > 0, size, typical(values) / 64 or 1)
 
 
 @dataclass(eq=False)
@@ -36,8 +37,11 @@ class FusedKernel(AnyKernel):
     discrete: Collection[str] = ()  # floats that are masks, and so are never rounded
 
     def _rounding(self, position: int, precision: DType | None) -> Array:
-        if not self.metas[position].dtype.is_inexact:
-            return 0
+        if not (dtype := self.metas[position].dtype).is_inexact:
+            # Halves have too few digits to settle which way a quantised value rounds.
+            return int(
+                dtype.is_integer and dtype.itemsize == 1 and any(x.is_half for x in self._floats.values())
+            )
         precision = precision or self.precision(position)
         expected = self.expected[position]
         relative = _RELATIVE[precision] + self.length**0.5 * epsilon(precision.opmath)
@@ -48,7 +52,8 @@ class FusedKernel(AnyKernel):
 
     def _slack(self, position: int, precision: DType | None) -> Array:
         centre, dtype = widened(self._centre[position]) * 1.0, self.metas[position].dtype
-        moves = [magnitude(widened(moved[position]) * 1.0 - centre) for moved in self._jittered]
+        jittered = self._jittered if dtype.is_inexact else self._jittered + self._widely_jittered
+        moves = [magnitude(widened(moved[position]) * 1.0 - centre) for moved in jittered]
         spread = np.max([np.zeros(centre.shape), *moves], axis=0)
         errors = magnitude(widened(self.plain[position]) * 1.0 - centre)
         if not dtype.is_inexact:
@@ -61,14 +66,19 @@ class FusedKernel(AnyKernel):
 
     @cached_property
     def _jittered(self) -> list[tuple[Array, ...]]:
-        return [self.exact(changes) for changes in self._changes() if changes]
+        return [self.exact(changes) for changes in self._changes(1) if changes]
 
-    def _changes(self) -> Iterator[dict[str, Array]]:
+    @cached_property
+    def _widely_jittered(self) -> list[tuple[Array, ...]]:
+        factor = 2 if any(dtype.is_half for dtype in self._floats.values()) else _WIDER
+        return [self.exact(changes) for changes in self._changes(factor) if changes]
+
+    def _changes(self, factor: int) -> Iterator[dict[str, Array]]:
         smooth = {name: dtype for name, dtype in self._floats.items() if name not in self.discrete}
         for seed in range(_JITTERS):
             steps = {
                 name: jitter(self.inputs[name], dtype, seed * len(smooth) + k)
                 for k, (name, dtype) in enumerate(smooth.items())
             }
-            for sign in (1, -1):
+            for sign in (factor, -factor):
                 yield {name: widened(self.inputs[name]) + sign * step for name, step in steps.items()}

@@ -31,6 +31,7 @@ _PLAIN_CAUSES = {
 _MOST_WORK = 2**18  # elements of a call that only looks for a cause
 _LONG = 128  # terms, below which a half accumulator is not grossly wrong
 _OUTLIER = 9
+_FEW = 32
 _BLOCKS = (128, 1024)  # besides the next power of two
 
 
@@ -377,6 +378,8 @@ class _Inquiry:
             return False
         name, wrong = next(iter(self.trial.wrong.items()))
         actual = self.trial.results[name]
+        if self.description.example and actual.size < _FEW:  # a few zeros may come from spare lanes
+            return False
         blanks = [
             np.zeros_like(actual),
             *(x.values for x in self.call.inputs.values() if x.shape == wrong.shape),

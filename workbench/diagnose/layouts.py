@@ -78,6 +78,11 @@ def _expanded_inner(shape: Shape) -> Arrangement | None:
     return Arrangement(shape, view, (*contiguous_strides(shape)[:-1], 0))
 
 
+def _one_cell(shape: Shape) -> Arrangement | None:
+    strides = (0,) * len(shape)
+    return Arrangement(shape, f".as_strided({shape}, {strides})", strides) if len(shape) > 1 else None
+
+
 def _offset(shape: Shape) -> Arrangement:
     count = prod(shape)
     view = f"[{_OFFSET}:{_OFFSET + count}]" if shape else f"[{_OFFSET}]"
@@ -112,6 +117,7 @@ OFFSET = Layout("offset", "at a storage offset", _offset)
 PERMUTED = Layout("transposed", "permuted", _permuted)
 CHANNELS_LAST = Layout("channels_last", "channels_last", _channels_last)
 HEADS_LAST = Layout("transposed", "with dims 1 and 2 swapped", _heads_last)  # as attention's operands come
+ONE_CELL = Layout("expanded", "expanded", _one_cell)
 AS_IN_THE_EXAMPLE = "as in the example"
 ORDINARY = (
     TRANSPOSED,

@@ -253,6 +253,8 @@ def placed(operand: TensorRecipe, shape: Shape, dtype: DType) -> Placed:
     else:
         result.memory[:] = values.cells(dtype, -GUARD, len(result.memory))
     if values.pattern and 0 not in shape:
+        if values.high < values.low:
+            raise InvalidCall("shape", "no index lies in an empty dim")
         result.values[...] = rounded(
             values.pattern.fill(np.random.default_rng(values.salt), shape, values), dtype
         )

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from fractions import Fraction
 from itertools import combinations, islice
-from math import prod
+from math import gcd, prod
 
 import numpy as np
 
@@ -41,14 +41,17 @@ def scaled_down(probe: Probe, ask: Oracle) -> Probe:
     """A large example, in which each dim has its own letter, at sizes that the reference also takes."""
     large = sorted({size for size in probe.sizes.values() if size > 8})
     apart = dict(zip(large, range(16, 16 * len(large) + 1, 16), strict=True))
-    for kept in (set(x) for count in range(len(large)) for x in combinations(large[::-1], count)):
-        moved = [size for size in large if size not in kept]
-        factor = max(1, int(np.gcd.reduce([x for x in moved if x > _SMALL] or [1])) // _SMALL)
+    candidates = []
+    for moved in (x for count in range(1, len(large) + 1) for x in combinations(large, count)):
+        factor = max(1, gcd(*(size for size in moved if size > _SMALL)) // _SMALL)
         in_ratio = {size: size // factor if size > _SMALL else size for size in moved}
         for smaller in ({size: min(size, apart[size]) for size in moved}, in_ratio):
-            candidate = probe.resized(**{k: smaller[x] for k, x in probe.sizes.items() if x in smaller})
-            if elements(candidate) <= _MOST_ELEMENTS and ask(candidate):
-                return candidate
+            candidates.append(
+                probe.resized(**{k: smaller[x] for k, x in probe.sizes.items() if x in smaller})
+            )
+    for candidate in sorted(candidates, key=elements)[:_MOST_SUBSETS]:
+        if elements(candidate) <= _MOST_ELEMENTS and ask(candidate):
+            return candidate
     if elements(probe) <= _MOST_ELEMENTS:
         return probe
     raise OpError("limit", f"the example has {elements(probe):,} elements, and cannot be scaled down")

@@ -29,6 +29,7 @@ SAVED = "saved"  # stands for the tensors that a forward keeps for its backward
 PLAIN_DTYPE = re.compile(r"bool|uint8|int(8|16|32|64)|bfloat16|float(16|32|64)|complex(64|128)")
 
 _MOST_ELEMENTS_SENT = 2**20
+_FLOATS = ("float16", "bfloat16", "float32", "float64")
 _TAKEN = (
     "torch",
     "np",
@@ -272,19 +273,21 @@ class FlatCall:
         known = {x.untyped_storage().data_ptr() for x in sources.values()}
         saved = [x for x in (*roots, *_saved_tensors(roots)) if x.untyped_storage().data_ptr() not in known]
         before = [(x, x._version, x.detach().clone()) for x in saved if self.is_kernel]
+
+        def backward() -> Any:
+            inputs, given = list(sources.values()), list(seeds.values())
+            return torch.autograd.grad(roots, inputs, given, retain_graph=True, allow_unused=True)
+
         if roots:
-            found = torch.autograd.grad(
-                roots, list(sources.values()), list(seeds.values()), allow_unused=True
-            )
-        for tensor, version, values in before:
-            if tensor._version == version and ((tensor != values) & (values == values)).any():
-                self.reply["overwritten"] = tuple(tensor.shape)
+            found = [x if x is None else x.clone() for x in backward()]
+        changed = [
+            x for x, version, old in before if x._version == version and ((x != old) & (old == old)).any()
+        ]
+        if changed and (any(changed[0] is root for root in roots) or _is_allowed(backward)):
+            self.reply["overwritten"] = tuple(changed[0].shape)
         pairs = list(zip(sources.items(), found, strict=True))
         self.reply["missing"] = [name for (name, _), gradient in pairs if gradient is None]
         return [torch.zeros_like(x) if gradient is None else gradient for (_, x), gradient in pairs]
-
-
-_FLOATS = ("float16", "bfloat16", "float32", "float64")
 
 
 @functools.cache
@@ -309,6 +312,14 @@ def _tracked(tensor: Any, is_written: bool) -> tuple[Any, Any]:
 
     anchor = torch.zeros_like(tensor, requires_grad=True)
     return anchor, Alias.apply(anchor)
+
+
+def _is_allowed(second_backward: Callable[[], Any]) -> bool:
+    """A function that refuses a second backward may use up what it saved."""
+    with contextlib.suppress(RuntimeError, AssertionError):
+        second_backward()
+        return True
+    return False
 
 
 def _saved_tensors(roots: list[Any]) -> Iterator[Any]:

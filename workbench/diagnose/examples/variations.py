@@ -52,6 +52,7 @@ class ExampleVariations(Variations):
         typed = [self._retyped(seed, dtype) for dtype in self.claimed]
         yield from typed
         yield from self._layouts(seed, (*layouts.ORDINARY, layouts.HEADS_LAST))
+        yield from self._grad_outputs(seed)
         yield from self._each_dim(seed)
         yield from self._numbers(seed)
         yield from self._values(seed)
@@ -95,6 +96,12 @@ class ExampleVariations(Variations):
         step = self.example.steps.get(letter, 1)
         size = max(size, self.example.floors.get(letter, 1))
         return size if size == 1 else -(-size // step) * step
+
+    def _grad_outputs(self, seed: Probe) -> Iterator[Probe]:
+        """As `loss.backward()` and `result.sum().backward()` give them."""
+        for name in self.example.form.grad_outputs:
+            yield self._holding(seed, name, Values(1, 1, unusual="ones"))
+            yield seed.changing(name, layout=layouts.ONE_CELL).varying(seed, "layout", f"`{name}` expanded")
 
     def _each_dim(self, seed: Probe) -> Iterator[Probe]:
         for letter in seed.letters:
@@ -185,7 +192,7 @@ class ExampleVariations(Variations):
                     far = own._replace(low=-2 * _LARGE, high=-1.5 * _LARGE, unusual="large negative values")
                     yield self._holding(ragged, name, far)
             yield self._holding(seed, name, own.constant(0, "zeros"))
-            masked = self._holding(seed, name, own._replace(mark=(-inf, 0), unusual="-inf"))
+            masked = self._holding(seed, name, own._replace(mark=(-inf, 0.5), unusual="-inf"))
             if self._masks(masked):
                 yield masked
             elif position == 0 or self.contract.covers("nonfinite"):
