@@ -112,10 +112,6 @@ def check(
         grad=grad,
         contract=Contract(_words(also), _words(may_write), rules, rtol, atol, tf32),
     )
-    torch = sys.modules.get("torch")
-    if live and torch and torch.cuda.is_initialized():
-        how = 'name the functions, as in "norm.py:kernel", and they are loaded in a new one'
-        raise OpError("unsupported", f"this process has used CUDA, which a copy of it cannot; {how}")
     known = read_entries(Path(accept)) if accept else []
     with start_process(request, live=live) as process:
         return Check(with_accepted(check_kernel(request, process=process), known))

@@ -4,6 +4,7 @@ import ctypes
 import json
 import shutil
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
@@ -124,6 +125,15 @@ def test_a_crash_is_a_finding_and_the_report_has_every_form():
     assert titles(report) == ["crash"] and "✗ crash" in str(report)
     assert json.loads(json.dumps(report.to_json()))["verdict"] == "failed"
     assert "&lt;lambda&gt;" in report._repr_html_()
+
+
+def test_after_cuda_the_functions_are_pickled(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    given = (example()[0].numpy(),)
+    assert titles(opscope.check(lambda x: x + 1, lambda x: x, example=given, probes=1)) == ["unexplained"]
+    lock = threading.Lock()
+    with pytest.raises(OpError, match=r"cannot pickle.*put them in a file"):
+        opscope.check(lambda x: lock and x, lambda x: x, example=given)
 
 
 def test_a_conjugate_bit():

@@ -13,6 +13,7 @@ import importlib.util
 import inspect
 import mmap
 import os
+import pickle
 import re
 import resource
 import select
@@ -30,7 +31,7 @@ from itertools import takewhile
 from multiprocessing.connection import Connection
 from pathlib import Path
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,7 +44,7 @@ POISON_BYTE = 0x7B  # fills fresh memory; a huge, finite number in every dtype
 STATUS = struct.Struct("q")
 Message = dict[str, Any]
 STARTED: Message = {"started": True}  # the operands are made, so the kernel's time begins
-LIVE: dict[tuple[str, str], Any] = {}  # functions that came with the fork, and are not to be imported
+LIVE: dict[tuple[str, str], Any] = {}  # functions of the caller's process, which are not imported
 
 _M_PERTURB = -6
 _MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0
@@ -54,6 +55,13 @@ _CPP_ORIGIN = re.compile(r"\nException raised from .* at (.+):\d+ ")  # see TORC
 _PYTORCH_SOURCE = re.compile(r"(^|/)(aten/src|c10|torch/(csrc|include|headeronly)|third_party)/")
 _ARRAY_LIBRARY = re.compile(r"-packages/(torch|triton|numpy|numba|llvmlite|scipy|einops|ml_dtypes)/")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+
+
+class Pickled(NamedTuple):
+    """For `LIVE`, where there can be no fork."""
+
+    import_path: list[str]
+    functions: bytes
 
 
 class _Allocation(np.ndarray):
@@ -171,6 +179,15 @@ def describe(file: str, name: str) -> Message:
     uses = _libraries([function]) | _words(function, file, set())
     facts = {"signature": signature, "uses": uses, "imports": _libraries(vars(module).values())}
     return facts | {"is_autograd_function": hasattr(getattr(function, "__self__", None), "setup_context")}
+
+
+def _unpickle(sent: Pickled) -> Message:
+    sys.path[:0] = sent.import_path
+    try:
+        LIVE.update(pickle.loads(sent.functions))
+    except Exception as error:
+        return {"error": _described(error, "")}
+    return {}
 
 
 def _example(form: Form) -> Message:
@@ -367,6 +384,8 @@ def _work(connection: Connection) -> None:
         file, name, job = connection.recv()
         if isinstance(job, Form):
             connection.send(_example(job))
+        elif isinstance(job, Pickled):
+            connection.send(_unpickle(job))
         else:
             connection.send(
                 call(file, name, job, lambda: connection.send(STARTED)) if job else describe(file, name)

@@ -1,4 +1,4 @@
-"""A server that is a copy of this process, so that it has functions which no file holds."""
+"""How functions that no file holds reach the kernel's process: in a fork of this one, or else pickled."""
 
 import os
 import signal
@@ -10,8 +10,28 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+import cloudpickle
+
+from opscope.engine.core.errors import OpError
 from opscope.workbench.diagnose import child
 from opscope.workbench.diagnose.triton import hooks
+
+
+def can_fork() -> bool:
+    """CUDA does not survive a fork."""
+    return not ("torch" in sys.modules and sys.modules["torch"].cuda.is_initialized())
+
+
+def pickled(functions: Mapping[tuple[str, str], Any]) -> child.Pickled:
+    try:
+        return child.Pickled(sys.path, cloudpickle.dumps(functions))
+    except Exception as error:
+        raise unsendable(f"{type(error).__name__}: {error}") from None
+
+
+def unsendable(why: str) -> OpError:
+    problem = f"this process has used CUDA, so the functions go to a new one, but they cannot ({why})"
+    return OpError("unsupported", f'{problem}; put them in a file and name them, as in "norm.py:kernel"')
 
 
 class Fork:

@@ -61,6 +61,8 @@ def _echoes(failure: Failure, source: Failure, failures: list[Failure]) -> bool:
         return True
     if (own.cause, other.cause) == ("special-values", "missing-mask"):  # the lanes past the end win
         return failure.probe.parent is source.probe.parent
+    if (own.cause, other.cause) == ("unexplained", "missing-mask") and failure.probe.group == "size":
+        return True
     is_alike = source.probe.group in ("plain", failure.probe.group) and bool(source.trial.wrong)
     return own.cause in _VAGUE[1:] and not own.is_confirmed and is_alike and other.cause not in _VAGUE
 

@@ -20,7 +20,7 @@ from opscope.workbench.children import Child, Ending
 from opscope.workbench.diagnose import child
 from opscope.workbench.diagnose.child import STARTED, STATUS, Message
 from opscope.workbench.diagnose.examples.forms import Form
-from opscope.workbench.diagnose.forking import Fork
+from opscope.workbench.diagnose.forking import Fork, can_fork, pickled, unsendable
 from opscope.workbench.hosting.frames import OURS
 
 LOAD_SECONDS = 120.0  # importing a kernel may compile it
@@ -79,6 +79,8 @@ class KernelProcess(contextlib.AbstractContextManager["KernelProcess"]):
     ) -> None:
         """`live` holds functions of this process, by the names that a request gives them."""
         self.live = live or {}
+        self._functions = {self.function(text).address: x for text, x in self.live.items()}
+        self._pickled = pickled(self._functions) if self.live and not can_fork() else None
         self.waiting, self._device = waiting, device
         self.seconds = 0.0  # that the user's functions have taken, less what they waited for a CPU
         self._preload = ["torch"] if preload_torch else []
@@ -172,11 +174,10 @@ class KernelProcess(contextlib.AbstractContextManager["KernelProcess"]):
     def _start_server(self) -> None:
         self._control, theirs = socket.socketpair()
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 (closed with the process)
-        if self.live:
+        if self.live and not self._pickled:
             with theirs:
-                functions = {self.function(text).address: x for text, x in self.live.items()}
                 self._server = Fork(
-                    functions, self._device, theirs.fileno(), self._log.fileno(), self._control
+                    self._functions, self._device, theirs.fileno(), self._log.fileno(), self._control
                 )
             return
         # glibc poisons only the blocks that bypass its per-thread cache.
@@ -201,6 +202,8 @@ class KernelProcess(contextlib.AbstractContextManager["KernelProcess"]):
         if (worker := self._status(LOAD_SECONDS)) is None:
             raise OpError("limit", "the process for the kernel did not start")
         self._worker = psutil.Process(worker)
+        if self._pickled and (error := self._ask(("", "", self._pickled)).get("error")):
+            raise unsendable(error["text"])
         return self._connection
 
     def _status(self, seconds: float) -> int | None:

@@ -88,7 +88,7 @@ def test_a_kernelbench_pair_with_its_gradients(folder, monkeypatch):
     (folder / "repro.py").write_text(finding["repro"])
     monkeypatch.setattr(sys, "argv", ["repro.py"])
     monkeypatch.setattr(sys, "path", list(sys.path))
-    with pytest.raises(AssertionError, match="kernel.b.grad"):
+    with pytest.raises(AssertionError, match=r"kernel\.b\.grad"):
         runpy.run_path("repro.py")
     (folder / "new.py").write_text(MODEL_NEW.format(bias="self.b"))
     runpy.run_path("repro.py")

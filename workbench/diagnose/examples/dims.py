@@ -37,7 +37,7 @@ def elements(probe: Probe) -> int:
     return sum(prod(probe.shape_of(name)) for name in probe.inputs)
 
 
-def scaled_down(probe: Probe, ask: Oracle) -> Probe:
+def scaled_down(probe: Probe, is_taken: Callable[[Probe], bool]) -> Probe:
     """A large example, in which each dim has its own letter, at sizes that the reference also takes."""
     large = sorted({size for size in probe.sizes.values() if size > 8})
     apart = dict(zip(large, range(16, 16 * len(large) + 1, 16), strict=True))
@@ -50,7 +50,7 @@ def scaled_down(probe: Probe, ask: Oracle) -> Probe:
                 probe.resized(**{k: smaller[x] for k, x in probe.sizes.items() if x in smaller})
             )
     for candidate in sorted(candidates, key=elements)[:_MOST_SUBSETS]:
-        if elements(candidate) <= _MOST_ELEMENTS and ask(candidate):
+        if elements(candidate) <= _MOST_ELEMENTS and is_taken(candidate):
             return candidate
     if elements(probe) <= _MOST_ELEMENTS:
         return probe

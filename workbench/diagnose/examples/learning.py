@@ -84,7 +84,7 @@ class _Learner:
         }
         is_whole = dims.elements(self.probe) <= dims.WHOLE
         if not is_whole:
-            self.probe = dims.scaled_down(self._holding({k: x[0] for k, x in options.items()}), self._plain)
+            self.probe = dims.scaled_down(self._holding({k: x[0] for k, x in options.items()}), self._runs)
             options = {name: [operand.values] for name, operand in self.probe.inputs.items()}
             if self.probe.sizes != self.as_given.sizes:
                 self.notes.append(Note("The example is large, so it was checked at smaller sizes."))
@@ -161,6 +161,11 @@ class _Learner:
 
     def _reform(self, **changes: Any) -> None:
         self._update(form=replace(self.example.form, **changes))
+
+    def _runs(self, probe: Probe) -> bool:
+        with suppress(InvalidCall):
+            return bool(self.reference.reply(self.harness.build(probe)))
+        return False
 
     def _plain(self, probe: Probe) -> dims.Results | None:
         with suppress(InvalidCall):
