@@ -136,19 +136,6 @@ def test_after_cuda_the_functions_are_pickled(monkeypatch):
         opscope.check(lambda x: lock and x, lambda x: x, example=given)
 
 
-def test_a_conjugate_bit():
-    def by_pointer(z):
-        return (
-            torch.empty(0, dtype=z.dtype).set_(z.untyped_storage(), z.storage_offset(), z.shape, z.stride())
-            * 2
-        )
-
-    given = (torch.complex(*example(2)),)
-    assert titles(
-        opscope.check(by_pointer, lambda z: z * 2, example=given, **FEW | {"layouts": "conjugated"})
-    ) == ["conjugate-bit in z"]
-
-
 def test_an_op_may_stand_for_the_reference():
     def add(a, b, *, alpha=1, out):
         return out.copy_(b).mul_(alpha).add_(a)

@@ -164,7 +164,6 @@ def _finding(harness: Harness, group: list[Failure], seconds: float, tell: Calla
         len({id(failure.probe) for failure in group}),
         repro_script(harness, probe, trial, diagnosis),
         diagnosis.location,
-        tuple(name for name, operand in trial.call.tensors.items() if operand.is_conjugated),
     )
 
 

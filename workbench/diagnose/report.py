@@ -66,7 +66,6 @@ class Finding:
     probes: int = 1  # how many failed for this cause
     repro: str = ""  # a script that needs only the kernel and its array library
     location: Location | None = None  # the line of the kernel's source, where it is known
-    conjugated: tuple[str, ...] = ()  # the operands of the program that have a conjugate bit
 
     @property
     def advice(self) -> str:

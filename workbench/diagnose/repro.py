@@ -152,6 +152,8 @@ def _example_call(example: Example, trial: Trial, library: str) -> Iterator[str]
         yield 'saved = [*outputs, *getattr(outputs[0].grad_fn, "saved_tensors", ())]'
         yield "saved = [(tensor, copy(tensor)) for tensor in saved if tensor is not None]"
     yield f"torch.autograd.backward(outputs, [{', '.join(seeds)}])"
+    missing = (name for name in trial.autograd.get("missing", ()) if name not in copied)
+    yield from (f'assert {name}.grad is not None, "there is no {name}.grad"' for name in missing)
     yield from (f"{name} = {name}.detach(); {name}.grad = {name}_leaf.grad" for name in copied)
     if is_overwritten:
         yield 'assert all(copy(now).equal(then) for now, then in saved), "a saved tensor was overwritten"'

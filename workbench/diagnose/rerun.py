@@ -1,6 +1,5 @@
 """A kernel put to the last call of a program, as a scenario case asks."""
 
-from collections.abc import Collection
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -34,15 +33,11 @@ class Rerun(NamedTuple):
     gap: str | None  # why the lack of a fault shows little
 
 
-def rerun(request: Request, program: language.Program, seed: int, conjugated: Collection[str] = ()) -> Rerun:
+def rerun(request: Request, program: language.Program, seed: int) -> Rerun:
     """What the kernel gets wrong. To refuse the call is wrong too, since the case says that it must work."""
     with start_process(request) as process, np.errstate(all="ignore"):
         choices = [example_harness(request, process)] if request.example else harnesses(request, process)
         call = _last_call(choices[0].description, program, seed)
-        # The engine has no conjugate bit, so the case lists the operands that have one.
-        call = call.changing(
-            {k: replace(x, is_conjugated=True) for k, x in call.tensors.items() if k in conjugated}
-        )
         trials = []
         for harness in choices:
             trials.append(trial := harness.run(call))
@@ -118,13 +113,13 @@ def _named(description: Description, op: Op, call: language.Call) -> dict[str, A
 
 def _captured(description: Description, given: dict[str, Any]) -> LoadedCall:
     operands: dict[str, Placed] = {}
-    memories: dict[tuple[int, str], Any] = {}
+    memories: dict[tuple[int, str, bool], Any] = {}
 
     def held(name: str, value: Any) -> Any:
         if isinstance(value, Tensor):
             operand = _placed(value)
             if not operand.is_huge:  # operands that share a storage go on sharing it
-                key = (id(value.storage), value.dtype.name)
+                key = (id(value.storage), value.dtype.name, operand.is_conjugated)
                 operand = replace(operand, memory=memories.setdefault(key, operand.memory))
             operands[name] = operand
             return TENSOR
@@ -145,6 +140,8 @@ def _placed(tensor: Tensor) -> Placed:
     else:
         whole = Tensor(tensor.storage, tensor_meta((size,), None, tensor.dtype, tensor.device))
         operand.memory[GUARD:-GUARD] = read_array(whole)
+        if tensor.is_conj():
+            operand = replace(operand, memory=operand.memory.conj(), is_conjugated=True)
     return replace(operand, unusual=_unusual(widened(operand.values)))
 
 

@@ -45,7 +45,6 @@ class Kernel(NamedTuple):
     rtol: float | None = None
     atol: float | None = None
     tf32: bool = False
-    conjugated: Sequence[str] = ()
 
 
 @dataclass(frozen=True, slots=True)

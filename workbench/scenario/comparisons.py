@@ -71,7 +71,7 @@ def kernel_problems(case: Case, kernel: Kernel, device: str) -> list[Problem]:
         may_write=tuple(kernel.may_write), rtol=kernel.rtol, atol=kernel.atol, tf32=kernel.tf32
     )
     request = request._replace(example=kernel.example, grad=kernel.grad, contract=contract)
-    faults, gap = rerun(request, case.program(), case.seed, kernel.conjugated)
+    faults, gap = rerun(request, case.program(), case.seed)
     if gap and not faults:
         raise Skipped(gap)
     return [

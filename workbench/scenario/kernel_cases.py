@@ -27,7 +27,6 @@ def save_findings(report: CheckReport, path: Path) -> int:
         namesakes = [case for case in cases if case.name.startswith(title)]
         if not any(case.run == finding.program for case in namesakes):
             name = f"{title} ({len(namesakes) + 1})" if namesakes else title
-            own = {"conjugated": list(finding.conjugated)} if finding.conjugated else {}
-            append_case(path, name, finding.program, description=finding.evidence, **given, **own)
+            append_case(path, name, finding.program, description=finding.evidence, **given)
             added += 1
     return added

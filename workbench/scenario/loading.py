@@ -26,7 +26,7 @@ _ENDLESS_KEY = re.compile(
 )
 _ABOUT_ERRORS = {"error", "message", "warnings", "call", "backward", "steps", "skipped_steps", "absent_steps"}
 _COPIED_KEYS = ("description", "device", "plan_only", "timeout", "skip", "xfail")
-_KERNEL_KEYS = ("grad", "may_write", "rtol", "atol", "tf32", "conjugated")
+_KERNEL_KEYS = ("grad", "may_write", "rtol", "atol", "tf32")
 
 
 class Scenario(NamedTuple):

@@ -38,6 +38,18 @@ class ModelNew(torch.nn.Module):
     def forward(self, x):
         return x.relu() @ self.w.T + {bias}
 """
+BY_POINTER = """
+import torch
+
+def kernel(z):
+    return 2 * (z.conj() if z.is_conj() else z)
+
+def reference(z):
+    return 2 * z
+
+def example():
+    return torch.randn(2, dtype=torch.complex64)
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -92,6 +104,14 @@ def test_a_kernelbench_pair_with_its_gradients(folder, monkeypatch):
         runpy.run_path("repro.py")
     (folder / "new.py").write_text(MODEL_NEW.format(bias="self.b"))
     runpy.run_path("repro.py")
+
+
+def test_a_saved_case_keeps_a_conjugate_bit_and_a_gradient(folder):
+    pytest.importorskip("torch")
+    (folder / "z.py").write_text(BY_POINTER)
+    names = ("z.py:kernel", "--reference", "z.py:reference", "--example", "z.py:example")
+    opscope("check", *names, "--grad", "--layouts", "conjugated", "--sizes", "n == 2", "--save", "z.toml")
+    assert "conjugate-bit in `z`" in opscope("replay", "z.toml", "--run-kernels").out
 
 
 @pytest.mark.parametrize(
