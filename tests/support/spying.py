@@ -64,7 +64,7 @@ def draws_of(op, count, seed, lengths=SIZES):
     for turn in range(count * len(op.samples)):
         position = turn % len(op.samples)
         sample, dtype = op.samples[position], generator.choice(op.dtypes)
-        if turn < len(op.samples) and dtypes.float32 in op.dtypes:
+        if (turn < len(op.samples) or generator.random() < 0.3) and dtypes.float32 in op.dtypes:
             dtype = dtypes.float32
         sizes = {letter: generator.choice(lengths) for letter in samples.letters_of(sample)}
         mixes = generator.random() < 0.25
