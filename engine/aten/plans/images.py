@@ -3,7 +3,7 @@
 from typing import Any
 
 from opscope.engine.aten.declare import Unknown, as_engine, plan
-from opscope.engine.aten.steps import contiguous, kernel, own_loop
+from opscope.engine.aten.steps import contiguous, kernel, own_loop, requires_grad
 from opscope.engine.core import dtypes
 from opscope.engine.core.strides import MemoryFormat, suggested_format
 from opscope.engine.core.tensor import Tensor
@@ -43,13 +43,10 @@ def _in_its_own_format(input: Tensor) -> None:
 
 @plan("max_pool3d", "max_pool3d_with_indices", "reflection_pad3d", "replication_pad3d")
 def _volume(name: str, input: Tensor) -> None:
-    if (
-        input.ndim == 4
-        and "pool" in name
-        and input.unsqueeze(0).meta.has_format(MemoryFormat.CHANNELS_LAST_3D)
-    ):
-        input = input.unsqueeze(0)
-    kernel(*packed(format_of(input) if input.ndim == 5 else MemoryFormat.CONTIGUOUS, input))
+    layout = format_of(input) if input.ndim == 5 else MemoryFormat.CONTIGUOUS
+    is_one_volume = input.ndim == 4 and "pool" in name
+    is_ready = is_one_volume and input.unsqueeze(0).meta.has_format(MemoryFormat.CHANNELS_LAST_3D)
+    kernel(*[input] if is_ready else packed(layout, input))
 
 
 @plan(*_each_rank("upsample_nearest{}d", "_upsample_nearest_exact{}d"), "upsample_bilinear2d")
@@ -82,6 +79,11 @@ def _as_an_image(input: Tensor) -> None:
     _in_its_own_format(input.unsqueeze(-2))
 
 
+@plan("max_pool1d")
+def _max_pool1d(input: Tensor, return_indices: bool) -> None:
+    _as_an_image(input) if return_indices or requires_grad(input) else kernel(input.contiguous())
+
+
 @plan("adaptive_avg_pool1d")
 def _adaptive_avg_pool1d(input: Tensor, result: Tensor) -> Tensor:
     return ops.adaptive_avg_pool2d(input.unsqueeze(-2), (1, result.shape[-1]))
@@ -110,7 +112,7 @@ def _constant_pad(input: Tensor, pad: tuple[int, ...], result: Tensor) -> None:
 
 
 own_loop("im2col", "col2im", after_contiguous=("input",))
-own_loop("max_pool1d", "avg_pool3d", after_contiguous=("input",))
+own_loop("avg_pool3d", after_contiguous=("input",))
 own_loop("_adaptive_avg_pool3d", "adaptive_max_pool3d", "adaptive_max_pool3d_with_indices")
 as_engine("interpolate")
 

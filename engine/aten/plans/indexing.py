@@ -74,7 +74,7 @@ def _gather(input: Tensor, dim: int, index: Tensor, result: Tensor) -> None:
     if not index.numel() or (
         _moves_whole_rows(input, dim, index, result) and input.shape[1:] == index.shape[1:]
     ):
-        kernel(detail="whole rows are copied, with no iterator")
+        kernel(index.long(), detail="whole rows are copied, with no iterator")
     else:
         _by_lines(result, [input], index, dim)
 
