@@ -103,8 +103,9 @@ def _isin(result: Tensor, elements: Tensor | None = None, test_elements: Tensor 
         raise Unknown("with so many test elements that it sorts")
     dtype = result_type(elements, test_elements)
     result.fill_(False)
+    promoted = elements.to(dtype)
     test_elements.to(dtype).reshape(-1)
-    iterate(MIXED, [result], elements.to(dtype))
+    iterate(MIXED, [result], promoted)
 
 
 @plan("logcumsumexp")

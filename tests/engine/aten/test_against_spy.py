@@ -13,6 +13,7 @@ from tests.support.tracing import needs_spy
 torch = pytest.importorskip("torch", reason="the oracle is PyTorch")
 pytestmark = needs_spy
 
+import_module("opscope.engine.aten.plans")
 RECORDS = [op for op in OPS.values() if declaration_of(op) and op_cases.torch_has(torch, op)]
 
 
@@ -50,5 +51,4 @@ def test_a_wrong_plan_is_caught(spy, monkeypatch):
 
 
 def test_each_plan_belongs_to_an_op():
-    import_module("opscope.engine.aten.plans")
     assert set(DECLARED) | set(LENIENCIES) <= set(OPS)
