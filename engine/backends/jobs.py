@@ -169,6 +169,21 @@ class IndexedJob:
 
 
 @dataclass(frozen=True)
+class GroupedJob:
+    """A scatter whose writes are sorted by place. The point of a place's first write makes all of them.
+
+    The inputs are the start of the source's line, the previous write's byte offset in the target, and this
+    write's position in that line. The last two lie in dense lines, and an offset of -1 ends each.
+    """
+
+    nest: LoopNest
+    length: int  # of a line
+    stride_bytes: int  # along the source's line
+    reach_bytes: int  # the largest offset
+    combine: Combine | None
+
+
+@dataclass(frozen=True)
 class ListingJob:
     """The positions at which a dense mask holds, in order. Each point of the nest lists one run of the mask.
 
@@ -211,7 +226,8 @@ class SearchJob:
     right: bool  # after the elements that equal it
 
 
-SweptJob = IndexedJob | ListingJob | SortJob | SearchJob  # each is written once for all devices, in `sweeps`
+# Each of these is written once for all devices, in `sweeps`.
+SweptJob = IndexedJob | GroupedJob | ListingJob | SortJob | SearchJob
 Job = PointwiseJob | ReductionJob | LineJob | ProductJob | SweptJob
 
 

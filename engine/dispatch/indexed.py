@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from opscope.engine.backends.jobs import ArrayRef, Combine, IndexedJob, Lookup, LoopNest
+from opscope.engine.backends.jobs import Combine, IndexedJob, Lookup
 from opscope.engine.core import dtypes
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.memory import memory_of
 from opscope.engine.core.meta import TensorMeta
 from opscope.engine.core.strides import Shape, Strides
 from opscope.engine.core.tensor import Tensor, read_address, view_of, write_address
+from opscope.engine.dispatch import grouping
 from opscope.engine.dispatch.launch import begin_write, computes, prepared_launch
+from opscope.engine.dispatch.nests import merged, nest_of, ordered_loops
 from opscope.engine.dispatch.trace import Step, current_trace, label_of, record, untraced
-from opscope.engine.iterator.coalescing import Loop, coalesce
-from opscope.engine.iterator.dimensions import broadcast_stride_bytes
-from opscope.engine.iterator.ordering import UNDECIDED, sort_dims, vote
+from opscope.engine.iterator.coalescing import coalesce
 from opscope.engine.iterator.plan import listed
 
 _PREPARES = "scatter beforehand"  # the title of a write that is not what the call is about
@@ -45,7 +45,7 @@ class Picked(NamedTuple):
     @staticmethod
     def of(tensor: Tensor, label: str, shape: Shape, strides: Strides, indices: Sequence[Index]) -> "Picked":
         for index in indices:
-            if not index.size and 0 not in shape:
+            if not index.size and index.positions.meta.numel:
                 raise OpError("shape", f"`{index.label}` is out of range, since {_place(index, label)}")
         return Picked(view_of(tensor, shape, strides), label, tuple(indices))
 
@@ -56,6 +56,9 @@ class Picked(NamedTuple):
     def read(self, out: Tensor, title: str = "gather") -> Tensor:
         """Copy the elements to `out`, which has their shape and overlaps no input."""
         self._move(out, self.restrided, _Manner(scatters=False), title)
+        first = self.indices[0]
+        if not (out.meta.numel or first.wraps) and computes(first.positions):
+            self._refuse_stray_indices()  # index_select checks them even where it has nothing to copy
         return out
 
     def write(
@@ -67,7 +70,15 @@ class Picked(NamedTuple):
         distinct: bool = False,
     ) -> None:
         """Overwrite the elements, or combine `source` with them. With `distinct`, any order will do."""
-        self._move(self.restrided, source, _Manner(True, combine, distinct), title)
+        if distinct or not grouping.pays(self.restrided.meta):
+            self._move(
+                self.restrided, source, _Manner(scatters=True, combine=combine, distinct=distinct), title
+            )
+            return
+        if computes(self.restrided):
+            self._refuse_stray_indices()
+        indices = [(index.positions, index.size, index.stride) for index in self.indices]
+        grouping.write(self.restrided, source, indices, combine, self._step(title))
 
     def _move(self, target: Tensor, source: Tensor, manner: "_Manner", title: str) -> None:
         itemsize, job = target.dtype.itemsize, None
@@ -78,19 +89,22 @@ class Picked(NamedTuple):
             metas = tuple([x.positions.meta for x in self.indices])
             job = _job(target.meta, source.meta, metas, lookups, manner)
         if current_trace():
-            record(Step(title, self.describe(), job=job, device=target.device, is_main=title != _PREPARES))
+            record(self._step(title)._replace(job=job))
         begin_write(target)
         if job and computes(target):
             inputs = [source, *(index.positions for index in self.indices)]
             if _raises_flag(job, target, inputs):
-                self.refuse_stray_indices()
+                self._refuse_stray_indices()
+
+    def _step(self, title: str) -> Step:
+        return Step(title, self.describe(), device=self.restrided.device, is_main=title != _PREPARES)
 
     def describe(self) -> str:
         moves = listed(f"`{index.label}` × {index.stride:,}" for index in self.indices)
         layout = f"shape {self.shape} and strides {self.restrided.meta.strides}"
         return f"`{self.label}` is restrided to {layout}, and the kernel adds {moves}"
 
-    def refuse_stray_indices(self) -> None:
+    def _refuse_stray_indices(self) -> None:
         for index in self.indices:
             if not index.positions.meta.numel:
                 continue
@@ -151,24 +165,15 @@ def _job(
     lookups: tuple[Lookup, ...],
     manner: _Manner,
 ) -> IndexedJob:
-    shape = target.shape
-    written, *read = (broadcast_stride_bytes(meta, shape) for meta in (target, source, *indices))
-    table = [written, (0,) * len(shape), *read]
-
-    def first_vote(inner: int, outer: int) -> int:
-        return next(filter(None, (vote(shape, strides, inner, outer) for strides in table)), UNDECIDED)
-
-    order = [dim for dim in sort_dims(len(shape), first_vote) if shape[dim] > 1]
-    loops = {dim: Loop(shape[dim], tuple(strides[dim] for strides in table)) for dim in order}
-    may_collide = [dim for dim in order if manner.scatters and not (manner.distinct or written[dim])]
-    free = coalesce([loops[dim] for dim in order if dim not in may_collide]) or [Loop(1, (0,) * len(table))]
+    flag = target.replace(shape=(), strides=(), dtype=dtypes.int32)
+    loops = ordered_loops(target.shape, (target, flag, source, *indices))
+    may_collide = [dim for dim in loops if manner.scatters and not (manner.distinct or target.strides[dim])]
+    free = merged([loop for dim, loop in loops.items() if dim not in may_collide], 3 + len(indices))
     # Turns are taken in row-major order, so that the layouts do not decide which write is the last.
     turns = coalesce([loops[dim] for dim in sorted(may_collide, reverse=True)])
-    walk = [*turns, *free] if turns and order[0] in may_collide else [*free, *turns]
+    walk = [*turns, *free] if turns and next(iter(loops)) in may_collide else [*free, *turns]
     dtype = target.dtype if manner.combine or target.dtype.is_complex else _BITS[target.dtype.itemsize]
-    kinds = (dtype, dtypes.int32, dtype, *(meta.dtype for meta in indices))
-    operands = tuple(map(ArrayRef, kinds, zip(*(loop.stride_bytes for loop in walk), strict=True)))
-    nest = LoopNest(tuple(loop.size for loop in walk), operands[:2], operands[2:])
+    nest = nest_of(walk, (dtype, flag.dtype, dtype, *(meta.dtype for meta in indices)), outputs=2)
     in_turn = tuple(any(loop is turn for turn in turns) for loop in walk)
     return IndexedJob(nest, lookups, manner.scatters, in_turn, manner.combine)
 

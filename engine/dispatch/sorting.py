@@ -12,12 +12,11 @@ from opscope.engine.core.strides import contiguous_strides
 from opscope.engine.core.tensor import Tensor, allocate, view_of
 from opscope.engine.dispatch.copying import COPY
 from opscope.engine.dispatch.launch import launch
+from opscope.engine.dispatch.nests import nest_over
 from opscope.engine.dispatch.pointwise import Pointwise
 from opscope.engine.dispatch.registry import FUNCTIONS
 from opscope.engine.dispatch.trace import Step, note, record, untraced
-from opscope.engine.iterator.coalescing import Loop, coalesce
 from opscope.engine.iterator.config import Config
-from opscope.engine.iterator.dimensions import broadcast_stride_bytes
 from opscope.engine.scalar.maths import isnan
 from opscope.engine.scalar.value import Value, where
 
@@ -147,16 +146,7 @@ def search(lines: Tensor, values: Tensor, out: Tensor, *, right: bool) -> Tensor
 
 @lru_cache(maxsize=1024)
 def _search_job(out: TensorMeta, values: TensorMeta, lines: TensorMeta, right: bool) -> SearchJob:
-    starts = (
-        lines.replace(shape=(*lines.shape[:-1], 1)) if lines.ndim > 1 else lines.replace(shape=(), strides=())
-    )
-    table = [broadcast_stride_bytes(meta, out.shape) for meta in (out, values, starts)]
-    dims = [dim for dim in reversed(range(out.ndim)) if out.shape[dim] > 1]
-    loops = coalesce([Loop(out.shape[dim], tuple(row[dim] for row in table)) for dim in dims]) or [
-        Loop(1, (0, 0, 0))
-    ]
-    rows = zip(*(loop.stride_bytes for loop in loops), strict=True)
-    result, *inputs = map(ArrayRef, (out.dtype, values.dtype, lines.dtype), rows)
-    nest = LoopNest(tuple(loop.size for loop in loops), (result,), tuple(inputs))
-    length = lines.shape[-1]
-    return SearchJob(nest, length, lines.strides[-1] * lines.dtype.itemsize * (length > 1), right)
+    *others, length = lines.shape
+    starts = lines.replace(shape=(*others, 1)) if others else lines.replace(shape=(), strides=())
+    stride_bytes = lines.strides[-1] * lines.dtype.itemsize * (length > 1)
+    return SearchJob(nest_over(out, values, starts), length, stride_bytes, right)

@@ -1,13 +1,20 @@
 """The jobs whose addresses come from data. Each is written once, and a device only deals out its points."""
 
-from opscope.engine.backends.jobs import IndexedJob, ListingJob, SortJob, SweptJob
+from collections.abc import Callable
+from typing import Any
+
+from opscope.engine.backends.jobs import GroupedJob, IndexedJob, ListingJob, SearchJob, SortJob, SweptJob
 from opscope.engine.backends.sweeps import indexed, sort
 from opscope.engine.backends.sweeps.form import Sweeps
 
+_WRITERS: dict[type, Callable[[Any], Sweeps]] = {
+    IndexedJob: indexed.moves,
+    GroupedJob: indexed.groups,
+    ListingJob: indexed.listing,
+    SortJob: sort.sorting,
+    SearchJob: sort.search,
+}
+
 
 def sweeps_of(job: SweptJob) -> Sweeps:
-    if isinstance(job, IndexedJob):
-        return indexed.moves(job)
-    if isinstance(job, ListingJob):
-        return indexed.listing(job)
-    return sort.merges(job) if isinstance(job, SortJob) else sort.search(job)
+    return _WRITERS[type(job)](job)

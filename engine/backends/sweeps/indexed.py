@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import Literal
 
-from opscope.engine.backends.jobs import Combine, IndexedJob, ListingJob
+from opscope.engine.backends.jobs import Combine, GroupedJob, IndexedJob, ListingJob
 from opscope.engine.backends.loops import Element, Integer, conversion
 from opscope.engine.backends.sweeps.form import Points, Sweep, Sweeps, moved
 from opscope.engine.core.dtypes import DType, bool_, int32, int64, uint8
@@ -57,20 +57,21 @@ class _Move:
             self._place(points, operand, self.dtype, step)
             for operand, step in zip((_TARGET, _SOURCE), self.steps, strict=True)
         )
-        if self.combine is None:
-            points.copy(target, source)
-            return
-        total = points.value(conversion(uint8 if self._orders_bools else self.dtype.opmath), target)
-        points.accumulate([total], self.combine, [source])
-        points.copy(target, total)
-
-    @property
-    def _orders_bools(self) -> bool:
-        return self.dtype is bool_ and self.combine in ("max", "min")
+        _write(points, target, source, self.combine)
 
     def _place(self, points: Points, operand: int, dtype: DType, step: int | None) -> Element:
         turns = [f"turn{dim} * turn{dim}_stride{operand}" for dim in range(self.depth) if operand != _TARGET]
         return moved(points.at(operand, dtype, step), *turns, *["picked"] * (operand == self.table))
+
+
+def _write(points: Points, target: Element, source: Element, combine: Combine | None) -> None:
+    if combine is None:
+        points.copy(target, source)
+        return
+    orders_bools = target.dtype is bool_ and combine in ("max", "min")
+    total = points.value(conversion(uint8 if orders_bools else target.dtype.opmath), target)
+    points.accumulate([total], combine, [source])
+    points.copy(target, total)
 
 
 def moves(job: IndexedJob) -> Sweeps:
@@ -106,6 +107,32 @@ def moves(job: IndexedJob) -> Sweeps:
     reach = sum((lookup.size - 1) * lookup.stride_bytes for lookup in job.lookups)
     kernel = f"{'scatter' if job.scatters else 'gather'} of {'rows' if nesting == 'rows' else 'elements'}"
     return Sweeps(kernel, (sweep,), tuple(facts), {table: reach})
+
+
+@dataclass(frozen=True)
+class _Group:
+    dtype: DType
+    combine: Combine | None
+
+    def write(self, points: Points) -> None:
+        with points.rows(), points.along():
+            target, source, before, rank = map(points.at, range(4), (self.dtype, self.dtype, int64, int64))
+            points.let("offset", points.load(before._replace(at="1")).name)
+            points.let("turn, is_ours", f"int64(0), {points.load(before).name} != offset")
+            with points.block("while is_ours"):
+                position = points.load(rank._replace(at="turn")).name
+                _write(points, moved(target, "offset"), moved(source, f"{position} * stride"), self.combine)
+                points.let("turn", "turn + 1")
+                points.let("is_ours", f"{points.load(before._replace(at='turn + 1')).name} == offset")
+
+
+def groups(job: GroupedJob) -> Sweeps:
+    sweep = Sweep(job.nest, _Group(job.nest.outputs[0].dtype, job.combine), {"stride": job.stride_bytes})
+    facts = (
+        ("order", "the writes are sorted by place, and one thread makes those of a place, first to last"),
+    )
+    beyond = {0: job.reach_bytes, 1: (job.length - 1) * job.stride_bytes, 2: 2 * int64.itemsize}
+    return Sweeps("scatter by groups", (sweep,), facts, beyond)
 
 
 @dataclass(frozen=True)

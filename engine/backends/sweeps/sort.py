@@ -122,7 +122,7 @@ def _key(line: str, at: str) -> Element:
     return Element(int64, line, at)
 
 
-def merges(job: SortJob) -> Sweeps:
+def sorting(job: SortJob) -> Sweeps:
     (length, lines), (keys,) = job.nest.shape, job.nest.outputs
     plane = job.nest.numel * int64.itemsize
 

@@ -112,3 +112,15 @@ def test_any_source_line_stays_text(source, tmp_path):
     (script := tmp_path / "odd.py").write_text(source, encoding="utf-8")
     call = traced("neg", Site(str(script), 1, "forward"), {"self": vector()}, results=(vector(),))
     assert source in tomllib.loads(scenario_text(recording_of(call)))["case"][0]["description"]
+
+
+def test_made_up_indices_are_in_range():
+    args = {"self": vector()._replace(shape=(2,)), "dim": 0, "index": vector("int64", 1)}
+    (case,) = recording_of(traced("gather", SITE, args, results=(vector(),))).cases
+    run = run_program(parse(case.program))
+    assert not run.error and set(run.variables["index"].tolist()) == {0, 1}
+
+
+def test_a_size_that_depends_on_values_is_not_recorded_without_them():
+    recording = recording_of(unary("nonzero", vector()))
+    assert not recording.cases and "--values" in recording.left_out[0].reason

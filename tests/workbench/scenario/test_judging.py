@@ -198,3 +198,19 @@ def test_a_missing_backend_skips_the_case_but_hides_no_disagreement(replayed, mo
     monkeypatch.setattr(comparisons, "agreement_problems", agreement)
     assert replayed("ones(2)", 'against = ["torch"]').status == "skipped"
     assert replayed("ones(2)", 'against = ["torch", "numpy"]').status == "failed"
+
+
+def test_planning_does_not_judge_a_size_that_it_had_to_assume(replayed):
+    case = "tensor([0, 5, 0]).nonzero()", "expect.shape = [1, 1]\nagainst = ['reference']"
+    assert (replayed(*case).status, replayed(*case, plan_only=True).status) == ("passed", "skipped")
+
+
+def test_the_plan_of_an_indexing_op_is_atens(replayed):
+    run = "ones(4, 5)[:, tensor([0, 2, 1])]"
+    assert replayed(run, "expect.plan.shape = [3, 4]").status == "passed"
+    assert replayed(run, "expect.plan.shape = [5, 4]").status == "failed"
+
+
+def test_pytorch_may_pick_another_of_equal_elements(replayed):
+    pytest.importorskip("torch", reason="PyTorch is the other side")
+    assert replayed("zeros(50).topk(20)", "against = ['torch']").status == "passed"
