@@ -210,10 +210,11 @@ class SortJob:
     carries: bool
     run: int  # the keys that one thread merges: a power of two
     radix_levels: int = 0  # the first levels are replaced by a radix sort of each piece of 2**this keys
+    few: int = 0  # if not 0, only this many least keys of each line are wanted, and they stay in plane 0
 
     @property
     def levels(self) -> int:
-        return (self.nest.shape[0] - 1).bit_length()
+        return 0 if self.few else (self.nest.shape[0] - 1).bit_length()
 
 
 @dataclass(frozen=True)

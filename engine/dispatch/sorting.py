@@ -6,7 +6,7 @@ from math import isqrt, prod
 from opscope.engine.backends import settings
 from opscope.engine.backends.jobs import POSITION_BITS, ArrayRef, LoopNest, SearchJob, SortJob
 from opscope.engine.core import dtypes
-from opscope.engine.core.device import CPU
+from opscope.engine.core.device import CPU, Device
 from opscope.engine.core.meta import TensorMeta, tensor_meta
 from opscope.engine.core.strides import contiguous_strides
 from opscope.engine.core.tensor import Tensor, allocate, view_of
@@ -22,6 +22,7 @@ from opscope.engine.scalar.value import Value, where
 
 _LEAST_FOR_RADIX = 128  # keys in a line
 _LEAST_PIECE = 1 << 14  # that is worth a thread
+_MOST_INSERTED = 64  # each key may have to move past so many
 _LEAST_BLOCK = 8  # with shorter blocks, leaving some out saves nothing
 
 
@@ -60,11 +61,19 @@ def order(input: Tensor, dim: int, *, descending: bool = False, first: int | Non
         shape = [first if d == dim and first is not None else size for d, size in enumerate(meta.shape)]
         return input.new_zeros(shape, dtype=dtypes.int64)
     lines = view_of(input, _moved(meta.shape, dim, meta.ndim), _moved(meta.strides, dim, meta.ndim))
-    if first is not None and (block := isqrt(meta.shape[dim] // first)) >= _LEAST_BLOCK:
+    if (
+        first is not None
+        and not _is_few(first, meta.device)
+        and (block := isqrt(meta.shape[dim] // first)) >= _LEAST_BLOCK
+    ):
         places = _first_by_blocks(lines, direction, first, block)
     else:
         places = _sorted_positions(lines, direction, first)
     return view_of(places, _moved(places.shape, -1, dim), _moved(places.meta.strides, -1, dim))
+
+
+def _is_few(first: int, device: Device) -> bool:
+    return device is CPU and first <= _MOST_INSERTED
 
 
 def _moved(items: tuple[int, ...], source: int, target: int) -> tuple[int, ...]:
@@ -75,7 +84,8 @@ def _moved(items: tuple[int, ...], source: int, target: int) -> tuple[int, ...]:
 
 def _sorted_positions(lines: Tensor, direction: str = "ascending", first: int | None = None) -> Tensor:
     (*others, length), numel, device = lines.shape, lines.meta.numel, lines.device
-    job = _sort_job(length, numel // length, lines.dtype, settings.get_num_threads() * (device is CPU))
+    few = first if first and _is_few(first, device) else 0
+    job = _sort_job(length, numel // length, lines.dtype, few, settings.get_num_threads() * (device is CPU))
     memory = allocate(tensor_meta(((4 if job.carries else 2) * numel + 1,), None, dtypes.int64, device))
 
     def plane(number: int, size: int = length) -> Tensor:
@@ -98,7 +108,7 @@ def _sorted_positions(lines: Tensor, direction: str = "ascending", first: int | 
 
 
 @lru_cache(maxsize=1024)
-def _sort_job(length: int, lines: int, dtype: dtypes.DType, cpu_threads: int) -> SortJob:
+def _sort_job(length: int, lines: int, dtype: dtypes.DType, few: int, cpu_threads: int) -> SortJob:
     nest = LoopNest((length, lines), (ArrayRef(dtypes.int64, (8, 8 * length)),), ())
     carries = _key_dtype(dtype) is dtypes.int64 or length > 1 << POSITION_BITS
     if not cpu_threads:
@@ -107,7 +117,7 @@ def _sort_job(length: int, lines: int, dtype: dtypes.DType, cpu_threads: int) ->
         -(-cpu_threads // lines), -(-length // _LEAST_PIECE)
     )  # of each line, so that every thread has one
     levels = (-(-length // pieces) - 1).bit_length() if length >= _LEAST_FOR_RADIX else 0
-    return SortJob(nest, carries, run=4096, radix_levels=levels)
+    return SortJob(nest, carries, run=4096, radix_levels=0 if few else levels, few=few)
 
 
 def _first_by_blocks(lines: Tensor, direction: str, first: int, block: int) -> Tensor:

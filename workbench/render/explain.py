@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
+from opscope.engine.dispatch.sizes import assumes_a_size
 from opscope.engine.dispatch.trace import Step
 from opscope.engine.iterator.plan import Plan
 from opscope.workbench.explain.report import CallReport, Explanation, schedule_of, step_words
@@ -188,6 +189,10 @@ def result_lines(report: CallReport, width: int) -> list[Text]:
     for result in report.call.results:
         styles = dim_styles(plan) if plan and plan.broadcast_shape == result.meta.shape else []
         lines += captioned(Text.assemble(("Result", "bold"), "  "), tensor_words(result.meta, styles), width)
+    if lines and assumes_a_size(report.call):
+        lines += captioned(
+            Text(" " * 8), Text("a size depends on data, so this plan assumes one", "dim"), width
+        )
     return lines
 
 

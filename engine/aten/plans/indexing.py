@@ -68,12 +68,25 @@ def _moves_whole_rows(table: Tensor, dim: int, index: Tensor, other: Tensor) -> 
     return dim == 0 and is_expanded and are_rows and table.dtype.is_floating_point and bool(table.numel())
 
 
-@plan("gather")
+def _by_restriding(written: Tensor, read: Tensor | None, index: Tensor, dim: int, *, scatters: bool) -> None:
+    """A GPU's gather and scatter, whose iterator covers every element of the index."""
+    shape = index.shape or (1,)
+    target, *sources = (
+        _restride(x, shape, dim) if is_table else restrided(x, shape, x.meta.strides or (1,))
+        for x, is_table in ((written, scatters), (read, not scatters))
+        if x is not None
+    )
+    iterate(_RESTRIDED, [target], *sources, index)
+
+
+@plan("gather", gpu=True)
 def _gather(input: Tensor, dim: int, index: Tensor, result: Tensor) -> None:
     dim = wrap_dim(dim, input.ndim)
-    if not index.numel() or (
-        _moves_whole_rows(input, dim, index, result) and input.shape[1:] == index.shape[1:]
-    ):
+    if not index.numel():
+        return
+    if not on_cpu(input):
+        _by_restriding(result, input, index, dim, scatters=False)
+    elif _moves_whole_rows(input, dim, index, result) and input.shape[1:] == index.shape[1:]:
         kernel(index.long(), detail="whole rows are copied, with no iterator")
     else:
         _by_lines(result, [input], index, dim)
@@ -84,7 +97,7 @@ def _finish_mean(result: Tensor, counts: Tensor) -> None:
     result.div_(counts, rounding_mode=None if result.dtype.is_inexact else "floor")
 
 
-@plan("scatter", "scatter_add", "scatter_reduce")
+@plan("scatter", "scatter_add", "scatter_reduce", gpu=True)
 def _scatter(
     name: str,
     input: Tensor,
@@ -100,7 +113,7 @@ def _scatter(
     _start(result, input, out)
     if not index.numel():
         return
-    is_long = index.numel() >= _LEAST_ROW * (index.shape or (1,))[0]
+    is_long = on_cpu(input) and index.numel() >= _LEAST_ROW * (index.shape or (1,))[0]
     if name != "scatter" and src is not None and is_long and _moves_whole_rows(result, dim, index, src):
         kernel(detail="the index is sorted, and whole rows are combined with no iterator")
         return
@@ -108,13 +121,16 @@ def _scatter(
         _start(result, input, out)
     if not include_self:
         result.scatter_(dim, index, 0)
-    _by_lines(result, [] if src is None else [src], index, dim)
+    if on_cpu(input):
+        _by_lines(result, [] if src is None else [src], index, dim)
+    else:
+        _by_restriding(result, src, index, dim, scatters=True)
     if reduce == "mean" and src is not None:
         counts = ops.ones_like(result) if include_self else ops.zeros_like(result)
         _finish_mean(result, counts.scatter_add_(dim, index, ops.ones_like(src)))
 
 
-@plan("take_along_dim")
+@plan("take_along_dim", gpu=True)
 def _take_along_dim(input: Tensor, indices: Tensor, dim: int | None, result: Tensor) -> None:
     if dim is None:
         ops.gather(input.view(-1), 0, indices.view(-1), out=result)

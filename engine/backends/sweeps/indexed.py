@@ -25,7 +25,7 @@ class _Move:
     combine: Combine | None
     depth: int  # of the loops that are taken in turn
     nesting: Nesting
-    steps: tuple[int | None, int | None]  # of the target and the source
+    steps: tuple[int | None, ...]  # of the target, the source and each index
 
     def write(self, points: Points) -> None:
         with points.rows(), ExitStack() as inside:
@@ -46,16 +46,16 @@ class _Move:
     def _look_up(self, points: Points, k: int) -> str:
         """Load an index. Gives the condition that it is in range."""
         dtype, wraps = self.indices[k]
-        raw = points.load(self._place(points, _FIRST_INDEX + k, dtype, 0 if self.nesting == "rows" else None))
+        raw = points.load(self._place(points, _FIRST_INDEX + k, dtype, self.steps[2 + k]))
         points.let(f"index{k}", f"int64({raw.name})")
         if wraps:
             points.let(f"index{k}", f"index{k} + (size{k} & (index{k} >> 63))")
-        return f"index{k} >= 0 and index{k} < size{k}"
+        return f"uint64(index{k}) < uint64(size{k})"  # a negative one is then huge
 
     def _move(self, points: Points) -> None:
         target, source = (
             self._place(points, operand, self.dtype, step)
-            for operand, step in zip((_TARGET, _SOURCE), self.steps, strict=True)
+            for operand, step in zip((_TARGET, _SOURCE), self.steps[:2], strict=True)
         )
         _write(points, target, source, self.combine)
 
@@ -81,8 +81,8 @@ def moves(job: IndexedJob) -> Sweeps:
     target, _, source, *indices = free.operands
     by_rows = not any(index.stride_bytes[0] for index in indices)
     nesting: Nesting = "lines" if job.in_turn[0] else "rows" if by_rows else "elements"
-    size = target.dtype.itemsize
-    is_dense = nesting == "rows" and target.stride_bytes[0] == size and source.stride_bytes[0] in (0, size)
+    along = [x.stride_bytes[0] // x.dtype.itemsize for x in (target, source, *indices)]
+    is_dense = nesting != "lines" and set(along) <= {0, 1} and bool(along[0])
     body = _Move(
         target.dtype,
         tuple((index.dtype, lookup.wraps) for index, lookup in zip(indices, job.lookups, strict=True)),
@@ -90,7 +90,7 @@ def moves(job: IndexedJob) -> Sweeps:
         job.combine,
         len(turns.shape),
         nesting,
-        (1, source.stride_bytes[0] // size) if is_dense else (None, None),
+        tuple(along) if is_dense else (None, None, *[0 if nesting == "rows" else None] * len(indices)),
     )
     numbers: dict[str, int] = {}
     for k, lookup in enumerate(job.lookups):

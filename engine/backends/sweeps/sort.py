@@ -118,6 +118,34 @@ class _Radix:
             points.copy(_key("target + 2 * plane", to), _key("source + 2 * plane", "at"))
 
 
+@dataclass(frozen=True)
+class _Insertion:
+    """A point keeps the least few keys of its line in order at the start. Most others lose at a glance."""
+
+    carries: bool
+
+    def write(self, points: Points) -> None:
+        planes = ["line", "line + 2 * plane"][: 1 + self.carries]
+        with points.rows(), points.along():
+            points.let("line", points.at(0, int64).address)
+            points.let("worst", "int64(0)")
+            with points.loop("at", "length"):
+                key = points.load(_key("line", "at"))
+                with points.block(f"if at < few or {key.name} < worst"):
+                    held = [key, *(points.load(_key(plane, "at")) for plane in planes[1:])]
+                    points.let("gap, stop", "min(at, few - 1), int64(0)")
+                    with points.block("while gap > stop"):
+                        with points.block(f"if {points.load(_key('line', 'gap - 1')).name} > {key.name}"):
+                            for plane in planes:
+                                points.copy(_key(plane, "gap"), _key(plane, "gap - 1"))
+                            points.let("gap", "gap - 1")
+                        with points.block("else"):
+                            points.let("stop", "gap")
+                    for plane, value in zip(planes, held, strict=True):
+                        points.copy(_key(plane, "gap"), value)
+                    points.let("worst", points.load(_key("line", "min(at, few - 1)")).name)
+
+
 def _key(line: str, at: str) -> Element:
     return Element(int64, line, at)
 
@@ -139,6 +167,12 @@ def sorting(job: SortJob) -> Sweeps:
 
     packing = "64 bits, with the position beside them" if job.carries else "a value and its position in one"
     facts = [("lines", f"{lines:,}, of length {length:,}"), ("keys", packing)]
+    beyond = {0: (3 if job.carries else 1) * plane + int64.itemsize}
+    if job.few:
+        only = sweep(_Insertion(job.carries), length, 1, few=job.few)
+        return Sweeps(
+            "partial insertion sort", (only,), (*facts, ("kept", f"the best {job.few} so far")), beyond
+        )
     if done := job.radix_levels:
         bits = _MOST_DIGIT_BITS if done > _MOST_DIGIT_BITS else 8
         first = sweep(
@@ -157,7 +191,6 @@ def sorting(job: SortJob) -> Sweeps:
     facts.append(
         ("sweeps", f"{len(sweeps)}, with {counted(job.levels - job.radix_levels, 'level')} of merges")
     )
-    beyond = {0: (3 if job.carries else 1) * plane + int64.itemsize}
     return Sweeps("radix sort" if job.radix_levels else "merge sort", sweeps, tuple(facts), beyond)
 
 

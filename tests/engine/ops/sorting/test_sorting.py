@@ -28,7 +28,7 @@ def test_every_schedule_is_stable(device, shape, dtype):
     with thread_count(3):
         assert np.array_equal(x.argsort().tolist(), ascending)
         assert np.array_equal(x.sort(descending=True).indices.tolist(), descending)
-        for k in (1, 9):
+        for k in (1, 9, 65):
             assert np.array_equal(x.topk(k).indices.tolist(), descending[..., :k])
             assert np.array_equal(x.topk(k, largest=False).indices.tolist(), ascending[..., :k])
 
