@@ -19,6 +19,7 @@ from opscope.workbench.hosting.importing import without_compiling
 _DEVICE = torch.device("cuda:0")
 _SHARED_BYTES = 166_912
 _WARP = 32
+_ON_THE_CPU = ("CPU", "CompositeExplicitAutograd")
 
 
 class Gpu(StandIn):
@@ -56,6 +57,24 @@ class Gpu(StandIn):
     def _settle(self, result: Any, home: Any) -> Any:
         return result
 
+    def host_custom_ops(self) -> None:
+        """An op's kernel for CUDA serves the CPU. It sees the GPU too, though a mode is off within an op."""
+        register, on_cuda = torch.library.Library.impl, set()
+
+        def impl(library: Any, op: Any, fn: Any, dispatch_key: str = "", **options: Any) -> None:
+            key, name = dispatch_key or library.dispatch_key, (library.ns, str(op))
+            if library.ns == "aten":
+                register(library, op, fn, dispatch_key, **options)
+            elif key == "CUDA":
+                on_cuda.add(name)
+                register(library, op, self._in_mode()(fn), "CPU", **options | {"allow_override": True})
+            elif key != "CPU" or name not in on_cuda:
+                register(
+                    library, op, self._in_mode()(fn) if key in _ON_THE_CPU else fn, dispatch_key, **options
+                )
+
+        torch.library.Library.impl = impl
+
 
 class _Driver:
     """What `triton.runtime.driver.active` is asked."""
@@ -90,6 +109,7 @@ class _Driver:
 def install() -> Gpu:
     gpu = Gpu()
     patch_torch(torch, gpu)
+    gpu.host_custom_ops()
     triton.runtime.driver.set_active(_Driver())
     gpu.lasting.enter_context(without_compiling(torch))
     return gpu

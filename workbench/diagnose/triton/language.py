@@ -6,6 +6,7 @@ Triton's interpreter binds it anew for each call, which is slow, and misses alia
 import operator
 from collections.abc import Callable
 from functools import wraps
+from inspect import Signature, isfunction
 from typing import Any
 
 import triton.language as tl
@@ -28,7 +29,7 @@ def install() -> None:
     core.dtype.to_ir = lambda kind, builder: kind
     for owner in (tl, core, tl.math, tl.tensor, core.tensor_descriptor_base, cuda.libdevice):
         for name, member in list(vars(owner).items()):
-            if core.is_builtin(member):
+            if isfunction(member) and "_semantic" in getattr(member, "signature", Signature()).parameters:
                 setattr(owner, name, _bound(member))
     for name in vars(libdevice).keys() & vars(cuda.libdevice).keys():
         if not name.startswith("_"):
