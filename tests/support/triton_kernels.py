@@ -1,4 +1,4 @@
-"""Triton kernels of the kinds that people write. Each `Pair` is correct, and uses some part of the language."""
+"""Triton kernels as people write them. Each `Pair` is correct, and uses some part of the language."""
 
 import math
 from collections.abc import Callable

@@ -65,6 +65,11 @@ class StandIn:
 
         torch.autograd._engine_run_backward = run_backward_in_mode
 
+    @property
+    def host(self) -> str:
+        """Where the missing device's tensors really are."""
+        return "cpu"
+
     def is_client(self, frame: FrameType) -> bool:
         """Whether this code is told that the device is there."""
         return owner_of(frame) is Owner.USER
@@ -120,7 +125,7 @@ class StandIn:
         if device is None and self._defaults.CURRENT_DEVICE and func in self._defaults._device_constructors():
             device = self._defaults.CURRENT_DEVICE
         if device is not None and (home := self.takes(device)):
-            result = func(*args, **kwargs | {"device": "cpu"})
+            result = func(*args, **kwargs | {"device": self.host})
             if any(result is x and self._home(x) != home for x in args):  # as from `as_tensor`
                 result = result.clone()
             return self._settle(result, home)

@@ -1,15 +1,17 @@
 """The parent's side of the interpreter: what each call is to try, and what its sightings mean for a trial."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
 
 from opscope.engine.core.words import counted
 from opscope.workbench.diagnose.errors import Uninterpretable
 from opscope.workbench.diagnose.invoking import Invoker
 from opscope.workbench.diagnose.loaded import LoadedCall
+from opscope.workbench.diagnose.memory import differing
 from opscope.workbench.diagnose.report import Note
 from opscope.workbench.diagnose.trials import Symptom, Trial
-from opscope.workbench.diagnose.triton.sightings import Location, Orders
+from opscope.workbench.diagnose.triton.sightings import Location, Orders, Sighting
 
 _MOST_CONFIGS = 4
 
@@ -25,19 +27,38 @@ class Interpreter:
     def trial(self, call: LoadedCall, run: Callable[[], Trial]) -> Trial:
         """A plain call that passes is run again with other autotune configs, until one fails."""
         trial = self._watched(run())
-        is_plain = all(x.is_contiguous and not (x.offset or x.unusual) for x in call.tensors.values())
-        if trial.symptoms or not (is_plain and trial.interpreted):
+        if not (seen := trial.interpreted):
             return trial
-        for tuning in _spread(trial.interpreted.configs):
-            self._invoker.orders = self._orders._replace(tuning=tuning)
-            try:
-                with suppress(Uninterpretable):
-                    # An autotuner passes over a config that does not compile.
-                    if (tuned := self._watched(run())).symptoms and (tuned.sightings or not tuned.error):
-                        return tuned
-            finally:
-                self._invoker.orders = self._orders
+        if (suspect := seen.suspected_race) and trial.has_returned and not seen.faults:
+            self._confirm_race(trial, suspect, run)
+        is_plain = all(x.is_contiguous and not (x.offset or x.unusual) for x in call.tensors.values())
+        for tuning in _spread(seen.configs) if is_plain and not trial.symptoms else ():
+            tuned = self._again(run, tuning=tuning)
+            # An autotuner passes over a config that does not compile.
+            if tuned and tuned.symptoms and (tuned.sightings or not tuned.error):
+                return tuned
         return trial
+
+    def _confirm_race(self, trial: Trial, suspect: Sighting, run: Callable[[], Trial]) -> None:
+        other = self._again(run, is_backwards=True)
+        if not (other and (trial.wrong or other.wrong)):
+            return
+        if any(differing(x, trial.results.get(name, x)).any() for name, x in other.results.items()):
+            sentence = f"{suspect.sentence} The results change with the order of the programs."
+            _add(trial, suspect._replace(kind="raced", sentence=sentence))
+
+    def _again(self, run: Callable[[], Trial], **changes: Any) -> Trial | None:
+        with self.ordering(**changes), suppress(Uninterpretable):
+            return self._watched(run())
+        return None
+
+    @contextmanager
+    def ordering(self, **changes: Any) -> Iterator[None]:
+        self._invoker.orders = self._orders._replace(**changes)
+        try:
+            yield
+        finally:
+            self._invoker.orders = self._orders
 
     def _watched(self, trial: Trial) -> Trial:
         if not (seen := trial.interpreted):
@@ -45,10 +66,8 @@ class Interpreter:
         self.is_loaded = True
         self.kernels |= seen.kernels
         self._configs = max(self._configs, seen.configs)
-        names = {spec.storage: name for name, spec in trial.call.specs.items()}
         for fault in reversed(seen.faults):
-            symptom = Symptom(fault.kind, names.get(fault.storage))  # type: ignore[arg-type]
-            trial.symptoms[symptom], trial.sightings[symptom] = fault.sentence, fault
+            _add(trial, fault)
         if seen.chosen:
             chosen = " and ".join(dict.fromkeys(seen.chosen))
             tuned = f"This is after the autotuner has timed and chosen {chosen}."
@@ -63,6 +82,15 @@ class Interpreter:
         if self._configs > _MOST_CONFIGS:
             notes.append(Note(f"Of {self._configs} autotune configs, {_MOST_CONFIGS} were tried."))
         return notes
+
+
+def operand_of(call: LoadedCall, sighting: Sighting) -> str | None:
+    return next((name for name, spec in call.specs.items() if spec.storage == sighting.storage), None)
+
+
+def _add(trial: Trial, fault: Sighting) -> None:
+    symptom = Symptom(fault.kind, operand_of(trial.call, fault))  # type: ignore[arg-type]
+    trial.symptoms[symptom], trial.sightings[symptom] = fault.sentence, fault
 
 
 def _spread(configs: int) -> list[int]:

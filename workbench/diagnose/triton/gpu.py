@@ -11,6 +11,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
+from opscope.workbench.diagnose.triton import runs
 from opscope.workbench.hosting.device_patches import patch_torch
 from opscope.workbench.hosting.devices import StandIn
 from opscope.workbench.hosting.frames import Owner, caller_of, owner_of
@@ -19,6 +20,8 @@ from opscope.workbench.hosting.importing import without_compiling
 _DEVICE = torch.device("cuda:0")
 _SHARED_BYTES = 166_912
 _WARP = 32
+# A tensor without data has no value to read. These let a wrapper get past its checks, and on to the launch.
+_GUESSES = {torch.Tensor.item: 1, torch.Tensor.__int__: 1, torch.Tensor.__bool__: True, torch.equal: False}
 _ON_THE_CPU = ("CPU", "CompositeExplicitAutograd")
 
 
@@ -45,6 +48,15 @@ class Gpu(StandIn):
     def is_client(self, frame: FrameType) -> bool:
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
         return package in self.clients or owner_of(frame) is Owner.USER
+
+    @property
+    def host(self) -> str:
+        return "meta" if runs.current.orders.is_blank else "cpu"
+
+    def _call(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        if func in _GUESSES and args[0].is_meta:
+            return _GUESSES[func]
+        return super()._call(func, types, args, kwargs)
 
     def _follow(self, func: Any, args: tuple[Any, ...], result: Any) -> Any:
         if (query := self._queries.get(func)) and self.is_client(caller_of(sys._getframe())):
@@ -74,6 +86,11 @@ class Gpu(StandIn):
                 )
 
         torch.library.Library.impl = impl
+        for op in list(torch._library.custom_ops.OPDEFS.values()):  # those that were defined before now
+            kernels = op._backend_fns
+            kernels.update({device: self._in_mode()(kernel) for device, kernel in kernels.items()})
+            if "cuda" in kernels:
+                op.register_kernel("cpu")(kernels["cuda"])
 
 
 class _Driver:

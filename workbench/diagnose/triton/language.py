@@ -22,6 +22,7 @@ BUILDER = Builder()
 SEMANTIC = TritonSemantic(BUILDER)
 
 _REFLECTED = ("mod", "and", "or", "xor", "lshift", "rshift")
+_successors: dict[int, tuple[Any, Any]] = {}  # by the identity of what was replaced, which is kept alive
 
 
 def install() -> None:
@@ -30,18 +31,31 @@ def install() -> None:
     for owner in (tl, core, tl.math, tl.tensor, core.tensor_descriptor_base, cuda.libdevice):
         for name, member in list(vars(owner).items()):
             if isfunction(member) and "_semantic" in getattr(member, "signature", Signature()).parameters:
-                setattr(owner, name, _bound(member))
+                _replace(owner, name, _bound(member))
     for name in vars(libdevice).keys() & vars(cuda.libdevice).keys():
-        if not name.startswith("_"):
-            setattr(libdevice, name, getattr(cuda.libdevice, name))
-    libdevice.fast_tanhf = cuda.libdevice.tanh
-    cuda.gdc_wait = cuda.gdc_launch_dependents = rewriting.nothing
+        if isfunction(getattr(libdevice, name)):
+            _replace(libdevice, name, getattr(cuda.libdevice, name))
+    _replace(libdevice, "fast_tanhf", cuda.libdevice.tanh)
     for name, function in _OURS.items():
-        for owner in (tl, core, tl.tensor):
+        for owner in (tl, core, tl.tensor, cuda):
             if hasattr(owner, name):
-                setattr(owner, name, function)
+                _replace(owner, name, function)
     tl.tensor.T = property(lambda tensor: SEMANTIC.permute(tensor, (1, 0)))
     _loosen_constants()
+
+
+def _replace(owner: Any, name: str, successor: Any) -> None:
+    original = getattr(owner, name)
+    if original is not successor:
+        _successors[id(original)] = original, successor
+    setattr(owner, name, successor)
+
+
+def rebind_aliases(function: Any) -> None:
+    """A kernel that was imported before `install` may know a function by a name of its own."""
+    for name in function.__code__.co_names:
+        while id(function.__globals__.get(name)) in _successors:
+            function.__globals__[name] = _successors[id(function.__globals__[name])][1]
 
 
 def _bound(builtin: Callable[..., Any]) -> Callable[..., Any]:
@@ -69,6 +83,7 @@ _OURS = {
     "static_range": rewriting.unrolled,
     "static_assert": _static_assert,
     **dict.fromkeys(("static_print", "device_print", "device_assert"), rewriting.nothing),
+    **dict.fromkeys(("gdc_wait", "gdc_launch_dependents"), rewriting.nothing),
     **dict.fromkeys(("multiple_of", "max_contiguous", "max_constancy"), _hint),
 }
 

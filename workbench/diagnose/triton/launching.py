@@ -17,7 +17,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from opscope.workbench.diagnose.triton import runs
 from opscope.workbench.diagnose.triton.builder import numpy_dtype
-from opscope.workbench.diagnose.triton.language import BUILDER, SEMANTIC
+from opscope.workbench.diagnose.triton.language import BUILDER, SEMANTIC, rebind_aliases
 from opscope.workbench.diagnose.triton.memory import TRITON_FOLDER, Memory, is_machinery
 from opscope.workbench.diagnose.triton.rewriting import plain, rewritten
 from opscope.workbench.diagnose.triton.sightings import Location
@@ -30,7 +30,7 @@ _MOST_PROGRAMS = (2**31 - 1, 65_535, 65_535)  # along each axis of a CUDA grid
 def install() -> None:
     for kind in (JITFunction, InterpretedFunction):  # the second, if the user has set TRITON_INTERPRET
         kind.run = _launch
-        kind.__call__ = lambda kernel, *args, **kwargs: rewritten(kernel.fn)(*args, **kwargs)
+        kind.__call__ = lambda kernel, *args, **kwargs: _body(kernel.fn)(*args, **kwargs)
     JITFunction.__get__ = _as_method
     Autotuner.run = _run_untimed
 
@@ -38,6 +38,12 @@ def install() -> None:
 def _as_method(kernel: Any, owner: Any, _: Any = None) -> Any:
     """As in `x.sum()`."""
     return MethodType(kernel, owner) if isinstance(owner, tl.core.base_value) else kernel
+
+
+@cache
+def _body(function: Any) -> Any:
+    rebind_aliases(function)
+    return rewritten(function)
 
 
 @cache
@@ -63,6 +69,7 @@ def _launch(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> 
             raise
         except Exception as error:
             raise _blamed(error) from None
+        runs.current.end_launch()
     return _Compiled(kernel, bound.arguments)
 
 
@@ -76,8 +83,9 @@ def _run_programs(function: Any, given: dict[str, Any], sizes: list[int]) -> Non
     run.seen.kernels.add(function.__name__)
     run.is_skimming = memory.is_blank
     axes = [range(size)[-1:] if run.is_skimming else range(size) for size in sizes]
+    axes = [axis[::-1] for axis in axes] if run.orders.is_backwards else axes
     run.spend(prod(map(len, axes)))
-    BUILDER.grid_dim, body = (*sizes, 1, 1)[:3], rewritten(function)
+    BUILDER.grid_dim, body = (*sizes, 1, 1)[:3], _body(function)
     for backwards in itertools.product(*reversed(axes)):  # a GPU steps along the first axis fastest
         run.mind_the_time()
         memory.enter(backwards[::-1])

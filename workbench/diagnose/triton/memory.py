@@ -6,7 +6,6 @@ overrun into a neighbouring tensor is still an overrun.
 
 import os
 import sys
-from itertools import pairwise
 from math import prod
 from typing import Any, NamedTuple
 
@@ -17,7 +16,7 @@ from triton._C.libtriton import interpreter as native
 from opscope.engine.core.strides import extent
 from opscope.engine.core.words import counted
 from opscope.workbench.accuracy.floats import Array
-from opscope.workbench.diagnose.triton import runs
+from opscope.workbench.diagnose.triton import races, runs
 from opscope.workbench.diagnose.triton.sightings import Kind, Location, Sighting
 
 Program = tuple[int, ...]
@@ -53,7 +52,7 @@ class Argument:
         storage = tensor.untyped_storage()
         self.name, self.shape, self.strides = name, tuple(tensor.shape), tensor.stride()
         self.itemsize, self.tag, self.is_blank = tensor.element_size(), number << _TAG_BIT, tensor.is_meta
-        address = 0 if self.is_blank else storage.data_ptr()
+        self.address = address = 0 if self.is_blank else storage.data_ptr()
         self.start, self.end = self.tag + address, self.tag + address + storage.nbytes()
         self.first = self.start + tensor.storage_offset() * self.itemsize
         self.storage = runs.current.storages.get(address) if address else None
@@ -74,14 +73,6 @@ class Argument:
         return f"`{self.name}`, which has shape {self.shape}{layout}"
 
 
-class _Store(NamedTuple):
-    addresses: Array  # without their tags
-    bits: Array
-    argument: Argument
-    program: Program
-    location: Location
-
-
 class Memory:
     def __init__(self, kernel: str) -> None:
         self.kernel = kernel
@@ -89,7 +80,8 @@ class Memory:
         self.program: Program = ()
         self.wrap: Wrap | None = None  # the program's latest
         self.is_ordered = False  # the program has used an atomic, which may be a lock
-        self._stores: list[_Store] = []
+        self._stores: list[races.Access] = []
+        self._loads: list[races.Access] = []
         self._told: set[tuple[Kind, Argument | None]] = set()
 
     @property
@@ -108,7 +100,10 @@ class Memory:
         """A lane that strays reads 0."""
         values = np.zeros(len(addresses), dtype)
         for argument, lanes in self._checked(addresses, values.itemsize, verb):
-            values[lanes] = _read(addresses[lanes] - (argument.tag if argument else 0), values.dtype)
+            real = addresses[lanes] - (argument.tag if argument else 0)
+            values[lanes] = _read(real, values.dtype)
+            if argument and not self.is_ordered:
+                self._loads.append(races.Access(real, argument, self.program, here()))
         return values
 
     def store(self, addresses: Array, values: Array, verb: str = "stores to") -> None:
@@ -118,7 +113,7 @@ class Memory:
             bits = np.ascontiguousarray(values[lanes]).view(f"u{values.itemsize}")
             native.store(real.view(np.uint64), bits, np.ones(len(real), bool))
             if argument and not self.is_ordered:
-                self._stores.append(_Store(real, bits, argument, self.program, here()))
+                self._stores.append(races.Access(real, argument, self.program, here(), bits))
 
     def _checked(self, addresses: Array, size: int, verb: str) -> list[tuple[Argument | None, Any]]:
         """The lanes that may go ahead, by argument. A pointer that was read from memory has none."""
@@ -178,26 +173,17 @@ class Memory:
         self._tell("wrapped", argument, f"{what} {argument or 'memory'}", wrap.location)
 
     def find_races(self) -> None:
-        """Two programs that store different values to one address. On a GPU either may come last."""
-        stores = self._stores
-        if len({store.program for store in stores}) < 2:
-            return
-        addresses = np.concatenate([store.addresses for store in stores])
-        order = np.argsort(addresses, kind="stable")
-        repeats = np.flatnonzero(np.diff(addresses[order]) == 0)
-        earlier, later = order[repeats], order[repeats + 1]
-        bits = np.concatenate([store.bits.astype(np.uint64) for store in stores])
-        sources = np.repeat(np.arange(len(stores)), [len(store.bits) for store in stores])
-        programs = np.cumsum([0, *(a.program != b.program for a, b in pairwise(stores))])
-        clashes = (bits[earlier] != bits[later]) & (programs[sources[earlier]] != programs[sources[later]])
-        if clashes.any():
-            first, second = (stores[sources[lanes[clashes.argmax()]]] for lanes in (earlier, later))
-            offset = second.argument.element(addresses[later[clashes.argmax()]] + second.argument.tag)
-            place = "" if first.location == second.location else f" at {first.location}"
-            rival = f"program {_spoken(first.program)} stores another value there{place}"
-            self.program = second.program
-            what = f"stores to offset {offset:,} of `{second.argument.name}`, and {rival}"
-            self._tell("raced", second.argument, what, second.location)
+        for kind, clash, deed in (
+            ("raced", races.rival_stores(self._stores), "stores another value there"),
+            ("shared", races.rival_load(self._stores, self._loads), "loads it"),
+        ):
+            if clash:
+                store, rival, address = clash
+                self.program, argument = store.program, store.argument
+                place = "" if rival.location == store.location else f" at {rival.location}"
+                what = f"stores to offset {argument.element(address + argument.tag):,} of `{argument.name}`"
+                what += f", and program {_spoken(rival.program)} {deed}{place}"
+                self._tell(kind, argument, what, store.location)  # type: ignore[arg-type]
 
     def _tell(
         self, kind: Kind, argument: Argument | None, what: str, location: Location | None = None

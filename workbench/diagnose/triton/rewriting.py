@@ -10,7 +10,7 @@ import inspect
 import sys
 import textwrap
 from collections.abc import Callable, Iterator
-from functools import cache, reduce
+from functools import reduce
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
@@ -27,7 +27,6 @@ class Divergent(NotImplementedError):
     """A branch on a whole block."""
 
 
-@cache
 def rewritten(function: Any) -> Callable[..., Any]:
     """It has the original's globals, cells and line numbers."""
     lines, first_line = inspect.getsourcelines(function)

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 DEFAULT_PROGRAMS = 2000  # for one call; each trip of a loop counts as one more
 
 Fault = Literal["spilled", "overread", "wrapped", "raced"]
-Kind = Fault | Literal["gap store", "gap load", "store", "load"]
+Kind = Fault | Literal["shared", "gap store", "gap load", "store", "load"]
 FAULTS: tuple[Fault, ...] = ("spilled", "overread", "wrapped", "raced")
 
 # Where to look for a cause that was found by other means, the likeliest first.
@@ -42,6 +42,9 @@ class Orders(NamedTuple):
     programs: int = DEFAULT_PROGRAMS
     seconds: float = float("inf")
     tuning: int = 0  # 0 takes each autotuner's first config; n takes its nth, after a timing run
+    is_backwards: bool = False  # the last program runs first
+    is_blank: bool = False  # tensors are on the meta device
+    is_strict: bool = False  # a fault ends its launch with an AssertionError
 
 
 @dataclass
@@ -50,12 +53,17 @@ class Interpretation:
     kernels: set[str] = field(default_factory=set)
     sightings: list[Sighting] = field(default_factory=list)
     configs: int = 0  # the most that an autotuner had to choose from
+    tuning: int = 0  # as it was ordered
     chosen: list[str] = field(default_factory=list)
     obstacle: str | None = None  # why the call was given up, through no fault of the kernel
 
     @property
     def faults(self) -> list[Sighting]:
         return [sighting for sighting in self.sightings if sighting.kind in FAULTS]
+
+    @property
+    def suspected_race(self) -> Sighting | None:
+        return next((sighting for sighting in self.sightings if sighting.kind == "shared"), None)
 
     def behind(self, cause: str, storage: int | None) -> Sighting | None:
         """The access that a finding about this storage should point to."""
