@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from opscope.workbench.live_check import check
     from opscope.workbench.region import Region
 
-__all__ = ["check", "engine", "trace"]
+__all__ = ["check", "engine", "interpret_triton", "trace"]
 
 
 def trace(
@@ -27,6 +27,17 @@ def trace(
     from opscope.workbench.region import Region
 
     return Region(file, values=values, numerics=numerics, against=against)
+
+
+def interpret_triton(*, config: int = 0, backwards: bool = False, meta: bool = False) -> None:
+    """Run this process's Triton kernels on the CPU from now on, as `check` does.
+
+    A stray access, a racing store or an int32 wrap raises AssertionError. `config` picks each autotuner's nth
+    config, `backwards` runs the last program first, and `meta` makes tensors for "cuda" on the meta device.
+    """
+    from opscope.workbench.diagnose.triton.hooks import interpret_strictly
+
+    interpret_strictly(config=config, backwards=backwards, meta=meta)
 
 
 def __getattr__(name: str) -> Any:

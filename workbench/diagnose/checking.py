@@ -26,6 +26,7 @@ from opscope.workbench.diagnose.report import CheckReport, Finding, Note, Reques
 from opscope.workbench.diagnose.repro import repro_script
 from opscope.workbench.diagnose.shrinking import shrink
 from opscope.workbench.diagnose.trials import Trial
+from opscope.workbench.diagnose.triton.giants import is_giant, probe_giant
 
 _USUAL_DTYPES = ("float32", "float16", "bfloat16", "float64", "int64", "int32", "int8", "uint8", "bool")
 _SHRINKING_SECONDS = 12.0  # of work, for all findings
@@ -54,13 +55,14 @@ def check_kernel(
             harness = _chosen(harnesses(request, process), asked)
         runner = ProbeRunner(harness, _claimed_dtypes(harness, asked), tell)
         runner.run()
-        groups = grouped(runner.failures)
+        wraps, giant_notes = probe_giant(harness, runner.coverage.probes(Fate.COMPARED))
+        groups = grouped(runner.failures + wraps)
         findings = [_finding(harness, group, _SHRINKING_SECONDS / len(groups), tell) for group in groups]
     raised = {x.trial.error["text"] for group in groups for x in group if x.trial.error}
     named = [] if "all" in request.dtypes else [dtype.name for dtype in asked]
     notes = runner.coverage.notes(named, request.layouts, has_failed=bool(findings))
     notes += harness.description.example.notes if harness.description.example else ()
-    notes += harness.interpreter.notes()
+    notes += [*giant_notes, *harness.interpreter.notes()]
     if harness.stalls:
         notes.append(Note(f"{counted(harness.stalls, 'call')} timed out, but returned in a new process."))
     return CheckReport(
@@ -151,7 +153,8 @@ def _finding(harness: Harness, group: list[Failure], seconds: float, tell: Calla
                 return True
         return False
 
-    shrink(first.probe, harness.description, still_fails)
+    if not is_giant(first.trial.call):
+        shrink(first.probe, harness.description, still_fails)
     probe, trial, diagnosis = least
     operands = dict.fromkeys(failure.diagnosis.operand for failure in group)
     return Finding(

@@ -96,6 +96,10 @@ class Block:
     def tensor(self, view: TensorSpec) -> Any:
         import torch
 
+        if self.device == "meta":
+            blank = torch.empty(view.shape, dtype=getattr(torch, view.dtype), device="meta")
+            self.address = blank.untyped_storage()._cdata  # it has no data to be known by
+            return blank
         flat = torch.from_numpy(self._storage(self.spec["nbytes"]))
         if self.device != "cpu":
             if self.moved is None:
@@ -314,7 +318,7 @@ def _result(value: Any, blocks: list[Block]) -> Message:
     if torch and isinstance(value, torch.Tensor):
         dtype, address, strides = str(value.dtype).removeprefix("torch."), value.data_ptr(), value.stride()
         data, stored_as = None, _stored_as(dtype)
-        if value.numel() <= _MOST_RESULT_ELEMENTS:
+        if value.numel() <= _MOST_RESULT_ELEMENTS and not value.is_meta:
             dense = torch.empty(value.shape, dtype=getattr(torch, stored_as)).copy_(value.detach())
             data = dense.view(-1).view(torch.uint8).numpy()
     elif isinstance(value, bool | int | float | complex) or hasattr(value, "__array__"):

@@ -46,6 +46,10 @@ class Placed:
         return self.starts != (-GUARD,)
 
     @property
+    def is_blank(self) -> bool:
+        return not self.memory.size
+
+    @property
     def is_contiguous(self) -> bool:
         return has_format(self.shape, self.strides, MemoryFormat.CONTIGUOUS)
 
@@ -133,6 +137,12 @@ def place(
     if memory is None:
         memory = np.full(length, SENTINEL, dtype.numpy)
     return Placed(dtype, shape, strides, offset, size, memory, starts, origin, steps)
+
+
+def blank(dtype: DType, shape: Shape) -> Placed:
+    """A contiguous operand of any size, without data."""
+    strides = contiguous_strides(shape)
+    return Placed(dtype, shape, strides, 0, prod(shape), np.empty(0, dtype.numpy), (0,), 0, strides)
 
 
 def differing(before: Array, after: Array) -> Array:

@@ -35,6 +35,9 @@ def _definition(name: str, probe: Probe, operand: Placed) -> Iterator[str]:
     if same := probe.operands[name].same_as:
         yield f"{name} = {same}"
         return
+    if operand.is_blank:
+        yield f"{name} = torch.empty({operand.shape}{_dtype_option(dtype)})"
+        return
     arranged = arrangement(probe.operands[name], operand.shape)
     if operand.is_huge:
         yield f"{name} = torch.empty({operand.size}{_dtype_option(dtype)}){arranged.view}"

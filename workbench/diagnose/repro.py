@@ -73,15 +73,18 @@ def repro_script(harness: Harness, probe: Probe, trial: Trial, diagnosis: Diagno
         return ""
     called = f"result = kernel({arguments_text(call.args.values(), call.kwargs, library)})"
     watched = [key for key in trial.strays if not trial.call.tensors[key].is_huge]
+    spare = (
+        0 if trial.sightings and not trial.call.is_huge else _SPARE
+    )  # the interpreter minds the storage's end
     lines = [
         *(f"# {line}" for line in wrap(f"{diagnosis.cause}: {diagnosis.evidence}", 100)),
         "import runpy\nimport sys\nfrom pathlib import Path\n" if harness.kernel.function.is_in_file else "",
         *(["import ml_dtypes"] if needs_bfloat16 else []),
         "import torch\n" if library == "torch" else "import numpy as np\n",
-        *([f"DEVICE = {harness.request.device!r}"] if library == "torch" else []),
+        *(_device(harness, trial) if library == "torch" else []),
         *loading,
         "\n",
-        _HELPERS[harness.arrays].format(spare=_SPARE, sentinel=SENTINEL) + "\n",
+        _HELPERS[harness.arrays].format(spare=spare, sentinel=SENTINEL) + "\n",
         _CHECK + "\n",
         *(
             line
@@ -97,6 +100,16 @@ def repro_script(harness: Harness, probe: Probe, trial: Trial, diagnosis: Diagno
         'print("the kernel passes")',
     ]
     return "\n".join(lines).replace("np.bfloat16", "ml_dtypes.bfloat16") + "\n"
+
+
+def _device(harness: Harness, trial: Trial) -> Iterator[str]:
+    device = "meta" if any(x.is_blank for x in trial.call.tensors.values()) else harness.request.device
+    if seen := trial.interpreted:
+        options = [f"config={seen.tuning}"] * bool(seen.tuning) + ["meta=True"] * (device == "meta")
+        options += ["backwards=True"] * (bool(seen.suspected_race) and not trial.wrong and not seen.faults)
+        yield '# On a GPU, leave out these two lines and set DEVICE to "cuda".\nimport opscope'
+        yield f"opscope.interpret_triton({', '.join(options)})\n"
+    yield f"DEVICE = {device!r}"
 
 
 def _loading(invoker: Invoker) -> Iterator[str]:
@@ -162,6 +175,9 @@ def _example_call(example: Example, trial: Trial, library: str) -> Iterator[str]
 def _operand(name: str, recipe: TensorRecipe, operand: Placed, library: str) -> Iterator[str]:
     if recipe.same_as:
         yield f"{name}, {name}_memory = {recipe.same_as}, {recipe.same_as}_memory"
+        return
+    if operand.is_blank:
+        yield f"{name} = torch.empty({operand.shape}, dtype=torch.{operand.dtype}, device=DEVICE)"
         return
     values = recipe.values
     cells = operand.values.ravel() if operand.is_huge else operand.memory[GUARD:-GUARD]

@@ -20,10 +20,11 @@ from opscope.workbench.diagnose.description import Description
 from opscope.workbench.diagnose.examples.learning import example_harness
 from opscope.workbench.diagnose.harness import harnesses, start_process
 from opscope.workbench.diagnose.loaded import TENSOR, LoadedCall
-from opscope.workbench.diagnose.memory import GUARD, Placed, place
+from opscope.workbench.diagnose.memory import GUARD, Placed, blank, place
 from opscope.workbench.diagnose.probes import Probe
 from opscope.workbench.diagnose.report import Request
 from opscope.workbench.diagnose.trials import Trial
+from opscope.workbench.diagnose.triton.giants import GIANT, is_giant, run_giant
 
 _LARGE = 100
 
@@ -38,6 +39,8 @@ def rerun(request: Request, program: language.Program, seed: int) -> Rerun:
     with start_process(request) as process, np.errstate(all="ignore"):
         choices = [example_harness(request, process)] if request.example else harnesses(request, process)
         call = _last_call(choices[0].description, program, seed)
+        if is_giant(call):
+            return Rerun(*run_giant(choices[0], call))
         trials = []
         for harness in choices:
             trials.append(trial := harness.run(call))
@@ -114,10 +117,11 @@ def _named(description: Description, op: Op, call: language.Call) -> dict[str, A
 def _captured(description: Description, given: dict[str, Any]) -> LoadedCall:
     operands: dict[str, Placed] = {}
     memories: dict[tuple[int, str, bool], Any] = {}
+    is_too_large = any(x.numel() >= GIANT and x.is_contiguous() for x in tensors_in(given.values()))
 
     def held(name: str, value: Any) -> Any:
         if isinstance(value, Tensor):
-            operand = _placed(value)
+            operand = blank(value.dtype, value.shape) if is_too_large else _placed(value)
             if not operand.is_huge:  # operands that share a storage go on sharing it
                 key = (id(value.storage), value.dtype.name, operand.is_conjugated)
                 operand = replace(operand, memory=memories.setdefault(key, operand.memory))

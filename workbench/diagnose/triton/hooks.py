@@ -12,6 +12,7 @@ from opscope.workbench.diagnose.triton.sightings import Interpretation
 _BYSTANDERS = ("torch", "triton", "opscope")
 
 
+@cache
 def interpret_once_imported() -> None:
     real_import = builtins.__import__
 
@@ -44,6 +45,14 @@ def interpret() -> Any:
     language.install()
     launching.install()
     return gpu.install()
+
+
+def interpret_strictly(*, config: int, backwards: bool, meta: bool) -> None:
+    """For the user's own process, in which a fault is an exception."""
+    interpret()
+    interpret_if_in_use()
+    interpret_once_imported()
+    runs.begin(runs.UNLIMITED._replace(tuning=config, is_backwards=backwards, is_blank=meta, is_strict=True))
 
 
 def end_call() -> Interpretation | None:

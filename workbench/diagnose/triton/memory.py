@@ -55,7 +55,7 @@ class Argument:
         self.address = address = 0 if self.is_blank else storage.data_ptr()
         self.start, self.end = self.tag + address, self.tag + address + storage.nbytes()
         self.first = self.start + tensor.storage_offset() * self.itemsize
-        self.storage = runs.current.storages.get(address) if address else None
+        self.storage = runs.current.storages.get(storage._cdata if self.is_blank else address)
         self.has_gaps = prod(self.shape) * self.itemsize != storage.nbytes()
 
     def element(self, address: int) -> int:
@@ -82,6 +82,7 @@ class Memory:
         self.is_ordered = False  # the program has used an atomic, which may be a lock
         self._stores: list[races.Access] = []
         self._loads: list[races.Access] = []
+        self._wrapping_lines: set[Location] = set()
         self._told: set[tuple[Kind, Argument | None]] = set()
 
     @property
@@ -168,6 +169,9 @@ class Memory:
             )
 
     def note_wrap(self, wrap: Wrap, address: int) -> None:
+        if wrap.location in self._wrapping_lines:
+            return
+        self._wrapping_lines.add(wrap.location)
         argument = self._argument(address)
         what = f"computes {wrap.exact:,} in int32, gets {wrap.wrapped:,}, and uses that to index"
         self._tell("wrapped", argument, f"{what} {argument or 'memory'}", wrap.location)
