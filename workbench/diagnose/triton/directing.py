@@ -14,6 +14,7 @@ from opscope.workbench.diagnose.trials import Symptom, Trial
 from opscope.workbench.diagnose.triton.sightings import Location, Orders, Sighting
 
 _MOST_CONFIGS = 4
+_TUNING_COST = 10  # to try them all takes up to so many times the programs of one call
 
 
 class Interpreter:
@@ -23,16 +24,18 @@ class Interpreter:
         self.is_loaded = False
         self.kernels: set[str] = set()
         self._configs = 0
+        self._was_tuned = False
 
     def trial(self, call: LoadedCall, run: Callable[[], Trial]) -> Trial:
-        """A plain call that passes is run again with other autotune configs, until one fails."""
+        """A small, plain call that passes is run again with other autotune configs, until one fails."""
         trial = self._watched(run())
         if not (seen := trial.interpreted):
             return trial
         if (suspect := seen.suspected_race) and trial.has_returned and not seen.faults:
             self._confirm_race(trial, suspect, run)
         is_plain = all(x.is_contiguous and not (x.offset or x.unusual) for x in call.tensors.values())
-        for tuning in _spread(seen.configs) if is_plain and not trial.symptoms else ():
+        is_small = seen.programs * _TUNING_COST <= self._orders.programs
+        for tuning in _spread(seen.configs) if is_plain and is_small and not trial.symptoms else ():
             tuned = self._again(run, tuning=tuning)
             # An autotuner passes over a config that does not compile.
             if tuned and tuned.symptoms and (tuned.sightings or not tuned.error):
@@ -69,6 +72,7 @@ class Interpreter:
         for fault in reversed(seen.faults):
             _add(trial, fault)
         if seen.chosen:
+            self._was_tuned = True
             chosen = " and ".join(dict.fromkeys(seen.chosen))
             tuned = f"This is after the autotuner has timed and chosen {chosen}."
             trial.symptoms = {symptom: f"{sentence} {tuned}" for symptom, sentence in trial.symptoms.items()}
@@ -79,7 +83,9 @@ class Interpreter:
             return [Note("Triton was imported, but no call launched a Triton kernel.")] * self.is_loaded
         kernels = counted(len(self.kernels), "Triton kernel")
         notes = [Note(f"{kernels} ran in the interpreter, so nothing that only a GPU does was tested.")]
-        if self._configs > _MOST_CONFIGS:
+        if self._configs and not self._was_tuned:
+            notes.append(Note("Only the first autotune config was tried; --programs allows for more."))
+        elif self._configs > _MOST_CONFIGS:
             notes.append(Note(f"Of {self._configs} autotune configs, {_MOST_CONFIGS} were tried."))
         return notes
 

@@ -12,14 +12,13 @@ from typing import Any
 import triton.language as tl
 from triton.language import core
 from triton.language.extra import cuda, libdevice
-from triton.language.semantic import TritonSemantic
 from triton.runtime import interpreter
 
-from opscope.workbench.diagnose.triton import folding, rewriting
+from opscope.workbench.diagnose.triton import folding, rewriting, shortcuts
 from opscope.workbench.diagnose.triton.builder import Builder, numpy_dtype
 
 BUILDER = Builder()
-SEMANTIC = TritonSemantic(BUILDER)
+SEMANTIC = shortcuts.Semantic(BUILDER)
 
 _REFLECTED = ("mod", "and", "or", "xor", "lshift", "rshift")
 _successors: dict[int, tuple[Any, Any]] = {}  # by the identity of what was replaced, which is kept alive
@@ -42,6 +41,7 @@ def install() -> None:
                 _replace(owner, name, function)
     tl.tensor.T = property(lambda tensor: SEMANTIC.permute(tensor, (1, 0)))
     _loosen_constants()
+    shortcuts.remember_types()
 
 
 def _replace(owner: Any, name: str, successor: Any) -> None:

@@ -163,6 +163,7 @@ def _run_untimed(tuner: Any, *args: Any, **kwargs: Any) -> Any:
         if run.orders.tuning:
             settings = ", ".join(f"{name}={x}" for name, x in _seen_by(tuner, config).items())
             run.seen.chosen.append(f"`{tuner.base_fn.__name__}`{settings and f' with {settings}'}")
+        if run.orders.tuning == 1:  # a kernel that adds to its output must be reset after it is timed
             tuner.do_bench = lambda call, quantiles: call()
             tuner._bench(*args, config=config, **kwargs)
             tuner.pre_hook(arguments, reset_only=True)

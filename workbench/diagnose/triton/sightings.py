@@ -41,7 +41,7 @@ class Orders(NamedTuple):
 
     programs: int = DEFAULT_PROGRAMS
     seconds: float = float("inf")
-    tuning: int = 0  # 0 takes each autotuner's first config; n takes its nth, after a timing run
+    tuning: int = 0  # n takes each autotuner's nth config. So does 0 the first, but without a timing run
     is_backwards: bool = False  # the last program runs first
     is_blank: bool = False  # tensors are on the meta device
     is_strict: bool = False  # a fault ends its launch with an AssertionError
@@ -67,5 +67,7 @@ class Interpretation:
 
     def behind(self, cause: str, storage: int | None) -> Sighting | None:
         """The access that a finding about this storage should point to."""
+        if cause == "missing-mask":
+            return next(iter(self.faults), None)
         own = {x.kind: x for x in reversed(self.sightings) if storage is not None and x.storage == storage}
         return next((own[kind] for kind in _BEHIND.get(cause, ()) if kind in own), None)

@@ -26,7 +26,7 @@ REFERENCES = dict.fromkeys(SUMS, "column_sums") | {"shift_in_place": "next_rows"
 def request(name):
     reference, example = f"{FILE}:{REFERENCES.get(name, 'doubled')}", f"{FILE}:example"
     layouts = ("contiguous", "huge") if name == "narrow_offset" else ("contiguous",)
-    return Request(f"{FILE}:{name}", reference=reference, example=example, layouts=layouts, programs=24)
+    return Request(f"{FILE}:{name}", reference=reference, example=example, layouts=layouts, programs=100)
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +53,7 @@ def checked():
     ],
 )
 def test_a_fault_is_placed_at_its_line(checked, name, cause, operand, words):
-    finding = checked(name).findings[0]
+    (finding,) = (x for x in checked(name).findings if x.cause != "missing-mask")
     assert (finding.cause, finding.operand) == (cause, operand)
     assert words in finding.evidence
     location = finding.to_json()["location"]
@@ -65,7 +65,7 @@ def test_a_fault_is_placed_at_its_line(checked, name, cause, operand, words):
 def test_a_sound_kernel_passes(checked, name):
     report = checked(name, layouts=())
     assert report.verdict == "passed"
-    assert any("over 24 programs" in reason for reason in report.skipped)
+    assert any("over 100 programs" in reason for reason in report.skipped)
     assert not any("2^31" in note.text for note in report.notes)
 
 
