@@ -59,7 +59,10 @@ def _echoes(failure: Failure, source: Failure, failures: list[Failure]) -> bool:
         return is_same_input and _rank(source) < _rank(failure)
     if (own.cause, other.cause) == ("missing-mask", "unwritten-output"):  # the same tail, less plain to see
         return True
-    if own.cause == "race" and other.cause in ("out-of-bounds", "writes-input"):  # into another program's part
+    if own.cause == "race" and other.cause in (
+        "out-of-bounds",
+        "writes-input",
+    ):  # into another program's part
         return own.location == other.location
     if (own.cause, other.cause) == ("special-values", "missing-mask"):  # the lanes past the end win
         return failure.probe.parent is source.probe.parent

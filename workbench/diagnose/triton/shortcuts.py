@@ -40,7 +40,8 @@ def remember_types() -> None:
         key = element_ty.name, getattr(element_ty, "const", False), *sizes
         if all(type(size) is int for size in sizes) and key in blocks:
             return blocks[key]
-        make_block(made := object.__new__(kind), element_ty, shape)
+        made: Any = object.__new__(kind)
+        make_block(made, element_ty, shape)
         made.of_tensors = shape_of(tuple(map(index, made.shape)))
         return blocks.setdefault((*key[:2], *made.shape), made)
 
