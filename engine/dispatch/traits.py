@@ -26,6 +26,7 @@ class Trait(Flag):
     ANY_RANK = auto()  # an operand of another rank asks for another product, and is not just broadcast
     HOMOGENEOUS = auto()  # scaling the input scales the result alike
     LOG_OF_SUM = auto()  # the sum's relative error becomes an absolute one, however small the result
+    COMPUTES_WEIGHTS = auto()  # a weight errs by as much as 1 would, so errors follow the largest input
     RANDOM = auto()
     UNINITIALISED = auto()
     ANY_OF_TIES = auto()  # PyTorch does not say which of several equal elements a position leads to
@@ -39,6 +40,7 @@ class Role(Enum):
 
     OVERWRITTEN = auto()  # written and never read
     DIVISOR = auto()  # as an integer, never zero
+    CHANCE = auto()  # a probability: unless it is 0, the call is random
     SCALE = auto()  # it scales another argument
     LABEL = auto()  # a class: an index into dim 1 of `self`, or into its only dim
     INDEX = auto()  # a result that holds positions

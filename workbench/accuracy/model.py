@@ -79,6 +79,9 @@ def _allowed(evaluation: Evaluation, values: Array, position: int, strict: bool)
         allowed = allowed + ulp(values, stored)
     if op.has(Trait.LOG_OF_SUM):  # PyTorch stores the sum in the result's dtype
         allowed = allowed + 2 * epsilon(working if strict else computed)
+    if op.has(Trait.COMPUTES_WEIGHTS):
+        largest = magnitude(next(iter(evaluation.arguments.values()))).max(initial=0)
+        allowed = allowed + ulps * sqrt(reduction_length(evaluation)) * epsilon(working) * largest
     if op.rounds_midway or accumulates:
         allowed = allowed + underflow(working)
     if op.rounds_midway or accumulates or is_complex_arithmetic:

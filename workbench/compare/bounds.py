@@ -1,15 +1,18 @@
 """How far apart two backends' results of one call may be."""
 
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from math import inf
 
+from opscope.engine.core.device import CPU
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
+from opscope.engine.core.meta import tensor_meta
 from opscope.engine.dispatch.binding import bind
 from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.accuracy.evaluation import Evaluation, evaluate
-from opscope.workbench.accuracy.floats import Array, mismatches, widened
+from opscope.workbench.accuracy.floats import Array, distance, mismatches, widened
 from opscope.workbench.accuracy.policies import (
     Tolerance,
     engine_kernel,
@@ -39,12 +42,15 @@ class Bounds:
         only_moves = self._call.op is None and self._call.kind != "function"  # indexing, or `detach`
         if only_moves or self._call.has(Trait.VIEWS, Trait.COPIES):
             return self._undefined_casts(ours)
-        if position is None or not self._evaluation:
+        evaluation = self._evaluation
+        if evaluation and position is None:
+            evaluation, position = _of_update(evaluation, ours), 0
+        if position is None or not evaluation:
             return to_scale(theirs, ours.dtype).allowed(theirs, ours.dtype)
         if self._side.library != "engine":
-            return other_library(self._evaluation, position, ours.values, theirs, ours.dtype)
+            return other_library(evaluation, position, ours.values, theirs, ours.dtype)
         policy = engine_kernel if self._side.name == "reference" else other_device
-        return policy(self._evaluation)[position]
+        return policy(evaluation)[position]
 
     def reference_backs(self, position: int | None, result: Contents) -> bool | None:
         """Whether every element is as near to the reference as the op promises. None if there is none."""
@@ -67,6 +73,18 @@ class Bounds:
         with suppress(ValueError):
             return np.where(np.broadcast_to(undefined, ours.shape), inf, 0)
         return inf if undefined.any() else 0.0
+
+
+def _of_update(evaluation: Evaluation, written: Contents) -> Evaluation | None:
+    """The reference for the argument, of those that the op updates, that `written` is most like."""
+    updates = evaluation.op.updates
+    values = updates(**evaluation.arguments) if updates else {}
+    gaps = {k: distance(x, written.values).sum() for k, x in values.items() if x.shape == written.shape}
+    if not (updates and gaps):
+        return None
+    name, meta = min(gaps, key=gaps.__getitem__), tensor_meta(written.shape, None, written.dtype, CPU)
+    op = replace(evaluation.op, reference=lambda **arguments: updates(**arguments)[name])
+    return replace(evaluation, op=op, metas=(meta,))
 
 
 def evaluation_of(call: Call) -> Evaluation | None:

@@ -12,7 +12,7 @@ from opscope.engine.core.memory import memory_of
 from opscope.engine.core.modes import modes, plan_only
 from opscope.engine.dispatch.calls import Out, substituting, tensors_in
 from opscope.engine.dispatch.op import Op
-from opscope.engine.dispatch.traits import Trait
+from opscope.engine.dispatch.traits import Role, Trait
 from opscope.workbench.accuracy.evaluation import evaluate, needs_a_run, run_op
 from opscope.workbench.accuracy.floats import rounded
 
@@ -22,7 +22,14 @@ def substitute(op: Op, arguments: dict[str, Any], out: Out) -> Any:
     inputs = list(tensors_in(arguments.values()))
     # Gradients flow through the calls that a composite op makes, so those must be seen.
     is_recorded = op.composite and any(tensor.storage.tracked for tensor in inputs)
-    if op.reference is None or op.has(Trait.VIEWS, Trait.CREATES) or is_recorded or modes.plan_only:
+    is_random = any(arguments[name] for name in op.arguments_with(Role.CHANCE))
+    if (
+        op.reference is None
+        or is_random
+        or op.has(Trait.VIEWS, Trait.CREATES)
+        or is_recorded
+        or modes.plan_only
+    ):
         return run_op(op, arguments, out)
     before_the_run = evaluate(op, arguments, out) if needs_a_run(op, arguments) else None
     with plan_only(not before_the_run), substituting(None):

@@ -10,9 +10,10 @@ from opscope.engine.core.device import Device
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.errors import ErrorKind
 from opscope.engine.core.strides import MemoryFormat
+from opscope.engine.dispatch.binding import signatures
 from opscope.engine.dispatch.op import Op
 from opscope.engine.dispatch.registry import OPS, SPELLINGS
-from opscope.engine.dispatch.traits import Trait
+from opscope.engine.dispatch.traits import Role, Trait
 from opscope.workbench.language.source import Span
 
 CallKind = Literal["function", "method", "property", "set", "operator"]
@@ -71,7 +72,16 @@ class Call:
 
     def has(self, *traits: Trait) -> bool:
         """Whether it calls an op with any of these."""
-        return (op := self.op) is not None and op.has(*traits)
+        return (op := self.op) is not None and (
+            op.has(*traits) or (Trait.RANDOM in traits and self._draws(op))
+        )
+
+    def _draws(self, op: Op) -> bool:
+        """Whether an option makes it random, as `dropout_p` does."""
+        if not (chances := op.arguments_with(Role.CHANCE)):
+            return False
+        given = dict(zip(signatures(op)[0].names, self.args, strict=False)) | self.kwargs
+        return any(isinstance(chance := given.get(name), float) and chance > 0 for name in chances)
 
     def bound(self) -> "partial[Any]":
         """The call with nothing left to look up, for timing."""

@@ -15,6 +15,7 @@ from opscope.engine.ops.networks import (
     pair_losses,
     pooling,
     shuffles,
+    weight_norm,
 )
 
 __all__ = [
@@ -32,4 +33,5 @@ __all__ = [
     "pair_losses",
     "pooling",
     "shuffles",
+    "weight_norm",
 ]

@@ -9,7 +9,7 @@ from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.op import Like, Sample
-from opscope.engine.dispatch.traits import Trait
+from opscope.engine.dispatch.traits import Role, Trait
 from opscope.engine.ops.elementwise import ops
 from opscope.engine.ops.networks.layers import check_operand, layer, stored, wide
 
@@ -104,7 +104,7 @@ def _is_fused(query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | Non
         Sample(_QUERY, _SHARED_KEY, _SHARED_KEY, Like("3 n"), scale=0.3, enable_gqa=True),
     ),
     composite=True,
-    traits=Trait.REDUCES,
+    roles={"dropout_p": Role.CHANCE},
     **_FIELDS,
 )
 def scaled_dot_product_attention(

@@ -20,6 +20,7 @@ _OPTIONS = (
 )
 _INNER_OPTIONS = "Tensor? weight, int reduction, SymInt ignore_index"
 _FIELDS: dict[str, Any] = {"composite": True, "roles": {"target": Role.LABEL}}
+_FUNCTIONAL = _FIELDS | {"roles": {"target": Role.LABEL, "reduction": Role.LOSS_REDUCTION}}
 _ROWS, _ROW_CLASSES = Like("m 4", None, -3, -0.5), Like("m", dtypes.int64, 0, 3)
 _MAPS, _MAP_CLASSES = Like("b 4 2 n", None, -3, -0.5), Like("b 2 n", dtypes.int64, 0, 3)
 _WEIGHTS = Like("4", None, 0.5, 3)
@@ -102,7 +103,8 @@ def _nll_reference(input: Any, target: Any, weight: Any, ignore_index: int, **op
         Sample(_ROWS, _ROW_CLASSES),
         Sample(_MAPS, _MAP_CLASSES, _WEIGHTS, ignore_index=1, reduction="none"),
     ),
-    **_FIELDS,
+    aten_names=("nll_loss_nd",),
+    **_FUNCTIONAL,
 )
 def nll_loss(
     input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, **options: Any
@@ -142,7 +144,8 @@ def _cross_entropy_reference(
         Sample(_MAPS, _MAP_CLASSES, _WEIGHTS, ignore_index=1, reduction="sum", label_smoothing=0.1),
         Sample(_ROWS, Like("m 4", None, 0, 1), _WEIGHTS, reduction="none", label_smoothing=0.2),
     ),
-    **_FIELDS,
+    aten_names=("cross_entropy_loss",),
+    **_FUNCTIONAL,
 )
 def cross_entropy(
     input: Tensor,

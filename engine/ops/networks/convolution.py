@@ -44,6 +44,11 @@ def _terms(shapes: Sequence[Shape], dim: object, numel: int) -> int:
     return prod(shapes[1]) // min(shapes[1][:2]) if all(shapes[1]) else 1
 
 
+def _backward_terms(shapes: Sequence[Shape], dim: object, numel: int) -> int:
+    """The weight's gradient sums over all positions, and the input's over a filter."""
+    return max(*(shape[0] * prod(shape[2:]) for shape in shapes[:2]), _terms(shapes[1:], dim, numel))
+
+
 _FIELDS: dict[str, Any] = {"traits": Trait.CONTRACTS, "tolerance_ulp": 32, "reduction_length": _terms}
 
 
@@ -97,6 +102,13 @@ def _reversed(axis: Axis, output_padding: int) -> Axis:
     return axis._replace(size=size, positions=axis.size)
 
 
+def _suits_onednn(input: Tensor, weight: Tensor, groups: int) -> bool:
+    """ATen has kernels of its own for other dtypes, and for one small image."""
+    has_large_filter = weight.ndim > 3 and min(weight.shape[-2:]) > 3
+    is_large = input.shape[0] > 1 or has_large_filter or prod(input.shape[:4]) > 20480
+    return input.dtype is dtypes.float32 and input.numel() > 0 and (groups > 1 or is_large)
+
+
 def _memory_format(input: Tensor, weight: Tensor, axes: Axes, groups: int, extras: Shape) -> MemoryFormat:
     """Channels last if either operand is, and the library that ATen chooses can keep it."""
     if len(axes) == 1 or not input.numel():
@@ -105,10 +117,9 @@ def _memory_format(input: Tensor, weight: Tensor, axes: Axes, groups: int, extra
         keeps = input.dtype is not dtypes.float64  # cuDNN
     elif len(axes) == 2:
         keeps = True
-    else:  # only oneDNN does, which is not used for one small image
-        is_large = input.shape[0] > 1 or min(weight.shape[-2:]) > 3 or prod(input.shape[:4]) > 20480
+    else:
         fits = all(extra < axis.stride for extra, axis in zip(extras, axes, strict=False))
-        keeps = input.dtype is dtypes.float32 and fits and (groups > 1 or is_large)
+        keeps = fits and _suits_onednn(input, weight, groups)
     formats = {format_of(input), format_of(weight)} - {ROW_MAJOR}
     return formats.pop() if keeps and formats else ROW_MAJOR
 
@@ -233,12 +244,7 @@ def _backward_reference(
         Sample(Like("b 2 3 3"), Like("b 2 3 5"), Like("2 1 3 3"), (2,), *_DEPTHWISE, (True,) * 3),
         Sample(Like("b 6 8"), Like("b 4 4"), Like("4 3 3"), None, *_STRIDED, only(0)),
     ),
-    **_FIELDS
-    | {
-        "reduction_length": lambda shapes, dim, numel: max(
-            prod(shapes[0]) // shapes[0][1], prod(shapes[2][2:]) * shapes[0][1]
-        )
-    },
+    **_FIELDS | {"reduction_length": _backward_terms},
 )
 def convolution_backward(
     grad_output: Tensor,

@@ -29,7 +29,7 @@ from opscope.engine.ops.products.contraction import Contraction, Factor, Group, 
 from opscope.engine.ops.products.driver import Product
 
 CHUNK_ELEMENTS = 1 << 21  # of packed windows
-_WIDE_IMAGE = 512  # positions; smaller images share a product, which packs the weight once for them all
+WIDE_IMAGE = 512  # positions; smaller images share a product, which packs the weight once for them all
 
 
 class _Lettered(NamedTuple):
@@ -167,7 +167,7 @@ class Correlation(NamedTuple):
 
     @property
     def _is_wide(self) -> bool:
-        return prod(positions_of(self.axes)) >= _WIDE_IMAGE
+        return prod(positions_of(self.axes)) >= WIDE_IMAGE
 
     def _is_depthwise(self, weight: Tensor) -> bool:
         """With one channel in and one out for each group, there is no matrix for BLAS to multiply."""

@@ -66,11 +66,12 @@ def _define(name: str, summary: str, run: Any, sample: Like, *, training: bool =
         [
             f"{name}(Tensor input, float p=0.5, bool training={training}, bool inplace=False) -> Tensor",
             f"{name}.aten(Tensor input, float p, bool train) -> Tensor",
-        ][: 1 if name.endswith("d") else 2],
+        ],
         run,
         None,
         Sample(sample, 0.3, True),
         functional_name=name,
+        aten_names=("feature_dropout",) * (name == "dropout2d"),
         **_RANDOM,
     )
 

@@ -40,7 +40,7 @@ class Filter(NamedTuple):
 
 
 def _scaled(resize: Resize, device: Device, shift: float) -> Tensor:
-    return (ops.arange(resize.new, dtype=resize.precision, device=device) + shift) * resize.step
+    return (ops.arange(resize.new, device=device).to(resize.precision) + shift) * resize.step
 
 
 def _reference_scaled(resize: Resize, shift: float) -> Any:
@@ -62,7 +62,7 @@ def _nearest(shift: float) -> Filter:
 def _sources(resize: Resize, device: Device) -> Tensor:
     if resize.align_corners:
         return _scaled(resize, device, 0)
-    centres = ops.arange(resize.new, dtype=resize.precision, device=device) + 0.5
+    centres = ops.arange(resize.new, device=device).to(resize.precision) + 0.5
     return ops.add(centres.new_full((), -0.5), centres, alpha=resize.step)  # rounded once
 
 
@@ -74,7 +74,7 @@ def _reference_sources(resize: Resize) -> list[float]:
 
 
 def _column(start: int, stop: int, like: Tensor) -> Tensor:
-    return ops.arange(start, stop, dtype=like.dtype, device=like.device).unsqueeze(1)
+    return ops.arange(start, stop, device=like.device).to(like.dtype).unsqueeze(1)
 
 
 def _linear_taps(resize: Resize, device: Device) -> Taps | None:

@@ -12,6 +12,7 @@ from opscope.engine.core.strides import Shape
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.op import Sample
 from opscope.engine.dispatch.registry import OPS
+from opscope.engine.dispatch.traits import Trait
 from opscope.engine.ops.elementwise import ops
 from opscope.engine.ops.networks import filters
 from opscope.engine.ops.networks.filters import Filter, Resize
@@ -34,6 +35,7 @@ from opscope.engine.ops.networks.taps import (
 
 Factors = Sequence[float | None]
 _SCALE_NAMES = {1: ("scales",), 2: ("scales_h", "scales_w"), 3: ("scales_d", "scales_h", "scales_w")}
+_WEIGHING: dict[str, Any] = {"traits": Trait.REDUCES | Trait.COMPUTES_WEIGHTS}
 _SMALL_RESULT = 128  # height plus width, up to which ATen's CPU kernel finds nearest pixels one by one
 
 
@@ -124,7 +126,7 @@ def _define(name: str, rank: int, filter: Filter, how: str) -> _Upsample:
     upsample, sizes = _Upsample(name, rank, filter), (2, 6, 3)[-rank:]
     corners, aligned = ("", ()) if upsample.is_nearest else ("bool align_corners, ", (False,))
     options = corners + ", ".join(f"float? {scale}=None" for scale in _SCALE_NAMES[rank])
-    exact: Any = {**MOVES, "dtypes": (dtypes.uint8, *dtypes.FLOATS)} if upsample.is_nearest else {}
+    exact: Any = {**MOVES, "dtypes": (dtypes.uint8, *dtypes.FLOATS)} if upsample.is_nearest else _WEIGHING
     define_layer(
         f"A batch of {rank}-d images, resized {how}.",
         [
@@ -145,6 +147,7 @@ def _define(name: str, rank: int, filter: Filter, how: str) -> _Upsample:
         upsample.backward,
         upsample.backward_reference,
         Sample(images(rank, "2 2", sizes), sizes, (2, 2, *(3, 4, 5)[-rank:]), *aligned),
+        **{} if upsample.is_nearest else _WEIGHING,
     )
     return upsample
 
@@ -235,6 +238,7 @@ _MODES = (
     ),
     dtypes=(dtypes.uint8, *dtypes.FLOATS),
     composite=True,
+    **_WEIGHING,
 )
 def interpolate(input: Tensor, **arguments: Any) -> Tensor:
     """A batch of images, resized to a size or by a scale_factor."""

@@ -104,18 +104,18 @@ def _tables(mode: str, input: Tensor, padding: Shape, rank: int) -> list[Taps | 
     return tables
 
 
-def _memory_format(input: Tensor, rank: int) -> MemoryFormat:
+def _memory_format(input: Tensor) -> MemoryFormat:
     return format_of(input) if input.device is CPU else ROW_MAJOR
 
 
 def _from_edges(mode: str, rank: int, input: Tensor, padding: Shape) -> Tensor:
-    return resampled(input, _tables(mode, input, padding, rank), _memory_format(input, rank))
+    return resampled(input, _tables(mode, input, padding, rank), _memory_format(input))
 
 
 def _to_edges(mode: str, rank: int, grad_output: Tensor, input: Tensor, padding: Shape) -> Tensor:
     tables = _tables(mode, input, padding, rank)
     check_operand(grad_output, "grad_output", _padded_shape(input.shape, padding), input.dtype)
-    return resampled_back(grad_output, tables, input.shape, _memory_format(input, rank))
+    return resampled_back(grad_output, tables, input.shape, _memory_format(input))
 
 
 def _to_edges_reference(mode: str, grad_output: Any, input: Any, padding: Shape) -> Any:

@@ -381,6 +381,7 @@ def _is_by_batch(reduction: str, size_average: bool | None, reduce: bool | None)
     samples=(Sample(_ANY, _SHARE, reduction="batchmean"), _unreduced(_ANY, _ANY, log_target=True)),
     composite=True,
     functional_name="kl_div",
+    roles={"reduction": Role.LOSS_REDUCTION},
     rounds_midway=True,
 )
 def kl_div(input: Tensor, target: Tensor, log_target: bool, **options: Any) -> Tensor:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from math import inf, prod
+from math import inf, isfinite, prod
 from typing import Any
 
 from opscope.engine.core import dtypes
@@ -24,6 +24,7 @@ from opscope.engine.ops.networks.layers import (
     empty,
     format_of,
     images,
+    per_dim,
     stored,
     wide,
 )
@@ -344,6 +345,30 @@ def _define_average_pools(rank: int) -> None:
         )
 
 
+def _power_average(rank: int, input: Tensor, norm_type: float, **options: Any) -> Tensor:
+    if not (norm_type and isfinite(norm_type)):
+        raise OpError(
+            "unsupported", f"norm_type must be finite and not 0; for {norm_type} use max_pool{rank}d"
+        )
+    mean = getattr(ops, f"avg_pool{rank}d")(wide(input).pow(norm_type), **options)
+    taps = prod(per_dim(options["kernel_size"], rank, "kernel_size"))
+    return (mean.sign() * mean.abs().relu() * taps).pow(1 / norm_type).to(input.dtype)  # the slope at 0 is 0
+
+
+def _power_reference(rank: int, input: Any, norm_type: float, **options: Any) -> Any:
+    mean = _avg_reference(rank, input**norm_type, padding=0, count_include_pad=True, **options)
+    return (mean * np.prod(np.broadcast_to(options["kernel_size"], rank))) ** (1 / norm_type)
+
+
 for _rank in RANKS:
+    define_layer(
+        f"The norm of each {_rank}-d window, as the root of a sum of powers.",
+        f"lp_pool{_rank}d(Tensor self, float norm_type, int[{_rank}] kernel_size, int[{_rank}]? stride=None,"
+        " bool ceil_mode=False) -> Tensor",
+        partial(_power_average, _rank),
+        partial(_power_reference, _rank),
+        Sample(images(_rank), 2, 2),
+        composite=True,
+    )
     _define_max_pools(_rank)
     _define_average_pools(_rank)

@@ -9,7 +9,7 @@ from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.pointwise import Pointwise
 from opscope.engine.dispatch.reduction import Reduction
 from opscope.engine.iterator.config import UNARY
-from opscope.engine.ops.networks.layers import own_types, stored, wide
+from opscope.engine.ops.networks.layers import ROW_MAJOR, own_types, stored, wide
 from opscope.engine.ops.views.dims import spliced
 from opscope.engine.scalar import maths
 from opscope.engine.scalar.value import Value, where
@@ -39,9 +39,17 @@ def _along(weights: Tensor, dim: int) -> Tensor:
     return weights.view(*weights.shape, *[1] * (-dim - 1))
 
 
+def _keeps_channels_last(tensor: Tensor, tables: Sequence[Taps | None], memory_format: MemoryFormat) -> bool:
+    """Then it pays to move whole pixels."""
+    return memory_format is not ROW_MAJOR and len(tables) == tensor.ndim - 2
+
+
 def resampled(input: Tensor, tables: Sequence[Taps | None], memory_format: MemoryFormat) -> Tensor:
     """There is a table for each of the last dims, or None for one that stays as it is."""
     values = input
+    if _keeps_channels_last(input, tables, memory_format):
+        values = resampled(input.movedim(1, -1), [*tables, None], ROW_MAJOR)
+        return stored(values.movedim(-1, 1), input, memory_format)
     for dim, taps in enumerate(reversed(tables)):
         if taps and taps.weights is None:
             values = values.index_select(~dim, taps.indices.flatten())
@@ -55,6 +63,11 @@ def resampled_back(
     grad: Tensor, tables: Sequence[Taps | None], shape: Shape, memory_format: MemoryFormat
 ) -> Tensor:
     """The gradient of `resampled`, whose input had that shape."""
+    if _keeps_channels_last(grad, tables, memory_format):
+        values = resampled_back(
+            grad.movedim(1, -1), [*tables, None], (shape[0], *shape[2:], shape[1]), ROW_MAJOR
+        )
+        return stored(values.movedim(-1, 1), grad, memory_format)
     values = wide(grad)
     for dim, taps in enumerate(tables, -len(tables)):
         if taps:

@@ -92,7 +92,7 @@ DIFFERENCES = {
     ),
     "the inner ops of its layers trust their operands to be dense, and may crash": lambda case: (
         case.op.family == "network"
-        and case.op.name.endswith(("_backward", "_for_cpu", "native_group_norm"))
+        and case.op.name.endswith(("_backward", "_for_cpu", "native_group_norm", "_interface"))
         and set(SCENES[case.scene].inputs) != {"contiguous"}
     ),
     "on the CPU its layers may lack a half kernel, or round each step in it": lambda case: (
@@ -128,7 +128,10 @@ def seed(pytestconfig):
 @pytest.fixture
 def cases(op, seed, pytestconfig):
     count = pytestconfig.getoption("--op-cases")
-    return op_cases.all_cases(op) if count == "all" else op_cases.some_cases(op, int(count), seed)
+    if count == "all":
+        return op_cases.all_cases(op)
+    # A case of a layer takes many kernels.
+    return op_cases.some_cases(op, -(-int(count) // 3) if op.family == "network" else int(count), seed)
 
 
 @pytest.fixture(autouse=True)

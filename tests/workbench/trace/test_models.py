@@ -26,11 +26,17 @@ def resnet():
     model(torch.randn(2, 3, 32, 32)).logits.sum().backward()
 
 
-def whisper():
+def small_whisper():
     sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 8}
     sizes = {f"{part}_{name}": size for part in ("encoder", "decoder") for name, size in sizes.items()}
-    config = transformers.WhisperConfig(d_model=8, max_source_positions=4, **sizes, **TOKENS)
-    whole = transformers.WhisperForConditionalGeneration(config)
+    config = transformers.WhisperConfig(
+        d_model=8, decoder_start_token_id=1, max_source_positions=4, **sizes, **TOKENS
+    )
+    return transformers.WhisperForConditionalGeneration(config)
+
+
+def whisper():
+    whole = small_whisper()
     whole.model.encoder(torch.randn(1, 80, 8))
 
 
@@ -52,3 +58,28 @@ def test_calls_have_lines_in_the_model_and_the_planner_agrees(work, site):
     assert not {"normal_", "uniform_"} & {call.op for call in step}
     planner = trace.to_json()["planner"]
     assert (planner["compared"] > 20, planner["mismatches"]) == (True, [])
+
+
+def classifying_images():
+    config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[8, 8], depths=[1, 1])
+    return transformers.ResNetForImageClassification(config), torch.randn(2, 3, 32, 32), torch.tensor([0, 1])
+
+
+def transcribing():
+    return small_whisper(), torch.randn(1, 80, 8), torch.randint(3, 32, (1, 4))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("task", "op"),
+    [(classifying_images, "native_batch_norm_backward"), (transcribing, "convolution_backward")],
+)
+def test_a_training_step_runs_on_the_engine_call_for_call(task, op):
+    torch.manual_seed(0)
+    model, inputs, labels = task()
+    with opscope.trace(against="engine") as trace:
+        model(inputs, labels=labels).loss.backward()
+        torch.optim.AdamW(model.parameters()).step()
+    found = trace.to_json()["engine"]
+    assert (found["unsupported"], found["mismatches"]) == ([], [])
+    assert op in {call.op for call in trace.calls} and found["agreed"] > 0.9 * found["calls"]
