@@ -117,6 +117,22 @@ def tuning() -> Iterator[Group]:
     yield from binary("y + x; y / x", [(other, shape) for shape, other in broadcast])
     products = [((512, 512), (512, 512)), ((8, 1024), (1024, 1024)), ((1024,), (1024, 1024))]
     yield from binary("x @ y", [*products, ((32, 64, 64), (32, 64, 64)), ((512, 8, 8), (512, 8, 8))])
+    yield from unary(
+        "x.gather({d}, torch.zeros(x.shape, dtype=torch.int64)); x[:, torch.arange(x.shape[1])]; "
+        "x.cummax({d}); x.diff(dim={d}); "
+        "x.count_nonzero({d}); x.median({d}); x.repeat(1, 2); x.repeat_interleave(2, {d}); x.nansum({d}); "
+        "x.index_add({d}, torch.arange(x.shape[{d}]), x); F.normalize(x, dim={d}); F.pad(x, (1, 1))",
+        few,
+    )
+    images = [(8, 64, 32, 32), (16, 3, 96, 96), (4, 24, 100, 100)]
+    yield from unary(
+        "F.max_pool2d(x, 2); F.max_pool2d(x, 3, 2); F.avg_pool2d(x, 2); F.adaptive_avg_pool2d(x, 7); "
+        "F.interpolate(x, scale_factor=2); F.interpolate(x, scale_factor=2, mode='bilinear'); "
+        "F.batch_norm(x, None, None, training=True); F.batch_norm(x, x[0, :, 0, 0], x[0, :, 0, 0]); "
+        "F.conv2d(x, torch.ones(8, x.shape[1], 1, 1)); x.mean((2, 3)); x.amax((2, 3)); x.sum((0, 2, 3)); "
+        "x.var((0, 2, 3)); F.pixel_unshuffle(x, 2); F.group_norm(x, 1)",
+        images,
+    )
 
 
 def held_out() -> Iterator[Group]:

@@ -5,6 +5,8 @@ from hypothesis import strategies as st
 from opscope.workbench.explain.editing import change_operand
 from tests.support.explaining import EXAMPLE, explained, report_of
 
+IMAGES = "x.view(4, 64, 128, 128)"
+
 
 def found(text, device="cpu"):
     return [(f.code, f.operand) for f in report_of(text, device).findings]
@@ -64,6 +66,8 @@ def test_a_gpu_has_no_temporaries_or_thread_threshold_but_minds_strides():
         ("x[:, :4].exp()", "x[:, ::2].exp()"),
         ("x * ones(2048, dtype=float64)", "x * tensor(2, dtype=float64)"),
         ("x.to(int8).sum()", "x.long().sum()"),
+        ("x.cummax(0)", "x.cummax(1)"),
+        (f"F.max_pool2d({IMAGES}, 2)", f"F.max_pool2d({IMAGES}.to(memory_format=channels_last), 2)"),
         ("x + x.t()", "x.t() + x.t()"),
     ],
 )

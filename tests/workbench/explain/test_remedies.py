@@ -63,6 +63,14 @@ def test_every_remedy_keeps_the_result_in_pytorch(program):
         torch.testing.assert_close(result, wanted.to(result.dtype), rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    "call", ["x.bfloat16().mean(0)", "x.int().add_(x.long())", "isclose(x.long(), x.long())"]
+)
+def test_no_cast_is_advised_that_would_change_the_result(call):
+    casts = [x for x in report_of(f"{SQUARE}; {call}").findings if x.code == "cast-temporary"]
+    assert casts and not any(x.remedy for x in casts)
+
+
 def test_a_remedy_names_no_tensor_that_the_program_lacks():
     for call in (
         "x.t().isfinite()",

@@ -53,6 +53,15 @@ def test_a_promotion_is_charged_with_what_later_calls_lose(monkeypatch):
     assert finding.untimed_advice.startswith("`SCALE.to(torch.float32)`")
 
 
+def test_a_cast_that_only_serves_the_wide_dtype_is_charged_too(monkeypatch):
+    def step():
+        scaled = X * SCALE
+        return scaled @ TABLE.to(scaled.dtype)
+
+    (finding,) = TraceReport(untimed(step, monkeypatch)).findings
+    assert [call.op for call in finding.later_calls][:2] == ["_to_copy", "mm"]
+
+
 def test_the_backward_pass_of_a_promotion_is_charged_too(monkeypatch):
     weight = TABLE.clone().requires_grad_()
 
@@ -108,6 +117,15 @@ def test_amax_is_not_offered_where_the_indices_are_used(monkeypatch, part, is_of
     assert ("amax" in finding.untimed_advice) == is_offered
 
 
+class Attention(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.softmax = torch.nn.Softmax(-1)
+
+    def forward(self, scores):
+        return self.softmax(scores)
+
+
 NORM, EMBEDDING = torch.nn.LayerNorm(256), torch.nn.Embedding.from_pretrained(TABLE.t())
 IDS, TURNED = torch.arange(256), X.mT
 
@@ -119,6 +137,8 @@ IDS, TURNED = torch.arange(256), X.mT
         (lambda: torch.add(X, other=TURNED), "`TURNED`"),
         (lambda: X.clone().mul_(TURNED), "`TURNED`"),
         (lambda: torch.nn.functional.softmax(TURNED, -1), "`TURNED`"),
+        (lambda: TABLE.t().norm(dim=1), "`TABLE.t()`"),
+        (lambda: Attention()(TURNED), "`scores`"),
         (lambda: NORM(TURNED), "`TURNED`"),
         (lambda: EMBEDDING(IDS), "`EMBEDDING.weight`"),
         (lambda: torch.nn.functional.embedding(IDS, TABLE.t()), "`TABLE.t()`"),
@@ -128,7 +148,7 @@ IDS, TURNED = torch.arange(256), X.mT
 )
 def test_operands_go_by_the_users_names(monkeypatch, step, name):
     finding = TraceReport(untimed(step, monkeypatch)).findings[0]
-    assert name in finding.evidence and name[:-1] in finding.untimed_advice
+    assert name in finding.evidence and name[1:-1] in finding.untimed_advice
 
 
 @pytest.mark.parametrize(
@@ -145,7 +165,7 @@ def test_operands_go_by_the_users_names(monkeypatch, step, name):
 )
 def test_trials_run_and_leave_the_process_as_it_was(monkeypatch, step):
     monkeypatch.setattr(trials, "LEAST_SECONDS_A_CALL", 0)
-    monkeypatch.setattr(trials, "_LEAST_SHARE", 0)
+    monkeypatch.setattr(trials, "WORTH_A_REMEDY", 0)
     monkeypatch.setattr(trials, "_SECONDS_A_RACE", 0)
     before, threads = torch.get_rng_state(), torch.get_num_threads()
     found = traced(step)._report.trace.trials

@@ -11,7 +11,7 @@ from opscope.engine.core.words import byte_size
 from opscope.engine.dispatch.trace import OpCall, Step
 from opscope.engine.iterator.plan import Operand, Plan, listed
 from opscope.workbench.explain.findings.finding import Finding, Severity
-from opscope.workbench.explain.findings.layouts import best_layout, cast_beforehand, cast_down, converted
+from opscope.workbench.explain.findings.layouts import best_layouts, cast_beforehand, cast_down, converted
 from opscope.workbench.explain.findings.work import Work
 from opscope.workbench.explain.remedies import Remedy, method
 
@@ -47,7 +47,7 @@ def _severity(elements: int, *, is_costly: bool = True) -> Severity:
 
 
 def _layout(work: Work, step: Step, is_cured: Callable[[Plan], bool]) -> Remedy | None:
-    return best_layout(work, AtenIterator(step.stages), lambda plan: float(not is_cured(plan)))
+    return next(iter(best_layouts(work, AtenIterator(step.stages), lambda plan: not is_cured(plan))), None)
 
 
 def _hidden_pass(work: Work, step: Step, plan: Plan) -> Finding:

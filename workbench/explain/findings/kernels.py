@@ -7,7 +7,18 @@ ratios count.
 from typing import Literal, NamedTuple
 
 Loop = Literal[
-    "elementwise", "sum", "fold", "one by one", "lines", "rows", "slices", "join", "product", "other"
+    "elementwise",
+    "sum",
+    "fold",
+    "one by one",
+    "lines",
+    "scan",
+    "rows",
+    "slices",
+    "join",
+    "images",
+    "product",
+    "other",
 ]
 
 
@@ -25,6 +36,8 @@ class Kernel(NamedTuple):
 ARITHMETIC = Kernel("elementwise", 0.37, 0.0)
 COPY = ARITHMETIC._replace(scalar=0.3)
 INNER_COPY = COPY._replace(start=1.1)  # by the kernel of `copy_` alone, as `cat` makes
+TERNARY = ARITHMETIC._replace(scalar=0.45)
+_BRANCHING = ARITHMETIC._replace(scalar=0.7)
 _COMPARISON = Kernel("elementwise", 0.38, start=1.8)
 _SELECTION = Kernel("elementwise", 1.5, start=1.8)  # a branch for each element
 _SIGMOID = Kernel("elementwise", 2.1, 0.25, step_bytes=128)
@@ -51,10 +64,13 @@ _KERNELS = {
     "copy clone to to_copy contiguous fill zero flip": COPY,
     "eq ne lt le gt ge isnan signbit logical_not logical_and logical_or logical_xor": _COMPARISON,
     "index index_put index_put_impl": _COMPARISON._replace(start=0.0, grain=3000),
+    "addcmul addcdiv lerp": TERNARY,
+    "maximum minimum clamp_min clamp_max sign sgn leaky_relu hardswish elu": _BRANCHING,
+    "acosh asinh xlogy fmax fmin digamma uniform random bernoulli exponential": Kernel("elementwise", 5.0),
     "where masked_fill": _SELECTION,
-    "sigmoid silu silu_backward exp2 elu elu_backward logit glu": _SIGMOID,
-    "gelu gelu_backward mish mish_backward softplus softplus_backward": _COSTLY,
-    "pow atan2 hypot sinh cosh logaddexp logaddexp2 fmod remainder": _POWER,
+    "sigmoid silu silu_backward exp2 glu": _SIGMOID,
+    "gelu gelu_backward mish mish_backward softplus softplus_backward atanh sinh cosh atan2": _COSTLY,
+    "pow hypot logaddexp logaddexp2 fmod remainder floor_divide normal": _POWER,
     "exp expm1 log log2 log10 log1p sqrt sin cos tan tanh asin acos atan erf erfc erfinv lgamma": _LIBRARY,
     "ceil floor round trunc": _ROUNDING,
     "sum nansum mean": SUM,
@@ -65,11 +81,18 @@ _KERNELS = {
     "var std var_mean std_mean": _MOMENTS,
     "max min aminmax": _EXTREME,
     "cumsum cumprod": _SCAN,
+    "cummax cummin cummax_helper cummin_helper": Kernel("scan", 0.8),
     "topk": Kernel("lines", 0.95, start=100.0),
     "sort argsort logcumsumexp kthvalue median mode": Kernel("lines", 20.0),
     # These build no iterator for their own work.
     "softmax log_softmax safe_softmax": Kernel("rows", 4.3, 0.48, start=20.0),
-    "layer_norm native_layer_norm group_norm native_group_norm": Kernel("other", 0.55),
+    "layer_norm native_layer_norm": Kernel("other", 0.55),
+    # Their vectors run across the channels of a channels_last image. `scalar` is for a contiguous one.
+    "max_pool2d max_pool2d_with_indices": Kernel("images", 5.5, 0.3, start=18.0),
+    "avg_pool2d": Kernel("images", 1.8, 0.2, start=7.5),
+    "adaptive_avg_pool2d": Kernel("images", 0.8, 0.2, start=4.5),
+    "interpolate upsample_nearest2d upsample_bilinear2d": Kernel("images", 1.8, 0.2, start=5.0),
+    "batch_norm native_batch_norm group_norm native_group_norm": Kernel("images", 0.5, 0.35, start=15.0),
     "scaled_dot_product_attention scaled_dot_product_flash_attention_for_cpu": Kernel("other", 10.0),
     "tril triu": Kernel("slices", 0.33),
     "index_select embedding": Kernel("slices", 0.3, 0.0, start=38.0),
@@ -81,4 +104,13 @@ KERNELS = {name: kernel for names, kernel in _KERNELS.items() for name in names.
 UNKNOWN = Kernel("other", 1.0)
 
 # cpu/PowKernel.cpp turns these into products, quotients and roots.
-PLAIN_EXPONENTS = (0, 1, 2, 3, -1, -2, 0.5, -0.5)
+PLAIN_EXPONENTS: dict[object, str] = {
+    0: "fill",
+    1: "copy",
+    0.5: "sqrt",
+    2: "mul",
+    3: "mul",
+    -1: "div",
+    -2: "div",
+    -0.5: "rsqrt",
+}

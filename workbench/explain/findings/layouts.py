@@ -6,7 +6,9 @@ from typing import Literal
 from opscope.engine.aten.iterators import AtenIterator
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.meta import TensorMeta
-from opscope.engine.core.strides import CHANNEL_ORDERS, Shape, packed_strides
+from opscope.engine.core.strides import CHANNEL_ORDERS, MemoryFormat, Shape, packed_strides, suggested_format
+from opscope.engine.dispatch.registry import OPS
+from opscope.engine.dispatch.traits import Trait
 from opscope.engine.iterator.build import build
 from opscope.engine.iterator.ordering import stride_order
 from opscope.engine.iterator.plan import Operand, Plan
@@ -16,20 +18,20 @@ from opscope.workbench.explain.remedies import Chain, Remedy, layout_chain, meth
 
 Order = tuple[int, ...]  # dims, the fastest first
 
-_ONCE = "; make that copy once and keep it, or create the tensor so"
+_ONCE = "; make it once and keep it"
 _LEAST_GAIN = 1.3
 _AS_GOOD = 1.6  # of layouts whose costs are within this factor, the cheapest to make is chosen
 _LONG_RUN = 64  # elements
 
 
-def best_layout(work: Work, iterator: AtenIterator, cost: Callable[[Plan], float]) -> Remedy | None:
+def best_layouts(work: Work, iterator: AtenIterator, cost: Callable[[Plan], float]) -> list[Remedy]:
+    """The best that only reorders an operand, and then the best that repeats a broadcast one."""
     first, final = iterator.stages[0].plan, plan_of(iterator)
     before, tried = cost(final), []
     for argument, operand, shape, order in _layouts_to_try(work, first, final):
         assert operand.meta
         target = operand.meta.replace(shape=shape, strides=packed_strides(shape, order), names=None)
         if (plan := _replanned(first, operand, target)) and _LEAST_GAIN * (after := cost(plan)) < before:
-            # A copy that only repeats a broadcast operand is the last resort.
             # Of equals, a channels_last operand stays, since someone chose that layout.
             meta = work.meta(argument)
             is_chosen = not meta.is_contiguous and any(map(meta.has_format, CHANNEL_ORDERS))
@@ -37,11 +39,25 @@ def best_layout(work: Work, iterator: AtenIterator, cost: Callable[[Plan], float
             tried.append((after, effort, layout_remedy(work, argument, shape, order, _gain_words(plan))))
     least = min((after for after, _, _ in tried), default=0)
     good = [(effort, remedy) for after, effort, remedy in tried if after <= _AS_GOOD * least]
-    return min(good, key=lambda pair: pair[0])[1] if good else None
+    best: dict[bool, Remedy] = {}
+    for (expands, *_), remedy in sorted(good, key=lambda pair: pair[0]):
+        best.setdefault(expands, remedy)
+    return list(best.values())
 
 
 def layout_remedy(work: Work, argument: str, shape: Shape, order: Order, gain: str) -> Remedy:
     return converted("layout", work, argument, layout_chain(work.meta(argument), shape, order), gain + _ONCE)
+
+
+def other_format(work: Work) -> Remedy:
+    """For an image: channels_last in place of contiguous, or the reverse."""
+    argument, meta = work.first
+    is_last = suggested_format(meta.shape, meta.strides) is MemoryFormat.CHANNELS_LAST
+    order = plain_order(meta) if is_last else CHANNEL_ORDERS[MemoryFormat.CHANNELS_LAST]
+    chain = layout_chain(meta, meta.shape, order)
+    return converted(
+        "layout", work, argument, chain, "takes the faster loop; a whole model can stay in that format"
+    )
 
 
 def cast_beforehand(work: Work, argument: str, dtype: DType) -> Remedy:
@@ -68,6 +84,7 @@ def _layouts_to_try(work: Work, first: Plan, final: Plan) -> Iterator[tuple[str,
     whole = final.broadcast_shape or ()
     is_elementwise = not first.config.is_reduction and first.config.static_shape is None
     orders = _orders(work, final, whole)
+    broadcasts = is_elementwise and work.name in OPS and OPS[work.name].has(Trait.ELEMENTWISE)
     seen = set()
     for operand in first.inputs + first.outputs * is_elementwise:
         argument = work.argument_of(operand)
@@ -82,7 +99,7 @@ def _layouts_to_try(work: Work, first: Plan, final: Plan) -> Iterator[tuple[str,
         missing = len(whole) - meta.ndim
         for order in orders if missing >= 0 else ():
             yield argument, operand, meta.shape, tuple(dim - missing for dim in order if dim >= missing)
-        if is_elementwise and not operand.is_output and missing >= 0:
+        if broadcasts and not operand.is_output and missing >= 0:
             looped = tuple(dim for dims in final.dims for dim in dims)
             for shape in _expansions((1,) * missing + meta.shape, whole, looped):
                 yield argument, operand, shape, looped

@@ -45,14 +45,20 @@ def kernel_of(work: Work, name: str, plan: Plan) -> Kernel:
         return kernel if kernel and kernel.loop in ("sum", "fold", "one by one") else kernels.FOLD
     if plan.config.static_shape is not None:
         return kernel if kernel and kernel.loop == "lines" else kernels.UNKNOWN
-    if not kernel or work.scalars.get("exponent") in kernels.PLAIN_EXPONENTS:
+    if plain := kernels.PLAIN_EXPONENTS.get(work.scalars.get("exponent")):
+        kernel = KERNELS.get(plain)
+    if not kernel:
         return kernels.ARITHMETIC
+    if kernel.loop == "images":
+        return kernel
     return kernel if kernel.loop == "elementwise" else kernels.INNER_COPY
 
 
 def cost_of(kernel: Kernel, plan: Plan) -> Cost:
     if not plan.numel or not plan.operands or not (plan.shape or kernel.loop == "lines"):
         return Cost(0, 0)
+    if kernel.loop == "images":
+        return Cost(0, 0)  # it is costed as a whole
     if kernel is kernels.COPY and _is_blocked_copy(plan):
         return _blocked_copy(plan)
     if plan.config.is_reduction and (not plan.inputs or _walk(plan, plan.outputs[0]).stride_bytes[0]):
@@ -92,7 +98,9 @@ def _elementwise(kernel: Kernel, plan: Plan) -> Cost:
     scalar = (kernel.scalar + _FURTHER_OPERAND * (len(walks) > 2 and kernel is kernels.ARITHMETIC)) * slowdown
     vector = scalar if kernel.vector is None else kernel.vector
     strided = [pair for pair in walks if pair[1].is_strided]
-    constants = [x for x in plan.inputs if x.stride_bytes and not x.stride_bytes[0]]
+    constants = [
+        x for x in plan.inputs if x.stride_bytes and not x.stride_bytes[0] and kernel is kernels.TERNARY
+    ]
     step = max(kernel.step_bytes // itemsize, 1)
     if strided or len(constants) > 1:
         compute = scalar

@@ -3,18 +3,20 @@
 from collections.abc import Callable
 from math import prod
 
+from opscope.engine.core.strides import MemoryFormat, suggested_format
 from opscope.workbench.explain.findings import kernels
 from opscope.workbench.explain.findings.kernels import KERNELS, Kernel
 from opscope.workbench.explain.findings.loops import SHORT, STRIDED, Cost, stride_words
 from opscope.workbench.explain.findings.memory import Walk
 from opscope.workbench.explain.findings.work import Work
 
-MANY_TENSORS = "many-tensors"
+MANY_TENSORS, SLOW_FORMAT = "many-tensors", "slow-memory-format"
 
 _MULTIPLY_ADD = 0.023  # in float32, by BLAS
 _ONE_TENSOR = 100.0  # to check and locate one tensor of a list
 _MANY = 100
 _SOFTMAX_VECTOR_BYTES = 64
+_VECTOR_BYTES = 32
 _FULL_REDUCTION = 0.16
 
 
@@ -88,6 +90,44 @@ def _slices(kernel: Kernel, work: Work) -> Cost:
     return Cost(actual, best, STRIDED, work.tensors[argument], words)
 
 
+def _scan(kernel: Kernel, work: Work) -> Cost:
+    """One line at a time, of the input and of each contiguous result."""
+    (argument, meta), dim = work.first, work.dims[0] if work.dims else 0
+    order = sorted(range(meta.ndim), key=lambda other: (other != dim, -other))
+    walks = [
+        Walk([x.shape[k] for k in order], [x.strides[k] * x.dtype.itemsize for k in order], x.dtype.itemsize)
+        for x in (meta, *work.results)
+    ]
+    if not (strided := next((walk for walk in walks if walk.is_strided), None)):
+        return _fixed(kernel.scalar * meta.numel)
+    culprit, who = (work.tensors[argument], "{}") if strided is walks[0] else (None, "the result")
+    words = f"ATen walks one line along dim {dim} at a time, where {who} {stride_words(strided)}"
+    actual = max(kernel.scalar, sum(walk.cost for walk in walks))
+    return Cost(actual * meta.numel, kernel.scalar * meta.numel, STRIDED, culprit, words)
+
+
+def _images(kernel: Kernel, work: Work) -> Cost:
+    """cpu/MaxPoolKernel.cpp and its kind have one loop for contiguous images, and one for channels_last."""
+    argument, meta = work.first
+    elements = max(meta.numel, work.results[0].numel)
+    if meta.ndim != 4 or 1 in meta.shape[2:] or work.results[0].shape[2:] == (1, 1):
+        return _fixed(0 if work.iterators else elements * kernel.scalar)
+    channels, step = meta.shape[1], _VECTOR_BYTES // meta.dtype.itemsize
+    across = (kernel.vector or 0) + kernel.start / channels * (channels < step)
+    if meta.is_contiguous or suggested_format(meta.shape, meta.strides) is MemoryFormat.CONTIGUOUS:
+        actual, words = (
+            kernel.scalar,
+            "{} is not channels_last, the only format for which this kernel has vectors",
+        )
+    else:
+        actual, words = (
+            across,
+            f"{{}} is channels_last, and its {channels} channels do not fill a vector of {step}",
+        )
+    best = min(kernel.scalar, across)
+    return Cost(actual * elements, best * elements, SLOW_FORMAT, work.tensors[argument], words)
+
+
 def _join(kernel: Kernel, work: Work) -> Cost:
     """Of contiguous inputs it copies a run of each in turn. Others go through iterators."""
     result, count = work.results[0], sum(argument != "out" for argument in work.tensors)
@@ -108,5 +148,7 @@ _LOOPS: dict[str, Callable[[Kernel, Work], Cost]] = {
     "product": _product,
     "rows": _rows,
     "slices": _slices,
+    "scan": _scan,
+    "images": _images,
     "join": _join,
 }

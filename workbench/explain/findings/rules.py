@@ -13,15 +13,16 @@ from opscope.engine.iterator.plan import Operand, Plan
 from opscope.workbench.explain.findings import kernels
 from opscope.workbench.explain.findings.finding import Finding
 from opscope.workbench.explain.findings.layouts import (
-    best_layout,
+    best_layouts,
     cast_beforehand,
     cast_down,
     layout_remedy,
+    other_format,
     plain_order,
 )
 from opscope.workbench.explain.findings.loops import STRIDED, Cost, cost_of, kernel_of
 from opscope.workbench.explain.findings.memory import allocation_cost
-from opscope.workbench.explain.findings.own_loops import MANY_TENSORS, own_cost
+from opscope.workbench.explain.findings.own_loops import MANY_TENSORS, SLOW_FORMAT, own_cost
 from opscope.workbench.explain.findings.spellings import CAST, HIDDEN_COPY, one_tensor, spellings_of
 from opscope.workbench.explain.findings.work import Work, is_hidden, plan_of
 from opscope.workbench.explain.remedies import Remedy
@@ -113,19 +114,21 @@ def _loop_loss(work: Work, cost: Cost, iterator: AtenIterator | None) -> Iterato
             return []  # one would be this very copy, made a line earlier
         if cost.code == MANY_TENSORS:
             return [one_tensor(work)]
-        layout = None
+        if cost.code == SLOW_FORMAT:
+            return [other_format(work)]
+        layouts = []
         if iterator:
             kernel = kernel_of(work, work.name_of(iterator), plan_of(iterator))
-            layout = best_layout(work, iterator, lambda plan: cost_of(kernel, plan).actual)
+            layouts = best_layouts(work, iterator, lambda plan: cost_of(kernel, plan).actual)
         if (
-            not layout
+            not layouts
             and cost.code == STRIDED
             and finding.argument
             and _is_read_in_order(work, iterator, cost)
         ):
             meta = work.meta(finding.argument)
-            layout = layout_remedy(work, finding.argument, meta.shape, plain_order(meta), "has dense rows")
-        return spellings_of(work, cost.code) + ([layout] if layout else [])
+            layouts = [layout_remedy(work, finding.argument, meta.shape, plain_order(meta), "has dense rows")]
+        return spellings_of(work, cost.code) + layouts
 
     yield _Loss(cost.actual - cost.best, finding, remedies)
 
@@ -184,7 +187,7 @@ def _copy_loss(work: Work, iterator: AtenIterator, cost: Cost, working: float) -
 
 
 def _promoter(work: Work, narrow: TensorMeta, wide: DType) -> str | None:
-    """The one input, no larger than the tensor that is converted, whose floats are wider."""
+    """The one input whose floats are wider, if it is broadcast or no larger than the converted one."""
     if not (
         narrow.dtype.is_floating_point and wide.is_floating_point and wide.itemsize > narrow.dtype.itemsize
     ):
@@ -197,7 +200,9 @@ def _promoter(work: Work, narrow: TensorMeta, wide: DType) -> str | None:
     if len(causes) != 1 or work.tensors[causes[0]].is_output:
         return None
     # Between equals, nobody wants half precision without asking for it.
-    return causes[0] if work.meta(causes[0]).numel < narrow.numel + (not narrow.dtype.is_half) else None
+    size = work.meta(causes[0]).numel
+    is_small = size < max(meta.numel for meta in (narrow, *work.results))
+    return causes[0] if is_small or (size == narrow.numel and not narrow.dtype.is_half) else None
 
 
 def _as_the_copy(work: Work, finding: Finding, temporary: TensorMeta) -> list[Remedy]:
@@ -213,9 +218,18 @@ def _as_the_copy(work: Work, finding: Finding, temporary: TensorMeta) -> list[Re
 
 
 def _cast_beforehand(work: Work, finding: Finding, dtype: DType) -> list[Remedy]:
-    if not finding.argument or work.is_conversion or work.meta(finding.argument).dtype is dtype:
+    if (
+        not (finding.argument and work.results)
+        or work.is_conversion
+        or work.meta(finding.argument).dtype is dtype
+    ):
         return []
-    return [cast_beforehand(work, finding.argument, dtype)]
+    given = work.tensors[finding.argument]
+    own = (x for iterator in work.iterators if not iterator.inside for x in plan_of(iterator).inputs)
+    is_promoted = any(x.temporary and x.storage_id == given.storage_id for x in own)
+    # An op that converts its operand only for a step of its own would give another dtype, or refuse.
+    keeps_result = not given.is_output and (is_promoted or work.results[0].dtype is dtype)
+    return [cast_beforehand(work, finding.argument, dtype)] if keeps_result else []
 
 
 def remarks_on(work: Work, found: list[Finding]) -> Iterator[Finding]:

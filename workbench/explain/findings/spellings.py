@@ -95,12 +95,17 @@ def _narrow_sum(work: Work) -> Spellings:
 
 def _softmax(work: Work, order: tuple[int, ...]) -> Chain:
     dim = order.index(work.dims[0])
-    return permuted(order, method(work.name, dim - len(order) * (work.scalars["dim"] < 0)))
+    return permuted(order, method(work.name, dim - len(order) * (work.scalars.get("dim") != work.dims[0])))
 
 
 def _in_memory_order(work: Work) -> Spellings:
     meta = work.first[1]
-    if meta.is_dense and not meta.is_contiguous and meta.dtype is work.results[0].dtype:
+    if (
+        len(work.dims) == 1
+        and meta.is_dense
+        and not meta.is_contiguous
+        and meta.dtype is work.results[0].dtype
+    ):
         yield (
             _softmax(work, stride_order(meta)[::-1]),
             "gives the same values with no copy, in the input's layout",
@@ -110,7 +115,7 @@ def _in_memory_order(work: Work) -> Spellings:
 def _longest_dim_last(work: Work) -> Spellings:
     meta = work.first[1]
     longest = max(range(meta.ndim), key=meta.shape.__getitem__)
-    if meta.dtype is work.results[0].dtype:
+    if len(work.dims) == 1 and meta.dtype is work.results[0].dtype:
         order = tuple(sorted(range(meta.ndim), key=lambda dim: dim == longest))
         yield _softmax(work, order), "gives the same values in long runs, though it makes a copy"
 

@@ -59,6 +59,12 @@ class Lineage:
                 heirs[call] = root
             if call.phase == "forward" and (root or call in promoting):
                 by_site[site] = root or call
+        for call, users in self._users.items() if heirs else ():  # a weight that is cast to match
+            if call.is_conversion and call not in heirs and all(user in heirs for user, _ in users):
+                root = heirs[users[0][0]]
+                heirs |= (
+                    {call: root} if users[0][1].dtype == promoting[root] and call.number > root.number else {}
+                )
         return heirs
 
     def heirs_of_layout(self, roots: set[CallSummary]) -> dict[CallSummary, CallSummary]:

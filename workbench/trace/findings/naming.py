@@ -4,6 +4,7 @@ import ast
 from contextlib import suppress
 
 from opscope.workbench.calls import TensorSpec
+from opscope.workbench.explain.findings.kernels import KERNELS
 from opscope.workbench.explain.findings.work import plain_name
 from opscope.workbench.trace.observations import TracedCall
 
@@ -51,7 +52,7 @@ def _arguments(traced: TracedCall, node: ast.AST) -> dict[str, ast.expr]:
             return dict(zip(tensors, [operand], strict=False))
         case ast.Call(func=function, args=args, keywords=keywords):
             called = function.attr if isinstance(function, ast.Attribute) else ast.unparse(function)
-            if plain_name(called) not in map(plain_name, (traced.call.op, *traced.outer)):
+            if not _names_the_op(traced, called):
                 return _of_module(traced, function, args, tensors)
             if (
                 isinstance(function, ast.Attribute)
@@ -70,6 +71,15 @@ def _arguments(traced: TracedCall, node: ast.AST) -> dict[str, ast.expr]:
                 x.arg: x.value for x in keywords if x.arg in tensors
             }
     return {}
+
+
+def _names_the_op(traced: TracedCall, called: str) -> bool:
+    """Or else it names a module, as `self.softmax` does."""
+    if (traced.call.site.module or "").rpartition(".")[2] == called:
+        return False
+    ops, kernel = [plain_name(op) for op in (traced.call.op, *traced.outer)], KERNELS.get(called)
+    is_alias = kernel is not None and kernel.loop != "elementwise" and kernel is KERNELS.get(ops[0])
+    return is_alias or plain_name(called) in ops
 
 
 def _of_module(

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from math import inf
 from typing import NamedTuple
 
 from opscope.workbench.calls import Phase
@@ -172,14 +173,15 @@ def _best_remedy(
     options = []
     for remedy, trial in timed:
         uses = lineage.uses_of_a_copy(loss.call, _first_of(loss, remedy))
-        advice, gain, ideal = remedy.advice, speedup(trial, uses), speedup(trial, float("inf"))
+        uses = inf if remedy.action == "batch" else uses
+        advice, gain, ideal = remedy.advice, speedup(trial, uses), speedup(trial, inf)
         if not (is_gain := gain >= _LEAST_SPEEDUP):
             advice += ". The step makes it afresh, so only creating it so will help"
         with_copy = speedup(trial, 1)
         timed_remedy = TimedRemedy(
             advice, gain if is_gain else ideal, with_copy if remedy.prepare else None, remedy
         )
-        options.append(((with_copy >= _CLEAR_SPEEDUP, is_gain), timed_remedy))
+        options.append(((with_copy * (with_copy >= _CLEAR_SPEEDUP), is_gain), timed_remedy))
     best = max(options, key=lambda option: (option[0], option[1].speedup), default=None)
     return best[1] if best and best[1].speedup >= _LEAST_SPEEDUP else None
 

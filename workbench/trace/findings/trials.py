@@ -16,7 +16,12 @@ from opscope.workbench.compare.torch_backend import TorchBackend
 from opscope.workbench.explain.remedies import Remedy, run_chain
 from opscope.workbench.trace.findings.causes import likeness
 from opscope.workbench.trace.findings.losses import Loss
-from opscope.workbench.trace.findings.ranking import LEAST_SECONDS_A_CALL, narrowing_key, usable_remedies
+from opscope.workbench.trace.findings.ranking import (
+    LEAST_SECONDS_A_CALL,
+    WORTH_A_REMEDY,
+    narrowing_key,
+    usable_remedies,
+)
 from opscope.workbench.trace.observations import Trace, Trial
 from opscope.workbench.trace.report import TraceReport
 from opscope.workbench.trace.summaries import CallSummary, Group
@@ -24,7 +29,6 @@ from opscope.workbench.trace.summaries import CallSummary, Group
 BUDGET_SECONDS = 1.0
 WORTH_LOADING_TORCH = 1e-3  # seconds lost
 
-_LEAST_SHARE = 0.02  # of the step, for a finding to be tried
 _MOST_FINDINGS, _MOST_LATER_CALLS = 5, 8
 _LONGEST_CALL_SECONDS = 1.0
 _PROBE_SECONDS, _BUSY_CORES = 0.05, 0.5
@@ -41,7 +45,7 @@ def time_remedies(trace: Trace, *, least_seconds: float) -> None:
     worst = [
         loss
         for loss in sorted(report.leading_losses, key=lambda loss: -loss.seconds)
-        if loss.seconds >= max(least_seconds, _LEAST_SHARE * report.leading.seconds)
+        if loss.seconds >= max(least_seconds, WORTH_A_REMEDY * report.leading.seconds)
         and loss.seconds >= LEAST_SECONDS_A_CALL * sum(charge.call.count for charge, _ in loss.own)
         and _can_be_repeated(loss.call)
         and (loss.remedies or loss.yardstick)
