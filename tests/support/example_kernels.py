@@ -84,6 +84,25 @@ def loss_without_the_last_class(logits, labels, weight, how):
     return loss(logits, np.minimum(labels, max(logits.shape[1] - 2, 0)), weight, how)
 
 
+def tally_example():
+    return randn(4, 3), np.array([2, 0, 7, 5])
+
+
+def tally(x, index):
+    np.add.at(result := np.zeros((8, x.shape[1]), x.dtype), index, x)
+    return result
+
+
+def tally_by_storing(x, index):
+    result = np.zeros((8, x.shape[1]), x.dtype)
+    result[index] = x
+    return result
+
+
+def tally_backwards(x, index):
+    return tally_by_storing(x[::-1], index[::-1])
+
+
 def rope_example():
     angle = np.tile(randn(1, 5, 8), 2)
     return randn(2, 4, 5, 16), randn(2, 2, 5, 16), np.cos(angle), np.sin(angle)

@@ -81,6 +81,11 @@ class Values(NamedTuple):
     def is_constant(self) -> bool:
         return not self.low < self.high
 
+    @property
+    def words(self) -> str:
+        """What its pattern is called."""
+        return self.pattern.words if self.pattern else ""
+
     def constant(self, value: float, unusual: str = "") -> "Values":
         return Values(value, value, self.salt, None, unusual)
 

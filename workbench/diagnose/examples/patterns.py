@@ -13,7 +13,8 @@ from opscope.workbench.diagnose.errors import InvalidCall
 from opscope.workbench.diagnose.values import Pattern, Values
 
 AS_GIVEN = "the example's values"
-OFFSETS = "offsets"
+OFFSETS, LABELS, DISTINCT = "offsets", "integers", "distinct integers"
+MASKS = _TRIANGLE, _PADDING, _MASK = "a triangular mask", "a padding mask", "a mask"
 _MOST_CHOICES = 3
 _TELLING = 8  # elements, below which a pattern may be chance
 _NEAR = 0.02  # wide enough for sums in bfloat16
@@ -82,10 +83,10 @@ def _mask(given: Array) -> Pattern | None:
             lower = np.tri(given.shape[-1], k=diagonal, dtype=bool)
             for inside, outside in ((first, other), (other, first)):
                 if (given == np.where(lower, inside, outside)).all():
-                    return Pattern("a triangular mask", partial(_triangle, diagonal, inside, outside))
+                    return Pattern(_TRIANGLE, partial(_triangle, diagonal, inside, outside))
         if (leading[..., :-1] >= leading[..., 1:]).all():
-            return Pattern("a padding mask", partial(_padding, first, other))
-    return Pattern("a mask", partial(_choices, given))
+            return Pattern(_PADDING, partial(_padding, first, other))
+    return Pattern(_MASK, partial(_choices, given))
 
 
 def _integers(given: Array, own: Values, sizes: Collection[int]) -> Iterator[Values]:
@@ -107,10 +108,10 @@ def _integers(given: Array, own: Values, sizes: Collection[int]) -> Iterator[Val
         yield labels._replace(pattern=Pattern("sorted integers", partial(_sorted, is_rising=is_rising)))
         return
     is_distinct = len(np.unique(flat[flat >= 0])) == (flat >= 0).sum()
-    if not (is_distinct and flat.size == own.high + 1 and flat.size >= _TELLING):  # a permutation
-        yield labels._replace(pattern=Pattern("integers", partial(_labels, ignored)))
+    if not (is_distinct and flat.size == own.high + 1 and flat.size >= _TELLING // 2):  # a permutation
+        yield labels._replace(pattern=Pattern(LABELS, partial(_labels, ignored)))
     if is_distinct:
-        yield labels._replace(pattern=Pattern("distinct integers", partial(_distinct, ignored)))
+        yield labels._replace(pattern=Pattern(DISTINCT, partial(_distinct, ignored)))
 
 
 def _tiled(given: Array, _: Generator, shape: Shape, __: Values) -> Array:

@@ -89,6 +89,11 @@ def test_offsets_and_a_width_follow_their_dims(check):
     assert report.coverage["never_varied"] == [] and (67, 4) in shapes(report, "x")[0]
 
 
+def test_indices_repeat_only_where_the_order_does_not_matter(check):
+    assert check("tally_by_storing", probes=2).verdict == "failed"
+    assert not check("tally_backwards", "tally_by_storing", "tally_example", probes=2).findings
+
+
 def test_values_that_depend_on_each_other_are_left_alone(check):
     report = check("centred_by_a_saved_mean", example="saved_example")
     assert report.verdict == "passed" and "`x` always held the example's values" in said(report)
