@@ -6,6 +6,7 @@ Nothing says which steps it takes, so each result is held to its own typical siz
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
@@ -66,7 +67,16 @@ class FusedKernel(AnyKernel):
 
     @cached_property
     def _jittered(self) -> list[tuple[Array, ...]]:
-        return [self.exact(changes) for changes in self._changes(1) if changes]
+        """Both ways along one direction show any kink or tie. Most calls have none, and need no more."""
+        moved = (self.exact(changes) for changes in self._changes(1) if changes)
+        first = list(islice(moved, 2))
+        return first if all(map(self._is_steady, first)) else [*first, *moved]
+
+    def _is_steady(self, moved: tuple[Array, ...]) -> bool:
+        return all(
+            np.all(magnitude(widened(x) * 1.0 - widened(centre)) <= self._rounding(position, None) / 4)
+            for position, (x, centre) in enumerate(zip(moved, self._centre, strict=True))
+        )
 
     @cached_property
     def _widely_jittered(self) -> list[tuple[Array, ...]]:

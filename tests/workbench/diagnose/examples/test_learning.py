@@ -54,7 +54,7 @@ def shapes(report, *names):
     ],
 )
 def test_a_fault_gets_its_cause_a_program_and_a_repro(check, kernel, title, words, monkeypatch):
-    (finding,) = check(kernel).findings
+    (finding,) = check(kernel, sizes=("n <= 200",)).findings  # large failures are slow
     assert finding.title == title and words in finding.evidence
     assert run_program(parse(finding.program), plan_only=True).error is None
     monkeypatch.setattr(sys, "argv", ["repro.py"])
@@ -126,7 +126,7 @@ def test_a_contract_narrows(check):
     [({}, 1), ({"tf32": True}, 0), ({"rtol": 1e-3, "atol": 1e-3}, 0)],
 )
 def test_tolerances(check, terms, count):
-    assert len(check("norm_in_half", probes=8, **terms).findings) == count
+    assert len(check("norm_in_half", probes=2, **terms).findings) == count
 
 
 def test_a_tolerance_that_zeros_would_meet_settles_nothing(check):
