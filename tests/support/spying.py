@@ -22,6 +22,7 @@ from tests.support.op_cases import convert
 
 LAYOUTS = ("contiguous", "contiguous", "permuted", "permuted", "padded", "stepped", "expanded")
 SIZES = (1, 2, 3, 4, 5, 6, 9, 12)  # no 0, at which some of PyTorch's kernels crash
+SLACK = 2**15  # elements after an `out=`: tril and triu write past one whose batch dims are permuted
 
 
 class Layout(NamedTuple):
@@ -117,6 +118,7 @@ def observed(torch, spy, draw):
         if isinstance(x, Layout):
             low, high = (x.like.low, x.like.high) if x.like else (0, 1)
             room = max(extent(x.shape, x.strides), prod(x.shape))  # some kernels ignore strides
+            room += 0 if x.like else SLACK
             memory = torch.empty(room).uniform_(max(low, min(high, 0)), high)
             return memory.to(getattr(torch, x.dtype.name)).as_strided(x.shape, x.strides)
         if isinstance(x, dtypes.DType | MemoryFormat):
