@@ -80,7 +80,7 @@ def _elementwise(plan: Plan, operands: list[Operand], title: str) -> GpuLaunch:
         return GpuLaunch(kernel, why, grid, (_THREADS,), values_per_thread=values, casts=casts)
 
     if not _is_dense(plan, operands):
-        why = f"the dims do not merge into one loop but {len(plan.shape)}"
+        why = f"the dims need {len(plan.shape)} loops, not one"
         if len(plan.shape) == 1:
             uneven = [op for op in operands if _stride(op, 0) != _itemsize(op)]
             why = f"{listed(uneven)} does not advance by one element"

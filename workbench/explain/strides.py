@@ -64,6 +64,8 @@ def _why(call: OpCall) -> str:
             return _why_view(info, result)
     if (asked := call.arguments.get("memory_format")) and asked is not MemoryFormat.PRESERVE:
         return "" if asked is MemoryFormat.CONTIGUOUS else f"`memory_format` asks for {asked}"
+    if result.meta.is_contiguous and all(info.meta.is_contiguous for _, info in given):
+        return ""
     steps = (step for step in reversed(predict(call).steps) if step.plan and step.plan.outputs)
     for step in steps:
         before, after = (step.stages[k].plan.operands[0].meta for k in (0, -1))
@@ -81,14 +83,7 @@ def _why_allocated(stages: Sequence[Stage]) -> str:
     before = next(stage.plan for stage in stages if stage.name == "compute_strides")
     if not (chosen := deciders(before)):
         return "no input has two different strides other than 0, so the order is row-major"
-    written = plan.operands[0].meta
     others = [op for op in plan.inputs if op.iterated and op.iterated.ndim and op.label != chosen[0].label]
-    if (
-        written
-        and written.is_contiguous
-        and all(op.iterated and op.iterated.is_contiguous for op in plan.inputs)
-    ):
-        return ""
     why = f"its dims lie in memory in the order of {listed(chosen)}"
     return why + ": the first input that has a say decides" * bool(others)
 

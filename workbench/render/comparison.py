@@ -62,6 +62,10 @@ def _stages(comparison: Comparison, width: int, half: int, full: bool) -> list[T
     pairs, first = comparison.pairs, comparison.first_difference
     if not pairs:
         return heading("Plan", "neither call has an iterator", width)
+    if not (pairs[0].left and pairs[0].right) and not full:
+        return heading(
+            "Plan", f"only the call on the {'left' if pairs[0].left else 'right'} has an iterator", width
+        )
     note = "the same at every stage" if first is None else f"the first difference is in `{pairs[first].name}`"
     lines = hanging(Text.assemble(("Plan", "bold"), "  "), prose(note), width)
     for position, pair in enumerate(pairs):

@@ -34,7 +34,7 @@ def aten_lines(report: CallReport, width: int) -> list[Text]:
 
 
 def engine_lines(report: CallReport, width: int) -> list[Text]:
-    own = [step for step in report.steps.engine if step.source == "engine"]
+    own = [step for step in report.steps.engine if step.source == "engine" and step.title != "version"]
     note = "opscope's own steps, which say nothing of PyTorch"
     return [*heading("Engine", note, width), *indented(_listed(own, width - 2))] if own else []
 

@@ -92,9 +92,8 @@ def _prelu_backward(grad_output: Tensor, input: Tensor, weight: Tensor) -> None:
 @plan("float_power", gpu=True)
 def _float_power(input: Any, exponent: Any, result: Tensor, out: Tensor | None) -> Tensor:
     widen = complex if result.dtype.is_complex else float
-    return ops.pow(
-        *(x.to(result.dtype) if isinstance(x, Tensor) else widen(x) for x in (input, exponent)), out=out
-    )
+    exponent, input = (x.to(result.dtype) if isinstance(x, Tensor) else widen(x) for x in (exponent, input))
+    return ops.pow(input, exponent, out=out)
 
 
 @plan("logsigmoid", "log_sigmoid_forward")
