@@ -88,3 +88,24 @@ def _mse_loss_backward(grad_output: Tensor, input: Tensor, target: Tensor, resul
 @plan("nll_loss2d_forward")
 def _nll_loss2d(input: Tensor, target: Tensor, weight: Tensor | None, reduction: int) -> None:
     kernel(*contiguous(weight), *(contiguous(input, target) if reduction else (input, target)))
+
+
+@plan("binary_cross_entropy_with_logits")
+def _logit_loss(
+    input: Tensor, target: Tensor, weight: Tensor | None, pos_weight: Tensor | None, reduction: str
+) -> Tensor:
+    log_likelihood = ops.logsigmoid(input)
+    if pos_weight is not None:
+        log_likelihood.mul_(((pos_weight - 1) * target).add_(1))
+    losses = ops.ones_like(target).sub_(target).mul_(input).sub_(log_likelihood)
+    return _reduced(losses if weight is None else losses.mul_(weight), reduction)
+
+
+@plan("cosine_similarity", gpu=True)
+def _cosine_similarity(x1: Tensor, x2: Tensor, dim: int, result: Tensor) -> Tensor:
+    pair = _broadcast(*(x if x.dtype.is_inexact else x.to(result.dtype) for x in (x1, x2)))
+    norms = [ops.linalg_vector_norm(x, 2, dim, True).clone() for x in pair]
+    for norm in norms:
+        norm.clamp_min_(norm.new_empty(()))
+    second, first = (x / norm for x, norm in zip(pair[::-1], norms[::-1], strict=True))
+    return (first * second).sum(dim)
