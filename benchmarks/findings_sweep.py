@@ -21,6 +21,7 @@ from opscope.workbench.language import parse
 
 Shape = tuple[int, ...]
 FACTOR = 4
+PASSES = 2  # over the whole set, since a disturbance can outlast the repeats of one call
 
 
 class Group(NamedTuple):
@@ -168,34 +169,27 @@ def held_out() -> Iterator[Group]:
 SETS = {"tuning": tuning, "held-out": held_out}
 
 
-def time_missing(groups: list[Group], seconds: dict[str, float], file: Path | None) -> None:
-    """On one thread. Groups with like operands follow one another, and share them."""
+def timed(groups: list[Group]) -> Iterator[tuple[str, float]]:
+    """Least times, on one thread. Groups with like operands follow one another, and share them."""
     import torch
 
     torch.set_num_threads(1)
     torch.empty(30 << 20, dtype=torch.uint8)  # once this is freed, malloc keeps smaller blocks for reuse
     tensors: dict[str, Any] = {}
     for group in groups:
-        setups = [setup for setup in group.setups() if program(group, setup) not in seconds]
-        lines = {line for setup in setups for line in setup}
-        if not lines:
-            continue
+        lines = {line for setup in group.setups() for line in setup}
         tensors = {x: tensors[x] if x in tensors else eval(x[4:], {"torch": torch}) for x in lines}
         call = compile(group.call, "call", "eval")
-        for setup in setups:
+        for setup in group.setups():
             names = {"torch": torch, "F": torch.nn.functional} | {line[0]: tensors[line] for line in setup}
             times: list[float] = []
             while len(times) < 2 or (len(times) < 6 and sum(times) < 0.006):
                 start = perf_counter()
                 eval(call, names)
                 times.append(perf_counter() - start)
-            seconds[program(group, setup)] = min(times)
+            yield program(group, setup), min(times)
         if "_(" in group.call:  # it changed its operands
             tensors = {}
-            if file:
-                file.write_text(json.dumps(seconds))
-    if file:
-        file.write_text(json.dumps(seconds))
 
 
 def program(group: Group, setup: tuple[str, ...]) -> str:
@@ -242,8 +236,12 @@ def main() -> None:
     groups = sorted(SETS[options.set](), key=lambda group: (str(group.operands), "_(" in group.call))
     file = options.timings
     seconds = json.loads(file.read_text()) if file and file.exists() else {}
-    if any(program(group, setup) not in seconds for group in groups for setup in group.setups()):
-        time_missing(groups, seconds, file)
+    untimed = [x for x in groups if any(program(x, setup) not in seconds for setup in x.setups())]
+    for _ in range(PASSES if untimed else 0):
+        for text, taken in timed(untimed):
+            seconds[text] = min(taken, seconds.get(text, taken))
+    if file:
+        file.write_text(json.dumps(seconds))
     score(groups, seconds, with_misses=options.misses)
 
 

@@ -122,12 +122,10 @@ def _elementwise(kernel: Kernel, plan: Plan) -> Cost:
         return cost._replace(code=UNVECTORISED, culprit=constants[1], words=words)
     if len(plan.shape) < 2:
         return cost
-    words = f"ATen runs {plan.numel // length:,} loops of {length:,} elements"
-    words += (
-        f", where one step with vectors takes {step}" if length < step and kernel.vector is not None else ""
-    )
+    words = f"{plan.numel // length:,} loops of {length:,} elements"
+    words += f", where vectors need {step}" if length < step and kernel.vector is not None else ""
     culprit = plan.operands[objector(*loops_of(plan)[:2]) or 0]
-    return cost._replace(code=SHORT, culprit=culprit, words=words + ": {} keeps the dims from merging")
+    return cost._replace(code=SHORT, culprit=culprit, words=words + ": {} keeps the dims apart")
 
 
 def _format_words(plan: Plan) -> str:
@@ -152,9 +150,7 @@ def _is_blocked_copy(plan: Plan) -> bool:
 def _blocked_copy(plan: Plan) -> Cost:
     best = sum(_walk(plan, operand).dense_cost for operand in plan.operands)
     words = "{} is a transposed matrix, which ATen copies in blocks, without vectors and on one thread"
-    return Cost(
-        (0.45 + 3.8 / min(plan.shape)) * plan.numel, best * plan.numel, STRIDED, plan.inputs[0], words
-    )
+    return Cost((0.6 + 3.5 / min(plan.shape)) * plan.numel, best * plan.numel, STRIDED, plan.inputs[0], words)
 
 
 class _Reduction(NamedTuple):
@@ -229,7 +225,7 @@ def _with_vectors(kernel: Kernel, plan: Plan) -> Cost:
         return cost._replace(code=SHORT, culprit=plan.inputs[0], words=words)
     if not loops.walk.is_strided and len(plan.shape) > 1 and loops.length < 4 * step:
         words = f"ATen reduces {{}} in {plan.numel // loops.length:,} loops of {loops.length:,} elements"
-        words += f", where one step with vectors takes {step}" * (loops.length < step)
+        words += f", where vectors need {step}" * (loops.length < step)
         return cost._replace(code=SHORT, culprit=plan.inputs[0], words=words)
     return cost
 

@@ -9,9 +9,9 @@ _PAGE_BYTES = 4096
 _L1_BYTES, _L2_BYTES, _L3_BYTES = 32 << 10, 1 << 20, 16 << 20
 _PREFETCHED_BYTES = 256  # the longest stride that the prefetcher keeps up with
 _STREAMED = 0.012  # for a byte of a dense walk
-_LINE_FROM_L2, _LINE_FROM_L3, _LINE_STREAMED, _LINE_EVICTED, _LINE_MISSED = 0.7, 0.9, 2.2, 2.4, 4.2
+_LINE_FROM_L2, _LINE_FROM_L3, _LINE_STREAMED, _LINE_EVICTED, _LINE_MISSED = 0.7, 0.9, 2.7, 2.4, 4.2
 _MAPPED_BYTES = 32 << 20  # from this size, malloc asks the system for new pages every time
-_FRESH, _REUSED = 0.4, 0.03  # for a byte of such pages, and of a block that malloc may have kept
+_FRESH = 0.4  # for a byte of such pages
 
 
 class Walk(NamedTuple):
@@ -65,4 +65,4 @@ class Walk(NamedTuple):
 
 def allocation_cost(size_bytes: int) -> float:
     """For the whole of a temporary."""
-    return size_bytes * (_FRESH if size_bytes >= _MAPPED_BYTES else _REUSED * (size_bytes >= _L2_BYTES))
+    return size_bytes * _FRESH if size_bytes >= _MAPPED_BYTES else 0.0
