@@ -10,10 +10,11 @@ from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
 from opscope.engine.core.numbers import check_fits
 from opscope.engine.core.strides import contiguous_strides
-from opscope.engine.core.tensor import Tensor
+from opscope.engine.core.tensor import Tensor, view_of
 from opscope.engine.dispatch.op import Form, Like, Sample
 from opscope.engine.dispatch.planning import Input
 from opscope.engine.dispatch.pointwise import Pointwise
+from opscope.engine.dispatch.trace import warn
 from opscope.engine.dispatch.traits import Trait
 from opscope.engine.iterator.config import BINARY, PROMOTING, UNARY, Config
 from opscope.engine.iterator.plan import Operand, Plan
@@ -126,6 +127,10 @@ _FILL_NUMBER = Pointwise(
 _FILL_TENSOR = replace(_FILL_NUMBER, inputs=("input", "mask", "value"), guard=_check_fill_value)
 
 
+def _expanded_dims(tensor: Tensor) -> tuple[int, ...]:
+    return tuple(dim for dim, size in enumerate(tensor.shape) if size > 1 and not tensor.meta.strides[dim])
+
+
 def _masked_fill(input: Tensor, mask: Tensor, value: Input, out: Tensor | None = None) -> Tensor:
     if out is None and any(x.meta.strides != contiguous_strides(x.shape) for x in (input, mask)):
         # Shapes that do not broadcast are left for the iterator to refuse.
@@ -133,6 +138,14 @@ def _masked_fill(input: Tensor, mask: Tensor, value: Input, out: Tensor | None =
         padded = ((1,) * (rank - tensor.ndim) + tensor.shape for tensor in (input, mask))
         shape = tuple(a if b == 1 else b for a, b in zip(*padded, strict=True))
         out = row_major(shape, input.dtype, input.device)
+    elif out is input and (repeated := _expanded_dims(input)):
+        # PyTorch allows this. An element is filled if the mask holds at any of its places.
+        warn("masked_fill_ of an expanded tensor is deprecated in PyTorch; clone() it first", UserWarning)
+        shape = tuple(1 if dim in repeated else size for dim, size in enumerate(input.shape))
+        once = view_of(input, shape, input.meta.strides)
+        is_mask = mask.dtype is dtypes.bool_  # any other is left for the kernel to refuse
+        _masked_fill(once, mask.expand(input.shape).any(repeated, True) if is_mask else mask, value, once)
+        return input
     if isinstance(value, Tensor):
         return _FILL_TENSOR(input, mask, value, out=out)
     return _FILL_NUMBER(input, mask, out=out, value=value)

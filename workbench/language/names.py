@@ -23,33 +23,23 @@ class Namespace:
 
 
 @dataclass(frozen=True)
-class Function:
+class _Callable:
+    name: str
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Function(_Callable):
     """A function of the op registry."""
 
-    name: str
 
-    def __repr__(self) -> str:
-        return self.name
-
-
-@dataclass(frozen=True)
-class Method:
+class Method(_Callable):
     """A method of the op registry that is called as a function, as in `torch.numel(x)`."""
 
-    name: str
 
-    def __repr__(self) -> str:
-        return self.name
-
-
-@dataclass(frozen=True)
-class Builtin:
+class Builtin(_Callable):
     """A function of the language itself."""
-
-    name: str
-
-    def __repr__(self) -> str:
-        return self.name
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from opscope.engine.aten.declare import lenient
 from opscope.engine.dispatch.trace import OpCall
 
 
-@lenient("masked_fill", "tril", "triu")
+@lenient("tril", "triu")
 def _writes_an_expanded_tensor(call: OpCall) -> bool:
     return call.error is not None and call.error.kind == "overlap"
 

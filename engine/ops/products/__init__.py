@@ -1,5 +1,5 @@
 """Matrix products."""
 
-from opscope.engine.ops.products import accumulating, einsum, outer, plain
+from opscope.engine.ops.products import accumulating, einsum, grouped, outer, plain
 
-__all__ = ["accumulating", "einsum", "outer", "plain"]
+__all__ = ["accumulating", "einsum", "grouped", "outer", "plain"]

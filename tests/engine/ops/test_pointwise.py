@@ -228,3 +228,10 @@ def test_gradients_follow_pytorch_at_kinks_and_save_the_same_tensors(op):
                     gradients(*side, sample, arrays, overwrite=position) is None for side in sides
                 )
                 assert ours == theirs, f"tensor {position} of {sample.args} {sample.kwargs}"
+
+
+def test_masked_fill_of_an_expanded_tensor_fills_an_element_that_is_masked_anywhere():
+    row = engine.tensor([1.0, 2.0, 3.0])
+    with pytest.warns(UserWarning, match="deprecated"):
+        row.expand(2, 3).masked_fill_(engine.tensor([[True, False, False], [False, False, True]]), -1)
+    assert (row.tolist(), row._version) == ([-1, 2, -1], 1)

@@ -79,6 +79,7 @@ DIFFERENCES = {
     "its mish_backward has the dtype of `self`": lambda case: (
         case.op.name == "mish_backward" and case.scene == "mixed"
     ),
+    "its grouped product wants rows aligned to 16 bytes": lambda case: case.op.name == "_grouped_mm",
     "its gelu of inf is NaN where oneDNN computes it": lambda case: (
         case.op.name == "gelu"
         and np.isposinf((input := op_cases.operands_of(case)[0][0]).window(input.before).astype(float)).any()

@@ -81,7 +81,7 @@ def test_a_plan_takes_dims_by_name():
     [
         ("ones(2) + ones(3)", "predicted"),
         ("ones(2, dtype=float16) * 1j", "engine"),
-        ("ones(3).expand(2, 3).masked_fill_(ones(3, dtype=bool), 0)", "engine"),
+        ("ones(3).expand(2, 3).tril_()", "engine"),
         ("ones(3).masked_fill_(ones(4, dtype=bool), 0)", "predicted"),
     ],
 )

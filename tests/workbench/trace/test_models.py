@@ -69,17 +69,39 @@ def transcribing():
     return small_whisper(), torch.randn(1, 80, 8), torch.randint(3, 32, (1, 4))
 
 
+def continuing_with_gpt2():
+    config, tokens = (
+        transformers.GPT2Config(n_layer=1, n_embd=8, n_head=2, **TOKENS),
+        torch.randint(32, (2, 5)),
+    )
+    return transformers.GPT2LMHeadModel(config), tokens, tokens
+
+
+def continuing_with_llama():
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2, "num_key_value_heads": 1}
+    config, tokens = (
+        transformers.LlamaConfig(num_hidden_layers=1, **sizes, **TOKENS),
+        torch.randint(32, (2, 5)),
+    )
+    return transformers.LlamaForCausalLM(config), tokens, tokens
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
-    ("task", "op"),
-    [(classifying_images, "native_batch_norm_backward"), (transcribing, "convolution_backward")],
+    ("task", "options", "op"),
+    [
+        (continuing_with_gpt2, {"fused": True}, "_fused_adamw_"),
+        (continuing_with_llama, {"foreach": True}, "_foreach_addcdiv_"),
+        (classifying_images, {}, "native_batch_norm_backward"),
+        (transcribing, {}, "convolution_backward"),
+    ],
 )
-def test_a_training_step_runs_on_the_engine_call_for_call(task, op):
+def test_a_training_step_runs_on_the_engine_call_for_call(task, options, op):
     torch.manual_seed(0)
     model, inputs, labels = task()
     with opscope.trace(against="engine") as trace:
         model(inputs, labels=labels).loss.backward()
-        torch.optim.AdamW(model.parameters()).step()
+        torch.optim.AdamW(model.parameters(), **options).step()
     found = trace.to_json()["engine"]
     assert (found["unsupported"], found["mismatches"]) == ([], [])
     assert op in {call.op for call in trace.calls} and found["agreed"] > 0.9 * found["calls"]
