@@ -5,7 +5,7 @@ from opscope.engine.aten.steps import iterate, kernel, own_loop
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.iterator.config import NULLARY
 
-as_engine("empty", "empty_like", "empty_strided", "new_empty")
+as_engine("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
 own_loop("tensor", "new_tensor", "scalar_tensor")
 
 

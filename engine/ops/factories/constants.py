@@ -75,6 +75,15 @@ def new_empty(input: Tensor, size: Shape, **keywords: Any) -> Tensor:
     return _sibling_options(input, **keywords).empty(size)
 
 
+@_uninitialised(
+    f"new_empty_strided(Tensor self, SymInt[] size, SymInt[] stride, *, {OPTIONS})",
+    samples=(Sample(Like(), (2, 3), (1, 4)),),
+)
+def new_empty_strided(input: Tensor, size: Shape, stride: Strides, **keywords: Any) -> Tensor:
+    """`empty_strided`, with the dtype and device of a tensor."""
+    return _sibling_options(input, **keywords)._replace(layout=stride).empty(size)
+
+
 def _declare_constant(name: str, constant: int | None, words: str) -> None:
     """`name`, `name_like` and `new_name`. With no constant, they take the value as an argument."""
     parameter, given = (", Scalar fill_value", (3,)) if constant is None else ("", ())

@@ -229,7 +229,8 @@ def _add_in_place_form(name: str) -> None:
             raise OpError(
                 "unsupported", f"{name}_() cannot change a tensor that autograd tracks; use {name}()"
             )
-        tensor.meta = METHODS[name](tensor, *args, **keywords).meta
+        view = METHODS[name](tensor, *args, **keywords)
+        tensor.meta, tensor.offset = view.meta, view.offset
         tensor.storage.version += 1  # a gradient that saved it must notice
         return tensor
 
@@ -237,5 +238,5 @@ def _add_in_place_form(name: str) -> None:
     add_method(f"{name}_", relayout)
 
 
-for _name in ("t", "transpose", "squeeze", "unsqueeze"):
+for _name in ("t", "transpose", "squeeze", "unsqueeze", "as_strided"):
     _add_in_place_form(_name)

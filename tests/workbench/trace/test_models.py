@@ -62,7 +62,8 @@ def test_calls_have_lines_in_the_model_and_the_planner_agrees(work, site):
 
 def classifying_images():
     config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[8, 8], depths=[1, 1])
-    return transformers.ResNetForImageClassification(config), torch.randn(2, 3, 32, 32), torch.tensor([0, 1])
+    model = transformers.ResNetForImageClassification(config).to(memory_format=torch.channels_last)
+    return model, torch.randn(2, 3, 32, 32), torch.tensor([0, 1])
 
 
 def transcribing():
