@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from opscope import _startup
 from opscope._aliases import alias as _alias
 from opscope.engine import autograd, cuda, nn
 from opscope.engine import ops as _ops  # noqa: F401 (defines the ops)
@@ -20,12 +21,6 @@ from opscope.engine.dispatch.schema import parse_schema
 from opscope.engine.dispatch.tensor_iterator import TensorIterator
 from opscope.engine.ops.interop.arrays import from_numpy
 from opscope.engine.ops.interop.dlpack import from_dlpack
-
-_DERIVED = {
-    **_dtypes.BY_NAME,
-    **{format_.value: format_ for format_ in _MemoryFormat},
-    **{name: function for name, function in _registry.FUNCTIONS.items() if name.isidentifier()},
-}
 
 __all__ = [
     "OpError",
@@ -51,8 +46,18 @@ __all__ = [
     "register",
     "set_num_threads",
 ]
-__all__ += sorted(_DERIVED)
-globals().update(_DERIVED)
+
+
+def _publish() -> None:
+    functions = {name: function for name, function in _registry.FUNCTIONS.items() if name.isidentifier()}
+    derived = {**_dtypes.BY_NAME, **{format_.value: format_ for format_ in _MemoryFormat}, **functions}
+    __all__.extend(sorted(derived))
+    globals().update(derived)
+
+
+_registry.POSTPONED.append(_publish)
+if not _startup.postpones_ops:
+    _registry.load_postponed()
 
 if __name__ == "engine":
     _alias(__name__)

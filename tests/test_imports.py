@@ -100,3 +100,18 @@ def test_planning_loads_no_heavy_library(arguments):
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in loaded
     assert not loaded & {"numba", "llvmlite", "numpy", "scipy", "textual", "torch"}
+
+
+@pytest.mark.parametrize(
+    ("program", "loads_all"),
+    [
+        ("ones(2).t() + 1", False),
+        ("F.conv1d(ones(1, 1, 3), ones(1, 1, 2)).lgamma()", True),
+        ("F.softplus(ones(1, requires_grad=True)).backward()", True),
+    ],
+)
+def test_explain_loads_the_rarer_ops_only_for_a_program_that_needs_them(program, loads_all):
+    code = "import sys; from opscope.workbench.cli import main; assert not main(); print(*sys.modules)"
+    command = [sys.executable, "-c", code, "explain", program]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
+    assert ("opscope.engine.ops.networks" in done.stdout.split()) == loads_all

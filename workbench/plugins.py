@@ -8,6 +8,7 @@ from importlib.util import module_from_spec, spec_from_loader
 from pathlib import Path
 
 from opscope.engine.core.errors import OpError
+from opscope.engine.dispatch.registry import load_postponed
 
 _loaded: list[Path] = []
 
@@ -15,6 +16,7 @@ _loaded: list[Path] = []
 def load_plugins(paths: Iterable[Path] | None) -> None:
     """Execute each file, once in a process, so that its `engine.register` calls take effect."""
     for path in paths or ():
+        load_postponed()
         if not path.is_file():
             raise OpError("syntax", f"cannot load the plugin {path}: there is no such file")
         if path.resolve() not in _loaded:

@@ -5,12 +5,12 @@ An entry is a checksum and then the code. Any trouble in reading or writing one 
 
 import os
 from contextlib import suppress
-from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
 from opscope.engine.backends import settings
 
-_CHECKSUM_BYTES = sha256().digest_size
+_CHECKSUM_BYTES = 32
 
 
 def read(name: str) -> bytes | None:
@@ -51,3 +51,9 @@ def _path(name: str) -> Path:
 
 def _checksum(name: str, code: bytes) -> bytes:
     return sha256(name.encode() + code).digest()
+
+
+def sha256(data: bytes) -> Any:
+    import hashlib  # it loads OpenSSL, for which `explain` should not wait
+
+    return hashlib.sha256(data)

@@ -22,6 +22,7 @@ METHODS: dict[str, Callable[..., Any]] = {}
 PROPERTIES: dict[str, Callable[[Tensor], Any]] = {}
 SPELLINGS: dict[str, Op] = {}  # every name, alias and in-place name
 FUNCTIONAL_NAMES: dict[str, str] = {}  # where `F.name` is not simply the function of that name
+POSTPONED: list[Callable[[], object]] = []  # what is left to do for these tables to be whole
 
 _COMMUTATIVE = frozenset({"add", "mul", "and", "or", "xor"})
 _UNARY_OPERATORS = frozenset({"neg", "pos", "abs", "invert"})
@@ -49,6 +50,14 @@ def define(op: Op) -> Op:
     if op.operator:
         _add_operators(op, op.operator)
     return op
+
+
+def load_postponed() -> bool:
+    """Whether there was anything to load. There is only in a process that set `_startup.postpones_ops`."""
+    had_any = bool(POSTPONED)
+    while POSTPONED:
+        POSTPONED.pop(0)()
+    return had_any
 
 
 def find_op(spelling: str) -> Op:

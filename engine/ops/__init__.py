@@ -1,7 +1,17 @@
 """The op library. Importing a module of this package defines its ops, so a new file needs no listing."""
 
+from functools import partial
 from importlib import import_module
 from pkgutil import iter_modules
 
+from opscope.engine.dispatch.registry import POSTPONED
+
+# These may load late, so other ops reach theirs through `elementwise.ops` only, and never as methods.
+_RARER = {
+    "complex_numbers", "float_formats", "foreach", "networks", "optimisers", "piecewise_activations",
+    "smooth_activations", "special", "summaries",
+}  # fmt: skip
+
 for _module in iter_modules(__path__):
-    import_module(f"{__name__}.{_module.name}")
+    _load = partial(import_module, f"{__name__}.{_module.name}")
+    POSTPONED.append(_load) if _module.name in _RARER else _load()

@@ -4,6 +4,7 @@ import gc
 import sys
 from collections.abc import Sequence
 
+from opscope import _startup
 from opscope.workbench.cli import process
 
 _RUN_KERNELS_HERE = ("run", "diff", "bench")
@@ -22,6 +23,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run_as_process(arguments: list[str]) -> int:
+    _startup.postpones_ops = arguments[:1] == ["explain"]
     # Imported here, so that Ctrl-C during start-up is as quiet as at any other time.
     with process.importing():
         from opscope.workbench.cli.app import run_command_line

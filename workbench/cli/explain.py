@@ -9,6 +9,7 @@ from rich.text import Text
 
 from opscope.engine.core.device import CPU, as_device
 from opscope.engine.core.errors import OpError
+from opscope.engine.dispatch.registry import load_postponed
 from opscope.workbench.cli.options import (
     DeviceOption,
     JsonOption,
@@ -75,6 +76,7 @@ def command(
         from opscope.workbench.cli.explain_trace import explain_trace
 
         _check_one_view({"a trace": True, "--vs": compares, "--kernel": kernel is not None})
+        load_postponed()
         explain_trace(program, call, device, full=full, step=step, calls=calls, as_json=as_json)
         return
     load_plugins(plugin)

@@ -12,7 +12,7 @@ from opscope.engine.core.device import Device
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.interceptors import intercepting
-from opscope.engine.dispatch.registry import FUNCTIONS, SPELLINGS
+from opscope.engine.dispatch.registry import FUNCTIONS, SPELLINGS, load_postponed
 from opscope.engine.dispatch.sizes import assumes_a_size
 from opscope.engine.dispatch.trace import OpCall, Trace, tracing
 from opscope.engine.dispatch.traits import Trait
@@ -123,7 +123,9 @@ def run_program(
         if not untraced_warnings and any(map(_is_telling, run.calls)):
             return run
         del run
-    return _run(program, device, plan_only, seed, setup, hook, untraced=None, printer=printer)
+    attempt = partial(_run, program, device, plan_only, seed, setup, hook, untraced=None, printer=printer)
+    run = attempt()
+    return attempt() if run.error and load_postponed() else run  # it may have named an op that was not loaded
 
 
 def preamble_length(program: Program) -> int:

@@ -8,7 +8,6 @@ import inspect
 import sys
 import threading
 from functools import cache
-from hashlib import sha256
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -56,7 +55,7 @@ def _build(kernel: Kernel) -> int:
 
     if isinstance(kernel, Generated) and kernel.user_functions:
         return machine.link(*_compiler().object_code(kernel))
-    entry = f"cpu/{sha256(_toolchain_digest() + _identity(kernel)).hexdigest()[:32]}"
+    entry = f"cpu/{disk.sha256(_toolchain_digest() + _identity(kernel)).hexdigest()[:32]}"
     if (code := disk.read(entry)) is None:
         disk.write(entry, code := _compiler().object_code(kernel)[0])
     return machine.link(code)
@@ -82,7 +81,7 @@ def _toolchain_digest() -> bytes:
 
     from opscope.engine.backends.cpu import machine
 
-    digest = sha256(repr((sys.version_info[:2], llvmlite.__version__, machine.processor())).encode())
+    digest = disk.sha256(repr((sys.version_info[:2], llvmlite.__version__, machine.processor())).encode())
     numba = find_spec("numba")  # importing it to ask its version would cost more than the cache saves
     assert numba and numba.origin
     for path in (

@@ -1,7 +1,6 @@
 """The circular functions, their inverses, and hypot."""
 
 import math
-from fractions import Fraction
 from functools import cache
 
 from opscope.engine.backends.cpu.vector_maths import coefficients
@@ -10,7 +9,7 @@ from opscope.engine.core.dtypes import float32, float64
 from opscope.engine.scalar.maths import copysign, fma, rint, sqrt
 from opscope.engine.scalar.value import Value, where
 
-_TURNS_PER_RADIAN = Fraction(0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E4107F9458EAF7AEF158, 2**256)
+_TURNS_PER_RADIAN = 0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E4107F9458EAF7AEF158, 2**256  # a ratio
 _HUGE_EXPONENT = 80
 _CHUNK_BITS = 29  # times a float32's 24, this fills a float64 exactly
 
@@ -18,7 +17,9 @@ _CHUNK_BITS = 29  # times a float32's 24, this fills a float64 exactly
 @cache
 def _chunks(skipped_bits: int) -> list[float]:
     """1 / 2 pi, less its first bits, as three short floats and a full one."""
-    rest, chunks = _TURNS_PER_RADIAN, []
+    from fractions import Fraction  # slow to import, and planning loads this module
+
+    rest, chunks = Fraction(*_TURNS_PER_RADIAN), []
     for k in range(4):
         unit = Fraction(1, 2 ** (skipped_bits + k * _CHUNK_BITS))
         chunks.append(round(rest / unit) * unit)
