@@ -28,6 +28,7 @@ from opscope.workbench.accuracy.floats import (
 )
 from opscope.workbench.accuracy.model import allowed_error, reduction_length, sensitivity
 from opscope.workbench.accuracy.policies import Tolerance
+from opscope.workbench.accuracy.ties import lead_to_equals
 
 # Wider than the engine's own bounds. That of float64 still tells it from float32.
 _RELATIVE = {dtypes.float16: 2e-3, dtypes.bfloat16: 1.6e-2, dtypes.float32: 1e-5, dtypes.float64: 1e-9}
@@ -92,7 +93,7 @@ class AnyKernel:
         with np.errstate(all="ignore"):
             if dtype.is_inexact or actual.dtype.kind in "iu":
                 actual = rounded(actual, dtype)
-            if (actual == expected).all():
+            if (actual == expected).all() or self._breaks_ties_otherwise(position, actual):
                 return np.zeros(expected.shape, bool)
             if self.tolerance.is_set and not precision:
                 return mismatches(actual, expected, self.allowed(position)) & ~self._open(
@@ -105,6 +106,14 @@ class AnyKernel:
                 wrong &= mismatches(actual, expected, allowed + slack) if dtype.is_inexact else slack == 0
                 wrong &= ~self._open(position, widened(actual))
         return wrong
+
+    def _breaks_ties_otherwise(self, position: int, actual: Array) -> bool:
+        arguments = self.evaluation.arguments if self.evaluation else {}
+        is_free = self._has(Trait.ANY_OF_TIES) and "dim" in arguments and not arguments.get("stable")
+        holds_positions = is_free and position == len(self.metas) - 1
+        return holds_positions and lead_to_equals(
+            arguments["input"], arguments["dim"], actual, self.expected[position]
+        )
 
     def _has(self, *traits: Trait) -> bool:
         return self.op is not None and self.op.has(*traits)
