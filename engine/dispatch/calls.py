@@ -64,7 +64,7 @@ def _bind_and_run(
     schema, arguments = bind(op, args, kwargs, as_method=form is not Form.FUNCTION)
     if out is not None:
         out = _checked_out(op, schema, out)
-    if not op.traits & _ONLY_MOVE:
+    if not (op.traits & _ONLY_MOVE or op.positions):  # an indexed write refuses them where it adds
         _refuse_storage_dtypes(op, [*arguments.values(), out])
     if trace and trace.current:
         shown = arguments if out is None else {**arguments, "out": out}

@@ -70,6 +70,10 @@ class Picked(NamedTuple):
         distinct: bool = False,
     ) -> None:
         """Overwrite the elements, or combine `source` with them. With `distinct`, any order will do."""
+        if combine and source.dtype.is_storage_only:
+            raise OpError(
+                "unsupported", f"the engine only stores and casts {source.dtype}; convert with to() first"
+            )
         if distinct or not grouping.pays(self.restrided.meta):
             self._move(
                 self.restrided, source, _Manner(scatters=True, combine=combine, distinct=distinct), title

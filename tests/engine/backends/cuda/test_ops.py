@@ -16,7 +16,10 @@ from tests.support.fake_gpu import assert_lean, needs_extra
 from tests.support.registry import restored_registry
 
 BUILT_IN = sorted(name for name in OPS if "::" not in name)
-LAYERS = {"convolution", "max_pool2d_with_indices", "native_batch_norm"}  # with kernels of their own
+WITH_OWN_KERNELS = {
+    *("convolution", "max_pool2d_with_indices", "native_batch_norm"),
+    *("index", "index_put", "gather", "scatter", "scatter_add", "masked_select", "sort", "searchsorted"),
+}
 USE_FLOAT64 = {
     *("cumsum", "cumprod", "logcumsumexp", "linspace"),  # to give the CPU's results
     *("sin", "cos", "tan", "sinc", "polar"),  # libdevice reduces a huge argument so, on a branch of its own
@@ -38,8 +41,9 @@ NOT_EMULATED = {
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_op(name, fake_gpu, pytestconfig):
     op = OPS[name]
-    if op.family == "network" and name not in LAYERS and pytestconfig.getoption("--op-cases") != "all":
-        pytest.skip("a layer is many kernels of other ops; `--op-cases all` compiles them")
+    is_composed = op.family in ("network", "indexing", "sorting") and name not in WITH_OWN_KERNELS
+    if is_composed and pytestconfig.getoption("--op-cases") != "all":
+        pytest.skip("it is many kernels of other ops; `--op-cases all` compiles them")
     arguments = op, op.samples[0], sample_dtype(op)
     with tracing() as trace:
         got = run_sample(*arguments, "cuda-sim" if name in NOT_EMULATED else "cuda")

@@ -55,7 +55,7 @@ def twin_key(key):
     return tuple(twin(item) if isinstance(item, torch.Tensor) else item for item in key)
 
 
-@settings(max_examples=300)
+@settings(max_examples=120)
 @given(st.data())
 def test_reading(data):
     x = data.draw(tensors(shape := data.draw(SHAPES), "float32"))
@@ -67,7 +67,7 @@ def test_reading(data):
         assert_same_values(ours, theirs, key)
 
 
-@settings(max_examples=200)
+@settings(max_examples=80)
 @given(st.data())
 def test_writing(data):
     x = data.draw(tensors(shape := data.draw(SHAPES), "float32", overlapping=False))

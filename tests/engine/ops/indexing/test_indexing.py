@@ -130,3 +130,11 @@ def test_max_norm_rescales_the_rows_that_are_read():
     weight = engine.tensor([[3.0, 4.0], [6.0, 8.0]])
     functional.embedding(engine.tensor([1, 1]), weight, max_norm=5)
     np.testing.assert_allclose(weight.tolist(), [[3, 4], [3, 4]], rtol=1e-6)
+
+
+def test_a_dtype_that_is_only_stored_can_be_indexed_but_not_added_to():
+    cache, rows = engine.arange(4.0).to(engine.float8_e4m3fn), engine.tensor([0, 1])
+    cache[rows] = cache[[3, 2]]
+    assert cache.float().tolist() == [3, 2, 2, 3]
+    with pytest.raises(engine.OpError, match="only stores"):
+        cache.index_put_((rows,), cache[rows], True)
