@@ -96,13 +96,25 @@ class _Predictor(Interceptor):
             out = tensors_in(arguments.values())[0] if in_place else arguments.pop("out", None)
             try:
                 with assigned(active, "interceptors", (self.trace, self)):
-                    run_bound(BoundCall(traced.op, arguments, out, in_place))
+                    run_bound(BoundCall(traced.op, self._resolved(arguments, out), out, in_place))
             except OpError as error:
                 if not traced.error:
                     why = "it depends on the values" if error.needs_values else str(error)
                     self._give_up(f"what ATen does for this `{traced.op.name}` is not known: {why}")
         self.lasting |= set(self.storages)
         return Prediction(tuple(x for step in self._steps for x in self._finished(step)), self.unknown)
+
+    def _resolved(self, arguments: dict[str, Any], out: Any) -> dict[str, Any]:
+        """ATen first clones a lazily conjugated or negated input, but for copies and products."""
+        op, lazy = self.traced.op, {id(x) for info, x in self.tensors.items() if info.is_lazy}
+        if not lazy or op.has(Trait.VIEWS):
+            return arguments
+        is_written = any(id(x) in lazy for x in tensors_in([out]))
+        if is_written or op.composite or not op.has(Trait.ELEMENTWISE, Trait.REDUCES) or op.has(Trait.COPIES):
+            self._give_up(f"nothing is known of what ATen does for `{op.name}` of a lazily conjugated tensor")
+            return arguments
+        with assigned(self, "depth", 1):
+            return {name: x.clone() if id(x) in lazy else x for name, x in arguments.items()}
 
     def run(self, call: BoundCall, proceed: Callable[[], Any]) -> Any:
         start, name = len(self._steps), call.op.name + "_" * call.in_place

@@ -33,6 +33,7 @@ class TensorInfo(NamedTuple):
     storage_bytes: int
     version: int
     requires_grad: bool = False
+    is_lazy: bool = False  # conjugated or negated
 
 
 class Step(NamedTuple):
@@ -130,7 +131,7 @@ class Trace(Interceptor):
             histories = (value._history, None if value._base is None else value._base._history)
             has_grad = any(history and history.requires_grad for history in histories)
             place = (value.offset, identity, storage.nbytes, storage.version)
-            info = TensorInfo(label, value.meta, *place, has_grad)
+            info = TensorInfo(label, value.meta, *place, has_grad, bool(value._flips))
             if self.on_tensor:
                 self.on_tensor(value, info)
             return info

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from opscope import engine
+from opscope.engine.aten.predicting import predict
 from opscope.workbench.compare.reference import reference_mode
+from opscope.workbench.language import parse, run_program
 
 PROGRAMS = [
     "z.conj()",
@@ -77,3 +79,11 @@ def test_other_libraries_get_the_values():
 def test_its_bytes_cannot_be_viewed(view):
     with pytest.raises(engine.OpError, match="lazily conjugated"):
         view(numbers(engine).conj())
+
+
+def test_atens_copy_of_a_conjugate_is_predicted():
+    def prediction(text):
+        return predict(run_program(parse(f"z = ones(2, 2, dtype=cfloat); {text}"), plan_only=True).main_call)
+
+    assert [len(prediction(f"{x} + 1").passes) for x in ("z.mT", "z.mH")] == [2, 3]
+    assert "lazily conjugated" in prediction("z.mH @ z").unknown
