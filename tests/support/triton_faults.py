@@ -140,6 +140,16 @@ def assembly(x_ptr, y_ptr, m, n):
     tl.store(y_ptr + at, y, inside)
 
 
+def times_itself(x):
+    triton.testing.do_bench(lambda: sound(x))
+    return sound(x)
+
+
+def needs_a_cuda_op(x):
+    torch.ops.aten._thnn_fused_gru_cell(x, x, x)
+    return sound(x)
+
+
 def falls_back(x):
     try:
         return assembly(x)

@@ -89,7 +89,7 @@ def _mapped(function: Callable[..., Any], like: list[Any], blocks: Blocks) -> li
 
     def results(lanes: Any) -> list[Any]:
         found = function(*(_tensor(x[lanes], y) for x, y in zip(padded, like, strict=True)))
-        return [tl.to_tensor(x) for x in (found if isinstance(found, tuple) else [found])]
+        return [tl.core.to_tensor(x) for x in (found if isinstance(found, tuple) else [found])]
 
     try:
         return [(np.resize(x.handle.data, shape), x) for x in results(slice(None))]

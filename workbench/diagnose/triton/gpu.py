@@ -3,6 +3,7 @@
 Otherwise the wrapper would refuse the call, or quietly take its PyTorch path and leave the kernel untested.
 """
 
+import re
 import sys
 from types import FrameType, SimpleNamespace
 from typing import Any
@@ -20,6 +21,8 @@ from opscope.workbench.hosting.importing import without_compiling
 _DEVICE = torch.device("cuda:0")
 _SHARED_BYTES = 166_912
 _WARP = 32
+_CUDA_RELEASE = "12.8"
+_NOT_ON_THE_CPU = re.compile(r"Could not run '([^']+)' with arguments from the 'CPU' backend")
 # A tensor without data has no value to read. These let a wrapper get past its checks, and on to the launch.
 _GUESSES = {torch.Tensor.item: 1, torch.Tensor.__int__: 1, torch.Tensor.__bool__: True, torch.equal: False}
 _ON_THE_CPU = ("CPU", "CompositeExplicitAutograd")
@@ -36,7 +39,10 @@ class Gpu(StandIn):
         shared_memory_per_multiprocessor=_SHARED_BYTES,
         max_threads_per_multi_processor=2048,
         regs_per_multiprocessor=2**16,
+        shared_memory_per_block=49_152,
         L2_cache_size=40 * 2**20,
+        is_integrated=0,
+        gcnArchName="",
     )
 
     def __init__(self) -> None:
@@ -56,7 +62,14 @@ class Gpu(StandIn):
     def _call(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         if func in _GUESSES and args[0].is_meta:
             return _GUESSES[func]
-        return super()._call(func, types, args, kwargs)
+        if runs.current.orders.is_blank and (kernel := _python_kernel(func)):
+            return self._in_mode()(kernel)(*args, **kwargs or {})  # on meta tensors the op launches nothing
+        try:
+            return super()._call(func, types, args, kwargs)
+        except NotImplementedError as error:
+            if missing := _NOT_ON_THE_CPU.search(str(error)):
+                runs.current.give_up(f"the wrapper calls {missing[1]}, which has no kernel for the CPU")
+            raise
 
     def _follow(self, func: Any, args: tuple[Any, ...], result: Any) -> Any:
         if (query := self._queries.get(func)) and self.is_client(caller_of(sys._getframe())):
@@ -93,11 +106,22 @@ class Gpu(StandIn):
                 op.register_kernel("cpu")(kernels["cuda"])
 
 
+def _python_kernel(func: Any) -> Any:
+    packet = getattr(func, "overloadpacket", func)
+    op = torch._library.custom_ops.OPDEFS.get(getattr(packet, "_qualified_op_name", ""))
+    return op and (op._backend_fns.get("cuda") or op._backend_fns.get(None))
+
+
 class _Driver:
     """What `triton.runtime.driver.active` is asked."""
 
     def __init__(self) -> None:
         self.utils = self
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        runs.current.give_up(f"the wrapper asks Triton's driver for `{name}`, which needs a GPU")
 
     def get_current_target(self) -> Any:
         return GPUTarget("cuda", 10 * Gpu.properties.major + Gpu.properties.minor, _WARP)
@@ -127,6 +151,12 @@ def install() -> Gpu:
     gpu = Gpu()
     patch_torch(torch, gpu)
     gpu.host_custom_ops()
+    torch.cuda._lazy_init = lambda: runs.current.give_up(
+        "the wrapper asks torch.cuda for what only a GPU has"
+    )
+    built_for = torch.version.cuda
+    release = property(lambda _: built_for or (_CUDA_RELEASE if gpu.is_client(sys._getframe(1)) else None))
+    torch.version.__class__ = type("module", (type(torch.version),), {"cuda": release})
     triton.runtime.driver.set_active(_Driver())
     gpu.lasting.enter_context(without_compiling(torch))
     return gpu

@@ -6,7 +6,7 @@ Triton's interpreter binds it anew for each call, which is slow, and misses alia
 import operator
 from collections.abc import Callable
 from functools import wraps
-from inspect import Signature, isfunction
+from inspect import isfunction, signature
 from typing import Any
 
 import triton.language as tl
@@ -27,9 +27,11 @@ _successors: dict[int, tuple[Any, Any]] = {}  # by the identity of what was repl
 def install() -> None:
     interpreter._get_np_dtype = numpy_dtype
     core.dtype.to_ir = lambda kind, builder: kind
-    for owner in (tl, core, tl.math, tl.tensor, core.tensor_descriptor_base, cuda.libdevice):
+    classes = {x for x in vars(core).values() if isinstance(x, type) and issubclass(x, core.base_value)}
+    for owner in (tl, core, tl.math, cuda.libdevice, *classes):
         for name, member in list(vars(owner).items()):
-            if isfunction(member) and "_semantic" in getattr(member, "signature", Signature()).parameters:
+            is_in_language = owner in classes or core.is_builtin(member)
+            if isfunction(member) and is_in_language and "_semantic" in signature(member).parameters:
                 _replace(owner, name, _bound(member))
     for name in vars(libdevice).keys() & vars(cuda.libdevice).keys():
         if isfunction(getattr(libdevice, name)):

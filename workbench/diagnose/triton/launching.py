@@ -122,7 +122,7 @@ def _blamed(error: Exception) -> Exception:
     line = next((f" at {x}" for x in reversed(places) if not is_machinery(x.file)), "")
     is_deliberate = dis.opname[code.co_code[instruction]] == "RAISE_VARARGS"
     words = f"{type(error).__name__}: {' '.join(str(error).split())}".removesuffix(": ")
-    if is_deliberate and code.co_filename.startswith(_FRONT_END):
+    if is_deliberate and code.co_filename.startswith(_FRONT_END) and "_semantic" not in words:
         return NotImplementedError(f"Triton cannot compile the line{line}: {words}")
     is_refusal = is_deliberate and code.co_filename.startswith(OURS)
     is_misspelt = isinstance(error, NameError) and not is_machinery(code.co_filename)

@@ -106,7 +106,7 @@ def value_of(owner: Any) -> Any:
 
 def assigned(value: Any) -> Any:
     value = plain(value)
-    return tl.to_tensor(value) if isinstance(value, int | float) else value
+    return tl.core.to_tensor(value) if isinstance(value, int | float) else value
 
 
 def unpacked(values: Any) -> list[Any]:
@@ -164,7 +164,7 @@ def nothing(*_: Any, **__: Any) -> None:
 
 def counting(arg1: Any, arg2: Any = None, step: Any = None, *_: Any, **__: Any) -> Iterator[Any]:
     """The variable of a loop is a tensor, and so it wraps like one."""
-    bounds = [tl.to_tensor(x) for x in _bounds(arg1, arg2, step)]
+    bounds = [tl.core.to_tensor(x) for x in _bounds(arg1, arg2, step)]
     dtype = (bounds[0] + bounds[1] + bounds[2]).dtype
     trips: Any = range(*(x.handle.data.item() for x in bounds))
     if runs.current.is_skimming and len(trips) > 2:

@@ -77,11 +77,19 @@ def test_the_autotuner_is_tried(checked, name, words):
     assert f"the autotuner has timed and chosen {words}" in checked(name).findings[0].evidence
 
 
-@pytest.mark.parametrize("name", ["assembly", "falls_back"])
-def test_what_the_interpreter_lacks_is_no_finding(checked, name):
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("assembly", "cannot run the assembly at triton_faults.py"),
+        ("falls_back", "cannot run the assembly at triton_faults.py"),
+        ("times_itself", "which needs a GPU"),
+        ("needs_a_cuda_op", "which has no kernel for the CPU"),
+    ],
+)
+def test_what_the_interpreter_lacks_is_no_finding(checked, name, words):
     report = checked(name)
     assert (report.verdict, report.findings) == ("inconclusive", [])
-    assert any("cannot run the assembly at triton_faults.py" in note.text for note in report.notes)
+    assert any(words in note.text for note in report.notes)
 
 
 def test_what_triton_would_not_compile_is_a_refusal(checked):
