@@ -10,11 +10,12 @@ _JUMP = 16  # sound calls of real models multiply a relative difference by less
 _JUMP_WITH_A_CAUSE = 4
 _SKETCH_ULP = 8  # the rounding of a summary itself, which is made in opmath
 _RESIDUE_ULP = 256
+_LEAST_CHANCE = 1e-4
 
 
 def margin(precision: DType) -> float:
     """Over the model's bound. In float32, libraries use short polynomials and plain running sums."""
-    return 8 if precision.opmath is precision else 1
+    return 8 if precision.opmath is precision else 2
 
 
 def surely_rounding(precision: DType, length: float) -> float:
@@ -22,6 +23,11 @@ def surely_rounding(precision: DType, length: float) -> float:
     return CALL_ULP * epsilon(precision) + margin(precision.opmath) * (CALL_ULP + sqrt(length)) * epsilon(
         precision.opmath
     )
+
+
+def moved_coordinates(precision: DType, size: int) -> float:
+    """What interpolation loses, relative to its largest input, by rounding places along such a dim."""
+    return CALL_ULP * size * epsilon(precision.opmath)
 
 
 def typical_rounding(precision: DType) -> float:
@@ -50,12 +56,13 @@ def explained_despite_cause(inherited: float, precision: DType) -> float:
 
 def explained_by_flips(inherited: float, size: int) -> float:
     """The same, for a step function. A few elements may lie at the step, however near the inputs are."""
-    return _JUMP_WITH_A_CAUSE * (sqrt(inherited) + 1 / sqrt(size)) if inherited else 0
+    may_flip_one = inherited * size > _LEAST_CHANCE
+    return _JUMP_WITH_A_CAUSE * (sqrt(inherited) + may_flip_one / sqrt(size))
 
 
 def explained_by_terms(inherited: float, precision: DType) -> float:
     """How far a reduction's results may differ, relative to the norm of its input."""
-    return _JUMP_WITH_A_CAUSE * (inherited + typical_rounding(precision))
+    return _JUMP * (inherited + typical_rounding(precision))
 
 
 def is_residue(size: float, size_of_terms: float, precision: DType) -> bool:

@@ -1,6 +1,7 @@
 """The report of `trace --numerics`."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import prod
 from typing import TypeVar
 
@@ -34,6 +35,8 @@ _SINKS = {
     "gradient": "a gradient",
     "weight": "a weight",
     "printed": "a printed result",
+    "saved": "a saved tensor",
+    "test": "a test in the script",
     "error": "a call that raised",
 }
 _CAUSES = {
@@ -48,18 +51,23 @@ def numerics_lines(report: TraceReport, width: int) -> list[Text]:
     numerics = report.numerics
     assert numerics
     if numerics.harmful:
-        origin = _origin(report, numerics, *numerics.harmful[0], width)
+        call, first = numerics.harmful[0]
+        place = wrapped(site_words(call) + Text(f"  call {call.number}", "dim"), width - 2)
+        origin = origin_lines(
+            numerics, first, width, place + source_lines(report, call.file, call.line, width - 2)
+        )
         others = "Other values that were not finite"  # where two origins meet, only one is followed
     else:
+        has_failed = report.trace.ending.status != 0  # perhaps of those values, in a way that was not seen
         words = "No NaN or infinity reached the loss, a gradient, a weight or a printed result."
-        origin = _verdict(words, width, is_whole=not numerics.unread)
+        origin = _verdict(words, width, is_whole=not (numerics.unread or (numerics.harmless and has_failed)))
         others = "Not finite, but no harm was seen"
     return paragraphs(
         origin,
-        _sites(report, "Later origins", numerics.harmful[1:], _origin_words, width),
+        _sites(report, "Later origins", numerics.harmful[1:], partial(_origin_words, numerics), width),
         _accuracy(report, numerics, width),
-        _sites(report, "Near the limits of their dtype", numerics.at_risk, _risk_words, width),
-        _sites(report, others, numerics.harmless, _origin_words, width),
+        _sites(report, "Near the limits of their dtype", numerics.at_risk, risk_words, width),
+        _sites(report, others, numerics.harmless, partial(_origin_words, numerics), width),
         [line for note in _gaps(numerics) for line in wrapped(prose(note, "yellow"), width)],
     )
 
@@ -81,24 +89,23 @@ def _verdict(words: str, width: int, *, is_whole: bool) -> list[Text]:
     return hanging(Text("✓ ", "bold green") if is_whole else Text("? ", "bold yellow"), Text(words), width)
 
 
-def _origin(
-    report: TraceReport, numerics: NumericsReport, call: CallSummary, origin: Origin, width: int
+def origin_lines(
+    numerics: NumericsReport, origin: Origin, width: int, place: Sequence[Text] = ()
 ) -> list[Text]:
     holds = next((hop.holds for hop in reversed(origin.path) if hop.holds), "")
     is_nan = holds == "NaN" if holds else any(x.nans for x in (*origin.operands, origin.result) if x)
     sinks = [_SINKS[sink] for sink in origin.reached]
     reached = " and ".join(filter(None, [", ".join(sinks[:-1]), sinks[-1]]))
     cause = "memory that was never filled" if origin.is_unwritten else _CAUSES[origin.kind]
-    title = f"{'NaN' if is_nan else 'An infinity'} reached {reached}. It began with {cause}:"
-    step = numerics.step(origin.when)
-    when = f"step {step:,}" if numerics.numerics.is_training else f"run {step:,} of this call"
-    body = [
-        *wrapped(site_words(call) + Text(f"  {when}, call {call.number}", "dim"), width - 2),
-        *source_lines(report, call.file, call.line, width - 2),
-        *(line for words in _explanations(numerics, origin) for line in wrapped(prose(words), width - 2)),
-    ]
-    details = paragraphs(body, _ranges(origin, width - 2), _path(numerics, origin, width - 2))
+    when = _when(numerics, origin)
+    title = f"{'NaN' if is_nan else 'An infinity'} reached {reached}. It began in {when}, with {cause}."
+    words = [line for x in _explanations(numerics, origin) for line in wrapped(prose(x), width - 2)]
+    details = paragraphs([*place, *words], _ranges(origin, width - 2), _path(numerics, origin, width - 2))
     return failure(Text(title, "bold"), width) + indented(details)
+
+
+def _when(numerics: NumericsReport, origin: Origin) -> str:
+    return f"{'step' if numerics.numerics.is_training else 'run'} {numerics.step(origin.when):,}"
 
 
 def _explanations(numerics: NumericsReport, origin: Origin) -> list[str]:
@@ -125,7 +132,13 @@ def _ranges(origin: Origin, width: int) -> list[Text]:
         "": [Text(printable(x.name), "bold") for x in ranges],
         "dtype": [Text(printable(x.dtype)) for x in ranges],
         "shape": [Text(str(x.shape)) for x in ranges],
-        "finite values": [Text("none" if x.low is None else f"{x.low:.4g} to {x.high:.4g}") for x in ranges],
+        "finite values": [
+            Text(
+                " to ".join(dict.fromkeys(f"{end:.4g}" for end in (x.low, x.high) if end is not None))
+                or "none"
+            )
+            for x in ranges
+        ],
         "holds": list(map(_holds, ranges)),
     }
     return table(columns, width, optional=["shape"])
@@ -153,7 +166,7 @@ def _accuracy(report: TraceReport, numerics: NumericsReport, width: int) -> list
     calls = counted(numerics.recomputed, "call")
     if numerics.inaccurate:
         title = f"Further from float64 than rounding explains, among {calls} recomputed"
-        return _sites(report, title, numerics.inaccurate, _error_words, width, mark=Text("✗ ", "bold red"))
+        return _sites(report, title, numerics.inaccurate, error_words, width, mark=Text("✗ ", "bold red"))
     if not numerics.recomputed:
         return _verdict("No call was recomputed in float64.", width, is_whole=False)
     which = "" if numerics.numerics.recompute == "all" else "A sample of "
@@ -188,18 +201,18 @@ def _sites(
     return lines
 
 
-def _origin_words(origin: Origin) -> str:
+def _origin_words(numerics: NumericsReport, origin: Origin) -> str:
     cause = "memory that was never filled" if origin.is_unwritten else origin.kind
-    return cause + ", which the loss scaler caught" * origin.is_caught
+    return f"{cause} in {_when(numerics, origin)}" + ", which the loss scaler caught" * origin.is_caught
 
 
-def _error_words(error: OwnError) -> str:
+def error_words(error: OwnError) -> str:
     count = f"{error.wrong:,} of {counted(error.size, f'{error.dtype} value')}"
     worst = f"the worst, at {list(error.index)}, is {error.actual} for {error.exact}"
     return printable(f"{count}; {worst}, {error.excess:.3g} times the error allowed")
 
 
-def _risk_words(risk: Risk) -> str:
+def risk_words(risk: Risk) -> str:
     dtype = dtypes.BY_NAME.get(risk.dtype)
     if risk.kind == "cancellation":
         return f"cancellation: it magnifies the {risk.dtype} rounding of its inputs {risk.value:,.0f} times"

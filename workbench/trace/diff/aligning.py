@@ -25,6 +25,7 @@ def align(first: Sequence[Event], second: Sequence[Event]) -> None:
             continue
         for rest in _pair_by(_as_placed, gap, if_also=_have_like_inputs):
             _pair_by_values(*rest)
+    _pair_again(runs[0])
     for event in runs[0]:
         _part_partial_sums(event)
     _pair_ends(*([x for x in run if not (x.partner or x.users)] for run in runs))
@@ -84,6 +85,19 @@ def _have_like_inputs(a: Event, b: Event) -> bool:
     """An edited line keeps its call, if that is fed by the same calls as before."""
     ours, theirs = ([x for x in _feeders(event) if not x.is_constant] for event in (a, b))
     return [x.partner for x in ours] == theirs
+
+
+def _pair_again(events: Sequence[Event]) -> None:
+    """One line may make like calls in another order, as an LSTM's two kernels do with their states."""
+    strangers: defaultdict[Hashable, list[Event]] = defaultdict(list)
+    for a in events:
+        if a.partner and difference(a, a.partner, 0) >= _ALIKE and not _have_like_inputs(a, a.partner):
+            others = strangers[_as_written(a)]
+            for other in others[-2:]:
+                swapped = [other.partner, a.partner]
+                if all(y and difference(x, y, 0) < _ALIKE for x, y in zip((a, other), swapped, strict=True)):
+                    _pair([a, other], list(filter(None, swapped)))
+            others.append(a)
 
 
 def _part_partial_sums(a: Event) -> None:

@@ -93,8 +93,8 @@ class Pair:
         noise = self.inherited or policy.typical_rounding(self.precision) * (not self.has_equal_inputs)
         if not float_dtype(result.dtype) and result.dtype != "bool":  # a near tie moves an index anywhere
             return _ANY * bool(noise and (a.floats or self.inherited))
-        # Adam and its kind move a weight by little more than the sign of its gradient.
-        if Fact.STEPS in a.facts or result.dtype == "bool" or a.call.phase == "optimiser":
+        is_like_sign = a.call.phase == "optimiser" and Fact.NORMALISES in a.facts
+        if Fact.STEPS in a.facts or result.dtype == "bool" or is_like_sign:
             return policy.explained_by_flips(noise, a.sizes[k])
         if _is_residue(min((a, b), key=lambda x: epsilon(coarsest(x.floats))), k):
             return _ANY

@@ -108,7 +108,7 @@ class TraceDiff:
             if ending.status or ending.stopped_by:
                 reasons.append(f"the script of {report.file} {ending}")
         ends = [[x for x in self.loose_ends[side] if x.sources] for side in SIDES]
-        if all(ends) or max(map(len, ends)) > len(self.pairs) / 2:
+        if all(ends) or any(map(_goes_further, (*ends[0], *ends[1]))):
             counts = " and ".join(
                 f"{len(x):,} of {r.file}" for x, r in zip(ends, self.reports, strict=True) if x
             )
@@ -172,6 +172,13 @@ def _extras_before(event: Event) -> list[Event]:
     return sorted(
         (x for x in found if not (x.only_moves or x.is_constant or x.summary.is_building)),
         key=lambda x: x.position,
+    )
+
+
+def _goes_further(event: Event) -> bool:
+    """Whether it takes up where the other run left off. A statistic of some earlier result does not."""
+    return any(x.partner and not x.partner.users for x, _ in event.sources) or (
+        bool(event.call.traced.written) and any(x.partner for x, _ in event.sources)
     )
 
 

@@ -27,7 +27,10 @@ class Fact(Flag):
     UNSCALES = auto()  # a loss scaler looks for overflow, to skip the step
     SUMS_GRADIENTS = auto()  # autograd uses it for a tensor with several users
     STEPS = auto()  # the result jumps as an input passes some value
-    DEPENDS_ON_DTYPE = auto()  # so float64 has another right answer
+    NORMALISES = auto()  # in an optimiser, it moves a weight by little more than the sign of its gradient
+    HAS_OTHER_ANSWERS = auto()  # float64 may rightly give another, as with an eigenvector's sign
+    ROUNDS_COORDINATES = auto()  # it works out where to read in the tensor's own precision
+    KEEPS_STATISTICS = auto()  # in training it writes to its running mean and variance, unknown to its schema
 
 
 def _all(fact: Fact, names: str) -> dict[str, Fact]:
@@ -48,7 +51,11 @@ _NOT_IN_SCHEMAS = {
         Fact.CREATES | Fact.UNINITIALISED,
         "empty empty_like empty_strided empty_permuted new_empty new_empty_strided",
     ),
-    **_all(Fact.DEPENDS_ON_DTYPE, "nan_to_num nextafter"),
+    **_all(Fact.NORMALISES, "div addcdiv _fused_adam _fused_adamw _fused_adagrad"),
+    **_all(
+        Fact.HAS_OTHER_ANSWERS,
+        "nan_to_num nextafter _linalg_svd _linalg_eigh linalg_eig linalg_lu linalg_lu_factor_ex",
+    ),
     **_all(
         Fact.TAKES_MASKS,
         """_softmax _log_softmax _safe_softmax _masked_softmax _native_multi_head_attention
@@ -87,6 +94,10 @@ def facts_of(schema: Schema) -> Fact:
         facts |= Fact.VIEWS
     if set(schema.written) == {"out"} or (Fact.SEEDED in facts and schema.written == ("self",)):
         facts |= Fact.OVERWRITES
+    if schema.freedoms.keys() >= {"running_mean", "training", "momentum"}:
+        facts |= Fact.KEEPS_STATISTICS
+    if schema.freedoms.keys() >= {"output_size", "align_corners"}:
+        facts |= Fact.ROUNDS_COORDINATES
     if func.namespace != "aten" and (schema.written or not func._schema.returns):
         facts |= Fact.HAS_EFFECTS
     return facts

@@ -48,10 +48,8 @@ def keep_case(operation: Operation, exact: list[Any] | None = None) -> KeptCase:
 
 
 def write_case(session: Session, number: int, guilt: Guilt, case: KeptCase) -> None:
-    torch, (schema, place, args, kwargs) = (
-        session.torch,
-        (case.call.schema, case.call.place, case.call.args, case.call.kwargs),
-    )
+    torch, schema, place = session.torch, case.call.schema, case.call.place
+    args, kwargs = case.call.args, case.call.kwargs
     description = Description(torch)
     positional, keywords = map(description.arguments, schema.named(args, kwargs))
     call = Call(schema.op, positional, keywords, description.results(case.results), place.site)

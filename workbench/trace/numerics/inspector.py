@@ -50,8 +50,9 @@ class NumericsInspector:
         if Fact.VIEWS in facts:
             return None
         copies = {}
-        if schema.written and Fact.OVERWRITES not in facts:
-            written = tensors_in(torch, map(arguments_of(call).get, written_names(schema)))
+        if (schema.written or Fact.KEEPS_STATISTICS in facts) and Fact.OVERWRITES not in facts:
+            arguments = arguments_of(call)
+            written = tensors_in(torch, map(arguments.get, written_names(schema, facts, arguments)))
             copies = {id(x): x.clone() for x in written if is_readable(x)}
         elif schema.written:  # an output may be an input too
             tensors = tensors_in(torch, [*call.args, *call.kwargs.values()])

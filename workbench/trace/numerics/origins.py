@@ -94,7 +94,9 @@ class Origins:
     def _trail(self, operation: Operation, position: int, holds: int, suspects: list[_Suspect]) -> Trail:
         call = operation.call
         situation = ((x.holds, x.trail.birth.is_deliberate, x.trail.birth.origin.kind) for x in suspects)
-        key = (call.schema, call.place, position, holds, *situation)
+        # One line may overflow at first, and later divide by zero.
+        zeros = () if suspects else tuple(not operation.before(x).all() for _, x in operation.inputs)
+        key = (call.schema, call.place, position, holds, zeros, *situation)
         if not (verdict := self._verdicts.get(key)):
             verdict = self._verdicts[key] = _Inquiry(operation, position, holds, suspects).verdict()
         source = None if verdict.suspect is None else suspects[verdict.suspect].trail

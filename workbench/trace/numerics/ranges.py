@@ -16,12 +16,13 @@ HOLDS = {
 
 
 def is_readable(tensor: Any) -> bool:
-    """Sparse and quantised tensors, and subclasses that wrap others, are passed over."""
-    return (
-        str(tensor.layout) == "torch.strided"
-        and not (tensor.is_meta or tensor.is_nested or tensor.is_quantized or tensor._is_zerotensor())
-        and not tensor._python_dispatch
-    )
+    """Sparse and quantised tensors, and those that wrap others, are passed over."""
+    try:
+        tensor.untyped_storage()
+    except (NotImplementedError, RuntimeError):  # as for sparse ones, and within `torch.func`
+        return False
+    is_special = tensor.is_meta or tensor.is_nested or tensor.is_quantized or tensor._is_zerotensor()
+    return not (is_special or tensor._python_dispatch)
 
 
 def is_inexact(tensor: Any) -> bool:

@@ -12,12 +12,13 @@ from opscope.workbench.accuracy.floats import (
     Array,
     distance,
     epsilon,
+    magnitude,
     mismatches,
     rounded,
     smallest_normal,
 )
 from opscope.workbench.accuracy.one_call import OneCall
-from opscope.workbench.accuracy.traced import CALL_ULP, margin, surely_rounding
+from opscope.workbench.accuracy.traced import CALL_ULP, margin, moved_coordinates, surely_rounding
 from opscope.workbench.trace.numerics.facts import Fact
 from opscope.workbench.trace.numerics.ranges import as_reals, dtype_name, extremes, is_inexact
 from opscope.workbench.trace.numerics.records import OwnError, Risk
@@ -41,7 +42,7 @@ def can_recompute(operation: Operation) -> bool:
     dtypes_out = [dtype_of(x) for x in operation.outputs]
     return (
         any(dtype and dtype.real is not dtypes.float64 for dtype in dtypes_out)
-        and not operation.facts & (Fact.DEPENDS_ON_DTYPE | Fact.UNSCALES)
+        and not operation.facts & (Fact.HAS_OTHER_ANSWERS | Fact.UNSCALES)
         and bool(inputs := inexact_inputs(operation))
         and all(map(dtype_of, inputs))
         and sum(x.numel() for x in (*inputs, *operation.outputs)) <= MOST_ELEMENTS
@@ -77,12 +78,10 @@ class Recomputation:
         for position, dtype in self._comparable():
             exact = _sample(self._torch, self._exact[position])
             size, when = _rms(exact), self._operation.when
-            is_inherited = any(
-                x.dtype.itemsize <= dtype.itemsize and 0 < self._size_of(x) < smallest_normal(dtype)
-                for x in (self._inputs if 0 < size < smallest_normal(dtype) else ())
-            )
-            if 0 < size < smallest_normal(dtype) and not is_inherited:
-                yield Risk("near underflow", when, dtype.name, size)
+            if 0 < size < smallest_normal(dtype):
+                alike = (x for x in self._inputs if x.dtype.itemsize <= dtype.itemsize)
+                if not any(0 < self._size_of(x) < smallest_normal(dtype) for x in alike):
+                    yield Risk("near underflow", when, dtype.name, size)
             elif size and (gain := self._cancellation(position, dtype, size)):
                 yield Risk("cancellation", when, dtype.name, gain)
 
@@ -132,6 +131,9 @@ class Recomputation:
         allowed = margin(self._precision(dtype)) * allowed + smallest_normal(
             dtype.opmath
         )  # a kernel may flush what is less
+        if Fact.ROUNDS_COORDINATES in operation.facts:
+            largest = max(float(magnitude(x).max(initial=0)) for x in inputs.values())
+            allowed = allowed + moved_coordinates(dtype, max(actual.shape[2:])) * largest
         wrong = mismatches(actual, expected, allowed) & np.isfinite(actual) & np.isfinite(expected)
         if not wrong.any():
             return None

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 Kind = Literal["overflow", "invalid", "division by zero", "already in the input"]
-Sink = Literal["loss", "gradient", "weight", "printed", "error"]
+Sink = Literal["loss", "gradient", "weight", "printed", "saved", "test", "error"]
 Recompute = Literal["none", "sample", "all"]
 
 

@@ -29,11 +29,15 @@ class Operation:
     copies: dict[int, Any]  # of the operands that it wrote to, by their id()
 
     @cached_property
+    def written(self) -> list[str]:
+        return written_names(self.call.schema, self.facts, self.arguments)
+
+    @cached_property
     def inputs(self) -> list[tuple[str, Any]]:
         """The readable tensors that it reads."""
         if self.facts & (Fact.CREATES | Fact.TAKES_CONSTANT):
             return []
-        skipped = written_names(self.call.schema) if Fact.OVERWRITES in self.facts else ()
+        skipped = self.written if Fact.OVERWRITES in self.facts else ()
         return [
             (name, x)
             for name, value in self.arguments.items()
@@ -106,15 +110,17 @@ class Operation:
         return outputs if outputs and len(outputs) == len(self.outputs) else None
 
     def _outputs(self, results: list[Any], arguments: Arguments) -> list[Any]:
-        written = tensors_in(self.torch, map(arguments.get, written_names(self.call.schema)))
-        return [x for x in {id(x): x for x in (*written, *results)}.values() if is_readable(x)]
+        written = tensors_in(self.torch, map(arguments.get, self.written))
+        return [x for x in {id(x): x for x in (*results, *written)}.values() if is_readable(x)]
 
 
 def arguments_of(call: LiveCall) -> Arguments:
     return dict(zip(call.schema.freedoms, call.args, strict=False)) | call.kwargs
 
 
-def written_names(schema: Schema) -> list[str]:
+def written_names(schema: Schema, facts: Fact, arguments: Arguments) -> list[str]:
+    if Fact.KEEPS_STATISTICS in facts and not schema.outs:
+        return ["running_mean", "running_var"] if arguments["training"] else []
     return [name for name in schema.written if name != "out" or not schema.outs] + schema.outs
 
 

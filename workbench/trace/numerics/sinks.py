@@ -1,7 +1,7 @@
 """The places where a non-finite value does harm: the loss, a gradient, a weight, and what is printed."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from importlib import import_module
 from typing import Any
 from unittest.mock import patch
@@ -16,7 +16,11 @@ from opscope.workbench.trace.numerics.records import Sink
 from opscope.workbench.trace.numerics.rerunning import Operation
 
 # Ways for values to leave PyTorch that the dispatcher does not see, or cannot tell from an `if`.
-_READERS = ("__repr__", "__format__", "item", "tolist", "numpy")
+_READERS: dict[str, Sink] = {
+    **dict.fromkeys(("__repr__", "__format__", "item", "tolist", "numpy"), "printed"),
+    "__reduce_ex__": "saved",
+    "__bool__": "test",
+}
 _NO_PLACE_FOR_MASKS: tuple[Sink, ...] = ("loss", "gradient")
 
 
@@ -27,8 +31,8 @@ class Sinks:
         self._reported: dict[int, Birth] = {}  # by call
         self._harms = 0
         self.backward_passes = 0
-        for name in _READERS:
-            self._wrap(self._torch.Tensor, name, self._read)
+        for name, sink in _READERS.items():
+            self._wrap(self._torch.Tensor, name, partial(self._read, sink))
         self._wrap(self._torch.autograd, "_engine_run_backward", self._differentiate)
 
     def note_birth(self, birth: Birth) -> None:
@@ -56,7 +60,7 @@ class Sinks:
         elif Fact.UNSCALES in operation.facts:
             for tensor in operation.outputs:
                 self._excuse(tensor)
-        elif operation.call.schema.written:
+        elif operation.written:
             for tensor in operation.outputs:
                 if (tensor.is_leaf and tensor.requires_grad) or tensor.untyped_storage() in self._weights:
                     self._check(tensor, "weight")
@@ -66,8 +70,8 @@ class Sinks:
         wrapped = wraps(original)(lambda *args, **kwargs: wrapper(original, *args, **kwargs))
         self._session.undo.enter_context(patch.object(owner, name, wrapped))
 
-    def _read(self, original: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
-        self._check_from_script([tensor], "printed")
+    def _read(self, sink: Sink, original: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+        self._check_from_script([tensor], sink)
         return original(tensor, *args, **kwargs)
 
     def _differentiate(self, original: Any, roots: Any, *args: Any, **kwargs: Any) -> Any:
@@ -95,11 +99,13 @@ class Sinks:
         if not (is_readable(tensor) and tensor in self._marks):
             return
         holds = non_finite(*extremes(self._torch, tensor))
-        if not (holds if is_inexact(tensor) else sink == "printed"):
+        if not (holds if is_inexact(tensor) else sink in _READERS.values()):
             return
         if not (trail := self._marks.trail_of(tensor, tensor)):
             return
         birth, origin = trail.birth, trail.birth.origin
+        if sink == "saved" and origin.kind == "already in the input":  # as a data loader passes it on
+            return
         if birth.is_deliberate and holds != NAN and sink not in _NO_PLACE_FOR_MASKS:
             return
         if sink in origin.reached or (origin.is_caught and sink != "weight"):

@@ -19,7 +19,7 @@ from opscope.workbench.trace.numerics.sketches import sketch_of
 
 MOST_SUMMARIES = 20_000
 _MOST_WRITERS = 8  # of one storage, each to a part of it
-_MASK_VALUE = 6e4  # larger numbers follow the dtype, as `finfo.min` does
+_MASK_VALUE = -9000  # masks are less: -1e4 for float16, -1e9, or the dtype's least number
 
 
 class Summariser:
@@ -41,18 +41,21 @@ class Summariser:
             self._writers[x.untyped_storage()] = (*earlier[1 - _MOST_WRITERS :], (self.count, position))
         self.count += 1
         outputs = tuple(self._output(x, *pair) for x, pair in zip(operation.outputs, ends, strict=True))
-        scalars = {name: repr(x) for name, x in operation.arguments.items() if _is_setting(x)}
+        scalars = {name: _text_of(x) for name, x in operation.arguments.items() if _is_setting(x)}
         call = operation.call
         return Summary(
             call.number, operation.when.step, scalars, inputs, outputs, is_random, call.place.is_building
         )
 
     def _output(self, tensor: Any, low: float, high: float) -> Output:
-        """A mask may be -inf or the dtype's least number, and either would drown the rest."""
+        """A mask would drown the rest, and often changes with the dtype."""
         torch, holds = self._torch, non_finite(low, high)
         reals = as_reals(torch, tensor) if is_inexact(tensor) else tensor.float()
-        if holds or (low < -_MASK_VALUE / 2 and low < torch.finfo(reals.dtype).min / 2):
-            reals = reals.where(reals.isfinite() & (reals >= torch.finfo(reals.dtype).min / 2), 0)
+        if holds or low < _MASK_VALUE:
+            finite = reals.where(reals.isfinite(), 0)
+            rest = finite.where(finite > _MASK_VALUE, 0)
+            stands_apart = float(rest.abs().max()) < -_MASK_VALUE / 10
+            reals = rest if stands_apart else finite.where(finite >= torch.finfo(reals.dtype).min / 2, 0)
         unmasked = HOLDS[holds & ~MINUS_INFINITY]
         return Output(dtype_name(tensor), tuple(tensor.shape), unmasked, sketch_of(torch, reals))
 
@@ -60,4 +63,8 @@ class Summariser:
 def _is_setting(value: Any) -> bool:
     if type(value) is list:
         return bool(value) and all(map(_is_setting, value))
-    return type(value) in (bool, str, complex) or (type(value) in (int, float) and abs(value) < _MASK_VALUE)
+    return type(value) in (bool, str, complex, int, float)
+
+
+def _text_of(value: Any) -> str:
+    return "a mask's value" if type(value) in (int, float) and value < _MASK_VALUE else repr(value)

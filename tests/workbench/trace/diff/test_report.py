@@ -102,6 +102,40 @@ def test_one_element_of_the_data_is_enough(traced):
     assert diff(traced(1, work=work), traced(1.5, work=work))["first"]["op"] == "lift_fresh"
 
 
+def descend(change=None):
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(
+        torch.nn.Linear(8, 4), torch.nn.BatchNorm1d(4, momentum=0.1 + (change == "bn") / 2)
+    )
+    optimiser = torch.optim.SGD(model.parameters(), 0.1)
+    for step in range(2):
+        if change != "zero_grad":
+            optimiser.zero_grad()
+        output = model(torch.randn(6, 8))
+        if change == "logging":
+            output.detach().abs().max()
+        output.pow(3).mean().backward()
+        if not (step and change == "step"):
+            optimiser.step()
+
+
+@pytest.mark.parametrize(
+    ("change", "verdict"),
+    [("zero_grad", "failed"), ("bn", "failed"), ("step", "inconclusive"), ("logging", "passed")],
+)
+def test_a_change_to_the_training_loop(traced, change, verdict):
+    assert diff(traced(work=descend), traced(change, work=descend))["verdict"] == verdict
+
+
+def test_a_fused_lstm_and_another_mask_value_agree(traced):
+    def work(dtype, mask):
+        torch.manual_seed(0)
+        output, _ = torch.nn.LSTM(8, 16).to(dtype)(torch.randn(5, 4, 8).to(dtype))
+        (output + torch.full((4, 16), mask, dtype=dtype).triu(9)).softmax(-1)
+
+    assert diff(traced(torch.float32, -1e9, work=work), traced(torch.float16, -1e4, work=work))["agrees"]
+
+
 def test_what_was_not_compared_leaves_the_verdict_open(traced, monkeypatch):
     def work(name):
         getattr(torch.arange(1.0, 9).mul(2), name)()

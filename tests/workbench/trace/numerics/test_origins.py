@@ -162,6 +162,35 @@ def test_a_masked_label_makes_the_mask_the_origin_of_an_infinite_loss():
     assert origin_of(work) == ("masked_fill", "already in the input")
 
 
+def test_a_script_that_tests_for_nan_or_saves_it_has_come_to_harm(tmp_path):
+    def work():
+        x = torch.ones(2).neg().sqrt()
+        if x.isnan().any():
+            torch.save(x, tmp_path / "x.pt")
+
+    assert numerics_of(work)["origin"]["reached"] == ["test", "saved"]
+
+
+def test_running_statistics_carry_an_origin():
+    def work():
+        norm = torch.nn.BatchNorm1d(2)
+        norm(torch.full((3, 2), 1e3).exp())
+        repr(norm.eval()(torch.ones(3, 2)))
+
+    assert origin_of(work) == ("exp", "overflow")
+
+
+def test_a_line_that_overflowed_harmlessly_may_then_divide_by_zero():
+    def work():
+        repr([torch.full((2,), 1e30) / torch.full((2,), d) for d in (1e-30, 0.0)][-1])
+
+    assert origin_of(work) == ("div", "division by zero")
+
+
+def test_functional_transforms_are_followed():
+    assert origin_of(lambda: repr(torch.func.vmap(torch.func.grad(torch.sqrt))(torch.zeros(2))))[0] == "div"
+
+
 def test_a_call_that_refuses_nan_is_harm():
     def work():
         with pytest.raises(RuntimeError):

@@ -44,6 +44,14 @@ def test_a_faulty_kernel_is_named_and_not_the_calls_after_it(fault):
     assert fault != "one element" or numerics["inaccurate"][0]["index"] == [7]
 
 
+def test_free_signs_and_rounded_coordinates_are_no_fault():
+    def work():
+        x = torch.randn(1, 1, 100, 100, generator=torch.Generator().manual_seed(0))
+        torch.linalg.svd(x), torch.linalg.eigh(x), torch.nn.functional.interpolate(x, 224, mode="bilinear")
+
+    assert numerics_of(work)["inaccurate"] == []
+
+
 def test_an_op_that_cannot_run_in_float64_is_listed_and_not_passed():
     numerics = numerics_of(lambda: ported_gelu(torch.ones(9), "float32 only"))
     assert (numerics["recomputed"], numerics["not_recomputed"]) == (0, ["gelu"])
@@ -77,7 +85,7 @@ def test_the_saved_case_has_the_operands_of_the_guilty_run_and_replays(tmp_path)
     assert saved["bytes"] == sum(x.stat().st_size for x in [case, *tmp_path.glob("nan.values/*")])
     assert command_line.opscope("replay", case).status == 0
     text = command_line.opscope("explain", trace).out
-    assert "An infinity reached a printed result. It began with an overflow" in text
+    assert "An infinity reached a printed result. It began in run 2, with an overflow" in text
     assert "[red]train.py:5" in text
     again = command_line.opscope("trace", "--numerics", "--save-case", case, script)
     assert (again.status, "exists" in again.err) == (2, True)
