@@ -10,6 +10,9 @@ from opscope.engine.core.lazy import np
 Array = Any
 
 _FRACTION_BITS = {dtypes.float16: 10, dtypes.bfloat16: 7, dtypes.float32: 23, dtypes.float64: 52}
+_FRACTION_BITS |= {
+    x: int(x.name.partition("m")[2][0]) for x in dtypes.BY_NAME.values() if x.is_float8
+}  # e4m3
 _FRACTION_BITS |= {dtype: format_.fraction_bits for dtype, format_ in dtypes.FLOAT8_FORMATS.items()}
 
 

@@ -125,7 +125,9 @@ def _made_up(dtype: DType, shape: tuple[int, ...], like: Like) -> str:
 
 
 def _loaded(path: str, dtype: DType, shape: tuple[int, ...], span: range) -> str:
-    data = f"load({path!r})" + (".bfloat16()" if dtype is dtypes.bfloat16 else "")
+    data = f"load({path!r})" + (
+        ".bfloat16()" if dtype is dtypes.bfloat16 else f".to(torch.{dtype})" * dtype.is_float8
+    )
     if span.start:  # what lies before the operands was not saved
         return f"cat([zeros({span.start}, dtype=torch.{dtype}), {data}])"
     return data if len(shape) == 1 else f"{data}.view({_sizes(shape)})"

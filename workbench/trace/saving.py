@@ -49,8 +49,9 @@ class ValueSaver:
 
     def _save(self, tensor: Any) -> str:
         tensor = tensor.detach().cpu()
+        is_narrow = tensor.dtype is self._torch.bfloat16 or "float8" in str(tensor.dtype)
         try:
-            array = (tensor.float() if tensor.dtype is self._torch.bfloat16 else tensor).numpy()
+            array = (tensor.float() if is_narrow else tensor).numpy()
         except TypeError:
             return ""  # NumPy lacks this dtype
         data = io.BytesIO()

@@ -43,7 +43,8 @@ for exponent in (2, 0.5, 1.3, 1.7):
     a.pow(exponent)
 with torch.inference_mode():
     torch.nn.functional.linear(a, a)
-a.to(torch.float8_e5m2)
+a.to(torch.float8_e5m2).float()
+a.to(torch.complex32)
 torch._foreach_tan([a / (k + 50) for k in range(4)])
 a.to_sparse().neg()
 try:
@@ -180,7 +181,7 @@ def test_inference_mode_and_casts(oddities):
 @needs_torch
 def test_what_cannot_be_expressed_is_listed(oddities):
     reasons = {entry["op"]: entry["reason"] for entry in oddities[0].json["left_out"]}
-    assert reasons["_to_copy"] == "the engine has no dtype float8_e5m2"
+    assert reasons["_to_copy"] == "the engine has no dtype complex32"
     assert reasons["neg"] == "a tensor is nested or sparse"
     assert reasons["mm"] == "PyTorch raised RuntimeError"
 
