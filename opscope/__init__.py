@@ -8,9 +8,10 @@ if TYPE_CHECKING:
 
     from opscope import engine
     from opscope.workbench.live_check import check
+    from opscope.workbench.live_explain import explain
     from opscope.workbench.region import Region
 
-__all__ = ["check", "engine", "interpret_triton", "trace"]
+__all__ = ["check", "engine", "explain", "interpret_triton", "trace"]
 
 
 def trace(
@@ -44,6 +45,6 @@ def __getattr__(name: str) -> Any:
     """Each part loads on first use, so that `import opscope` costs nothing."""
     if name == "engine":
         return import_module("opscope.engine")
-    if name == "check":
-        return import_module("opscope.workbench.live_check").check
+    if name in ("check", "explain"):
+        return getattr(import_module(f"opscope.workbench.live_{name}"), name)
     raise AttributeError(f"module 'opscope' has no attribute {name!r}")

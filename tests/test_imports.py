@@ -32,7 +32,7 @@ LAYERS = [
     ["workbench.trace"],
     ["workbench.record"],
     ["workbench.render"],
-    ["workbench.region", "workbench.live_check"],
+    ["workbench.region", "workbench.live_check", "workbench.live_explain"],
     ["workbench.tui", "workbench.pytest_plugin"],
     ["workbench.cli"],
     ["workbench.__main__"],

@@ -4,6 +4,7 @@ import codecs
 import json
 import os
 import stat
+import tempfile
 from pathlib import Path
 
 from opscope.engine.core.errors import OpError
@@ -83,6 +84,16 @@ def _replace(path: Path, data: bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def check_writable(path: Path) -> None:
+    """So that a long run does not end in a file that cannot be written."""
+    nearest = next(parent for parent in path.resolve().parents if os.path.exists(parent))
+    try:
+        with tempfile.TemporaryDirectory(prefix=".opscope-", dir=nearest):
+            pass
+    except OSError as error:
+        raise OpError("limit", f"cannot write {path}: {error.strerror}") from None
 
 
 def is_toml(path: Path | str) -> bool:

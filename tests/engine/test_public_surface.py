@@ -14,7 +14,7 @@ def public_names():
 
 
 def test_opscopes_own_names_are_the_promised_ones():
-    assert opscope.__all__ == ["check", "engine", "interpret_triton", "trace"]
+    assert opscope.__all__ == ["check", "engine", "explain", "interpret_triton", "trace"]
     names = [name for name in dir(opscope.trace()) if not name.startswith("_")]
     assert names == ["calls", "findings", "to_json"]
 

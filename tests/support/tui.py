@@ -4,7 +4,7 @@ import asyncio
 from contextlib import asynccontextmanager
 
 from opscope.workbench.tui.app import Workbench
-from opscope.workbench.tui.opening import opening
+from opscope.workbench.tui.opening import opening, trace_page
 
 
 class User:
@@ -57,8 +57,10 @@ class User:
 
 
 @asynccontextmanager
-async def using(target=None, size=(100, 30), history=None):
-    app = Workbench(*opening(None if target is None else str(target)), history)
+async def using(target=None, size=(100, 30), history=None, traces=()):
+    session, library = opening(None if target is None else str(target))
+    trace = trace_page(session, list(map(str, traces))) if traces else None
+    app = Workbench(session, library, history, trace)
     app.NOTIFICATION_TIMEOUT = 3600  # a message must outlast any stall of the machine
     async with app.run_test(size=size) as pilot:
         user = User(app, pilot)

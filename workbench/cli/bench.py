@@ -1,6 +1,7 @@
 """`opscope bench`."""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,8 +11,15 @@ from opscope.engine.backends.settings import MAX_THREADS
 from opscope.engine.core.errors import OpError
 from opscope.workbench import files
 from opscope.workbench.cli.comparing import AgainstOption, working
-from opscope.workbench.cli.options import DeviceOption, JsonOption, PluginOption, SeedOption, load_plugins
-from opscope.workbench.cli.output import ExitCode, finish, print_json, show
+from opscope.workbench.cli.options import (
+    DeviceOption,
+    HtmlOption,
+    JsonOption,
+    PluginOption,
+    SeedOption,
+    load_plugins,
+)
+from opscope.workbench.cli.output import ExitCode, finish, present
 from opscope.workbench.language import read_program
 
 if TYPE_CHECKING:
@@ -60,6 +68,7 @@ def command(
     markdown: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the table as Markdown.")
     ] = None,
+    html: HtmlOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Time a program against other backends, another program or a saved run.
@@ -102,7 +111,7 @@ def command(
         baselines.save_baseline(report, save)
     for earlier in saved:
         baselines.compare_with(earlier, report)
-    _present(report, as_json, markdown)
+    _present(report, markdown, html, as_json=as_json)
     has_missed = enforce_speed and any(row.standing == "missed" for row in report.rows)
     finish(ExitCode.FINDING if report.has_failed or has_missed else ExitCode.OK)
 
@@ -131,13 +140,9 @@ def _check_outputs(save: Path | None, markdown: Path | None, targets: list[str])
             raise OpError("syntax", f"{path} is a folder, a scenario or the program; name a file of its own")
 
 
-def _present(report: "BenchReport", as_json: bool, markdown: Path | None) -> None:
+def _present(report: "BenchReport", markdown: Path | None, html: Path | None, *, as_json: bool) -> None:
     from opscope.workbench.render.bench import bench_lines, bench_markdown
-    from opscope.workbench.render.lines import Fitted
 
-    if as_json:
-        print_json(report.to_json())
-    else:
-        show(Fitted(lambda width: bench_lines(report, width)))
+    present("bench", report, partial(bench_lines, report), html, as_json=as_json)
     if markdown:
         files.write_text(markdown, bench_markdown(report))

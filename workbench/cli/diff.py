@@ -1,6 +1,7 @@
 """`opscope diff`."""
 
 import math
+from functools import partial
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -8,9 +9,16 @@ import typer
 
 from opscope.engine.core.errors import OpError
 from opscope.workbench.cli.comparing import AgainstOption, working
-from opscope.workbench.cli.options import DeviceOption, JsonOption, PluginOption, SeedOption, load_plugins
-from opscope.workbench.cli.output import VERDICT_CODES, finish, print_json, show
-from opscope.workbench.language import read_program
+from opscope.workbench.cli.options import (
+    DeviceOption,
+    HtmlOption,
+    JsonOption,
+    PluginOption,
+    SeedOption,
+    command_program,
+    load_plugins,
+)
+from opscope.workbench.cli.output import VERDICT_CODES, finish, present
 
 EXAMPLES = (
     "opscope diff 'x = randn(64, 48).t(); x.softmax(0)' --against reference,torch",
@@ -30,7 +38,8 @@ def command(
     program: Annotated[
         str,
         typer.Argument(
-            metavar="PROGRAM", help="The program's text, its file, or -; or a .npy or .trace file."
+            metavar="PROGRAM",
+            help="The program's text, its file, FILE.toml::NAME, or -; or a .npy or .trace file.",
         ),
     ],
     expected: Annotated[
@@ -50,6 +59,7 @@ def command(
     device: DeviceOption = "cpu",
     seed: SeedOption = 0,
     plugin: PluginOption = None,
+    html: HtmlOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Compare a program's results on the engine and other backends, or two traced runs.
@@ -60,39 +70,31 @@ def command(
     """
     from opscope.workbench.accuracy.policies import Tolerance
     from opscope.workbench.compare.diff import diff_files, diff_program
+    from opscope.workbench.render.diff import diff_lines
 
     load_plugins(plugin)
     tolerance = Tolerance(rtol, atol, ulp)
     if any(str(name).lower().endswith(".trace") for name in (program, expected)):
         if not expected or against or tolerance.is_set:
             raise OpError("syntax", "give two traces and no tolerance, as in `opscope diff a.trace b.trace`")
-        _diff_traces(Path(program), expected, as_json=as_json)
+        _diff_traces(Path(program), expected, html, as_json=as_json)
     with working(as_json) as progress:
         if program.endswith(".npy") or expected:
             report = diff_files(*_two_files(program, expected, against or []), tolerance)
         else:
             backends = against or ["reference"]
-            report = diff_program(read_program(program), backends, device, seed, tolerance, progress)
-    if as_json:
-        print_json(report.to_json())
-    else:
-        from opscope.workbench.render.diff import diff_lines
-        from opscope.workbench.render.lines import Fitted
-
-        show(Fitted(lambda width: diff_lines(report, width)))
+            parsed, device, seed = command_program(program, device, seed)
+            report = diff_program(parsed, backends, device, seed, tolerance, progress)
+    present("diff", report, partial(diff_lines, report), html, as_json=as_json)
     finish(VERDICT_CODES[report.verdict])
 
 
-def _diff_traces(first: Path, second: Path, *, as_json: bool) -> NoReturn:
-    from opscope.workbench.render.lines import Fitted
+def _diff_traces(first: Path, second: Path, html: Path | None, *, as_json: bool) -> NoReturn:
     from opscope.workbench.render.trace_diff import trace_diff_lines
     from opscope.workbench.trace.diff.report import diff_traces
 
     diff = diff_traces(first, second)
-    if as_json:
-        print_json(diff.to_json())
-    else:
-        show(Fitted(lambda width: trace_diff_lines(diff, width)))
+    present("diff", diff, partial(trace_diff_lines, diff), html, as_json=as_json)
     finish(VERDICT_CODES[diff.verdict])
 
 

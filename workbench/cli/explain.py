@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -12,19 +13,20 @@ from opscope.engine.core.errors import OpError
 from opscope.engine.dispatch.registry import load_postponed
 from opscope.workbench.cli.options import (
     DeviceOption,
+    HtmlOption,
     JsonOption,
     PluginOption,
     command_program,
     load_plugins,
 )
-from opscope.workbench.cli.output import console, exit_code, finish, print_json, show, show_error
+from opscope.workbench.cli.output import console, exit_code, finish, print_json, save_page, show, show_error
 from opscope.workbench.explain.comparison import Comparison
 from opscope.workbench.explain.kernels import device_for, listings_of
 from opscope.workbench.explain.report import CallReport, Explanation, explain
 from opscope.workbench.render import explain as views
 from opscope.workbench.render.comparison import comparison_lines
 from opscope.workbench.render.kernels import highlighted, listing_text
-from opscope.workbench.render.lines import Fitted
+from opscope.workbench.render.lines import Fitted, View
 
 EXAMPLES = (
     "opscope explain 'a = randn(8, 3, 32, 32).to(memory_format=channels_last); a + ones(3, 1, 1)'",
@@ -42,7 +44,7 @@ def _text_option(name: str, metavar: str, summary: str) -> Any:
 def command(
     program: Annotated[
         str,
-        typer.Argument(metavar="PROGRAM", help="Its text, its file, - for standard input, or FILE.trace."),
+        typer.Argument(metavar="PROGRAM", help="Its text, its file, FILE.toml::NAME, -, or FILE.trace."),
     ],
     full: Annotated[bool, typer.Option("--full", help="Show every stage, reason and change.")] = False,
     step: Annotated[bool, typer.Option("--step", help="Advance one stage for each key.")] = False,
@@ -61,6 +63,7 @@ def command(
     kernel: Annotated[
         str | None, _text_option("--kernel", "FORM", "Print the kernel: source, llvm, asm, ptx or sass.")
     ] = None,
+    html: HtmlOption = None,
     as_json: JsonOption = False,
     plugin: PluginOption = None,
 ) -> None:
@@ -72,23 +75,29 @@ def command(
     compares = any(option is not None for option in (vs, vs_device, vs_call))
     _check_one_view({"--step": step, "--calls": calls, "--vs": compares, "--kernel": kernel is not None})
     _check_one_view({"--step": step, "--json": as_json})
+    _check_one_view({"--html": html is not None, "--calls": calls, "--kernel": kernel is not None})
     if _is_trace(program):
         from opscope.workbench.cli.explain_trace import explain_trace
 
         _check_one_view({"a trace": True, "--vs": compares, "--kernel": kernel is not None})
         load_postponed()
-        explain_trace(program, call, device, full=full, step=step, calls=calls, as_json=as_json)
+        explain_trace(program, call, device, full=full, step=step, calls=calls, html=html, as_json=as_json)
         return
     load_plugins(plugin)
     if kernel is not None and device_for(kernel) is not CPU and device == CPU:
         device = device_for(kernel).type
-    parsed = command_program(program, as_json, stages=[])
+    parsed, device, _ = command_program(program, device, as_json=as_json, stages=[])
     sides = [_explained(explain(parsed, device), call)]
     if compares:
-        other = parsed if vs is None else command_program(vs, as_json, stages=[])
+        other = parsed if vs is None else command_program(vs, as_json=as_json, stages=[]).program
         choice = call if vs is None and vs_call is None else vs_call
         sides.append(_explained(explain(other, as_device(vs_device or device).type), choice))
     failed = [side.run.error for side in sides if side.run.error]
+    if html and all(side.selected for side in sides):
+        every_stage = [(Text("Every stage"), _view(sides, full=True))] * (not full)
+        save_page(
+            html, f"opscope explain: {_selected(sides[0]).source}", _view(sides, full=full), every_stage
+        )
     if as_json:
         print_json(_as_json(sides, kernel))
     elif calls:
@@ -141,12 +150,15 @@ def _as_json(sides: list[Explanation], kernel: str | None) -> dict[str, Any]:
     return report
 
 
+def _view(sides: list[Explanation], *, full: bool) -> View:
+    if len(sides) > 1:
+        return partial(comparison_lines, Comparison(*map(_selected, sides)), full=full)
+    return partial(views.explanation_lines, sides[0], full=full)
+
+
 def _show(sides: list[Explanation], kernel: str | None, *, full: bool, step: bool) -> None:
     explanation = sides[0]
-    if len(sides) > 1:
-        comparison = Comparison(*map(_selected, sides))
-        show(Fitted(lambda width: comparison_lines(comparison, width, full=full)))
-    elif kernel and not _selected(explanation).call.error:
+    if kernel and not _selected(explanation).call.error:
         listings, terminal = listings_of(_selected(explanation).call, kernel), console()
         if terminal.is_terminal:
             terminal.print(highlighted(listings), soft_wrap=True)
@@ -159,4 +171,4 @@ def _show(sides: list[Explanation], kernel: str | None, *, full: bool, step: boo
         if step_through(report.stops):
             show(Fitted(lambda width: [Text(), *views.conclusion_lines(report, width)]))
     else:
-        show(Fitted(lambda width: views.explanation_lines(explanation, width, full=full)))
+        show(Fitted(_view(sides, full=full)))

@@ -1,12 +1,14 @@
 """`opscope explain` on a `.trace` file."""
 
+from functools import partial
 from pathlib import Path
 
 from rich.text import Text
 
 from opscope.engine.core.device import CPU, as_device
 from opscope.engine.core.errors import OpError
-from opscope.workbench.cli.output import print_json, show
+from opscope.workbench.cli.output import print_json, save_page, show
+from opscope.workbench.cli.scripts import save_trace_page
 from opscope.workbench.cli.stepping import step_through
 from opscope.workbench.render import traced_call as views
 from opscope.workbench.render.lines import Fitted
@@ -17,7 +19,15 @@ from opscope.workbench.trace.report import TraceReport
 
 
 def explain_trace(
-    file: str, call: str | None, device: str, *, full: bool, step: bool, calls: bool, as_json: bool
+    file: str,
+    call: str | None,
+    device: str,
+    *,
+    full: bool,
+    step: bool,
+    calls: bool,
+    html: Path | None,
+    as_json: bool,
 ) -> None:
     report = TraceReport(read_trace(Path(file)), file)
     if call is None or calls:
@@ -27,8 +37,12 @@ def explain_trace(
             print_json(report.to_json())
         else:
             show(Fitted(lambda width: (views.calls_lines if calls else trace_lines)(report, width)))
+        save_trace_page(html, report)
         return
     explanation = explain_call(report, call, as_device(device))
+    save_page(
+        html, f"opscope explain: {explanation.call.op}", partial(views.call_lines, explanation, full=full)
+    )
     if as_json:
         print_json(explanation.to_json())
     elif step:

@@ -1,12 +1,13 @@
 """Arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import typer
 
 from opscope.engine.core.device import DEVICES, META, as_device
 from opscope.engine.core.errors import OpError
+from opscope.workbench import files
 from opscope.workbench.cli.output import print_json
 from opscope.workbench.language import Program, read_program
 from opscope.workbench.plugins import load_plugins
@@ -14,6 +15,7 @@ from opscope.workbench.report import CaseReport
 
 __all__ = [
     "DeviceOption",
+    "HtmlOption",
     "JsonOption",
     "PluginOption",
     "ProgramArgument",
@@ -31,8 +33,23 @@ def _checked_device(name: str | None) -> str | None:
     return None if name is None else as_device(name).type
 
 
+def _checked_page(path: Path | None) -> Path | None:
+    """By its name, so that a forgotten argument cannot make it a script's."""
+    if path and (path.suffix.lower() not in (".html", ".htm") or path.is_dir()):
+        raise OpError("syntax", f"--html takes a file whose name ends in .html, unlike {path}")
+    if path:
+        files.check_writable(path)
+    return path
+
+
+HtmlOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--html", metavar="FILE.html", callback=_checked_page, help="Also write the report as one page."
+    ),
+]
 ProgramArgument = Annotated[
-    str, typer.Argument(metavar="PROGRAM", help="The program's text, its file, or - for standard input.")
+    str, typer.Argument(metavar="PROGRAM", help="The program's text, its file, FILE.toml::NAME, or -.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
 DeviceOption = Annotated[
@@ -54,11 +71,36 @@ PluginOption = Annotated[
 ]
 
 
-def command_program(argument: str, as_json: bool = False, **further_keys: object) -> Program:
+class Given(NamedTuple):
+    program: Program
+    device: str
+    seed: int
+
+
+def command_program(
+    argument: str, device: str = "cpu", seed: int = 0, *, as_json: bool = False, **further_keys: object
+) -> Given:
     """Read a command's program. Under --json, one that does not parse is still reported on stdout."""
+    file, _, name = argument.partition("::")
     try:
-        return read_program(argument)
+        return (
+            _of_case(argument, device, seed)
+            if name and files.is_toml(file)
+            else Given(read_program(argument), device, seed)
+        )
     except OpError as error:
         if as_json:
             print_json(CaseReport.of_error(error).to_json() | further_keys)
         raise
+
+
+def _of_case(target: str, device: str, seed: int) -> Given:
+    """Its own device and seed hold, unless others are given."""
+    from opscope.workbench.scenario.selecting import select
+
+    case, *others = select([target])
+    if others:
+        raise OpError("syntax", f"{target} is {len(others) + 1:,} cases; name one, such as `{case.name}`")
+    return Given(
+        case.program(), case.device if case.device and device == "cpu" else device, seed or case.seed
+    )

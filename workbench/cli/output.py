@@ -5,14 +5,21 @@ import os
 import re
 import sys
 from enum import IntEnum
-from typing import TYPE_CHECKING, NoReturn
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import typer
 
 from opscope.engine.core.errors import REJECTIONS, OpError
+from opscope.workbench import files
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     from rich.console import Console, RenderableType
+    from rich.text import Text
+
+    from opscope.workbench.render.lines import View
 
 _PIPE_WIDTH = 120
 _LEAST_WIDTH = 20  # some terminals claim to have no columns at all
@@ -72,3 +79,24 @@ def show_error(error: OpError) -> None:
 def print_json(data: object) -> None:
     """One document: indented in a terminal, and on one line in a pipe."""
     print(json.dumps(data, indent=2 if sys.stdout.isatty() else None, allow_nan=False))
+
+
+def save_page(
+    path: Path | None, title: str, view: "View", details: "Iterable[tuple[Text, View]]" = ()
+) -> None:
+    """For `--html`, if it was given."""
+    if path:
+        from opscope.workbench.render.html import html_page
+
+        files.write_text(path, html_page(title, view, details))
+
+
+def present(command: str, report: Any, view: "View", html: Path | None, *, as_json: bool) -> None:
+    """A report as JSON or as text, and as a page too if one was asked for."""
+    from opscope.workbench.render.lines import Fitted
+
+    if as_json:
+        print_json(report.to_json())
+    else:
+        show(Fitted(view))
+    save_page(html, f"opscope {command}", view)

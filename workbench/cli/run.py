@@ -43,7 +43,8 @@ def command(
         else:
             output.print(text, soft_wrap=True)
 
-    run = run_program(command_program(program, as_json), device, seed=seed, printer=print_now)
+    parsed, device, seed = command_program(program, device, seed, as_json=as_json)
+    run = run_program(parsed, device, seed=seed, printer=print_now)
     if as_json:
         print_json(CaseReport.of(run).to_json() | ({"printed": printed} if printed else {}))
     else:

@@ -1,11 +1,16 @@
 """What the commands that run a user's script share."""
 
-from typing import Annotated, NoReturn
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
 from opscope.workbench.children import Ending
-from opscope.workbench.cli.output import ExitCode
+from opscope.workbench.cli.output import ExitCode, save_page
+
+if TYPE_CHECKING:
+    from opscope.workbench.trace.report import TraceReport
 
 _KILLED_BY_SIGNAL = 128  # a shell adds the signal's number
 
@@ -28,3 +33,12 @@ def finish_as(ending: Ending) -> NoReturn:
     if ending.stopped_by:
         raise typer.Exit(_KILLED_BY_SIGNAL + ending.stopped_by)
     raise typer.Exit(ExitCode.FINDING if ending.status else ExitCode.OK)
+
+
+def save_trace_page(path: Path | None, report: "TraceReport") -> None:
+    if path:
+        from opscope.workbench.render.trace import trace_lines
+        from opscope.workbench.render.trace_marks import notable_calls
+
+        title = f"opscope trace: {' '.join(report.trace.command)}"
+        save_page(path, title, partial(trace_lines, report), notable_calls(report))

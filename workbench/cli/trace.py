@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 import typer
 
 from opscope.engine.core.errors import OpError
-from opscope.workbench.cli.options import JsonOption
+from opscope.workbench.cli.options import HtmlOption, JsonOption
 from opscope.workbench.cli.output import print_json, show
-from opscope.workbench.cli.scripts import ScriptArguments, finish_as, split_arguments
+from opscope.workbench.cli.scripts import ScriptArguments, finish_as, save_trace_page, split_arguments
 
 EXAMPLES = (
     "opscope trace train.py --epochs 1",
@@ -51,6 +51,7 @@ def command(
         Path | None,
         typer.Option(metavar="FILE.toml", help="With --numerics: save the guilty call and its operands."),
     ] = None,
+    html: HtmlOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Run a script, and show where PyTorch's time goes.
@@ -106,4 +107,5 @@ def command(
         show(Fitted(lambda width: trace_lines(report, width)))
         if saved:
             show(str(saved))
+    save_trace_page(html, report)
     finish_as(trace.ending)

@@ -15,6 +15,8 @@ from opscope.workbench.cli.output import ExitCode, finish
 EXAMPLES = (
     "opscope tui",
     "opscope tui 'randn(64, 48).t() + randn(48, 64)'",
+    "opscope tui run.trace",
+    "opscope tui before.trace after.trace",
     "opscope tui scenarios",
     "opscope tui kernels.py:step --like addcmul_",
 )
@@ -25,8 +27,11 @@ def command(
         str | None,
         typer.Argument(
             metavar="[PROGRAM or FILE]",
-            help="A program or its file, a scenario file or folder, or FILE::CASE. By default, the tour.",
+            help="A program, a trace, a scenario file or folder, or FILE::CASE. By default, the tour.",
         ),
+    ] = None,
+    second: Annotated[
+        str | None, typer.Argument(metavar="[B.trace]", help="A trace to compare with the first.")
     ] = None,
     like: Annotated[
         str | None,
@@ -41,12 +46,16 @@ def command(
 
     Press ? inside for the keys, and q to quit.
     """
-    from opscope.workbench.tui.opening import opening
+    from opscope.workbench.tui.opening import opening, trace_page
 
     load_plugins(plugin)
     if like and not target:
         raise OpError("syntax", "--like needs a kernel to check, as FILE.py:FUNC")
-    session, library = opening(None if like else target, device)
+    traces = [name for name in (target, second) if name and name.lower().endswith(".trace")]
+    if second and len(traces) < 2:
+        raise OpError("syntax", "give one program or file, or two traces")
+    session, library = opening(None if like or traces else target, device)
+    trace = trace_page(session, traces) if traces else None
     _attach_keyboard()
 
     os.environ.setdefault("TEXTUAL_FPS", "120")  # a key waits for the next frame
@@ -54,7 +63,7 @@ def command(
     from opscope.workbench.tui.check_flows import start_check
     from opscope.workbench.tui.history import History
 
-    app = Workbench(session, library, History(cache_folder() / "history.json"))
+    app = Workbench(session, library, History(cache_folder() / "history.json"), trace)
     if like:
         app.call_later(app.attempt, start_check, app.desk, target, like, "")
     gc.freeze()  # or a collection of all the imported modules would stall one key in a few dozen

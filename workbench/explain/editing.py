@@ -62,6 +62,15 @@ def replace_call(program: Program, call: OpCall, text: str) -> str:
     return _replaced(program.span(_call_site(program, call)[1]), text)
 
 
+def ending_at(program: Program, call: OpCall) -> str:
+    """The program's text up to `call`, which is then its last."""
+    statement, node = _call_site(program, call)
+    start = program.span(statement)
+    before = [*start.source.lines[: start.line - 1], start.source.lines[start.line - 1][: start.column - 1]]
+    text = program.span(node).text
+    return "\n".join(before) + (f"({text})" if "\n" in text and isinstance(node, ast.expr) else text)
+
+
 def _replaced(span: Span, text: str) -> str:
     lines = span.source.lines
     before = [*lines[: span.line - 1], lines[span.line - 1][: span.column - 1]]

@@ -19,6 +19,17 @@ class Values(NamedTuple):
     meta: TensorMeta
     array: "np.ndarray[Any, Any]"
     is_result: bool
+    extremes: tuple[Any, Any] | None  # of the finite values; of a complex tensor, their magnitudes
+    nans: int
+    infinities: int
+
+
+def _values(info: TensorInfo, array: Any, *, is_result: bool) -> Values:
+    real = np.abs(array) if array.dtype.kind == "c" else array
+    real = real.astype("float32") if info.meta.dtype.is_narrow else real
+    finite, nans = real[np.isfinite(real)], int(np.isnan(real).sum())
+    extremes = (finite.min().item(), finite.max().item()) if finite.size else None
+    return Values(info.label, info.meta, array, is_result, extremes, nans, real.size - finite.size - nans)
 
 
 @dataclass
@@ -45,7 +56,7 @@ def values_of(program: Program, number: int, device: str, progress: Callable[[st
         if not is_result and trace.calls[-1].spelling.endswith(("_", ".out")):
             array = array.copy()
         if is_result or info.label not in [values.label for values in seen.tensors]:
-            seen.tensors.append(Values(info.label, info.meta, array, is_result))
+            seen.tensors.append(_values(info, array, is_result=is_result))
 
     def run(call: Call) -> Any:
         if len(running_trace().calls) >= number:

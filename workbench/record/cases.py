@@ -4,11 +4,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, repeat
+from math import prod
 from pathlib import Path
 from typing import Any
 
 from opscope.engine.core.errors import OpError
+from opscope.engine.dispatch.registry import SPELLINGS
 from opscope.engine.dispatch.sizes import assumes_a_size
+from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.calls import Call, Site, span_of
 from opscope.workbench.record.losses import Loss, loss_of
 from opscope.workbench.report import CaseReport
@@ -46,6 +49,15 @@ class RecordedCase:
     @property
     def bytes_lost(self) -> int:
         return self.count * self.loss.bytes_per_call
+
+    @property
+    def bytes_moved(self) -> int:
+        """By one call, if it reads each operand once and writes each result. A view moves none."""
+        if (op := SPELLINGS.get(self.call.op)) and op.has(Trait.VIEWS, Trait.UNINITIALISED):
+            return 0
+        return sum(
+            prod(x.shape) * dtype_of(x).itemsize for x in (*self.call.operands.values(), *self.call.results)
+        )
 
     @property
     def plan_only(self) -> bool:

@@ -9,7 +9,7 @@ from opscope.workbench.record.report import Recording
 from opscope.workbench.record.values import attach_values, remove_stale_values, values_folder_of
 from opscope.workbench.record.writing import scenario_text
 from opscope.workbench.trace.observations import Trace, TracedCall
-from opscope.workbench.trace.running import check_output, check_writable, run_script
+from opscope.workbench.trace.running import check_output, run_script
 from opscope.workbench.trace.scripts import Script, script_of_file
 
 
@@ -31,7 +31,7 @@ def record_script(
 def check_scenario_output(output: Path, script: Script, *, with_values: bool) -> None:
     check_output(output, script, ".toml")
     if with_values:
-        check_writable(values_folder_of(output) / "*.npy")
+        files.check_writable(values_folder_of(output) / "*.npy")
 
 
 def write_scenario(

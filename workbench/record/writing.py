@@ -8,6 +8,7 @@ from typing import Any
 from opscope.engine.core.words import counted
 from opscope.workbench.record.cases import RecordedCase
 from opscope.workbench.record.report import Recording, place_of, source_of
+from opscope.workbench.scenario.recorded import Usage
 
 _SITES_SHOWN = 4
 
@@ -49,7 +50,7 @@ def _case_lines(case: RecordedCase) -> Iterator[str]:
 
 
 def _description(case: RecordedCase) -> Iterator[str]:
-    notes = [counted(case.count, "call")]
+    notes = [str(Usage(case.count, case.count * case.bytes_moved))]
     if case.foreach:
         notes.append(f"through {case.foreach}")
     if case.varies:

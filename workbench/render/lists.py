@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from opscope.workbench.explain.report import CallReport, Stop
-from opscope.workbench.render.stages import MARKS, marked
+from opscope.workbench.render.stages import marked
 
 
 def call_item(report: CallReport) -> Text:
@@ -21,7 +21,3 @@ def stop_items(stops: Sequence[Stop]) -> list[Text]:
     for item, stop in zip(items, stops, strict=True):
         item.stylize("dim" if stop.outcome == "unchanged" else "")
     return [Text("≡ overview"), *items] if stops else []
-
-
-def stop_marks(stops: Sequence[Stop]) -> list[Text]:
-    return [Text("≡"), *(Text(*MARKS[stop.outcome]) for stop in stops)]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from rich.text import Text
 
 from opscope.workbench.explain.findings.memory import CACHE_LINE_BYTES
+from opscope.workbench.explain.storage_map import SHADES, Patch, storage_map
 from opscope.workbench.explain.walk import Cell, Lane, Walk, unravel
 from opscope.workbench.render.lines import clipped, padded, wrapped
 
@@ -19,6 +20,7 @@ _CURSOR = {
     "write": ("W", "bold reverse magenta"),
     "read-write": ("W", "bold reverse magenta"),
 }
+_BEGUN = "yellow"
 _PLAIN_ROW = 16  # cells, for an operand with no stride that fits in a row
 _THREAD_STYLES = ("green", "blue", "yellow", "magenta", "cyan")
 
@@ -29,6 +31,7 @@ class Moment(NamedTuple):
     position: int = 0
     by_thread: bool = False
     wrong_cells: Mapping[str, Collection[int]] = {}  # by the label of an operand, or "result" for a new one
+    is_zoomed_out: bool = False
 
 
 def memory_lines(walk: Walk, moment: Moment, width: int, height: int) -> list[Text]:
@@ -43,7 +46,9 @@ def memory_lines(walk: Walk, moment: Moment, width: int, height: int) -> list[Te
     spare -= (count + 1) * spaced
     lines = top
     for grid in _grids(walk.lanes, width, spare):
-        lines += [Text()] * spaced + grid.lines(walk, moment)
+        lines += [Text()] * spaced + (
+            grid.map_lines(moment) if moment.is_zoomed_out else grid.lines(walk, moment)
+        )
     return [*lines, *[Text()] * spaced, *legend]
 
 
@@ -83,7 +88,13 @@ def _thread(number: int) -> Glyph:
 
 
 def _legend(moment: Moment) -> Text:
-    states = (
+    if moment.is_zoomed_out:
+        states = [(_DONE["read"][1], "done"), (_BEGUN, "begun"), (_AHEAD[1], "to come")]
+        shades = (SHADES, "bold"), (" none to all of the cells are the operand's  ", "dim")
+        return Text.assemble(
+            *shades, *(x for style, words in states for x in (("█", style), (f" {words}  ", "dim")))
+        )
+    marks = (
         [(_thread(0), "thread (last digit)")]
         if moment.by_thread
         else [(_DONE["read"], "done"), (_AHEAD, "to come")]
@@ -91,7 +102,7 @@ def _legend(moment: Moment) -> Text:
     keys = [
         (_CURSOR["read"], "read"),
         (_CURSOR["write"], "write"),
-        *states,
+        *marks,
         (_GAP, "gap"),
         (_OVERLAP, "overlap"),
     ]
@@ -124,11 +135,36 @@ class _Grid:
         stop = min(start + page, lane.storage_elements)
         cells = walk.cells(lane, start, stop)
         glyphs = [_glyph(walk, lane, moment, start + k, cell, cursor) for k, cell in enumerate(cells)]
-        lines = [self._title(cursor, start, stop)]
+        is_whole = (start, stop) == (0, lane.storage_elements)
+        part = f"{start:,} to {stop - 1:,} of {lane.storage_elements:,}"
+        lines = [self._title(cursor, f"{stop:,} cells" if is_whole else part)]
         for first in range(start, stop, self.per_row):
             row = glyphs[first - start : first - start + self.per_row]
             lines.append(
                 _joined([(f"{first:>{self.margin - 1}} ", "dim"), *self._with_cache_lines(first, row)])
+            )
+        return lines
+
+    def map_lines(self, moment: Moment) -> list[Text]:
+        """All of the storage, with a character for each patch of it."""
+        lane, position = self.lane, moment.position
+        whole = storage_map(lane, self.rows, max(1, self.width - self.margin))
+        cursor = lane.cell_at(position) if lane.follows else None
+        wrong = moment.wrong_cells.get("result" if lane.is_new else lane.label, ())
+        marked = {whole.place_of(cursor): _CURSOR[lane.role]} if cursor is not None else {}
+        marked |= dict.fromkeys(map(whole.place_of, wrong), _WRONG)
+
+        def glyph(patch: Patch) -> Glyph:
+            if not (patch.share and lane.follows and patch.first < position):
+                return patch.shade, _AHEAD[1]
+            return patch.shade, _DONE[lane.role][1] if patch.last < position else _BEGUN
+
+        scale = f"{whole.rows_in_patch:,} × {whole.columns_in_patch:,} cells each, in rows of {whole.pitch:,}"
+        lines = [self._title(cursor, scale)]
+        for y, row in enumerate(whole.patches):
+            first = f"{y * whole.rows_in_patch * whole.pitch:>{self.margin - 1}} ", "dim"
+            lines.append(
+                _joined([first, *(marked.get((y, x)) or glyph(patch) for x, patch in enumerate(row))])
             )
         return lines
 
@@ -140,16 +176,13 @@ class _Grid:
                 yield " ", "" if "reverse" in style else style
             yield character, style
 
-    def _title(self, cursor: int | None, start: int, stop: int) -> Text:
+    def _title(self, cursor: int | None, shown: str) -> Text:
         lane = self.lane
         role = (f"  {lane.role}", _DONE[lane.role][1]) if lane.follows else ("  argument, not walked", "dim")
         title = Text.assemble((lane.label, "bold"), role, f"  {lane.meta.dtype}")
         if cursor is not None:
             title += Text.assemble(("  cell ", "dim"), f"{cursor:,}")
-        whole = (start, stop) == (0, lane.storage_elements)
-        extent = Text(
-            f"{stop:,} cells" if whole else f"{start:,} to {stop - 1:,} of {lane.storage_elements:,}", "dim"
-        )
+        extent = Text(shown, "dim")
         room = self.width - extent.cell_len
         return (
             Text.assemble(padded(title, room), extent)

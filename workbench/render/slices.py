@@ -78,6 +78,12 @@ def _patch(tensor: Values, leading: tuple[int, ...], window: Window, rows: int, 
     title = Text.assemble((tensor.label + part, "bold"), "  ", role, f"  {meta.dtype} ", per_dim(meta.shape))
     if not meta.numel:
         return _Patch(title + Text("  no elements", "dim"), [])
+    if tensor.extremes:
+        low, high = map(_number, tensor.extremes)
+        title += Text.assemble(("  min ", "dim"), low, ("  max ", "dim"), high)
+    if meta.dtype.is_inexact:
+        title += Text(f"  {tensor.nans:,} NaN", "bold red" if tensor.nans else "dim")
+        title += Text(f"  {tensor.infinities:,} inf" * bool(tensor.infinities), "bold red")
     matrix = tensor.array[index] if meta.ndim > 1 else tensor.array.reshape(1, -1)
     top, left = max(0, min(window.row, matrix.shape[0] - rows)), min(window.column, matrix.shape[1] - 1)
     shown = matrix[top : top + rows, left : left + columns]

@@ -7,8 +7,8 @@ from rich.text import Text
 
 from opscope.engine.backends.jobs import Schedule
 from opscope.engine.dispatch.trace import Source
-from opscope.engine.iterator.plan import Stage
-from opscope.workbench.explain.report import CallReport, Outcome, Stop
+from opscope.engine.iterator.plan import Operand, Stage
+from opscope.workbench.explain.report import Outcome, Stop
 from opscope.workbench.render.dims import dims_picture
 from opscope.workbench.render.lines import (
     beside,
@@ -178,13 +178,13 @@ def stop_changes(stop: Stop, width: int) -> list[Text]:
 
 
 def stop_page(
-    report: CallReport, stop: Stop, width: int, height: int, *, in_bytes: bool, selected: str | None
+    given: Sequence[Operand], stop: Stop, width: int, height: int, *, in_bytes: bool, selected: str | None
 ) -> list[Text]:
     """A stop's words and all of the state. Given the height, the tables stay in place from stop to stop."""
     words = stop_words(stop, width)
     words += [Text()] * (min(height - _STATE_HEIGHT, _WORDS_HEIGHT) - len(words))
     operands = operand_table(
-        stop.plan.operands if stop.plan else report.operands,
+        stop.plan.operands if stop.plan else given,
         width,
         styles=dim_styles(stop.plan),
         before=stop.before and stop.before.operands,

@@ -10,6 +10,7 @@ from opscope.workbench.render.explain import READABLE_WIDTH
 from opscope.workbench.render.lines import clipped, hanging, heading, indented, paragraphs, prose, wrapped
 from opscope.workbench.render.numerics import site_words
 from opscope.workbench.render.trace_rows import source_lines
+from opscope.workbench.trace.diff.judging import Pair
 from opscope.workbench.trace.diff.report import SIDES, Parting, TraceDiff
 
 _BARS = " ▁▂▃▄▅▆▇█"
@@ -87,6 +88,15 @@ def _parting(diff: TraceDiff, title: str, meaning: str, parting: Parting | None,
     ) + indented(body)
 
 
+def parting_lines(diff: TraceDiff, parting: Parting, width: int) -> list[Text]:
+    """For a view that shows its place already."""
+    title = "The runs first part here." if parting is diff.first else "The runs part here too."
+    facts = [*_facts(diff, parting), *[_RANDOM_STREAMS] * (parting is diff.random_parting)]
+    return hanging(
+        Text("≠ ", "bold red"), Text.assemble((title, "bold"), " ", prose(printable(" ".join(facts)))), width
+    )
+
+
 def _facts(diff: TraceDiff, parting: Parting) -> list[str]:
     pair, facts = parting.pair, []
     a, b = (report.file for report in diff.reports)
@@ -105,10 +115,10 @@ def _facts(diff: TraceDiff, parting: Parting) -> list[str]:
         )
         facts.append(f"{whose} are {held}.")
     elif pair.inherited:
-        sizes = f"{_share(pair.difference)} and the inputs by {_share(pair.inherited)}"
+        sizes = f"{difference_words(pair.difference)} and the inputs by {difference_words(pair.inherited)}"
         facts.append(f"{whose} differ by {sizes}, in {pair.precision}.")
     else:
-        size = f"{_share(pair.difference)}, in {pair.precision}"
+        size = f"{difference_words(pair.difference)}, in {pair.precision}"
         facts.append(f"{whose} differ by {size}, and no earlier call explains it.")
     for name, (ours, theirs) in pair.changed_arguments.items():
         facts.append(f"`{name}` is {ours or 'left out'} in {a}, and {theirs or 'left out'} in {b}.")
@@ -127,7 +137,7 @@ def _reads_outside_data(parting: Parting) -> bool:
     return False
 
 
-def _share(difference: float) -> str:
+def difference_words(difference: float) -> str:
     return f"{100 * difference:.3g}%" if difference >= 1e-3 else f"{difference:.2g}"
 
 
@@ -139,12 +149,12 @@ def _later(diff: TraceDiff, width: int) -> list[Text]:
         "Later", f"{counted(len(later), 'more site')} where the inputs do not explain the difference", width
     )
     for parting in later[:_LATER_SHOWN]:
-        lead = Text(f"  {_share(parting.pair.difference):>8}  ")
+        lead = Text(f"  {difference_words(parting.pair.difference):>8}  ")
         lines.append(clipped(lead + site_words(parting.blamed[1].call), width))
     return lines
 
 
-def plot_lines(diff: TraceDiff, width: int) -> list[Text]:
+def plot_lines(diff: TraceDiff, width: int, selected: Pair | None = None) -> list[Text]:
     """A bar for the largest difference in each stretch of the run, on a logarithmic scale."""
     count = len(diff.pairs)
     columns = min(width - _AXIS_WIDTH, count * _WIDEST_BAR)
@@ -161,9 +171,7 @@ def plot_lines(diff: TraceDiff, width: int) -> list[Text]:
     per_row = ceil(decades / rows)
     heights = [peak and max((log10(peak) - top) / per_row + rows, 1 / 8) for peak in peaks]
     styles = ["red" if any(x.parts for x in stretch) else "cyan" for stretch in stretches]
-    lines = heading(
-        "Difference", "of each call's results, relative to their norm, from the first call to the last", width
-    )
+    lines = heading("Difference", "of each call's results, along the run", width)
     for row in reversed(range(rows)):
         bars = (
             (_BARS[min(max(round((h - row) * 8), 0), 8)], style)
@@ -171,9 +179,11 @@ def plot_lines(diff: TraceDiff, width: int) -> list[Text]:
         )
         lines.append(Text.assemble((f"{10.0 ** (top - (rows - 1 - row) * per_row):>6.0e} ┤", "dim"), *bars))
     axis = ["─"] * columns
-    for letter, parting in (("W", diff.worst), ("F", diff.first)):
-        if parting:
-            axis[next(k for k, stretch in enumerate(stretches) if parting.pair in stretch)] = letter
+    places = {"F first": diff.first and diff.first.pair, "W worst": diff.worst and diff.worst.pair}
+    places["▲ this call"] = selected
+    for words, pair in reversed(places.items()):
+        if pair:
+            axis[next(k for k, stretch in enumerate(stretches) if pair in stretch)] = words[0]
     lines.append(Text(" " * (_AXIS_WIDTH - 1) + "└" + "".join(axis), "dim"))
-    legend = [words for mark, words in (("F", "F first"), ("W", "W worst")) if mark in axis]
+    legend = [words for words in places if words[0] in axis]
     return lines + [Text(" " * _AXIS_WIDTH + ", ".join(legend), "dim")] * bool(legend)

@@ -38,11 +38,14 @@ _OPERANDS_SHOWN, _ITERATORS_SHOWN, _INNER_CALLS_SHOWN = 12, 6, 24
 
 def call_lines(explanation: CallExplanation, width: int, *, full: bool = False) -> list[Text]:
     width = min(width, READABLE_WIDTH)
+    findings = call_finding_lines([] if explanation.device else explanation.findings, width)
+    return paragraphs(title_lines(explanation, width), findings, detail_lines(explanation, width, full=full))
+
+
+def detail_lines(explanation: CallExplanation, width: int, *, full: bool = False) -> list[Text]:
     return paragraphs(
-        title_lines(explanation, width),
-        _argument_lines(explanation.call, width),
+        argument_lines(explanation.call, width),
         [] if explanation.device else _copy_lines(explanation.call, width),
-        call_finding_lines([] if explanation.device else explanation.findings, width),
         _inner_call_lines(explanation.call, width),
         _iterators_lines(explanation, width, full),
         note_lines(explanation, width),
@@ -70,7 +73,7 @@ def title_lines(explanation: CallExplanation, width: int) -> list[Text]:
     return lines
 
 
-def _argument_lines(call: CallSummary, width: int) -> list[Text]:
+def argument_lines(call: CallSummary, width: int) -> list[Text]:
     traced = call.traced
     if not traced.is_described:
         return wrapped(Text("Its operands were not kept: it came past the limit on distinct calls."), width)

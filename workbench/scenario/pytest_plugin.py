@@ -1,4 +1,4 @@
-"""Scenario files as pytest tests. Opt in with `-p workbench.scenario.pytest_plugin`.
+"""Scenario files as pytest tests. Opt in with `-p opscope.pytest_plugin`.
 
 Cases run in pytest's own process, so they see the ops that a conftest.py registers.
 """

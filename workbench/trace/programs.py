@@ -52,7 +52,7 @@ def programs_of(call: Call, value_files: tuple[str, ...] = ()) -> Iterator[str]:
         check_plain(tensor)
     variables = variables_of(call.arguments)
     lines = list(operand_lines(call, SPELLINGS.get(call.op), variables, value_files))
-    texts = {name: _text(value, variables) for name, value in call.arguments.items()}
+    texts = {name: argument_text(value, variables) for name, value in call.arguments.items()}
     values, keywords = list(texts.values()), [f"{name}={text}" for name, text in texts.items()]
     for count in range(len(call.args), 0, -1) or [0]:
         yield "\n".join([*lines, spell([*values[:count], *keywords[count:]])])
@@ -103,7 +103,7 @@ def _speller(call: Call) -> Callable[[list[str]], str]:
     return lambda arguments: f"torch.{name}({', '.join(arguments)})"
 
 
-def _text(value: Any, variables: dict[TensorSpec, str]) -> str:
+def argument_text(value: Any, variables: dict[TensorSpec, str]) -> str:
     match value:
         case TensorSpec():
             return variables[value]
@@ -112,7 +112,7 @@ def _text(value: Any, variables: dict[TensorSpec, str]) -> str:
         case Symbol(text):
             return text
         case tuple():
-            return f"[{', '.join(_text(item, variables) for item in value)}]"
+            return f"[{', '.join(argument_text(item, variables) for item in value)}]"
         case complex():
             return f"complex({value.real}, {value.imag})"
     return repr(value)

@@ -1,6 +1,5 @@
 """Running a script in a child process, and collecting its calls however it ends."""
 
-import os
 import sys
 import threading
 from collections.abc import Iterator
@@ -15,6 +14,7 @@ import msgspec
 
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.words import counted
+from opscope.workbench import files
 from opscope.workbench.children import in_foreground
 from opscope.workbench.trace.collecting import collect
 from opscope.workbench.trace.journal import calls_so_far
@@ -35,16 +35,7 @@ def check_output(output: Path, script: Script | None, suffix: str) -> None:
     if output.is_dir():
         raise OpError("syntax", f"cannot write {output}: it is a folder")
     if output.is_file() or not output.exists():
-        check_writable(output)
-
-
-def check_writable(path: Path) -> None:
-    nearest = next(parent for parent in path.resolve().parents if os.path.exists(parent))
-    try:
-        with TemporaryDirectory(prefix=".opscope-", dir=nearest):
-            pass
-    except OSError as error:
-        raise OpError("limit", f"cannot write {path}: {error.strerror}") from None
+        files.check_writable(output)
 
 
 def check_torch() -> None:

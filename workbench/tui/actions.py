@@ -9,14 +9,16 @@ from opscope.workbench.explain import whatif
 from opscope.workbench.render.lines import beside, hanging, paragraphs
 from opscope.workbench.tui import check_flows, flows
 from opscope.workbench.tui import scenario_flows as cases
+from opscope.workbench.tui import trace_flows as traces
 from opscope.workbench.tui.desk import Desk
 from opscope.workbench.tui.pages.comparing import BenchPage, ComparingPage, DiffPage
 from opscope.workbench.tui.pages.kernel import KernelPage
 from opscope.workbench.tui.pages.memory import MemoryPage
-from opscope.workbench.tui.pages.page import Page, WorkedPage
+from opscope.workbench.tui.pages.page import Page, TraceTab, WorkedPage
 from opscope.workbench.tui.pages.plan import ComparePage, PlanPage
 from opscope.workbench.tui.pages.scenarios import ScenariosPage
 from opscope.workbench.tui.pages.values import ValuesPage
+from opscope.workbench.tui.trace_flows import tree_of
 
 _KEY_STYLE = "bold blue"
 _KEY_SYMBOLS = {"left": "←", "right": "→", "up": "↑", "down": "↓", "escape": "esc"}
@@ -45,9 +47,9 @@ def _tab(key: int, page: type[Page]) -> Action:
 # fmt: off
 GROUPS: dict[str, tuple[Action, ...]] = {
     "Step": (
-        Action("next-stage", "n", "Next stage", lambda d: d.session.move_stop(1)),
-        Action("previous-stage", "p", "Previous stage", lambda d: d.session.move_stop(-1)),
-        Action("overview", "0", "Overview of the call", lambda d: d.session.choose_stop(0)),
+        Action("next-stage", "n", "Next stage", lambda d: d.page.move_stop(1)),
+        Action("previous-stage", "p", "Previous stage", lambda d: d.page.move_stop(-1)),
+        Action("overview", "0", "Overview of the call", lambda d: d.page.show_overview()),
         Action("next-call", "]", "Next call", lambda d: d.session.move_call(1)),
         Action("previous-call", "[", "Previous call", lambda d: d.session.move_call(-1)),
         Action("bytes", "b", "Strides in bytes or elements", flows.toggle_bytes),
@@ -86,7 +88,8 @@ GROUPS: dict[str, tuple[Action, ...]] = {
     "Tabs": tuple(
         _tab(key, page)
         for key, page in enumerate(
-            (PlanPage, MemoryPage, KernelPage, ValuesPage, ComparePage, DiffPage, BenchPage, ScenariosPage), 1
+            (PlanPage, MemoryPage, KernelPage, ValuesPage, ComparePage, DiffPage, BenchPage, ScenariosPage,
+             TraceTab), 1
         )
     ),
     "Memory": (
@@ -97,6 +100,7 @@ GROUPS: dict[str, tuple[Action, ...]] = {
         Action("first-element", "home", "First element", lambda d: d.memory.seek(0), MemoryPage),
         Action("last-element", "end", "Last element", lambda d: d.memory.seek_end(), MemoryPage),
         Action("play", "space", "Play or pause", lambda d: d.memory.toggle_play(), MemoryPage),
+        Action("zoom", "z", "Zoom out, or back in", lambda d: d.memory.toggle_zoom(), MemoryPage),
         Action("threads", "w", "Show each cell's thread", lambda d: d.memory.toggle_threads(), MemoryPage),
         Action("next-thread", "W", "Next thread's share", lambda d: d.memory.seek_next_thread(), MemoryPage),
     ),
@@ -127,10 +131,36 @@ GROUPS: dict[str, tuple[Action, ...]] = {
         Action("next-failure", "f", "Next failure", lambda d: d.library.next_failure(), ScenariosPage),
         Action("accept", "A", "Accept what was observed", cases.accept, ScenariosPage),
     ),
+    "Trace": (
+        Action("next-mark", "f", "Next finding", lambda d: tree_of(d).next_mark(1), TraceTab),
+        Action("previous-mark", "B", "Back a finding", lambda d: tree_of(d).next_mark(-1), TraceTab),
+        Action("next-node", "down", "Next row", lambda d: traces.move(d, 1), TraceTab),
+        Action("previous-node", "up", "Previous row", lambda d: traces.move(d, -1), TraceTab),
+        Action("unfold", "right", "Unfold", lambda d: tree_of(d).unfold(), TraceTab),
+        Action("fold", "left", "Fold, or go up", lambda d: tree_of(d).fold(), TraceTab),
+        Action("open-node", "enter", "Open the call as a program", traces.open_row, TraceTab),
+        Action("time-call", "r", "Time the call in PyTorch", traces.time_call, TraceTab),
+        Action("sort", "S", "Sort by time, count or order", lambda d: tree_of(d).next_order(), TraceTab),
+        Action("group", "m", "Group by module or line", lambda d: tree_of(d).toggle_modules(), TraceTab),
+        Action("filter-calls", "/", "Filter the calls", traces.filter_calls, TraceTab),
+    ),
 }
 # fmt: on
 
 ACTIONS = {action.id: action for group in GROUPS.values() for action in group}
+# On the Trace tab, these first make a program of the selected call.
+_ON_A_PROGRAM = {
+    *GROUPS["What if"],
+    *GROUPS["Tabs"][:7],
+    *(ACTIONS[name] for name in ("edit", "save-case", "bytes")),
+}
+
+
+def perform(action: Action, desk: Desk) -> None:
+    if desk.page is desk.trace and action in _ON_A_PROGRAM:
+        traces.take_call(desk)
+    action.run(desk)
+
 
 _WHAT_IF = "transpose contiguous channels-last dtype device"
 _CALLS = "previous-call next-call"
@@ -143,7 +173,8 @@ _HINTS: dict[type[Page], dict[str, str]] = {
         "remedy": "remedy", "bytes": "bytes", "copy": "copy", "palette": "palette",
     },
     MemoryPage: {
-        "step": "previous-element next-element", "play": "play", "loop": "previous-pass next-pass",
+        "step": "previous-element next-element", "play": "play", "zoom": "zoom",
+        "loop": "previous-pass next-pass",
         "threads": "threads next-thread", "edit": "edit", "what if": _WHAT_IF, "operand": "operand",
     },
     KernelPage: {
@@ -163,6 +194,11 @@ _HINTS: dict[type[Page], dict[str, str]] = {
         "open": "open-row", "run": "run-row", "all": "run-all", "filter": "filter",
         "failure": "next-failure", "accept": "accept", "save": "save-case", "copy": "copy",
     },
+    TraceTab: {
+        "finding": "next-mark", "stage": "next-stage previous-stage", "open": "open-node",
+        "time": "time-call", "filter": "filter-calls", "sort": "sort", "group": "group", "save": "save-case",
+        "what if": _WHAT_IF, "fold": "fold unfold", "copy": "copy",
+    },
 }  # fmt: skip
 
 
@@ -172,7 +208,9 @@ def footer_hints(page: Page, *, editing: bool, width: int) -> list[tuple[Action,
         action, done = _hint("done", "escape")
         return [(action, Text.assemble(done, "  ", ("tab", _KEY_STYLE), " complete"))]
     ending = [_hint("help", "help"), _hint("quit", "quit")]
-    hints = [_hint(*pair) for pair in _HINTS[type(page)].items()]
+    hints = [
+        _hint(*pair) for kind, words in _HINTS.items() if isinstance(page, kind) for pair in words.items()
+    ]
     while hints and sum(text.cell_len + 2 for _, text in hints + ending) >= width:
         hints.pop()
     return hints + ending

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from time import monotonic, thread_time
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from rich.text import Text
 from textual import events
@@ -13,9 +13,9 @@ from textual.containers import Container
 from textual.screen import Screen
 from textual.timer import Timer
 
-from opscope.workbench.render.lists import call_item, stop_items, stop_marks
+from opscope.workbench.render.lists import call_item, stop_items
 from opscope.workbench.tui import themes
-from opscope.workbench.tui.actions import ACTIONS, GROUPS, Action, footer_hints
+from opscope.workbench.tui.actions import ACTIONS, GROUPS, Action, footer_hints, perform
 from opscope.workbench.tui.desk import Desk
 from opscope.workbench.tui.editor import Editor
 from opscope.workbench.tui.faults import as_error
@@ -24,6 +24,9 @@ from opscope.workbench.tui.library import Library
 from opscope.workbench.tui.session import Session
 from opscope.workbench.tui.widgets import Chooser, Described, Pane, SizedView
 from opscope.workbench.tui.worker import JobEnded, Worker
+
+if TYPE_CHECKING:
+    from opscope.workbench.tui.pages.trace import TracePage
 
 _WIDE = (116, 28)  # from this size, calls and stages are lists at the side
 _TICK_SECONDS = 1 / 15
@@ -41,12 +44,18 @@ class Workbench(App[None]):
         for action in ACTIONS.values()
     ]
 
-    def __init__(self, session: Session, library: Library, history: History | None = None) -> None:
+    def __init__(
+        self,
+        session: Session,
+        library: Library,
+        history: History | None = None,
+        trace: "TracePage | None" = None,
+    ) -> None:
         super().__init__()
-        self.desk = Desk(self, session, library, history or History(), Worker(self.post_message))
+        self.desk = Desk(self, session, library, history or History(), Worker(self.post_message), trace)
         self.editor, self.pane = Editor(session.document.text), Pane(id="page")
         self.choosers = {name: Chooser(id=name) for name in ("calls", "stages", "tree")}
-        self.choosers |= {name: Chooser(id=name, classes="row") for name in ("tabs", "keys")}
+        self.choosers |= {name: Chooser(id=name, classes="row") for name in ("tabs", "keys", "columns")}
         self._hints: list[Action] = []
         self._plan_seconds = 0.0
         self._is_mid_edit = False  # all that is typed in one visit to the editor is undone as one
@@ -61,6 +70,7 @@ class Workbench(App[None]):
         choosers = self.choosers
         yield self.editor
         yield choosers["tabs"]
+        yield choosers["columns"]
         lists = Container(choosers["calls"], choosers["stages"], id="lists")
         yield Container(lists, choosers["tree"], self.pane, id="body")
         yield choosers["keys"]
@@ -91,7 +101,7 @@ class Workbench(App[None]):
         return isinstance(self.desk.page, chosen.page)
 
     def action_do(self, name: str) -> None:
-        self.attempt(ACTIONS[name].run, self.desk)
+        self.attempt(perform, ACTIONS[name], self.desk)
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterator[SystemCommand]:
         for name, group in GROUPS.items():
@@ -102,7 +112,7 @@ class Workbench(App[None]):
     def _run_from_palette(self, action: Action) -> None:
         if not isinstance(self.desk.page, action.page):
             self.desk.show_page(action.page)
-        action.run(self.desk)
+        perform(action, self.desk)
 
     def attempt(self, function: Callable[..., object], *arguments: object) -> None:
         """Change the desk and redraw. What goes wrong is shown, and the app goes on."""
@@ -135,13 +145,20 @@ class Workbench(App[None]):
         clicks: dict[str | None, Callable[[], object]] = {
             "calls": lambda: desk.session.choose_call(index),
             "stages": lambda: desk.session.choose_stop(index),
-            "tabs": lambda: desk.show_page(type(desk.pages[index])),
-            "keys": lambda: self._hints[index].run(desk),
-            "tree": lambda: ACTIONS["open-row"].run(desk) if event.twice else desk.library.choose(index),
+            "tabs": lambda: perform(GROUPS["Tabs"][index], desk),
+            "keys": lambda: perform(self._hints[index], desk),
+            "tree": lambda: self._click_row(index, twice=event.twice),
         }
         if event.name != "keys":
             self.focus_editor(False)
         self.attempt(clicks[event.name])
+
+    def _click_row(self, index: int, *, twice: bool) -> None:
+        desk = self.desk
+        if desk.trace and desk.page is desk.trace:
+            ACTIONS["open-node"].run(desk) if twice else desk.trace.tree.choose(index)
+        else:
+            ACTIONS["open-row"].run(desk) if twice else desk.library.choose(index)
 
     def on_job_ended(self, event: JobEnded) -> None:
         self.attempt(event.job.deliver)
@@ -169,16 +186,23 @@ class Workbench(App[None]):
         calls = Described(session.explanation.calls if session.explanation else (), call_item)
         choosers["calls"].show(calls, report.number - 1 if report else None, caption="calls")
         stops = report.stops if report else ()
-        choosers["stages"].show(
-            stop_items(stops), session.stop_index, brief=stop_marks(stops), caption="stages"
-        )
+        choosers["stages"].show(stop_items(stops), session.stop_index, caption="stages")
         tabs = [Text.assemble((f"{k} ", "dim"), other.title) for k, other in enumerate(desk.pages, 1)]
         choosers["tabs"].show(tabs, desk.pages.index(page))
         self.set_class(page is desk.scenarios, "browsing")
         if page is desk.scenarios:
             choosers["tree"].show(Described(desk.library.rows(), desk.scenarios.item), desk.library.cursor)
+        self.set_class(page is desk.trace, "tracing")
+        row: object = desk.library.cursor
+        if (trace := desk.trace) and page is trace:
+            width = (self._width * 45 // 100 - 1 if self.has_class("wide") else self._width) - 3
+            choosers["columns"].show([], None, caption=trace.header(width))
+            choosers["tree"].show(
+                Described(trace.tree.rows, partial(trace.item, width=width)), trace.tree.cursor
+            )
+            row = trace.tree.node, trace.stop_index
         self.pane.show(page.lines)
-        if (shown := (page, session.stop_index, desk.library.cursor)) != self._shown:
+        if (shown := (page, session.stop_index, row)) != self._shown:
             self._shown = shown
             self.pane.scroll_to(y=0, animate=False, immediate=True)
         self._draw_footer()

@@ -1,8 +1,9 @@
 """Everything that the actions work on, and what they may ask of the screen."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
+from opscope.engine.core.errors import OpError
 from opscope.engine.core.meta import TensorMeta
 from opscope.workbench.tui.history import History
 from opscope.workbench.tui.library import Library
@@ -16,6 +17,10 @@ from opscope.workbench.tui.pages.values import ValuesPage
 from opscope.workbench.tui.session import Document, Session
 from opscope.workbench.tui.widgets import SizedView
 from opscope.workbench.tui.worker import Worker
+
+if TYPE_CHECKING:
+    from opscope.workbench.trace.summaries import CallSummary
+    from opscope.workbench.tui.pages.trace import TracePage
 
 
 class Host(Protocol):
@@ -39,7 +44,13 @@ class Host(Protocol):
 
 class Desk:
     def __init__(
-        self, host: Host, session: Session, library: Library, history: History, worker: Worker
+        self,
+        host: Host,
+        session: Session,
+        library: Library,
+        history: History,
+        worker: Worker,
+        trace: "TracePage | None",
     ) -> None:
         self.host, self.session, self.library = host, session, library
         self.history, self.worker = history, worker
@@ -54,18 +65,23 @@ class Desk:
         self.pages: tuple[Page, ...] = (
             *(self.plan, self.memory, self.kernel, self.values),
             *(self.compare, self.diff, self.bench, self.scenarios),
+            *filter(None, [trace]),
         )
-        self.page: Page = self.plan
+        self.trace, self.page = trace, trace or self.pages[0]
+        self.taken_call: CallSummary | None = None  # the traced call that was last put in the editor
         self.checked_kernel = ("", "", "")  # what `check` was last asked: kernel, op and arrays
         self.findings: list[Document] = []
 
     def show_page(self, kind: type[Page]) -> None:
-        self.page = next(page for page in self.pages if isinstance(page, kind))
+        if not (shown := next((page for page in self.pages if isinstance(page, kind)), None)):
+            raise OpError("argument", "no trace is open; `opscope tui FILE.trace` opens one")
+        self.page = shown
         self.memory.is_playing &= self.page is self.memory
 
     def open(self, document: Document) -> None:
         self.history.remember(self.session.document.text)
         self.session.open(document)
+        self.taken_call = None
         self.memory.seek(0)
         self.host.set_text(document.text)
 

@@ -168,10 +168,10 @@ class Session:
             raise OpError(error.kind, f"{self.operand}: {error}") from None
         return change_operand(explanation.program, report.call, self.operand.label, method)
 
-    def command(self, name: str, *options: str) -> str:
+    def command(self, name: str, *options: str, text: str | None = None) -> str:
         """The command line that runs `name` on the present program."""
         device = ["--device", self.device] if self.device != "cpu" else []
-        return shlex.join(["opscope", name, as_argument(self.document.text), *device, *options])
+        return shlex.join(["opscope", name, as_argument(text or self.document.text), *device, *options])
 
     def explain_command(self, *options: str) -> str:
         chosen = ["--call", str(self.call.number)] if self.call and self._call_key else []

@@ -109,14 +109,11 @@ class Chooser(_Lines, can_focus=False):
 
     items: Sequence[Text] = ()
     chosen: int | None = None
-    _brief: Sequence[Text] = ()
     _caption = ""
 
-    def show(
-        self, items: Sequence[Text], chosen: int | None, *, brief: Sequence[Text] = (), caption: str = ""
-    ) -> None:
-        """Across the page, the items that are not chosen are shown as `brief` has them, after `caption`."""
-        self.items, self.chosen, self._brief, self._caption = items, chosen, brief or items, caption
+    def show(self, items: Sequence[Text], chosen: int | None, *, caption: str = "") -> None:
+        """Across the page, the items come after `caption`."""
+        self.items, self.chosen, self._caption = items, chosen, caption
         self.on_resize()
 
     @property
@@ -157,9 +154,7 @@ class Chooser(_Lines, can_focus=False):
         return [(None, caption), (first - 1, before), *cells, (last + 1, after)]
 
     def _cell(self, index: int) -> Text:
-        if index == self.chosen:
-            return Text.assemble("▸" if self._brief is self.items else " ▸", self.items[index], " ")
-        return Text.assemble(" ", self._brief[index], " " * (self._brief[index].cell_len > 1))
+        return Text.assemble("▸" if index == self.chosen else " ", self.items[index], " ")
 
     def on_click(self, event: events.Click) -> None:
         if (offset := event.get_content_offset(self)) is None:

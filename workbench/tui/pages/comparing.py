@@ -5,6 +5,8 @@ from typing import Any, ClassVar
 
 from rich.text import Text
 
+from opscope.workbench.explain.editing import ending_at
+from opscope.workbench.language import Program, parse
 from opscope.workbench.tui.pages.page import Work, WorkedPage
 from opscope.workbench.tui.worker import Progress
 
@@ -49,19 +51,44 @@ class BenchPage(ComparingPage):
     doing = "timing"
     command_name = "bench"
 
+    def options(self) -> Hashable:
+        return self.against, self.session.call and self.session.call.number
+
     def reason_to_wait(self) -> str:
         rivals = ", ".join(self.against) or "a plain copy of as many bytes"
-        return (
-            f"{super().reason_to_wait() or ''} This times the program against {rivals}; `a` chooses a rival."
+        what = f"`{self.session.call.source}`" if self.session.call and self._is_cut else "the program"
+        return f"{super().reason_to_wait() or ''} This times {what} against {rivals}; `a` chooses a rival."
+
+    @property
+    def _is_cut(self) -> bool:
+        """Whether the selected call is another than the one that `bench` would time."""
+        explanation, report = self.session.explanation, self.session.call
+        return bool(
+            explanation
+            and report
+            and report.call is not explanation.run.main_call
+            and not report.call.is_backward
+        )
+
+    def _program(self) -> Program:
+        explanation, report = self.session.current()
+        if not self._is_cut:
+            return explanation.program
+        return parse(ending_at(explanation.program, report.call), folder=self.session.document.folder)
+
+    def command(self) -> str:
+        options = ["--against", ",".join(self.against)] * bool(self.against)
+        return self.session.command(
+            "bench", *options, text=self._program().source.text if self._is_cut else None
         )
 
     def work(self) -> Work:
-        explanation, against = self.session.current()[0], self.against
+        program, device, against = self._program(), self.session.current()[0].device, self.against
 
         def timed(progress: Progress) -> Any:
             from opscope.workbench.compare.bench import bench_program
 
-            return bench_program(explanation.program, against, device=explanation.device, progress=progress)
+            return bench_program(program, against, device=device, progress=progress)
 
         return timed
 

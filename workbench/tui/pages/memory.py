@@ -8,12 +8,15 @@ from opscope.workbench.explain.walk import Walk
 from opscope.workbench.render.memory import Moment, memory_lines
 from opscope.workbench.tui.pages.page import Page, hint_lines, note
 
+_TICKS_ZOOMED_OUT = 150  # for the whole walk
+
 
 class MemoryPage(Page):
     title = "Memory"
 
     by_thread = False
     is_playing = False
+    is_zoomed_out = False
     _position = 0
 
     @property
@@ -49,13 +52,16 @@ class MemoryPage(Page):
     def toggle_threads(self) -> None:
         self.by_thread = not self.by_thread
 
+    def toggle_zoom(self) -> None:
+        self.is_zoomed_out = not self.is_zoomed_out
+
     def toggle_play(self) -> None:
         self.is_playing = not self.is_playing
         if self.is_playing and self._is_at_end:
             self.seek(0)
 
     def tick(self) -> None:
-        self.move(1)
+        self.move(max(1, self.walk.length // _TICKS_ZOOMED_OUT) if self.walk and self.is_zoomed_out else 1)
         self.is_playing = not self._is_at_end
 
     @property
@@ -68,5 +74,5 @@ class MemoryPage(Page):
             return note("The call was rejected or has no result, so it touches no memory.", width)
         document = self.session.document
         hint = hint_lines(document.note, width) if document.wrong_cells else []
-        moment = Moment(self.position, self.by_thread, document.wrong_cells)
+        moment = Moment(self.position, self.by_thread, document.wrong_cells, self.is_zoomed_out)
         return [*hint, *memory_lines(walk, moment, width, height - len(hint))]

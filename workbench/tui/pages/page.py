@@ -38,9 +38,21 @@ class Page:
         """The command line that shows the same."""
         return self.session.explain_command()
 
+    def move_stop(self, by: int) -> None:
+        self.session.move_stop(by)
+
+    def show_overview(self) -> None:
+        self.session.choose_stop(0)
+
     def due_job(self) -> Job | None:
         """Work that should start now, because the page is in view."""
         return None
+
+
+class TraceTab(Page):
+    """Actions name the Trace tab by this, so that what reads a trace is imported only if there is one."""
+
+    title = "Trace"
 
 
 class WorkedPage(Page):

@@ -26,7 +26,7 @@ class PlanPage(Page):
         if stop is None:
             overview = views.overview_lines(report, width, in_bytes=session.in_bytes, selected=selected)
             return paragraphs(hint, overview)
-        lines = stop_page(report, stop, width, height, in_bytes=session.in_bytes, selected=selected)
+        lines = stop_page(report.operands, stop, width, height, in_bytes=session.in_bytes, selected=selected)
         if stop.outcome == "refused":  # a rejected call opens here
             lines = paragraphs(hint, lines)
             if not report.call.warnings:

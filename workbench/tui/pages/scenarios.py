@@ -6,9 +6,12 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
+from opscope.engine.core.words import byte_size
 from opscope.workbench.render.errors import printable, render_error
 from opscope.workbench.render.lines import indented, paragraphs, prose, wrapped
 from opscope.workbench.render.replay import STATUS_STYLES, render_failure, render_status
+from opscope.workbench.scenario import Case
+from opscope.workbench.scenario.recorded import usage_in
 from opscope.workbench.tui.library import Library, Row
 from opscope.workbench.tui.pages.page import Page, note
 from opscope.workbench.tui.session import Session
@@ -30,7 +33,9 @@ class ScenariosPage(Page):
             status = f"  {outcome.status}" if outcome and outcome.status != "passed" else ""
             if outcome and outcome.verdict.unchecked and not status:
                 status = f"  but for {', '.join(outcome.verdict.unchecked)}"
-            return Text.assemble("   ", mark, " ", printable(row.case.name), (status, mark[1]))
+            return Text.assemble(
+                "   ", mark, " ", printable(row.case.name), (status, mark[1]), (_usage_words(row.case), "dim")
+            )
         counts = Counter(outcome.status for outcome in list(shelf.outcomes.values()))
         item = Text.assemble(" − " if shelf.is_open else " + ", (shelf.path.name, "bold"))
         item.append(f"  {len(self.library.listed(shelf)):,} cases" if not shelf.errors else "", "dim")
@@ -66,3 +71,10 @@ class ScenariosPage(Page):
         row, device = self.library.row, self.session.home_device
         target = "scenarios" if row is None else row.case.id if row.case else str(row.shelf.path)
         return shlex.join(["opscope", "replay", target, *["--device", device] * (device != "cpu")])
+
+
+def _usage_words(case: Case) -> str:
+    if not (usage := usage_in(case.description)):
+        return ""
+    shape = f"  {tuple(case.expect['shape'])}" if "shape" in case.expect else ""
+    return f"  × {usage.calls:,}{shape}" + f"  {byte_size(usage.bytes_moved)}" * bool(usage.bytes_moved)

@@ -1,0 +1,98 @@
+"""Finding a slow line and a NaN in a model with the keys alone."""
+
+import pytest
+
+import opscope
+from opscope.workbench.calls import Call, Site
+from opscope.workbench.children import Ending
+from opscope.workbench.scenario import load_scenario
+from opscope.workbench.trace.observations import Conditions, Trace, TracedCall
+from opscope.workbench.trace.report import TraceReport
+from opscope.workbench.tui.trace_tree import TraceTree
+from tests.support import command_line
+from tests.support.tui import using
+
+each_size = pytest.mark.parametrize("size", [(80, 24), (160, 48)], ids=str)
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    torch = pytest.importorskip("torch", reason="it traces PyTorch")
+    from tests.support.planted_model import train
+
+    class Attention(torch.nn.Module):
+        def forward(self, scores):
+            return scores.mT.softmax(-1)
+
+    folder, model = tmp_path_factory.mktemp("runs"), torch.nn.Sequential(torch.nn.Identity(), Attention())
+    scores = torch.randn(4, 512, 512)
+    with opscope.trace(folder / "slow.trace"):
+        for _ in range(3):
+            model(scores)[0, 0].neg()
+    for name, fault in (("good", None), ("nan", "overflow"), ("eps", "eps")):
+        with opscope.trace(folder / f"{name}.trace", numerics=True):
+            train(fault, torch.float16 if name == "nan" else torch.float32)
+    return folder
+
+
+@each_size
+async def test_a_slow_line_is_on_the_first_screen_and_leads_to_a_case(runs, size, tmp_path):
+    async with using(size=size, traces=[runs / "slow.trace"]) as user:
+        assert "return scores.mT.softmax(-1)" in user.screen
+        assert "▲ 1 of 1" in user.screen and "copy" in user.screen
+        await user.press("n", "n", "n")
+        assert "stage 3 of" in user.screen
+        await user.press("c")
+        assert user.desk.page is user.desk.plan
+        assert ".contiguous()" in user.text and "(4, 512, 512)" in user.page
+        await user.press("9", "enter")
+        assert ".contiguous()" in user.text
+        await user.press("u", "9", "s")
+        user.app.screen.query("Input").first().value = str(tmp_path / "slow.toml")
+        await user.press("enter", "enter")
+        assert "softmax" in load_scenario(tmp_path / "slow.toml").cases[0].run
+
+
+@each_size
+async def test_a_nan_is_on_the_first_screen_with_its_line_and_module(runs, size):
+    async with using(size=size, traces=[runs / "nan.trace"]) as user:
+        assert all(words in user.screen for words in ("h = h * 1e5", "in blocks.1", "NaN reached the loss"))
+        await user.press("left", "left", "left")
+        assert user.desk.trace.tree.node.kind == "module" and "h = h * 1e5" in user.page
+
+
+async def test_two_runs_open_where_they_part(runs):
+    async with using(size=(160, 48), traces=[runs / "good.trace", runs / "eps.trace"]) as user:
+        assert "The runs first part here" in user.screen and "F first" in user.screen
+        assert any("eps=1e-05" in line and "eps=1e-06" in line for line in user.page.split("\n"))
+
+
+async def test_the_tree_sorts_groups_and_filters(runs):
+    async with using(size=(160, 48), traces=[runs / "good.trace"]) as user:
+        tree = user.desk.trace.tree
+        await user.press("m", "S", "S", "S")
+        lines = [node for node in tree.rows if node.kind == "line"]
+        assert "by line, sorted by time" in user.screen and {x.depth for x in lines} == {1}
+        assert [x.group.seconds for x in lines] == sorted((x.group.seconds for x in lines), reverse=True)
+        await user.press("/", *"softmax", "enter")
+        assert all(tree.is_listed(call) for node in tree.rows for call in node.group.calls)
+        assert (
+            "softmax"
+            in tree.report.trace.source_at(tree.node.call.file, tree.node.call.line) + tree.node.call.op
+        )
+        await user.press("/", *"[zz]", "enter")
+        assert "no call matches `[zz]`" in user.said and tree.words == "softmax"
+
+
+def test_only_what_is_unfolded_gets_rows():
+    sites = (Site("a.py", k % 50, module=f"layers.{k % 20}") for k in range(20_000))
+    calls = [TracedCall(Call("neg", site=site), model="Net", seconds=1e-6) for site in sites]
+    tree = TraceTree(TraceReport(Trace([], Ending(0), 1, Conditions(), calls)))
+    assert len(tree.rows) == 2 + 20 + 5 + 200
+
+
+async def test_without_a_trace_its_tab_says_how_to_get_one():
+    async with using() as user:
+        await user.press("9")
+        assert "opscope tui FILE.trace" in user.said
+    assert "two traces" in command_line.opscope("tui", "a.trace", "b.toml").err
