@@ -66,6 +66,7 @@ def test_a_gpu_has_no_temporaries_or_thread_threshold_but_minds_strides():
         ("x[:, :4].exp()", "x[:, ::2].exp()"),
         ("x * ones(2048, dtype=float64)", "x * tensor(2, dtype=float64)"),
         ("x.to(int8).sum()", "x.long().sum()"),
+        ("F.embedding(arange(999), ones(768, 1536).t())", "F.embedding(arange(999), ones(1536, 768))"),
         ("x.cummax(0)", "x.cummax(1)"),
         (f"F.max_pool2d({IMAGES}, 2)", f"F.max_pool2d({IMAGES}.to(memory_format=channels_last), 2)"),
         ("x + x.t()", "x.t() + x.t()"),

@@ -36,7 +36,7 @@ class Kernel(NamedTuple):
 ARITHMETIC = Kernel("elementwise", 0.37, 0.0)
 COPY = ARITHMETIC._replace(scalar=0.3)
 INNER_COPY = COPY._replace(start=1.1)  # by the kernel of `copy_` alone, as `cat` makes
-TERNARY = ARITHMETIC._replace(scalar=0.45)
+TERNARY = ARITHMETIC._replace(scalar=0.53)
 _BRANCHING = ARITHMETIC._replace(scalar=0.7)
 _COMPARISON = Kernel("elementwise", 0.38, start=1.8)
 _SELECTION = Kernel("elementwise", 1.5, start=1.8)  # a branch for each element

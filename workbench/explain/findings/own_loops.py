@@ -70,8 +70,9 @@ def _rows(kernel: Kernel, work: Work) -> Cost:
 
 def _slices(kernel: Kernel, work: Work) -> Cost:
     """The input is read in the order of a contiguous result, one row or slice at a time."""
-    (argument, meta), result = work.first, work.results[0]
-    dim = work.dims[0] if kernel.vector is not None and meta.ndim else 0
+    argument, result = "weight" if "weight" in work.tensors else work.first[0], work.results[0]
+    meta = work.meta(argument)
+    dim = work.dims[0] if "dim" in work.scalars and meta.ndim else 0
     loops = [(size, step * meta.dtype.itemsize) for size, step in zip(meta.shape, meta.strides, strict=True)]
     if dim or meta.ndim < 2:  # other paths, which copy element by element
         return _fixed(result.numel * kernel.scalar)

@@ -43,8 +43,9 @@ class _Loss(NamedTuple):
 
 def findings_in(work: Work, *, with_remedies: bool = True) -> list[Finding]:
     """Most costly first. Those of one kind and one operand count as one."""
-    costs = [_cost(work, iterator) for iterator in work.iterators]
     own = own_cost(work)
+    # A kernel that walks strided rows itself may point one iterator at each in turn.
+    costs = [_cost(work, x) if is_hidden(x) or own.code != STRIDED else Cost(0, 0) for x in work.iterators]
     total = _ONE_CALL + own.actual + sum(cost.actual for cost in costs)
     working = own.actual + sum(
         x.best for x, it in zip(costs, work.iterators, strict=True) if not is_hidden(it)
@@ -240,14 +241,8 @@ def remarks_on(work: Work, found: list[Finding]) -> Iterator[Finding]:
     kernel = kernel_of(work, work.name_of(iterator), plan)
     if kernel.loop == "elementwise" and plan.numel >= WORTH_TUNING and not work.is_conversion:
         yield from _missed_fast_path(work, plan)
-    elements = max(operand.meta.numel for operand in plan.operands if operand.meta) if plan.operands else 0
-    if (
-        not found
-        and kernel is not kernels.UNKNOWN
-        and max(elements, plan.numel) <= kernel.grain
-        and kernel.grain > 1
-    ):
-        size = max(elements, plan.numel)
+    size = max(plan.numel, *(meta.numel for meta in (*map(work.meta, work.tensors), *work.results)), 1)
+    if not found and kernel is not kernels.UNKNOWN and kernel.grain > 1 and size <= kernel.grain:
         evidence = f"{counted(size, 'element')}, and this kernel starts threads only above {kernel.grain:,}"
         advice = f"batch {kernel.grain // size + 1:,} or more such calls into one"
         yield Finding("too-small-to-thread", evidence, None, Remedy("batch", advice), severity="minor")

@@ -118,4 +118,4 @@ def as_hidden(iterators: Sequence[AtenIterator]) -> list[AtenIterator]:
 @cache
 def plain_name(op: str) -> str:
     """One name for all the forms of an op: `softmax` for `_softmax`, `add` for `_foreach_add_`."""
-    return public_name(op).removesuffix(".out").strip("_")
+    return public_name(op).removesuffix(".out").strip("_").removeprefix("functional_")
