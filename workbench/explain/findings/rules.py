@@ -31,7 +31,7 @@ WORTH_TUNING = 256  # elements: below this, the cost of the call hides that of a
 
 _ONE_CALL, _ONE_ITERATOR = 1000.0, 500.0  # nanoseconds, whatever the size
 _WORTH_SAYING = 1.5  # a loop's cost, as a multiple of its best
-_MAJOR_LOOP, _MAJOR_COPY = 3.2, 2.0  # the call's cost, as a multiple of its best
+_MAJOR_LOOP, _MAJOR_COPY = 3.5, 2.0  # the call's cost, as a multiple of its best
 _MAJOR_PART = 0.25  # of all that the call loses
 
 
