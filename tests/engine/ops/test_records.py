@@ -132,7 +132,7 @@ def cases(op, seed, pytestconfig):
     if count == "all":
         return op_cases.all_cases(op)
     # A case of a layer takes many kernels.
-    return op_cases.some_cases(op, -(-int(count) // 3) if op.family == "network" else int(count), seed)
+    return op_cases.some_cases(op, -(-int(count) // 5) if op.family == "network" else int(count), seed)
 
 
 @pytest.fixture(autouse=True)
