@@ -90,6 +90,8 @@ def _asked_dtypes(request: Request) -> list[DType]:
     for name in names:
         if name not in dtypes.BY_NAME:
             raise OpError("syntax", f"there is no dtype `{name}`{suggestion(name, dtypes.BY_NAME)}")
+        if dtypes.BY_NAME[name].is_storage_only:
+            raise OpError("syntax", f"`check` cannot probe {name}, which the engine only stores and casts")
     return list(dict.fromkeys(dtypes.BY_NAME[name] for name in names))
 
 
