@@ -93,6 +93,11 @@ def other_library(evaluation: Evaluation, position: int, ours: Array, theirs: Ar
     return np.where(off, both, both + cancelled)
 
 
+def terms_in_half(theirs: Array, dtype: DType) -> float:
+    """What a library may lose if it rounds each term of a sum to half. Terms are as large as results."""
+    return epsilon(dtype) * float(magnitude(theirs).max(initial=0)) if dtype.is_half else 0.0
+
+
 def recorded_result(evaluation: Evaluation, position: int, theirs: Array, dtype: DType) -> Array:
     """The engine against PyTorch's saved result: our own error, and as much of theirs as is sound."""
     expected = evaluation.expected()[position]

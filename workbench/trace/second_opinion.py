@@ -11,7 +11,7 @@ from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.trace import tracing
 from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.accuracy.floats import mismatches
-from opscope.workbench.accuracy.policies import Tolerance
+from opscope.workbench.accuracy.policies import Tolerance, terms_in_half
 from opscope.workbench.compare.bounds import Bounds
 from opscope.workbench.compare.conversions import Contents, contents_of, storage_key
 from opscope.workbench.compare.lockstep import run_call
@@ -120,6 +120,12 @@ class SecondOpinion:
             if call.has(trait):
                 return Opinion("not compared", reason)
         opinion = self._of_values(label, bounds, position, ours, theirs)
+        if opinion.verdict == "mismatch" and call.has(Trait.REDUCES, Trait.CONTRACTS):
+            is_near = not mismatches(
+                ours.values, theirs.values, terms_in_half(theirs.values, ours.dtype)
+            ).any()
+            if is_near and bounds.reference_backs(position, ours):
+                return Opinion("agrees")
         if opinion.verdict == "mismatch" and pick_equal_elements(call, ours.values, theirs.values):
             return Opinion("not compared", "the two pick different ones among equal elements")
         return opinion

@@ -83,3 +83,11 @@ def test_it_is_off_unless_asked_for_and_takes_no_other_backend(x):
     assert "engine" not in traced(x.exp).to_json()
     with pytest.raises(opscope.engine.OpError, match="`engine` only"):
         opscope.trace(against="numpy")
+
+
+def test_a_kernel_of_pytorchs_may_round_its_terms_to_half():
+    torch.manual_seed(0)
+    q, k, v = (torch.randn(2, 2, 6, 8, dtype=torch.bfloat16, requires_grad=True) for _ in range(3))
+    attended = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+    found = opinions(attended.backward, torch.randn_like(attended) * 1e-4)
+    assert found["mismatches"] == found["unsupported"] == [] and found["agreed"]
