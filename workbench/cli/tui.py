@@ -39,6 +39,11 @@ def command(
             metavar="OP", help="Take the argument as FILE.py:FUNC, check it, and open the findings."
         ),
     ] = None,
+    reference: Annotated[
+        str | None, typer.Option(metavar="FILE.py:FUNC", help="The same, against a function of yours.")
+    ] = None,
+    example: Annotated[str | None, typer.Option(metavar="FILE.py:FUNC", help="As for `check`.")] = None,
+    grad: Annotated[bool, typer.Option("--grad", help="As for `check`.")] = False,
     device: DeviceOption = "cpu",
     plugin: PluginOption = None,
 ) -> None:
@@ -49,12 +54,15 @@ def command(
     from opscope.workbench.tui.opening import opening, trace_page
 
     load_plugins(plugin)
-    if like and not target:
-        raise OpError("syntax", "--like needs a kernel to check, as FILE.py:FUNC")
+    checks = bool(like or reference or example or grad)
+    if checks and not target:
+        raise OpError(
+            "syntax", f"{'--like' if like else '--reference'} needs a kernel to check, as FILE.py:FUNC"
+        )
     traces = [name for name in (target, second) if name and name.lower().endswith(".trace")]
     if second and len(traces) < 2:
         raise OpError("syntax", "give one program or file, or two traces")
-    session, library = opening(None if like or traces else target, device)
+    session, library = opening(None if checks or traces else target, device)
     trace = trace_page(session, traces) if traces else None
     _attach_keyboard()
 
@@ -64,8 +72,11 @@ def command(
     from opscope.workbench.tui.history import History
 
     app = Workbench(session, library, History(cache_folder() / "history.json"), trace)
-    if like:
-        app.call_later(app.attempt, start_check, app.desk, target, like, "")
+    if checks and target:
+        from opscope.workbench.diagnose.report import Request
+
+        request = Request(target, like, reference=reference, example=example, grad=grad)
+        app.call_later(app.attempt, start_check, app.desk, request)
     gc.freeze()  # or a collection of all the imported modules would stall one key in a few dozen
     app.run()
     finish(ExitCode.FAULT if app.return_code else ExitCode.OK)

@@ -169,6 +169,11 @@ def _finding(harness: Harness, group: list[Failure], seconds: float, tell: Calla
         len({id(failure.probe) for failure in group}),
         repro_script(harness, probe, trial, diagnosis),
         diagnosis.location,
+        {
+            name: meta
+            for name, meta in zip(trial.results, trial.expectation.metas, strict=False)
+            if name in trial.wrong and name not in trial.call.tensors
+        },
     )
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import Any, Literal, NamedTuple
 
+from opscope.engine.core.meta import TensorMeta
 from opscope.workbench.diagnose.contract import Contract
 from opscope.workbench.diagnose.triton.sightings import DEFAULT_PROGRAMS, Location
 
@@ -66,6 +67,7 @@ class Finding:
     probes: int = 1  # how many failed for this cause
     repro: str = ""  # a script that needs only the kernel and its array library
     location: Location | None = None  # the line of the kernel's source, where it is known
+    new_results: dict[str, TensorMeta] = field(default_factory=dict)  # of those in `cells`, as they should be
 
     @property
     def advice(self) -> str:

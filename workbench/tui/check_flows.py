@@ -1,15 +1,17 @@
 """Checking a user's kernel, and opening what was found in the memory view."""
 
+import linecache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from opscope.engine.core.errors import OpError
+from opscope.workbench.language.source import printable
 from opscope.workbench.tui.desk import Desk
 from opscope.workbench.tui.session import Document
 from opscope.workbench.tui.worker import Job, Progress
 
 if TYPE_CHECKING:
-    from opscope.workbench.diagnose.report import CheckReport
+    from opscope.workbench.diagnose.report import CheckReport, Finding, Request
 
 _QUESTIONS = (
     "The kernel, as FILE.py:FUNC",
@@ -20,34 +22,31 @@ _QUESTIONS = (
 
 def ask_for_kernel(desk: Desk) -> None:
     questions = dict(zip(_QUESTIONS, desk.checked_kernel, strict=True))
-    desk.host.ask("Check a kernel", questions, lambda answers: start_check(desk, *map(str.strip, answers)))
+    desk.host.ask("Check a kernel", questions, lambda answers: _check_as_op(desk, *map(str.strip, answers)))
 
 
-def start_check(desk: Desk, kernel: str, like: str, arrays: str) -> None:
-    desk.checked_kernel = (kernel, like, arrays)
+def _check_as_op(desk: Desk, kernel: str, like: str, arrays: str) -> None:
+    from opscope.workbench.diagnose.report import Request
+
     if arrays not in ("", "torch", "numpy"):
+        desk.checked_kernel = (kernel, like, "")
         raise OpError("syntax", f"a kernel takes torch or numpy arrays, not {arrays!r}")
+    start_check(desk, Request(kernel, like=like, arrays=arrays or None))
+
+
+def start_check(desk: Desk, request: "Request") -> None:
+    kernel = request.kernel
+    desk.checked_kernel = (kernel, request.like or "", request.arrays or "")
 
     def checked(progress: Progress) -> "CheckReport":
         from opscope.workbench.diagnose.checking import check_kernel
-        from opscope.workbench.diagnose.report import Request
 
-        return check_kernel(Request(kernel, like=like, arrays=arrays or None), progress=progress)
+        return check_kernel(request, progress=progress)
 
     def opened(report: "CheckReport") -> None:
         from opscope.workbench.render.check import check_lines
 
-        desk.findings = [
-            Document(
-                finding.program,
-                f"{finding.title} · {Path(kernel).name}",
-                device="cpu",
-                note=f"{finding.evidence} {finding.advice}",
-                wrong_cells={name: frozenset(cells) for name, cells in finding.cells.items()},
-                is_finding=True,
-            )
-            for finding in report.findings
-        ]
+        desk.findings = [_document_of(finding, request) for finding in report.findings]
         if not desk.findings and (report.notes or report.unsupported):
             desk.host.read(f"Check {report.verdict}", lambda width, _: check_lines(report, width))
         elif not desk.findings:
@@ -58,6 +57,26 @@ def start_check(desk: Desk, kernel: str, like: str, arrays: str) -> None:
             pick_finding(desk)
 
     desk.worker.start(Job(None, f"checking {kernel}", checked, was_asked=True, then=opened))
+
+
+def _document_of(finding: "Finding", request: "Request") -> Document:
+    """The program of a fused kernel makes only its operands, so a last line stands for what it got wrong."""
+    text, cells = finding.program, {name: frozenset(x) for name, x in finding.cells.items()}
+    if not request.like and cells:
+        name = next((name for name in cells if cells[name]), next(iter(cells)))
+        if meta := finding.new_results.get(name):
+            text += f"\ntorch.empty_strided({meta.shape}, {meta.strides}, dtype=torch.{meta.dtype})  # {name}"
+            cells["result"] = cells[name]
+        elif name.isidentifier():
+            text += f"\n{name}.clone()  # to show its memory"
+    place = ""
+    if location := finding.location:
+        place = f"At {location}: `{linecache.getline(*location).strip()}`. "
+    title, note = (
+        f"{finding.title} · {Path(request.kernel).name}",
+        f"{place}{finding.evidence} {finding.advice}",
+    )
+    return Document(text, title, device="cpu", note=printable(note), wrong_cells=cells, is_finding=True)
 
 
 def pick_finding(desk: Desk) -> None:

@@ -5,6 +5,8 @@ from functools import partial
 
 from opscope.engine.dispatch.registry import OPS
 from opscope.workbench.compare import bench, timing
+from opscope.workbench.diagnose.report import Request
+from opscope.workbench.tui.check_flows import start_check
 from tests.support.command_line import opscope
 from tests.support.tui import using
 
@@ -63,6 +65,38 @@ async def test_a_finding_opens_with_its_wrong_cells_marked(tmp_path):
         assert "! wrong" in user.page.replace("\N{NO-BREAK SPACE}", " ")
         await user.press("4")
         assert "not the kernel that was checked" in user.page
+
+
+async def test_a_fused_kernels_finding_maps_its_wrong_result(tmp_path):
+    (file := tmp_path / "k.py").write_text(
+        "import numpy as np\n"
+        "def kernel(x): return np.concatenate([2 * x[:-1], x[-1:]]) if x.ndim else 2 * x\n"
+        "def reference(x): return 2 * x\n"
+        "def example(): return (np.arange(1, 7, dtype=np.float32),)\n"
+    )
+    async with using("ones(1)") as user:
+        names = {name: f"{file}:{name}" for name in ("kernel", "reference", "example")}
+        start_check(user.desk, Request(**names, probes=5))
+        await user.press("0", "enter")
+        assert user.desk.page is user.desk.memory and "empty_strided" in user.text
+        assert sum(line.count("!") for line in user.page.split("\n") if line.lstrip()[:1].isdigit()) == 1
+
+
+async def test_bench_times_the_selected_call():
+    async with using("x = ones(8); y = x.exp() + 1; y.sum()") as user:
+        await user.press("[", "[", "7", "y")
+        assert "This times `x.exp()`" in user.page
+        assert shlex.split(user.app.clipboard)[2] == "x = ones(8); x.exp()"
+
+
+async def test_values_have_their_extremes_and_memory_zooms_out():
+    async with using("x = empty(384, 1500); x[:, 300:700].fill_(2); arange(-1.0, 5).log()") as user:
+        await user.press("4")
+        assert "min 0.0000  max 1.3863  1 NaN  1 inf" in user.page
+        await user.press("[", "[", "2", "z")
+        assert "in rows of 1,500" in user.page and "·█" in user.page.replace("▒", "").replace(
+            "▓", ""
+        ).replace("░", "")
 
 
 async def test_a_check_that_compared_no_values_says_so(tmp_path):

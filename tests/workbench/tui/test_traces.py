@@ -96,3 +96,13 @@ async def test_without_a_trace_its_tab_says_how_to_get_one():
         await user.press("9")
         assert "opscope tui FILE.trace" in user.said
     assert "two traces" in command_line.opscope("tui", "a.trace", "b.toml").err
+
+
+async def test_a_recording_opens_on_its_costliest_case_and_lists_counts(tmp_path):
+    case = '[[case]]\nname = "{}"\ndescription = "{}"\nrun = "ones(2, 3).neg()"\nexpect.shape = [2, 3]\n'
+    cases = case.format("alias-1", "9 calls") + case.format("neg-1", "1,200 calls, moving 2,097,152 bytes")
+    (tmp_path / "calls.toml").write_text(cases)
+    async with using(tmp_path / "calls.toml") as user:
+        assert "2/2 · neg-1" in user.screen
+        await user.press("8")
+        assert "neg-1  × 1,200  (2, 3)  2 MiB" in user.screen
