@@ -1,6 +1,7 @@
 """Every op of the registry on the device `cuda`: compiled for sm_90, inspected, and run as PTX."""
 
 import math
+import random
 import re
 
 import numpy as np
@@ -36,6 +37,7 @@ NOT_EMULATED = {
     "igammac",
     "float_power",
 }
+SLOW = sorted(NOT_EMULATED | {"erfinv", "i0", "sinc", "polar", *(x for x in OPS if x.startswith("special_"))})
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
@@ -44,6 +46,9 @@ def test_op(name, fake_gpu, pytestconfig):
     is_composed = op.family in ("network", "indexing", "sorting") and name not in WITH_OWN_KERNELS
     if is_composed and pytestconfig.getoption("--op-cases") != "all":
         pytest.skip("it is many kernels of other ops; `--op-cases all` compiles them")
+    is_drawn = name in random.Random(pytestconfig.getoption("--op-seed")).sample(SLOW, 2)
+    if name in SLOW and not is_drawn and pytestconfig.getoption("--op-cases") != "all":
+        pytest.skip("a run compiles two of the special functions; `--op-cases all` compiles them all")
     arguments = op, op.samples[0], sample_dtype(op)
     with tracing() as trace:
         got = run_sample(*arguments, "cuda-sim" if name in NOT_EMULATED else "cuda")
