@@ -13,6 +13,7 @@ from opscope.engine.dispatch.binding import Signature
 from opscope.engine.dispatch.custom_derivatives import checked_derivatives, with_own_results
 from opscope.engine.dispatch.op import Form, Like, Op, Sample
 from opscope.engine.dispatch.pointwise import Pointwise
+from opscope.engine.dispatch.reserved import RESERVED
 from opscope.engine.dispatch.returns import check_returned, scalar_collection_problem
 from opscope.engine.dispatch.schema import Schema, parse_schema
 from opscope.engine.dispatch.traits import Trait
@@ -45,6 +46,9 @@ def register(
     signature = Signature(_allowed(_schema_of(schema, kernel), legacy))
     parsed = signature.schema
     name = f"{parsed.name}.{parsed.overload}" if parsed.overload else parsed.name
+    short_names = dict.fromkeys([name, parsed.name, parsed.name.rpartition("::")[2]])
+    yielded = [short for short in short_names if _is_yielded(short)]
+    name = f"user::{name}" if name in yielded else name
     if _is_taken(name):
         raise SchemaError(f"an op named {name} is already registered")
     reserved = ["extra"] * parsed.is_vararg + ["out"] * pointwise
@@ -52,7 +56,6 @@ def register(
         if argument in reserved or signature.names.count(argument) > 1:
             raise SchemaError(f"{name} cannot have an argument named `{argument}`, as that name is in use")
     run = _checked_kernel(signature, kernel)
-    short_names = dict.fromkeys([parsed.name, parsed.name.rpartition("::")[2]])
     op = Op(
         name,
         "user",
@@ -68,6 +71,7 @@ def register(
         aliases=tuple(short for short in short_names if short != name and not _is_taken(short)),
     )
     registry.define(_as_pointwise(op, signature, kernel, int_to_float) if pointwise else op)
+    registry.TAKEN_OVER.update(dict.fromkeys(yielded, name))
     return registry.FUNCTIONS[name]
 
 
@@ -81,6 +85,14 @@ registry.FUNCTIONS["check_schema"] = check_schema
 
 def _is_taken(name: str) -> bool:
     return name in registry.SPELLINGS or name in registry.FUNCTIONS
+
+
+def _is_yielded(name: str) -> bool:
+    """Whether a built-in op gives up that name. The engine's own compositions go on using the built-in."""
+    is_users = name in registry.TAKEN_OVER or (
+        name in registry.SPELLINGS and registry.SPELLINGS[name].has(Trait.USER_CODE)
+    )
+    return _is_taken(name) and not is_users and name not in RESERVED
 
 
 def _schema_of(text: str, kernel: Function) -> Schema:

@@ -22,6 +22,7 @@ METHODS: dict[str, Callable[..., Any]] = {}
 PROPERTIES: dict[str, Callable[[Tensor], Any]] = {}
 SPELLINGS: dict[str, Op] = {}  # every name, alias and in-place name
 FUNCTIONAL_NAMES: dict[str, str] = {}  # where `F.name` is not simply the function of that name
+TAKEN_OVER: dict[str, str] = {}  # built-in names that mean a registered op, in programs
 POSTPONED: list[Callable[[], object]] = []  # what is left to do for these tables to be whole
 
 _COMMUTATIVE = frozenset({"add", "mul", "and", "or", "xor"})
@@ -67,7 +68,7 @@ def find_op(spelling: str) -> Op:
         raise OpError("unsupported", f"`{name}` is not in the op set{TRACE_HINT}")
     if name not in SPELLINGS:
         raise OpError("unsupported", f"there is no op named `{name}`{suggestion(name, SPELLINGS)}")
-    return SPELLINGS[name]
+    return SPELLINGS[name if spelling.startswith("aten::") else TAKEN_OVER.get(name, name)]
 
 
 def add_method(name: str, function: Callable[..., Any], *, in_programs: bool = True) -> None:

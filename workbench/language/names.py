@@ -9,7 +9,7 @@ from opscope.engine.core import dtypes
 from opscope.engine.core.errors import OpError, suggestion
 from opscope.engine.core.strides import MemoryFormat
 from opscope.engine.dispatch.aten_names import FOREACH, public_name
-from opscope.engine.dispatch.registry import FUNCTIONAL_NAMES, FUNCTIONS, METHODS
+from opscope.engine.dispatch.registry import FUNCTIONAL_NAMES, FUNCTIONS, METHODS, TAKEN_OVER
 from opscope.engine.dispatch.torch_names import in_torch
 from opscope.workbench.language import advice
 
@@ -156,7 +156,7 @@ def global_value(name: str, variables: dict[str, Any]) -> Any:
     if name in _GLOBALS:
         return _GLOBALS[name]
     if name in FUNCTIONS:
-        return Function(name)
+        return Function(TAKEN_OVER.get(name, name))
     if name in _op_namespaces():
         return Namespace(f"torch.ops.{name}")
     hint = _as_method(name) or suggestion(name, variables)
@@ -173,6 +173,8 @@ def member(namespace: Namespace, name: str) -> Any:
     path = namespace.path
     if name in _MEMBERS.get(path, ()):
         return _MEMBERS[path][name]
+    if path in _WITH_FUNCTIONS and name in TAKEN_OVER and namespace != _ATEN:
+        return Function(TAKEN_OVER[name])
     if namespace == _FUNCTIONAL and name in FUNCTIONAL_NAMES:
         return Function(FUNCTIONAL_NAMES[name])
     if path in _WITH_FUNCTIONS and (prefixed := f"{path.removeprefix('torch.')}_{name}") in FUNCTIONS:

@@ -5,6 +5,7 @@ import pytest
 from opscope import engine
 from opscope.engine import OpError, Scalar, SchemaError, Tensor
 from opscope.engine.dispatch.registry import find_op
+from opscope.workbench.language import parse, run_program
 from tests.support.registry import restored_registry
 
 
@@ -24,7 +25,22 @@ def test_a_callable_becomes_an_op_with_checked_arguments_and_gradients():
         scale(a, by="x")
 
 
-def test_a_registered_op_never_shadows_another():
+@pytest.mark.parametrize("name", ["my::gather", "gather"])
+def test_a_plugin_keeps_a_name_that_the_engine_has_gained(name):
+    engine.register(f"{name}(Tensor x) -> Tensor", lambda x: x + 5)
+    with pytest.raises(SchemaError, match="already registered"):
+        engine.register(f"{name}(Tensor x) -> Tensor", lambda x: x)
+    assert find_op("gather").family == "user"
+    for text in (
+        "gather(ones(1))",
+        "torch.gather(ones(1))",
+        "torch.ops.aten.gather(ones(1) * 6, 0, tensor([0]))",
+    ):
+        assert run_program(parse(text)).value.tolist() == [6]
+    assert engine.take_along_dim(engine.arange(3), engine.tensor([2]), 0).tolist() == [2]
+
+
+def test_a_registered_op_never_shadows_a_reserved_one():
     engine.register("my::add(Tensor x) -> Tensor", lambda x: x)
     assert find_op("add").family == "binary"
     with pytest.raises(SchemaError, match="already registered"):
