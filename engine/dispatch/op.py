@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
+from opscope.engine.dispatch.schema import parse_schema
 from opscope.engine.dispatch.traits import FAMILY_TRAITS, Into, ReductionLength, Role, Trait
 
 Family = Literal[
@@ -99,3 +100,10 @@ class Op:
 
     def arguments_with(self, *roles: Role) -> list[str]:
         return [name for name, role in self.roles.items() if role in roles]
+
+    @property
+    def scratch_result(self) -> int | None:
+        """The position of the result that no two libraries need agree on, if there is one."""
+        names = self.arguments_with(Role.SCRATCH)
+        returns = parse_schema(self.schemas[0]).returns if names else ()
+        return next((k for k, returned in enumerate(returns) if returned.name in names), None)

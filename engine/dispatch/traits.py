@@ -44,6 +44,7 @@ class Role(Enum):
     SCALE = auto()  # it scales another argument
     LABEL = auto()  # a class: an index into dim 1 of `self`, or into its only dim
     INDEX = auto()  # a result that holds positions
+    SCRATCH = auto()  # what an op leaves for its backward op, in a form that is each library's own
     LOSS_REDUCTION = auto()  # a word in Python, and a number in ATen
 
 

@@ -91,6 +91,9 @@ class CallJudge:
         self.comparison.note(f"{quoted(self.call)}: {message}")
 
     def _tensor(self, label: str, position: int | None, tensor: Tensor, twin: Any) -> None:
+        if position is not None and self.call.op and position == self.call.op.scratch_result:
+            self._note(f"{label} is scratch memory, and was not compared")
+            return
         ours, theirs = contents_of(tensor), contents_of(twin)
         if ours.shape != theirs.shape:
             self._differ("shape", f"the shape of {label}", ours.shape, theirs.shape)

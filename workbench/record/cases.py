@@ -126,6 +126,8 @@ def _case(name: str, call: Call, programs: list[str], *, has_values: bool) -> Re
     expectations = [
         {"shape": list(x.shape), "strides": list(x.strides), "dtype": x.dtype} for x in call.results
     ]
+    if (op := SPELLINGS.get(call.op)) and (scratch := op.scratch_result) is not None:
+        expectations[scratch : scratch + 1] = [{}]  # PyTorch may have given None
     case = RecordedCase(
         name, programs[position], call, expectations=expectations, loss=loss_of(run.main_call)
     )

@@ -37,9 +37,9 @@ def attach_values(cases: list[RecordedCase], scratch: Path, folder: Path) -> set
         files.write_bytes(folder / name, (scratch / name).read_bytes())
     for case in checked:
         evaluation = _evaluation(case, folder.parent)
-        results = zip(case.expectations, case.call.results, case.values.results, strict=True)
+        results = zip(case.expectations, case.call.results, case.values.results, strict=False)
         for position, (expected, result, name) in enumerate(results):
-            if _may_differ_in_ties(case, position):
+            if not expected or _may_differ_in_ties(case, position):
                 continue
             expected["values"] = f"{folder.name}/{name}"
             if (dtype := dtype_of(result)).is_inexact:
@@ -90,7 +90,7 @@ def _bounds(
     case: RecordedCase, evaluation: Evaluation | None, position: int, values: Array, dtype: DType
 ) -> Array:
     """Each element gets its own, so that an outlier loosens no other's."""
-    if evaluation and len(evaluation.metas) == len(case.call.results):
+    if evaluation and len(evaluation.metas) == len(case.expectations):
         with np.errstate(all="ignore"):
             return recorded_result(evaluation, position, values, dtype)
     return 0 if SPELLINGS[case.call.op].has(Trait.VIEWS, Trait.COPIES) else to_scale(values, dtype).atol

@@ -9,7 +9,7 @@ from opscope.engine.core.lazy import np
 from opscope.engine.core.modes import default_device
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.trace import tracing
-from opscope.engine.dispatch.traits import Trait
+from opscope.engine.dispatch.traits import Role, Trait
 from opscope.workbench.accuracy.floats import mismatches
 from opscope.workbench.accuracy.policies import Tolerance, terms_in_half
 from opscope.workbench.compare.bounds import Bounds
@@ -76,14 +76,23 @@ class SecondOpinion:
             bounds, position = Bounds(twin.as_before(call), side_named("torch"), Tolerance()), 0
             for place, (a, b) in enumerate(zip(mine, other, strict=True)):
                 label = "the result" if len(results) * len(mine) == 1 else f"result {k + place}"
-                if isinstance(a, Tensor) and isinstance(b, self._torch.Tensor):
+                if call.op and place == call.op.scratch_result:
+                    yield Opinion(
+                        "not compared", f"{label} is scratch memory, so only the others were compared"
+                    )
+                elif isinstance(a, Tensor) and isinstance(b, self._torch.Tensor):
                     compared.add(a.storage)
                     yield self._of_result(label, call, bounds, position, a, b)
                 elif b is not None and not _is_unwanted(call, a) and repr(a) != repr(b):
                     yield _differing("values", label, repr(a), "a tensor" if hasattr(b, "shape") else repr(b))
                 position += isinstance(a, Tensor)
+        scratch = {name for call in twin.calls if call.op for name in call.op.arguments_with(Role.SCRATCH)}
         for spec, ours in twin.operands.items():
-            if spec.storage in twin.written and ours.storage not in compared:
+            if (
+                spec.storage in twin.written
+                and ours.storage not in compared
+                and twin.names[spec] not in scratch
+            ):
                 bounds = Bounds(twin.as_before(twin.calls[0]), side_named("torch"), Tolerance())
                 pair = contents_of(ours), contents_of(twin.originals[spec])
                 yield self._of_values(f"the operand `{twin.names[spec]}`", bounds, None, *pair)

@@ -26,6 +26,7 @@ CASES = [
     if op.derivatives or (op.composite and op.family != "factory")
     for dtype in (engine.float64, engine.complex128)
     if dtype in op.dtypes
+    if "ctc_loss" not in op.name  # as in PyTorch, right only after a log_softmax; test_layers.py has that
 ]
 
 

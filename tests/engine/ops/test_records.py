@@ -115,6 +115,9 @@ DIFFERENCES = {
     "its embedding_bag takes its indices and offsets to be contiguous": lambda case: (
         "embedding_bag" in case.op.name and {"gapped", "expanded"} & set(SCENES[case.scene].inputs)
     ),
+    "its LSTM needs oneDNN's own workspace; test_against_engine.py runs it": lambda case: (
+        case.op.name.startswith("mkldnn_rnn")
+    ),
     "its addbmm_ resizes a `self` that is too small": lambda case: (
         case.op.name == "addbmm" and case.form is Form.INPLACE
     ),
@@ -271,6 +274,8 @@ def check_against_torch(torch, run):
     if run.evaluation:
         bounds = allowed_errors(run.evaluation, rounds_each_step=bool(case.op.pointwise))
         for ours, other, bound in zip(run.results, theirs, bounds, strict=True):
+            if case.op.scratch_result is not None and ours is run.results[case.op.scratch_result]:
+                continue
             if is_any_of_ties(run, ours):
                 continue  # the reference has held the positions to the engine's own rule
             other = other.resolve_conj().resolve_neg()

@@ -91,3 +91,17 @@ def test_a_kernel_of_pytorchs_may_round_its_terms_to_half():
     attended = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
     found = opinions(attended.backward, torch.randn_like(attended) * 1e-4)
     assert found["mismatches"] == found["unsupported"] == [] and found["agreed"]
+
+
+def test_scratch_memory_is_left_out_and_the_rest_of_its_call_is_compared():
+    torch.manual_seed(0)
+    lstm, x = torch.nn.LSTM(3, 2, bidirectional=True), torch.randn(4, 3, 3)
+    targets = torch.tensor([[1, 2], [3, 3], [2, -100]])
+
+    def work():  # no path of two steps spells the second target
+        scores = lstm(x)[0].log_softmax(2)
+        torch.nn.functional.ctc_loss(scores, targets, (4, 2, 3), (2, 2, 1), zero_infinity=True).backward()
+
+    found = opinions(work)
+    assert found["mismatches"] == found["unsupported"] == []
+    assert "only the others were compared" in dict(listed(found, "not_compared"))["_ctc_loss"]

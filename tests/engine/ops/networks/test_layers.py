@@ -160,3 +160,14 @@ def test_rejections(call, kind):
     with pytest.raises(engine.OpError) as refusal:
         call()
     assert refusal.value.kind == kind
+
+
+def test_the_gradient_of_ctc_loss_is_right_through_a_log_softmax():
+    def loss(scores):
+        return F.ctc_loss(scores.log_softmax(2), tensor([[1, 1], [2, -100]]), (4, 3), (2, 1))
+
+    scores, way = map(engine.from_numpy, np.random.default_rng(0).normal(size=(2, 4, 2, 3)))
+    with reference_mode():
+        slope = (loss(scores + 1e-6 * way) - loss(scores - 1e-6 * way)) / 2e-6
+        (grad,) = engine.autograd.grad(loss(scores.requires_grad_()), scores)
+        assert (grad * way).sum().item() == pytest.approx(slope.item())
