@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from inspect import signature
 from typing import Any
@@ -33,6 +33,8 @@ class Evaluation:
     arguments: dict[str, Any]  # what `op.reference` is given: private, widened arrays in place of tensors
     metas: tuple[TensorMeta, ...]  # of the results
     common_dtype: DType | None  # what a pointwise op computes in
+    # By the size of a step: how far the results move with the inputs. It takes many runs of the reference.
+    moves: dict[float, list[Array]] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     def exact(self, **changes: Any) -> tuple[Array, ...]:
         """The unrounded results, for these arguments or with some of them replaced."""

@@ -87,19 +87,30 @@ def _allowed(evaluation: Evaluation, values: Array, position: int, strict: bool)
     if op.rounds_midway or accumulates or is_complex_arithmetic:
         # The roundings of many terms mostly offset each other.
         step = (min(ulps, 4) if accumulates else max(ulps, 2)) * epsilon(working)
-        allowed = allowed + _cancellation(evaluation, values, position, step)
+        if step not in evaluation.moves:
+            evaluation.moves[step] = _cancellation(evaluation, step)
+        allowed = allowed + evaluation.moves[step][position]
     return allowed
 
 
-def _cancellation(evaluation: Evaluation, values: Array, position: int, step: float) -> Array:
+def _cancellation(evaluation: Evaluation, step: float) -> list[Array]:
+    """For all results at once, since a run of the reference gives them all."""
     op, arguments = evaluation.op, evaluation.arguments
     inputs = {k: x for k, x in arguments.items() if isinstance(x, np.ndarray) and x.dtype.kind in "fc"}
     if op.has(Trait.CONTRACTS):
         factors = {k: abs(x) for k, x in arguments.items() if k in ("alpha", "beta") or k in inputs}
         factors |= {k: tuple(map(abs, x)) for k, x in arguments.items() if _is_list(x)}
-        return step * magnitude(evaluation.exact(**factors)[position])
+        return [step * magnitude(x) for x in evaluation.exact(**factors)]
+
+    def joined(**changes: Array) -> Array:
+        return np.concatenate(evaluation.exact(**changes), axis=None)
 
     def of(name: str) -> Callable[[Array], Array]:
-        return lambda moved: evaluation.exact(**{name: moved})[position]
+        return lambda moved: joined(**{name: moved})
 
-    return sum(sensitivity(of(k), x, values, step, mixes=op.has(Trait.REDUCES)) for k, x in inputs.items())
+    centre, metas = joined(), evaluation.metas
+    moves = (sensitivity(of(k), x, centre, step, mixes=op.has(Trait.REDUCES)) for k, x in inputs.items())
+    parts = np.split(
+        sum(moves, np.zeros(centre.shape)), np.cumsum([meta.numel for meta in metas[:-1]], dtype=int)
+    )
+    return [part.reshape(meta.shape) for part, meta in zip(parts, metas, strict=True)]
