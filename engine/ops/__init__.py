@@ -8,8 +8,8 @@ from opscope.engine.dispatch.registry import POSTPONED
 
 # These may load late, so other ops reach theirs through `elementwise.ops` only, and never as methods.
 _RARER = {
-    "complex_numbers", "float_formats", "foreach", "networks", "optimisers", "piecewise_activations",
-    "smooth_activations", "special", "summaries",
+    "complex_numbers", "float_formats", "foreach", "matrices", "networks", "optimisers",
+    "piecewise_activations", "smooth_activations", "special", "summaries",
 }  # fmt: skip
 
 for _module in iter_modules(__path__):

@@ -131,7 +131,7 @@ BOUNDS = by_name({
     "lgamma digamma special_ndtr special_log_ndtr mish_backward": (8, _result_and_operands),
     "igamma igammac mvlgamma": (32, _result_and_operands),
     "var_mean std_mean glu_backward": (16, _largest_value),
-    "nansum nanmean unfold_backward einsum _grouped_mm": (8, _sum_of_magnitudes),
+    "nansum nanmean unfold_backward einsum _grouped_mm trace vdot": (8, _sum_of_magnitudes),
     "add sub rsub addcmul addcdiv lerp gelu softplus mse_loss_backward": (2, _result_and_operands),
     "sigmoid_backward tanh_backward silu_backward gelu_backward": (2, _result_and_operands),
     "addr nll_loss_backward": (2, _sum_of_magnitudes),
