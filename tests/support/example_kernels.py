@@ -154,6 +154,30 @@ def centred_by_a_saved_mean(x, mean):
     return x - mean
 
 
+def ramp_example():
+    return (np.arange(32, dtype=np.float32).reshape(4, 8),)
+
+
+def ramp(x):
+    return x.max(-1)
+
+
+def ramp_by_its_end(x):
+    return x[..., -1].copy()
+
+
+def masked_example():
+    return randn(4, 8), np.ones((4, 8), bool), np.full(4, 2)
+
+
+def masked(x, keep, counts):
+    return np.where(keep, x, 0).sum(-1) / counts.astype(x.dtype)
+
+
+def masked_not_at_all(x, keep, counts):
+    return masked(x, True, counts)
+
+
 def step_example():
     return randn(4, 16), randn(4, 16), np.full((4, 16), np.nan, np.float32)
 

@@ -150,6 +150,12 @@ def needs_a_cuda_op(x):
     return sound(x)
 
 
+def asks_for_triton(x):
+    from torch.utils._triton import has_triton
+
+    return lost_update(x) if has_triton() else column_sums(x)
+
+
 def falls_back(x):
     try:
         return assembly(x)

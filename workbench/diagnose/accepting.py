@@ -11,6 +11,10 @@ from opscope.engine.core.errors import OpError, suggestion
 from opscope.workbench import files
 from opscope.workbench.diagnose.report import ADVICE, CheckReport, Finding, Note
 
+_BLINDED = Note(
+    "An accepted fault makes the plainest call wrong, so new wrong values would not show.", is_gap=True
+)
+
 
 class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     kernel: str  # FILE.py:FUNC, without the file's folder
@@ -43,7 +47,8 @@ def with_accepted(report: CheckReport, entries: list[Entry]) -> CheckReport:
     found = {finding.cause for finding in report.findings}
     stale = [Note(f"`{x.cause}` is accepted, but was not found.") for x in own if x.cause not in found]
     new = [finding for finding in report.findings if finding not in known]
-    return replace(report, findings=new, accepted=[*report.accepted, *known], notes=[*report.notes, *stale])
+    notes = [*report.notes, *stale, *[_BLINDED] * bool(report.starts_wrong and known and not new)]
+    return replace(report, findings=new, accepted=[*report.accepted, *known], notes=notes)
 
 
 def accept_findings(report: CheckReport, path: Path) -> CheckReport:

@@ -80,6 +80,7 @@ def check_kernel(
         time.monotonic() - started,
         runner.coverage.to_json(),
         notes,
+        starts_wrong=runner.starts_wrong,
     )
 
 

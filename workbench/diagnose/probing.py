@@ -52,6 +52,7 @@ class ProbeRunner:
         self.accepted: set[DType] = set()
         self.coverage = Coverage(harness.description)
         self.probes = 0
+        self.starts_wrong = False  # then wrong values in its variations count as the same fault
         self._deadline = self.harness.clock() + harness.request.budget
         self._seen: dict[Probe, set[Symptom] | None] = {}  # None for a probe that the kernel did not answer
         self._deadly: dict[str, str] = {}  # the labels of probes that are not to be tried again, and why
@@ -69,6 +70,7 @@ class ProbeRunner:
     def run(self) -> None:
         seeds = next(filter(None, map(self._seeds, self.claimed)), None)
         if seeds:
+            self.starts_wrong = not self._is_right(seeds[0])
             self._deadline = max(self._deadline, self.harness.clock() + self.harness.request.budget / 2)
             if not (self.harness.description.op or self.harness.description.example):
                 self._variations.has_tails = self._is_elementwise(seeds[0])

@@ -115,6 +115,7 @@ class CheckReport:
     coverage: dict[str, Any] = field(default_factory=dict)  # what was compared
     notes: list[Note] = field(default_factory=list)
     accepted: list[Finding] = field(default_factory=list)  # known ones, which do not fail the check
+    starts_wrong: bool = False  # whether the call that the probes vary has wrong values already
 
     @property
     def verdict(self) -> Literal["passed", "failed", "inconclusive"]:

@@ -57,6 +57,11 @@ def learn_values(study: Study, options: Options) -> None:
         for name in sorted(options, key=lambda name: not options[name][1:]):
             _choose(study, name, options[name], asks_kernel=is_judge)
     held = {name: x.values for name, x in study.probe.inputs.items()}
+    study.notes += [
+        Note(f"`{name}` always held {x.low:g}, as in the example. Mixed values there would be varied.")
+        for name, x in held.items()
+        if x.is_constant and not options[name][1:] and name not in study.example.unused
+    ]
     study.update(discrete=frozenset(k for k, x in held.items() if x.is_constant or x.words in patterns.MASKS))
 
 
@@ -100,10 +105,20 @@ def _choose(study: Study, name: str, candidates: list[Values], *, asks_kernel: b
     if not legal:
         return
     study.probe = next((x for x in legal[:-1] if not asks_kernel or study.kernel_agrees(x)), legal[-1])
-    if study.probe is not legal[0] and (words := study.probe.operands[name].values.words):
-        study.notes.append(
-            Note(f"`{name}` always held {words}, since the kernel fails on others in its range.")
-        )
+    if study.probe is not legal[0]:
+        study.notes.append(_narrowed(study, name))
+
+
+def _narrowed(study: Study, name: str) -> Note:
+    """To agree on one example's values shows nothing, unless a relation between tensors explains it."""
+    words = study.probe.operands[name].values.words or patterns.AS_GIVEN
+    text = f"`{name}` always held {words}, since the kernel fails on others in its range."
+    # What the reference ignores, such as a saved mean, may be derived from the rest.
+    ignored = study.example.unused & study.given.keys()
+    if words != patterns.AS_GIVEN or not all(_is_idle(study, x) for x in ignored):
+        return Note(text)
+    hint = "If any values are legal, put random ones in the example; if not, make them legal in the wrapper."
+    return Note(f"{text} {hint}", is_gap=True)
 
 
 def frozen_sizes(study: Study) -> set[int]:

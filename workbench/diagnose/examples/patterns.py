@@ -17,6 +17,7 @@ OFFSETS, LABELS, DISTINCT = "offsets", "integers", "distinct integers"
 MASKS = _TRIANGLE, _PADDING, _MASK = "a triangular mask", "a padding mask", "a mask"
 _MOST_CHOICES = 3
 _TELLING = 8  # elements, below which a pattern may be chance
+_ADDED_TO_MASK = -10_000  # fits float16
 _NEAR = 0.02  # wide enough for sums in bfloat16
 
 
@@ -36,7 +37,9 @@ def candidates(name: str, given: Array, salt: int, sizes: Collection[int]) -> li
     own = as_given(given, salt)
     if not given.size:
         return [own]
-    if own.is_constant and given.dtype.kind == "f" and "mask" not in name:
+    if own.is_constant and ("mask" in name or given.dtype == bool):
+        return [*_with_padding(given, own)] or [own]
+    if own.is_constant and given.dtype.kind == "f":
         # Ones and zeros hide a kernel that ignores them.
         ranges = [sorted((own.low / 2, own.low * 1.5))] if own.low else [(-1, 1), (0.1, 1)]
         drawn = [own._replace(low=low, high=high) for low, high in ranges]
@@ -45,6 +48,15 @@ def candidates(name: str, given: Array, salt: int, sizes: Collection[int]) -> li
         return [own]
     found = _integers(given, own, sizes) if given.dtype.kind in "iu" else _floats(given, own)
     return [*found, own]
+
+
+def _with_padding(given: Array, own: Values) -> Iterator[Values]:
+    """A mask that leaves nothing out hides a kernel that ignores it."""
+    if given.ndim and given.shape[-1] > 1 and own.low in (0, 1):
+        kept = given.flat[0]
+        other = _ADDED_TO_MASK if given.dtype.kind == "f" and not kept else 1 - own.low
+        pattern = Pattern(_PADDING, partial(_padding, kept, np.asarray(other, given.dtype)))
+        yield own._replace(low=min(own.low, other), high=max(own.low, other), pattern=pattern)
 
 
 def _floats(given: Array, own: Values) -> Iterator[Values]:

@@ -15,6 +15,7 @@ from opscope.workbench.diagnose.triton.sightings import Location, Orders, Sighti
 
 _MOST_CONFIGS = 4
 _TUNING_COST = 10  # to try them all takes up to so many times the programs of one call
+_TUNING_BUDGET = 2  # for all the repeats of a check, in the programs that one call may take
 
 
 class Interpreter:
@@ -25,6 +26,9 @@ class Interpreter:
         self.kernels: set[str] = set()
         self._configs = 0
         self._was_tuned = False
+        self._tuning_left = _TUNING_BUDGET * programs
+        self._faulty_tunings: set[int] = set()
+        self._untuned = 0  # calls
 
     def trial(self, call: LoadedCall, run: Callable[[], Trial]) -> Trial:
         """A small, plain call that passes is run again with other autotune configs, until one fails."""
@@ -35,12 +39,21 @@ class Interpreter:
             self._confirm_race(trial, suspect, run)
         is_plain = all(x.is_contiguous and not (x.offset or x.unusual) for x in call.tensors.values())
         is_small = seen.programs * _TUNING_COST <= self._orders.programs
-        for tuning in _spread(seen.configs) if is_plain and is_small and not trial.symptoms else ():
+        for tuning in self._tunings(seen.configs) if is_plain and is_small and not trial.symptoms else ():
             tuned = self._again(run, tuning=tuning)
+            self._tuning_left -= tuned.interpreted.programs if tuned and tuned.interpreted else seen.programs
             # An autotuner passes over a config that does not compile.
             if tuned and tuned.symptoms and (tuned.sightings or not tuned.error):
+                self._faulty_tunings.add(tuning)
                 return tuned
         return trial
+
+    def _tunings(self, configs: int) -> list[int]:
+        """Once the budget is spent, only those that have failed, so that their faults can be shrunk."""
+        if self._tuning_left > 0:
+            return _spread(configs)
+        self._untuned += bool(configs)
+        return sorted(self._faulty_tunings)
 
     def _confirm_race(self, trial: Trial, suspect: Sighting, run: Callable[[], Trial]) -> None:
         other = self._again(run, is_backwards=True)
@@ -87,6 +100,9 @@ class Interpreter:
             notes.append(Note("Only the first autotune config was tried; --programs allows for more."))
         elif self._configs > _MOST_CONFIGS:
             notes.append(Note(f"Of {self._configs} autotune configs, {_MOST_CONFIGS} were tried."))
+        if self._untuned:
+            calls = counted(self._untuned, "call")
+            notes.append(Note(f"{calls} had only the first autotune config; --programs allows for more."))
         return notes
 
 

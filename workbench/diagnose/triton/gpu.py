@@ -5,10 +5,12 @@ Otherwise the wrapper would refuse the call, or quietly take its PyTorch path an
 
 import re
 import sys
+from functools import wraps
 from types import FrameType, SimpleNamespace
 from typing import Any
 
 import torch
+import torch.utils._triton
 import triton
 from triton.backends.compiler import GPUTarget
 
@@ -157,6 +159,10 @@ def install() -> Gpu:
     built_for = torch.version.cuda
     release = property(lambda _: built_for or (_CUDA_RELEASE if gpu.is_client(sys._getframe(1)) else None))
     torch.version.__class__ = type("module", (type(torch.version),), {"cuda": release})
+    has_triton = torch.utils._triton.has_triton
+    torch.utils._triton.has_triton = wraps(has_triton)(
+        lambda: gpu.is_client(sys._getframe(1)) or has_triton()
+    )
     triton.runtime.driver.set_active(_Driver())
     gpu.lasting.enter_context(without_compiling(torch))
     return gpu

@@ -3,6 +3,7 @@
 import builtins
 import sys
 from functools import cache
+from importlib.util import find_spec
 from typing import Any
 
 from opscope.workbench.diagnose.triton import runs
@@ -10,6 +11,7 @@ from opscope.workbench.diagnose.triton.sightings import Interpretation
 
 # PyTorch imports Triton for its compiler, which says nothing about the kernel.
 _BYSTANDERS = ("torch", "triton", "opscope")
+_ASKED = "torch.utils._triton"  # whether there is Triton, by a wrapper that would else not import it
 
 
 @cache
@@ -20,7 +22,7 @@ def interpret_once_imported() -> None:
         name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
     ) -> Any:
         module = real_import(name, globals, locals, fromlist, level)
-        if not level and name.partition(".")[0] == "triton":
+        if not level and (name.partition(".")[0] == "triton" or (name == _ASKED and find_spec("triton"))):
             importer = str((globals or {}).get("__name__")).partition(".")[0]
             if importer not in _BYSTANDERS:
                 interpret().clients.add(importer)

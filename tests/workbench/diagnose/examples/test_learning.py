@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from opscope.engine.core.errors import OpError
+from opscope.workbench.diagnose.accepting import accept_findings
 from opscope.workbench.diagnose.checking import check_kernel
 from opscope.workbench.diagnose.contract import Contract
 from opscope.workbench.diagnose.process import KernelProcess
@@ -98,6 +99,23 @@ def test_values_that_depend_on_each_other_are_left_alone(check):
     report = check("centred_by_a_saved_mean", example="saved_example")
     assert report.verdict == "passed" and "`x` always held the example's values" in said(report)
     assert len(report.coverage["never_varied"]) == 4
+
+
+def test_to_agree_on_the_examples_values_alone_settles_nothing(check):
+    report = check("ramp_by_its_end")
+    assert report.verdict == "inconclusive" and "`x` always held the example's values" in said(report)
+
+
+def test_a_full_mask_gets_padding_and_other_constants_a_note(check):
+    assert check("masked_not_at_all", probes=2).verdict == "failed"
+    report = check("masked")
+    assert report.verdict == "passed" and "`counts` always held 2" in said(report)
+
+
+def test_an_accepted_fault_that_would_hide_new_ones_settles_nothing(check, tmp_path):
+    for kernel, verdict in (("norm_without_weight", "inconclusive"), ("norm_unmasked", "passed")):
+        report = check(kernel, sizes=("n <= 200",))
+        assert accept_findings(report, tmp_path / "known.toml").verdict == verdict
 
 
 def test_what_fails_outside_the_contract_is_a_note(check):

@@ -19,7 +19,7 @@ from opscope.workbench.render.check import check_lines
 pytestmark = pytest.mark.skipif(not (find_spec("triton") and find_spec("torch")), reason="needs Triton")
 
 FILE = Path(__file__).parents[3] / "support/triton_faults.py"
-SUMS = ("unmasked_atomic", "lost_update", "never_reset", "reset")
+SUMS = ("unmasked_atomic", "lost_update", "never_reset", "reset", "asks_for_triton")
 REFERENCES = dict.fromkeys(SUMS, "column_sums") | {"shift_in_place": "next_rows"}
 
 
@@ -75,6 +75,14 @@ def test_a_sound_kernel_passes(checked, name):
 )
 def test_the_autotuner_is_tried(checked, name, words):
     assert f"the autotuner has timed and chosen {words}" in checked(name).findings[0].evidence
+
+
+def test_other_configs_have_a_budget(checked):
+    assert any("only the first autotune config" in note.text for note in checked("reset", layouts=()).notes)
+
+
+def test_a_wrapper_that_asks_torch_for_triton_gets_it(checked):
+    assert checked("asks_for_triton", probes=1).findings[0].cause == "race"
 
 
 @pytest.mark.parametrize(
