@@ -77,8 +77,9 @@ def test_the_autotuner_is_tried(checked, name, words):
     assert f"the autotuner has timed and chosen {words}" in checked(name).findings[0].evidence
 
 
-def test_other_configs_have_a_budget(checked):
-    assert any("only the first autotune config" in note.text for note in checked("reset", layouts=()).notes)
+def test_other_configs_have_a_budget(checked, monkeypatch):
+    monkeypatch.setattr("opscope.workbench.diagnose.triton.directing._TUNING_BUDGET", 0.01)
+    assert any("only the first autotune config" in note.text for note in checked("reset", probes=6).notes)
 
 
 def test_a_wrapper_that_asks_torch_for_triton_gets_it(checked):
