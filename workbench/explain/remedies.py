@@ -1,7 +1,8 @@
 """What to do about a finding, as method calls that can be printed, and run in any backend."""
 
-import re
+import ast
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 from opscope.engine.core.dtypes import DType
@@ -33,21 +34,48 @@ class Method(NamedTuple):
 Chain = tuple[Method, ...]
 
 _SWAP = Method("mT", kind="property")
-_ENDS_IN_SWAP = re.compile(r"([\w.]+)\.(mT|t\(\)|transpose\((-1, -2|-2, -1)\))")
 
 
 def method(name: str, *args: Any, **keywords: Any) -> Method:
     return Method(name, args, tuple(keywords.items()))
 
 
-def written(chain: Chain, text: str = "") -> str:
-    """Program text for the chain, after `text`. Two swaps of the last dims cancel."""
-    for position, link in enumerate(chain):
-        if not position and link == _SWAP and (swapped := _ENDS_IN_SWAP.fullmatch(text)):
-            text = swapped[1]
-        else:
-            text = link.written_after(text)
+def written(chain: Chain, text: str = "", ndim: int = 0) -> str:
+    """Program text for the chain, after `text`. Given its `ndim`, a link that undoes its last one cancels."""
+    if ndim > 1 and chain and (last := _last_link(text)):
+        order, then = _order_after(last[1], ndim), _order_after(chain[0], ndim)
+        if order and then and [order[dim] for dim in then] == sorted(order):
+            text, chain = last[0], chain[1:]
+    for link in chain:
+        text = link.written_after(text)
     return text
+
+
+def _last_link(text: str) -> tuple[str, Method] | None:
+    """With the text before it, if the text ends in a property, or in a method of plain values."""
+    with suppress(SyntaxError, ValueError):
+        match ast.parse(text, mode="eval").body:
+            case ast.Attribute(value=before, attr=name):
+                return ast.unparse(before), Method(name, kind="property")
+            case ast.Call(func=ast.Attribute(value=before, attr=name), args=args, keywords=[]):
+                return ast.unparse(before), method(name, *map(ast.literal_eval, args))
+    return None
+
+
+def _order_after(link: Method, ndim: int) -> list[int] | None:
+    """The order in which a link leaves the dims, if reordering them is all that it does."""
+    order = list(range(ndim))
+    match link.name, link.args:
+        case "mT" | "t", ():
+            return [*order[:-2], *order[:-3:-1]]
+        case "T", ():
+            return order[::-1]
+        case "transpose", (int(a), int(b)) if max(a, b, ~a, ~b) < ndim:
+            order[a], order[b] = order[b], order[a]
+            return order
+        case "permute", dims if len(dims) == ndim:
+            return [dim % ndim for dim in dims]
+    return None
 
 
 def run_chain(chain: Chain, value: Any, backend: Backend) -> Any:

@@ -67,15 +67,9 @@ def detail_lines(finding: Finding, width: int) -> list[Text]:
         sentences.append(
             f"The strides come from `{source.written_op}` at {place_words(source.file, source.line)}"
         )
-    if later := finding.later_calls:
-        places = list(dict.fromkeys(place_words(call.file, call.line) for call in later))
-        more = f" and {counted(len(places[_LATER_LINES_SHOWN:]), 'more line')}" * (
-            len(places) > _LATER_LINES_SHOWN
-        )
-        sentences.append(
-            f"Of the loss, {duration(finding.later_seconds)} is in later calls on its result, "
-            f"at {', '.join(places[:_LATER_LINES_SHOWN])}{more}"
-        )
+    if finding.later_calls:
+        lost = duration(finding.later_seconds)
+        sentences.append(f"Of the loss, {lost} is in calls that work on its result, {_later_places(finding)}")
     lines = wrapped(prose(printable(". ".join(sentences) + ".")), width)
     arrow = Text("→ ", "green")
     if remedy := finding.remedy:
@@ -86,9 +80,22 @@ def detail_lines(finding: Finding, width: int) -> list[Text]:
     return lines
 
 
+def _later_places(finding: Finding) -> str:
+    own = place_words(finding.file, finding.line)
+    places = dict.fromkeys(place_words(call.file, call.line) for call in finding.later_calls)
+    others = [place for place in places if place != own]
+    parts = ["on this line"] * (own in places) + [f"at {', '.join(others[:_LATER_LINES_SHOWN])}"] * bool(
+        others
+    )
+    more = others[_LATER_LINES_SHOWN:]
+    return " and ".join(parts + [f"on {counted(len(more), 'more line')}"] * bool(more))
+
+
 def _gain(remedy: TimedRemedy) -> Text:
     words = Text.assemble(
-        ("measured in PyTorch: ", "dim"), (f"{times(remedy.speedup)} the speed", "bold green")
+        ("measured in PyTorch: ", "dim"),
+        (f"{times(remedy.speedup)} the speed", "bold green"),
+        " for these calls",
     )
     if (with_copy := remedy.speedup_with_copy) and with_copy < 0.9 * remedy.speedup:
         words += Text(f", and {times(with_copy)} with a copy for every call")

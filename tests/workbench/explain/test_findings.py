@@ -70,6 +70,13 @@ def test_a_gpu_has_no_temporaries_or_thread_threshold_but_minds_strides():
         ("x.cummax(0)", "x.cummax(1)"),
         (f"F.max_pool2d({IMAGES}, 2)", f"F.max_pool2d({IMAGES}.to(memory_format=channels_last), 2)"),
         ("x + x.t()", "x.t() + x.t()"),
+        ("x.bool().logical_or(x.bool().t())", "x.bool().logical_or(x.bool())"),
+        ("x[:, ::2] % 3", "x.int()[:, ::2] % 3"),
+        (
+            f"F.adaptive_max_pool2d({IMAGES}, 4)",
+            "F.adaptive_max_pool2d(x.view(4, 128, 128, 64).movedim(3, 1), 4)",
+        ),
+        (f"F.pixel_shuffle({IMAGES}.mT, 2)", f"F.pixel_shuffle({IMAGES}, 2)"),
     ],
 )
 def test_the_slow_one_of_a_pair_is_major_and_the_fast_one_is_not(slow, fast):

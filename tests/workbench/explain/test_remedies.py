@@ -22,7 +22,14 @@ REMEDIES = [
     (f"{NARROW}; x.mT.contiguous().argmax(0)", "x.mT.contiguous().max(0).indices"),
     (f"{NARROW}; x.amax(0)", "x.unflatten(0, (-1, 32)).amax(0).amax(0)"),
     (f"{NARROW}; x.log_softmax(1)", "x.mT.log_softmax(0).mT"),
-    ("x = torch.rand(8, 6, 64, 32); x.permute(0, 3, 1, 2).softmax(1)", ".softmax(3).permute(0, 3, 1, 2)"),
+    ("x = torch.rand(8, 6, 64, 32); x.permute(0, 3, 1, 2).softmax(1)", "`x.softmax(3).permute(0, 3, 1, 2)"),
+    ("x = torch.rand(2, 64, 64); x.exp().transpose(1, 2).softmax(-1)", "`x.exp().softmax(-2).mT"),
+    ("x = torch.rand(64, 64); (x + x).T.softmax(-1)", "`(x + x).softmax(-2).mT"),
+    ("x = torch.rand(64, 64); (x.mT + x.mT).softmax(-1)", "`(x.mT + x.mT).mT.softmax(-2).mT"),
+    ("x = torch.rand(512, 1024)[:, ::2]; x.max(0)", "x.mT.contiguous().mT"),
+    ("x = torch.ones(1024, 600, dtype=torch.uint8); x.sum(1)", "x.sum(1, dtype=torch.int32).long()"),
+    ("x = torch.rand(4, 32, 256); F.avg_pool1d(x, 2)", "x.mT.contiguous().mT"),
+    ("x = torch.rand(2**16); torch.dot(x[::2], x[:32768])", "x[::2].contiguous()"),
     (f"{VOTES.format(-128, 'int8')}; x.sum()", "x.unflatten(1, (-1, 256)).sum(2, dtype=torch.int16).sum()"),
     (f"{VOTES.format(255, 'uint8')}; x.sum(0)", "x.unflatten(0, (-1, 64)).sum(1, dtype=torch.int16).sum(0)"),
     (f"{VOTES.format(True, 'bool')}; x.sum(1)", "x.sum(1, dtype=torch.int16).long()"),
@@ -69,6 +76,11 @@ def test_every_remedy_keeps_the_result_in_pytorch(program):
 def test_no_cast_is_advised_that_would_change_the_result(call):
     casts = [x for x in report_of(f"{SQUARE}; {call}").findings if x.code == "cast-temporary"]
     assert casts and not any(x.remedy for x in casts)
+
+
+def test_a_gpu_is_not_advised_to_convert_what_the_call_writes():
+    findings = report_of(f"{SQUARE}; h = x.half(); h.add_(x)", "cuda").findings
+    assert findings and not any(x.remedy for x in findings)
 
 
 def test_a_remedy_names_no_tensor_that_the_program_lacks():

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 
+from opscope.workbench.render.trace_findings import detail_lines
 from opscope.workbench.trace.findings import trials
 from opscope.workbench.trace.observations import Trial
 from opscope.workbench.trace.report import TraceReport
@@ -107,7 +108,33 @@ def test_a_fresh_operand_pays_for_its_copy(monkeypatch):
     spelled, copied = (retimed(trace, (left, 0), (0.25, 0.75)).findings[0].remedy for left in (0.8, 1.5))
     assert (spelled.remedy.action, spelled.speedup) == ("spelling", pytest.approx(1.25))
     assert (copied.remedy.action, copied.speedup, copied.speedup_with_copy) == ("layout", 4, 1)
-    assert "only creating it so will help" in copied.advice
+    assert "have it made with the strides that `.contiguous()` would give it" in copied.advice
+
+
+def test_moving_a_hidden_copy_is_no_gain_whatever_the_clock_says(monkeypatch):
+    trace = untimed(lambda: X.exp().mT.softmax(-1), monkeypatch)
+    assert retimed(trace, (0.8, 0), (0.25, 0.1)).findings[0].remedy.remedy.action == "spelling"
+
+
+def test_only_a_copy_that_can_be_kept_is_to_be_kept(monkeypatch):
+    steps = lambda: X + TABLE.t(), lambda: X + TABLE.exp().t(), lambda: NORM(X.exp().mT)
+    kept, fresh, hidden = (TraceReport(untimed(x, monkeypatch)).findings[0].untimed_advice for x in steps)
+    assert kept.endswith("keep it") and fresh.endswith("65,536") and hidden.startswith("converting")
+
+
+def test_no_copy_is_advised_of_a_fresh_operand_that_the_call_writes(monkeypatch):
+    (finding,) = TraceReport(untimed(lambda: X.exp().mT.add_(X), monkeypatch)).findings
+    assert "a copy will not do" in finding.untimed_advice
+
+
+def test_a_remedy_for_a_pooled_sequence_takes_its_three_dims(monkeypatch):
+    (finding,) = TraceReport(untimed(lambda: torch.avg_pool1d(X, 2), monkeypatch)).findings
+    assert finding.untimed_advice.startswith("`X.movedim(1, -1).contiguous().movedim(-1, 1)`")
+
+
+def test_later_calls_on_the_findings_own_line_are_said_to_be_there(monkeypatch):
+    (finding,) = TraceReport(untimed(lambda: (X * SCALE).exp(), monkeypatch)).findings
+    assert "on its result, on this line." in detail_lines(finding, 400)[0].plain
 
 
 @pytest.mark.parametrize(("part", "is_offered"), [(0, True), (1, False)])

@@ -11,7 +11,15 @@ from opscope.engine.core.words import byte_size
 from opscope.engine.dispatch.trace import OpCall, Step
 from opscope.engine.iterator.plan import Operand, Plan, listed
 from opscope.workbench.explain.findings.finding import Finding, Severity
-from opscope.workbench.explain.findings.layouts import best_layouts, cast_beforehand, cast_down, converted
+from opscope.workbench.explain.findings.layouts import (
+    KEEP_IT,
+    best_layouts,
+    cast_beforehand,
+    cast_down,
+    converted,
+    copy_beforehand,
+    plain_order,
+)
 from opscope.workbench.explain.findings.work import Work
 from opscope.workbench.explain.remedies import Remedy, method
 
@@ -59,13 +67,12 @@ def _hidden_pass(work: Work, step: Step, plan: Plan) -> Finding:
         evidence = (
             f"ATen first converts {source} to {target.dtype}, in a launch of its own that writes {size}"
         )
-        remedy = cast_beforehand(work, argument, target.dtype) if argument else None
+        remedy = next(iter(cast_beforehand(work, argument, target.dtype)), None)
         return Finding("cast-temporary", evidence, source.label, remedy, severity=severity)
     evidence = f"ATen copies {source} to another layout, in a launch of its own that writes {size}"
     layout = None
     if argument and target.is_contiguous and not work.meta(argument).is_contiguous:
-        words = "needs no hidden copy; make it so where it is created, or once for several calls"
-        layout = converted("layout", work, argument, (method("contiguous"),), words)
+        layout = copy_beforehand(work, argument, plain_order(work.meta(argument)))
     return Finding("hidden-copy", evidence, source.label, layout, severity=severity)
 
 
@@ -134,7 +141,10 @@ def _dynamic_casts(work: Work, plan: Plan, launch: GpuLaunch) -> Iterator[Findin
             "loads no vectors, and chooses a conversion for each element"
         )
         argument = work.argument_of(operand)
-        remedy = cast_beforehand(work, argument, plan.common_dtype) if argument else None
+        remedy = None
+        if argument and not work.tensors[argument].is_output:  # or the call would write to the copy
+            chain = (method("to", plan.common_dtype),)
+            remedy = converted("cast", work, argument, chain, f"needs no conversion{KEEP_IT}")
         is_wide = plan.common_dtype.real.itemsize == 8 and plan.common_dtype.is_inexact
         if is_wide and (wide := next((op for op in plan.inputs if op.dtype is plan.common_dtype), None)):
             assert wide.meta

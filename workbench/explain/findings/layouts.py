@@ -6,19 +6,22 @@ from typing import Literal
 from opscope.engine.aten.iterators import AtenIterator
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.meta import TensorMeta
-from opscope.engine.core.strides import CHANNEL_ORDERS, MemoryFormat, Shape, packed_strides, suggested_format
+from opscope.engine.core.strides import CHANNEL_ORDERS, Shape, packed_strides
 from opscope.engine.dispatch.registry import OPS
 from opscope.engine.dispatch.traits import Trait
 from opscope.engine.iterator.build import build
 from opscope.engine.iterator.ordering import stride_order
 from opscope.engine.iterator.plan import Operand, Plan
 from opscope.workbench.explain.findings.loops import line_dim
+from opscope.workbench.explain.findings.own_loops import has_channels_last
 from opscope.workbench.explain.findings.work import Work, plan_of
 from opscope.workbench.explain.remedies import Chain, Remedy, layout_chain, method, written
 
 Order = tuple[int, ...]  # dims, the fastest first
 
-_ONCE = "; make it once and keep it"
+KEEP_IT = "; make it once and keep it"
+
+_SAME_COPY = "is that same copy, so it pays only if you keep it for several calls"
 _LEAST_GAIN = 1.3
 _AS_GOOD = 1.6  # of layouts whose costs are within this factor, the cheapest to make is chosen
 _LONG_RUN = 64  # elements
@@ -46,22 +49,37 @@ def best_layouts(work: Work, iterator: AtenIterator, cost: Callable[[Plan], floa
 
 
 def layout_remedy(work: Work, argument: str, shape: Shape, order: Order, gain: str) -> Remedy:
-    return converted("layout", work, argument, layout_chain(work.meta(argument), shape, order), gain + _ONCE)
+    return converted(
+        "layout", work, argument, layout_chain(work.meta(argument), shape, order), gain + KEEP_IT
+    )
 
 
 def other_format(work: Work) -> Remedy:
     """For an image: channels_last in place of contiguous, or the reverse."""
     argument, meta = work.first
-    is_last = suggested_format(meta.shape, meta.strides) is MemoryFormat.CHANNELS_LAST
-    order = plain_order(meta) if is_last else CHANNEL_ORDERS[MemoryFormat.CHANNELS_LAST]
+    order = plain_order(meta) if has_channels_last(meta) else (1, *plain_order(meta)[:-2], 0)
     chain = layout_chain(meta, meta.shape, order)
+    if meta.ndim == 4 and meta.shape[2] == 1 and order[0] == 1:  # the user's may be a sequence, with 3 dims
+        chain = method("movedim", 1, -1), method("contiguous"), method("movedim", -1, 1)
     return converted(
         "layout", work, argument, chain, "takes the faster loop; a whole model can stay in that format"
     )
 
 
-def cast_beforehand(work: Work, argument: str, dtype: DType) -> Remedy:
-    return converted("cast", work, argument, (method("to", dtype),), f"needs no conversion{_ONCE}")
+def cast_beforehand(work: Work, argument: str | None, dtype: DType) -> list[Remedy]:
+    if not (argument and work.results) or work.is_conversion or work.meta(argument).dtype is dtype:
+        return []
+    given = work.tensors[argument]
+    own = (x for iterator in work.iterators if not iterator.inside for x in plan_of(iterator).inputs)
+    is_promoted = any(x.temporary and x.storage_id == given.storage_id for x in own)
+    # An op that converts its operand only for a step of its own would give another dtype, or refuse.
+    keeps_result = not given.is_output and (is_promoted or work.results[0].dtype is dtype)
+    return [converted("cast", work, argument, (method("to", dtype),), _SAME_COPY)] * keeps_result
+
+
+def copy_beforehand(work: Work, argument: str, order: Order) -> Remedy:
+    meta = work.meta(argument)
+    return converted("layout", work, argument, layout_chain(meta, meta.shape, order), _SAME_COPY)
 
 
 def cast_down(work: Work, argument: str, dtype: DType) -> Remedy:
@@ -72,7 +90,7 @@ def cast_down(work: Work, argument: str, dtype: DType) -> Remedy:
 def converted(
     action: Literal["layout", "cast"], work: Work, argument: str, chain: Chain, words: str
 ) -> Remedy:
-    advice = f"`{written(chain, work.text(argument))}` {words}"
+    advice = f"`{written(chain, work.text(argument), work.meta(argument).ndim)}` {words}"
     return Remedy(action, advice, argument, work.label(argument), chain)
 
 
@@ -115,7 +133,7 @@ def _orders(work: Work, final: Plan, whole: Shape) -> list[Order]:
         inner = [dim for dims, step in zip(final.dims, strides, strict=True) if not step for dim in dims]
         orders.append(tuple(sorted(plain, key=inner.__contains__)))
     elif final.config.static_shape is not None and (dim := line_dim(final)) is not None:
-        inner = [dim]
+        inner, orders = [dim], []  # no other order makes the lines dense
     orders.append(tuple(sorted(plain, key=lambda dim: dim not in inner)))
     return [order for order in dict.fromkeys(orders) if len(order) == len(whole)]
 

@@ -47,8 +47,12 @@ def kernel_of(work: Work, name: str, plan: Plan) -> Kernel:
         return kernel if kernel and kernel.loop == "lines" else kernels.UNKNOWN
     if plain := kernels.PLAIN_EXPONENTS.get(work.scalars.get("exponent")):
         kernel = KERNELS.get(plain)
-    if not kernel:
-        return kernels.ARITHMETIC
+    if (kernel is kernels.POWER or name == "div") and not _is_inexact(plan):
+        return kernels.INTEGER_DIVISION
+    if not kernel or (
+        kernel is kernels.COMPARISON and all(_walk(plan, x).itemsize == 1 for x in plan.inputs)
+    ):
+        return kernels.ARITHMETIC  # for bytes, the compiler vectorises a comparison
     if kernel.loop == "images":
         return kernel
     return kernel if kernel.loop == "elementwise" else kernels.INNER_COPY
@@ -125,7 +129,7 @@ def _elementwise(kernel: Kernel, plan: Plan) -> Cost:
     words = f"{plan.numel // length:,} loops of {length:,} elements"
     words += f", where vectors need {step}" if length < step and kernel.vector is not None else ""
     culprit = plan.operands[objector(*loops_of(plan)[:2]) or 0]
-    return cost._replace(code=SHORT, culprit=culprit, words=words + ": {} keeps the dims apart")
+    return cost._replace(code=SHORT, culprit=culprit, words=words + ", due to the strides of {}")
 
 
 def _format_words(plan: Plan) -> str:

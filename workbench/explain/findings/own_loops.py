@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from math import prod
 
+from opscope.engine.core.meta import TensorMeta
 from opscope.engine.core.strides import MemoryFormat, suggested_format
 from opscope.workbench.explain.findings import kernels
 from opscope.workbench.explain.findings.kernels import KERNELS, Kernel
@@ -13,6 +14,7 @@ from opscope.workbench.explain.findings.work import Work
 MANY_TENSORS, SLOW_FORMAT = "many-tensors", "slow-memory-format"
 
 _MULTIPLY_ADD = 0.023  # in float32, by BLAS
+_CHAINED_ADD = 0.35  # each waits for the last
 _ONE_TENSOR = 100.0  # to check and locate one tensor of a list
 _MANY = 100
 _SOFTMAX_VECTOR_BYTES = 64
@@ -40,11 +42,25 @@ def _fixed(nanoseconds: float) -> Cost:
 
 def _product(kernel: Kernel, work: Work) -> Cost:
     metas = [work.meta(argument) for argument in work.tensors if argument != "out"]
+    if work.results[0].numel == 1 and len(metas) == 2 and all(meta.ndim == 1 for meta in metas):
+        return _dot(kernel, work)
     depth = max((meta.shape[-1] for meta in metas[-2:-1] or metas if meta.ndim), default=1)
     depth = prod(work.meta("weight").shape[1:]) if "weight" in work.tensors else depth
     return _fixed(
         max(work.results[0].numel * depth * _MULTIPLY_ADD, sum(x.numel for x in metas) * kernel.scalar)
     )
+
+
+def _dot(kernel: Kernel, work: Work) -> Cost:
+    """BLAS takes the vectors with their strides, and has vectors only if both are dense."""
+    metas = {argument: work.meta(argument) for argument in work.tensors if argument != "out"}
+    walks = {k: Walk(x.shape, [x.strides[0] * x.dtype.itemsize], x.dtype.itemsize) for k, x in metas.items()}
+    argument, length = max(walks, key=lambda name: walks[name].stride_bytes[0]), work.first[1].numel
+    if not walks[argument].is_strided:
+        return _fixed(kernel.scalar * length)
+    actual = max(_CHAINED_ADD, sum(walk.cost for walk in walks.values()))
+    words = f"the dot product runs without vectors, since {{}} {stride_words(walks[argument])}"
+    return Cost(actual * length, kernel.scalar * length, STRIDED, work.tensors[argument], words)
 
 
 def _rows(kernel: Kernel, work: Work) -> Cost:
@@ -111,11 +127,12 @@ def _images(kernel: Kernel, work: Work) -> Cost:
     """cpu/MaxPoolKernel.cpp and its kind have one loop for contiguous images, and one for channels_last."""
     argument, meta = work.first
     elements = max(meta.numel, work.results[0].numel)
-    if meta.ndim != 4 or 1 in meta.shape[2:] or work.results[0].shape[2:] == (1, 1):
+    is_sequence = meta.ndim == 3 and work.name.endswith("1d")  # pooled as an image of one row
+    if not (meta.ndim == 4 or is_sequence) or 1 in (meta.shape[-1], prod(work.results[0].shape[2:])):
         return _fixed(0 if work.iterators else elements * kernel.scalar)
     channels, step = meta.shape[1], _VECTOR_BYTES // meta.dtype.itemsize
     across = (kernel.vector or 0) + kernel.start / channels * (channels < step)
-    if meta.is_contiguous or suggested_format(meta.shape, meta.strides) is MemoryFormat.CONTIGUOUS:
+    if not has_channels_last(meta):
         actual, words = (
             kernel.scalar,
             "{} is not channels_last, the only format for which this kernel has vectors",
@@ -127,6 +144,12 @@ def _images(kernel: Kernel, work: Work) -> Cost:
         )
     best = min(kernel.scalar, across)
     return Cost(actual * elements, best * elements, SLOW_FORMAT, work.tensors[argument], words)
+
+
+def has_channels_last(meta: TensorMeta) -> bool:
+    if meta.ndim == 3:
+        return meta.strides[1] < meta.strides[2] <= meta.strides[0] and not meta.is_contiguous
+    return not meta.is_contiguous and suggested_format(meta.shape, meta.strides) is MemoryFormat.CHANNELS_LAST
 
 
 def _join(kernel: Kernel, work: Work) -> Cost:
@@ -147,6 +170,7 @@ def _join(kernel: Kernel, work: Work) -> Cost:
 
 _LOOPS: dict[str, Callable[[Kernel, Work], Cost]] = {
     "product": _product,
+    "search": lambda kernel, work: _fixed(work.first[1].numel * kernel.scalar),
     "rows": _rows,
     "slices": _slices,
     "scan": _scan,

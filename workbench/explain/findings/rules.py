@@ -16,6 +16,7 @@ from opscope.workbench.explain.findings.layouts import (
     best_layouts,
     cast_beforehand,
     cast_down,
+    copy_beforehand,
     layout_remedy,
     other_format,
     plain_order,
@@ -176,7 +177,9 @@ def _copy_loss(work: Work, iterator: AtenIterator, cost: Cost, working: float) -
     if wide or spellings:  # the op's own loops move wider elements too
         lost += working * (1 - max(before.dtype.itemsize, 2) / after.dtype.itemsize)
     if not wide:
-        yield _Loss(lost, finding, lambda: spellings + _cast_beforehand(work, finding, temporary.dtype))
+        yield _Loss(
+            lost, finding, lambda: spellings + cast_beforehand(work, finding.argument, temporary.dtype)
+        )
         return
     label = work.label(wide)
     evidence = (
@@ -215,22 +218,7 @@ def _as_the_copy(work: Work, finding: Finding, temporary: TensorMeta) -> list[Re
     if meta.strides == temporary.strides or (meta.is_contiguous and not is_whole):
         return []
     order = stride_order(temporary) if is_whole else plain_order(meta)
-    return [layout_remedy(work, finding.argument, meta.shape, order, "needs no hidden copy")]
-
-
-def _cast_beforehand(work: Work, finding: Finding, dtype: DType) -> list[Remedy]:
-    if (
-        not (finding.argument and work.results)
-        or work.is_conversion
-        or work.meta(finding.argument).dtype is dtype
-    ):
-        return []
-    given = work.tensors[finding.argument]
-    own = (x for iterator in work.iterators if not iterator.inside for x in plan_of(iterator).inputs)
-    is_promoted = any(x.temporary and x.storage_id == given.storage_id for x in own)
-    # An op that converts its operand only for a step of its own would give another dtype, or refuse.
-    keeps_result = not given.is_output and (is_promoted or work.results[0].dtype is dtype)
-    return [cast_beforehand(work, finding.argument, dtype)] if keeps_result else []
+    return [copy_beforehand(work, finding.argument, order)]
 
 
 def remarks_on(work: Work, found: list[Finding]) -> Iterator[Finding]:

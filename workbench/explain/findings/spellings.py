@@ -6,6 +6,7 @@ from math import inf, prod
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType, Kind
 from opscope.engine.iterator.ordering import stride_order
+from opscope.workbench.explain.findings.kernels import INTEGER_SUM
 from opscope.workbench.explain.findings.loops import SHORT, STRIDED
 from opscope.workbench.explain.findings.work import Work
 from opscope.workbench.explain.remedies import Chain, Method, Remedy, method, permuted, written
@@ -16,6 +17,7 @@ Spellings = Iterator[tuple[Chain, str]]  # each with the words that follow its t
 
 _FEW_TERMS = 64  # below this, starting on an output costs more than its elements do
 _LEAST_PART = 8
+_INT16_STEP = INTEGER_SUM.step_bytes // 2
 
 
 def spellings_of(work: Work, code: str) -> list[Remedy]:
@@ -25,7 +27,7 @@ def spellings_of(work: Work, code: str) -> list[Remedy]:
         return []
     argument, remedies = work.first[0].partition("[")[0], []
     for chain, words in speller(work):
-        text = written(chain, work.text(argument))
+        text = written(chain, work.text(argument), work.first[1].ndim)
         remedies.append(Remedy("spelling", f"`{text}` {words}", argument, instead=chain, replacement=text))
     return remedies
 
@@ -39,8 +41,14 @@ def _along(name: str, work: Work, **keywords: object) -> Method:
     return method(name, *given, **keywords)
 
 
+def _has_dense_dim(work: Work) -> bool:
+    """With gaps between all its elements, a tensor gets no vectors from any spelling."""
+    meta = work.first[1]
+    return any(stride == 1 < size for size, stride in zip(meta.shape, meta.strides, strict=True))
+
+
 def _values_alone(work: Work) -> Spellings:
-    if len(work.tensors) == 1:
+    if len(work.tensors) == 1 and _has_dense_dim(work):
         words = "gives the same values with vectors" + ", if you need no indices" * (len(work.results) > 1)
         yield (_along(f"a{work.name}", work),), words
 
@@ -61,7 +69,8 @@ def _norm_in_parts(work: Work) -> Spellings:
         inf: (method("abs"), _along("amax", work)),
     }
     chain = chains.get(2 if order in (None, "fro") else order)
-    if chain and work.first[1].dtype is work.results[0].dtype in (dtypes.float32, dtypes.float64):
+    is_exact = work.first[1].dtype is work.results[0].dtype in (dtypes.float32, dtypes.float64)
+    if chain and is_exact and _has_dense_dim(work):
         yield chain, "gives the same norm, up to rounding, with vectors"
 
 
@@ -85,11 +94,14 @@ def _narrow_sum(work: Work) -> Spellings:
     if meta.dtype.kind is Kind.BOOL and terms == meta.numel and not work.results[0].ndim:
         yield (method("count_nonzero"),), "gives the same total with no copy"
     dim = max(dims, key=lambda dim: (meta.strides[dim] == 1, meta.shape[dim]))
-    part = next((n for n in range(min(most, meta.shape[dim]), _LEAST_PART, -1) if not meta.shape[dim] % n), 0)
-    if part and meta.dtype.itemsize < 2:
+    fits_int32 = terms <= _most_terms(meta.dtype, dtypes.int32) and meta.dtype.itemsize < 4
+    fitting = [n for n in range(min(most, meta.shape[dim]), _LEAST_PART, -1) if not meta.shape[dim] % n]
+    # What a dense part has beyond whole steps goes without vectors, which costs more than int16 saves.
+    whole = [n for n in fitting if meta.strides[dim] != 1 or n % _INT16_STEP <= n // 8]
+    if part := next(iter(whole if whole or fits_int32 else fitting), 0) * (meta.dtype.itemsize < 2):
         parts = method("unflatten", dim, (-1, part)), method("sum", dim + 1, dtype=dtypes.int16)
         yield (*parts, _along("sum", work)), exact.format("a quarter")
-    if terms <= _most_terms(meta.dtype, dtypes.int32) and meta.dtype.itemsize < 4:
+    if fits_int32:
         yield (_along("sum", work, dtype=dtypes.int32), widened), exact.format("half")
 
 
@@ -122,7 +134,7 @@ def _longest_dim_last(work: Work) -> Spellings:
 
 def _scan_of_a_copy(work: Work) -> Spellings:
     meta, dim = work.first[1], work.dims[0]
-    if prod(meta.shape[dim + 1 :]) > 1 and work.scalars.get("dtype") is None:
+    if prod(meta.shape[dim + 1 :]) > 1 and work.scalars.get("dtype") is None and _has_dense_dim(work):
         order = tuple(sorted(range(meta.ndim), key=lambda other: other == dim))
         chain = permuted(order, method("contiguous"), method(work.name, -1))
         yield chain, "gives the same values along dense lines, though it makes a copy"

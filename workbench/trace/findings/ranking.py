@@ -1,12 +1,13 @@
 """A trace's findings, ranked by the seconds that they lose."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import inf
 from typing import NamedTuple
 
 from opscope.workbench.calls import Phase
 from opscope.workbench.explain.findings.finding import Severity
+from opscope.workbench.explain.findings.layouts import KEEP_IT
 from opscope.workbench.explain.findings.spellings import CAST
 from opscope.workbench.explain.remedies import Remedy
 from opscope.workbench.trace.findings.causes import COPY_CODES, likeness
@@ -132,7 +133,7 @@ def _finding(
         is_measured=2 * sum(charge.seconds for charge in own + later if charge.is_measured) >= lost,
         count=count,
         call=call,
-        untimed_advice=remedies[0].advice if remedies and not timed else None,
+        untimed_advice=_advice(loss, lineage, remedies[0], pays=True) if remedies and not timed else None,
         later_seconds=sum(charge.seconds for charge in later),
         later_calls=tuple(
             dict.fromkeys(x.call for x in sorted(later, key=lambda x: -x.seconds) if x.seconds)
@@ -172,20 +173,42 @@ def _best_remedy(
 
     options = []
     for remedy, trial in timed:
-        uses = lineage.uses_of_a_copy(loss.call, _first_of(loss, remedy))
-        uses = inf if remedy.action == "batch" else uses
-        advice, gain, ideal = remedy.advice, speedup(trial, uses), speedup(trial, inf)
-        if not (is_gain := gain >= _LEAST_SPEEDUP):
-            advice += ". The step makes it afresh, so only creating it so will help"
-        with_copy = speedup(trial, 1)
+        if _is_the_hidden_copy(loss, remedy):  # any gain from moving it is the allocator's luck
+            trial = replace(
+                trial, copy_seconds=max(trial.copy_seconds, trial.seconds - trial.changed_seconds)
+            )
+        gain, with_copy = speedup(trial, _uses(loss, lineage, remedy)), speedup(trial, 1)
+        is_gain = gain >= _LEAST_SPEEDUP
         timed_remedy = TimedRemedy(
-            advice, gain if is_gain else ideal, with_copy if remedy.prepare else None, remedy
+            _advice(loss, lineage, remedy, pays=is_gain),
+            gain if is_gain else speedup(trial, inf),
+            with_copy if remedy.operand else None,
+            remedy,
         )
         options.append(((with_copy * (with_copy >= _CLEAR_SPEEDUP), is_gain), timed_remedy))
     best = max(options, key=lambda option: (option[0], option[1].speedup), default=None)
     return best[1] if best and best[1].speedup >= _LEAST_SPEEDUP else None
 
 
-def _first_of(loss: Loss, remedy: Remedy) -> str:
-    """The operand that a remedy changes, or the first of its list."""
-    return remedy.argument if remedy.argument in loss.call.operands else f"{remedy.argument}[0]"
+def _is_the_hidden_copy(loss: Loss, remedy: Remedy) -> bool:
+    """Whether the remedy only makes ATen's copy a moment earlier."""
+    return bool(remedy.operand) and loss.cause.code in COPY_CODES and not loss.cause.is_promotion
+
+
+def _uses(loss: Loss, lineage: Lineage, remedy: Remedy) -> float:
+    """How many calls share the cost of what a remedy prepares."""
+    return lineage.uses_of_a_copy(loss.call, remedy.argument or "") if remedy.operand else inf
+
+
+def _advice(loss: Loss, lineage: Lineage, remedy: Remedy, *, pays: bool) -> str:
+    """No copy can be kept of an operand that the step makes afresh. `pays` is for converting it even so."""
+    if not remedy.operand or (pays and _uses(loss, lineage, remedy) > 1):
+        return remedy.advice
+    if (remedy.argument or "").partition("[")[0] in loss.call.traced.written:
+        why = f"the call writes to `{remedy.operand}`, so a copy will not do"
+    elif pays and not _is_the_hidden_copy(loss, remedy):
+        return remedy.advice.removesuffix(KEEP_IT)
+    else:
+        why = f"converting `{remedy.operand}` costs what it saves, as the step makes it afresh"
+    wanted = "dtype" if remedy.action == "cast" else "strides"
+    return f"{why}; have it made with the {wanted} that `{remedy.method}` would give it"
