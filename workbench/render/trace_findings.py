@@ -9,14 +9,14 @@ from opscope.workbench.language.source import printable
 from opscope.workbench.render.bench import duration, times
 from opscope.workbench.render.lines import hanging, heading, indented, prose, wrapped
 from opscope.workbench.render.trace_rows import LEAST_SHARE, ROW_MARGIN, place_words, source_lines, timed_row
-from opscope.workbench.trace.findings.ranking import Finding, TimedRemedy
+from opscope.workbench.trace.findings.ranking import MAJOR_SHARE, Finding, TimedRemedy
 from opscope.workbench.trace.report import TraceReport
 
 _MAJORS_SHOWN, _MINORS_SHOWN, _LATER_LINES_SHOWN = 5, 3, 3
 
 
 def loss_lines(report: TraceReport, width: int) -> list[Text]:
-    """The worst findings. A minor one with no remedy gets only a line."""
+    """The worst findings. A small one with no remedy gets only a line."""
     whole = report.leading
     findings = [x for x in report.findings if not (report.is_led_by_step and x.call.traced.is_setup)]
     if not findings:
@@ -31,7 +31,7 @@ def loss_lines(report: TraceReport, width: int) -> list[Text]:
     lines = heading("Findings", note + "; none is major" * (not majors), width)
     for finding in sorted(majors + minors, key=lambda finding: -finding.seconds_lost):
         lines += timed_row(finding.seconds_lost, whole.seconds, _headline(finding), width)
-        if finding.severity == "major" or finding.remedy:
+        if finding.severity == "major" or finding.remedy or finding.share >= MAJOR_SHARE:
             source = source_lines(report, finding.file, finding.line, width - ROW_MARGIN)
             lines += indented(source + detail_lines(finding, width - ROW_MARGIN), ROW_MARGIN)
     return lines

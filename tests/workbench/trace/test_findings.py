@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from opscope.workbench.render.trace_findings import detail_lines
+from opscope.workbench.render.trace_findings import detail_lines, loss_lines
 from opscope.workbench.trace.findings import trials
 from opscope.workbench.trace.observations import Trial
 from opscope.workbench.trace.report import TraceReport
@@ -130,6 +130,17 @@ def test_no_copy_is_advised_of_a_fresh_operand_that_the_call_writes(monkeypatch)
 def test_a_remedy_for_a_pooled_sequence_takes_its_three_dims(monkeypatch):
     (finding,) = TraceReport(untimed(lambda: torch.avg_pool1d(X, 2), monkeypatch)).findings
     assert finding.untimed_advice.startswith("`X.movedim(1, -1).contiguous().movedim(-1, 1)`")
+
+
+def test_a_large_loss_is_explained_though_nothing_cures_it(monkeypatch):
+    report = TraceReport(
+        untimed(
+            lambda: (TURNED.reshape(-1), X.neg().abs().exp().sin().cos().relu().tanh().sqrt().log()),
+            monkeypatch,
+        )
+    )
+    assert report.findings[0].severity == "minor"
+    assert any("through a copy" in line.plain for line in loss_lines(report, 200))
 
 
 def test_later_calls_on_the_findings_own_line_are_said_to_be_there(monkeypatch):

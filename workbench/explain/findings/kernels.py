@@ -31,6 +31,7 @@ class Kernel(NamedTuple):
     step_bytes: int = 64  # what one step of its vector loop takes; a shorter remainder goes without vectors
     grain: int = 32768  # it starts threads only for more elements than this
     is_buffered: bool = False  # it gathers a strided operand into a buffer, and keeps its vectors
+    batch_ndim: int = 4  # of a batch of images; a sequence is pooled as an image of one row
 
 
 # cpu/Loops.h: two vectors a step, if every operand is dense or one input is a constant.
@@ -60,6 +61,7 @@ _MOMENTS = Kernel("one by one", 5.5)
 _EXTREME = Kernel("lines", 0.65, start=9.0, grain=1)
 _SCAN = Kernel("lines", 0.8, start=0.0)
 _MAX_POOL = Kernel("images", 5.5, 0.3, start=18.0)
+_AVERAGE_POOL = Kernel("images", 1.8, 0.2, start=7.5)
 _PRODUCT = Kernel("product", 0.07)
 JOIN = Kernel("join", 0.1, start=2.5)  # cpu/CatKernel.cpp
 
@@ -95,8 +97,9 @@ _KERNELS = {
     # Their vectors run across the channels of a channels_last image. `scalar` is for a contiguous one.
     "max_pool2d max_pool2d_with_indices": _MAX_POOL,
     "adaptive_max_pool2d adaptive_max_pool2d_with_indices": _MAX_POOL,
-    "avg_pool1d avg_pool2d": Kernel("images", 1.8, 0.2, start=7.5),
-    "adaptive_avg_pool1d adaptive_avg_pool2d": Kernel("images", 0.8, 0.2, start=4.5),
+    "avg_pool2d": _AVERAGE_POOL,
+    "avg_pool1d": _AVERAGE_POOL._replace(batch_ndim=3),
+    "adaptive_avg_pool2d": Kernel("images", 0.8, 0.2, start=4.5),
     "interpolate upsample_nearest2d upsample_bilinear2d": Kernel("images", 1.8, 0.2, start=5.0),
     "batch_norm native_batch_norm group_norm native_group_norm": Kernel("images", 0.5, 0.35, start=15.0),
     "scaled_dot_product_attention scaled_dot_product_flash_attention_for_cpu": Kernel("other", 10.0),

@@ -47,7 +47,7 @@ def kernel_of(work: Work, name: str, plan: Plan) -> Kernel:
         return kernel if kernel and kernel.loop == "lines" else kernels.UNKNOWN
     if plain := kernels.PLAIN_EXPONENTS.get(work.scalars.get("exponent")):
         kernel = KERNELS.get(plain)
-    if (kernel is kernels.POWER or name == "div") and not _is_inexact(plan):
+    if (kernel is kernels.POWER or work.scalars.get("rounding_mode")) and not _is_inexact(plan):
         return kernels.INTEGER_DIVISION
     if not kernel or (
         kernel is kernels.COMPARISON and all(_walk(plan, x).itemsize == 1 for x in plan.inputs)

@@ -127,8 +127,7 @@ def _images(kernel: Kernel, work: Work) -> Cost:
     """cpu/MaxPoolKernel.cpp and its kind have one loop for contiguous images, and one for channels_last."""
     argument, meta = work.first
     elements = max(meta.numel, work.results[0].numel)
-    is_sequence = meta.ndim == 3 and work.name.endswith("1d")  # pooled as an image of one row
-    if not (meta.ndim == 4 or is_sequence) or 1 in (meta.shape[-1], prod(work.results[0].shape[2:])):
+    if meta.ndim != kernel.batch_ndim or 1 in (meta.shape[-1], prod(work.results[0].shape[2:])):
         return _fixed(0 if work.iterators else elements * kernel.scalar)
     channels, step = meta.shape[1], _VECTOR_BYTES // meta.dtype.itemsize
     across = (kernel.vector or 0) + kernel.start / channels * (channels < step)

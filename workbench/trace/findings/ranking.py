@@ -19,7 +19,7 @@ from opscope.workbench.trace.summaries import CallSummary, Json
 WORTH_A_REMEDY = 0.01  # of the step
 LEAST_SECONDS_A_CALL = 1e-5  # a smaller loss is the cost of any call
 
-_MAJOR_SHARE, _MAJOR_SHARE_WITHOUT_REMEDY = 0.05, 0.15
+MAJOR_SHARE, _MAJOR_SHARE_WITHOUT_REMEDY = 0.05, 0.15
 _LEAST_SPEEDUP, _CLEAR_SPEEDUP = 1.1, 1.4
 
 Trials = dict[tuple[Hashable, str], Trial]  # by the call's likeness, and the change
@@ -119,7 +119,7 @@ def _finding(
     count = sum(charge.call.count for charge in own)
     remedy = _best_remedy(loss, lineage, timed, own, later)
     source = lineage.source_of_layout(call, cause.argument) if cause.argument and cause.code != CAST else None
-    bar = _MAJOR_SHARE if remedy or (remedies and not timed) else _MAJOR_SHARE_WITHOUT_REMEDY
+    bar = MAJOR_SHARE if remedy or (remedies and not timed) else _MAJOR_SHARE_WITHOUT_REMEDY
     is_major = leads and lost >= bar * whole_seconds and lost >= LEAST_SECONDS_A_CALL * count
     return Finding(
         "hidden-cast" if cause.code == CAST else cause.code,
