@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import opscope
@@ -36,6 +37,11 @@ def test_live_calls_have_the_result_that_pytorch_gives(torch):
         (torch.nn.functional.gelu, (x,), {}),
         (torch.nn.functional.softmax, (x, -1), {}),
         (torch.ops.aten.sub.Tensor, (x, x), {}),
+        (torch.nn.functional.logsigmoid, (x,), {}),
+        (torch.special.erf, (x,), {}),
+        (torch.ops.aten._softmax.default, (x, np.int64(1), False), {}),
+        (x.__mul__, (np.float64(2),), {}),
+        (x.__getitem__, ((slice(1, None), ..., torch.tensor([0, 2])),), {}),
         (torch.neg, (x,), {"out": torch.empty(2, 2, 4, 5)}),
     ]
     for function, args, kwargs in calls:
@@ -49,6 +55,14 @@ def test_aliasing_and_leaves_are_kept_and_nothing_runs(torch):
     assert opscope.explain(x[1:].add_, x[:-1]).error.kind == "overlap"
     assert opscope.explain(x.add_, x).error is None and x.sum() == 8
     assert "leaf" in repr(opscope.explain(torch.nn.Parameter(x).mul_, 2))
+    assert opscope.explain(torch.nn.Parameter(x)[1:].mul_, 2).error
+
+
+def test_a_view_is_explained_and_a_missing_op_is_no_rejection(torch):
+    x = torch.ones(4, 4)
+    assert repr(opscope.explain(x.view, -1)).split()[0] == "view"
+    with pytest.raises(OpError, match="opscope trace"):
+        opscope.explain(torch.linalg.det, x)
 
 
 def test_another_device_is_planned_on_the_cpu_and_says_so(torch):

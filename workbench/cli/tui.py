@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from opscope.engine.backends.settings import cache_folder
+from opscope.engine.core.collector import collector_paused
 from opscope.engine.core.errors import OpError
 from opscope.workbench.cli.options import DeviceOption, PluginOption, load_plugins
 from opscope.workbench.cli.output import ExitCode, finish
@@ -63,7 +64,8 @@ def command(
     if second and len(traces) < 2:
         raise OpError("syntax", "give one program or file, or two traces")
     session, library = opening(None if checks or traces else target, device)
-    trace = trace_page(session, traces) if traces else None
+    with collector_paused():
+        trace = trace_page(session, traces) if traces else None
     _attach_keyboard()
 
     os.environ.setdefault("TEXTUAL_FPS", "120")  # a key waits for the next frame

@@ -44,9 +44,7 @@ def storage_map(lane: Lane, most_rows: int, most_columns: int) -> StorageMap:
     counter, patches = _Counter(lane), []
     columns = [(left, min(left + wide, pitch)) for left in range(0, pitch, wide)]
     for top in range(0, rows, tall):
-        bottom = min(top + tall, rows) - 1
-        starts = [row * pitch for row in {top, (top + bottom) // 2, bottom}]  # a sample of its rows
-        patches.append([counter.patch([(x + left, x + right) for x in starts]) for left, right in columns])
+        patches.append(counter.band(top, min(top + tall, rows), pitch, columns))
     return StorageMap(pitch, tall, wide, patches)
 
 
@@ -59,11 +57,21 @@ class _Counter:
         self._dims = sorted((dim for dim in dims if dim[0] and dim[1] > 1), reverse=True)
         self._offset = lane.offset
 
-    def patch(self, stretches: list[tuple[int, int]]) -> Patch:
-        ranks = [(self._below(start), self._below(stop)) for start, stop in stretches]
-        times = [self._position(rank) for low, high in ranks if high > low for rank in (low, high - 1)]
-        share = sum(high - low for low, high in ranks) / sum(stop - start for start, stop in stretches)
-        return Patch(share, min(times, default=0), max(times, default=0))
+    def band(self, top: int, bottom: int, pitch: int, columns: list[tuple[int, int]]) -> list[Patch]:
+        """Its cells are counted exactly, and spread over the columns as those of a few of its rows are."""
+        low, high = self._below(top * pitch), self._below(bottom * pitch)
+        ranks = (low, (low + high) // 2, high - 1) if high > low else ()
+        starts = {self._place(rank)[0] // pitch * pitch for rank in ranks}
+        sampled = sum(self._below(x + pitch) - self._below(x) for x in starts)
+        patches = []
+        for left, right in columns:
+            spans = [(self._below(x + left), self._below(x + right)) for x in starts]
+            times = [self._place(rank)[1] for first, end in spans if end > first for rank in (first, end - 1)]
+            cells = sum(end - first for first, end in spans) * (high - low) / max(sampled, 1)
+            patches.append(
+                Patch(cells / (bottom - top) / (right - left), min(times, default=0), max(times, default=0))
+            )
+        return patches
 
     def _below(self, cell: int) -> int:
         """How many of the lane's cells lie before that one."""
@@ -75,9 +83,10 @@ class _Counter:
             rank, rest = rank * size + index, rest - index * stride
         return rank + 1
 
-    def _position(self, rank: int) -> int:
-        position = 0
-        for _, size, weight in reversed(self._dims):
+    def _place(self, rank: int) -> tuple[int, int]:
+        """The cell of that rank, and its position in the walk."""
+        cell, position = self._offset, 0
+        for stride, size, weight in reversed(self._dims):
             rank, index = divmod(rank, size)
-            position += index * weight
-        return position
+            cell, position = cell + index * stride, position + index * weight
+        return cell, position

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from opscope.engine.core.collector import collector_paused
 from opscope.engine.core.errors import OpError
 from opscope.workbench import files
 from opscope.workbench.trace.encoding import tagged, untagged
@@ -62,7 +63,7 @@ def read_trace(path: Path) -> Trace:
         if file.read(2) != b"PK":
             raise OpError("syntax", f"{path} is not a trace; `opscope trace -o {path} SCRIPT.py` makes one")
         try:
-            with zipfile.ZipFile(file) as archive:
+            with zipfile.ZipFile(file) as archive, collector_paused():
                 return _decoded(_document_of(archive, path), path)
         except OpError:
             raise

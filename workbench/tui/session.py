@@ -22,6 +22,7 @@ class Document(NamedTuple):
     note: str = ""  # what to look for; it goes once the text is changed
     wrong_cells: Mapping[str, frozenset[int]] = {}  # where a checked kernel erred, by variable or "result"
     is_finding: bool = False  # the program is one on which a checked kernel fails
+    has_made_up_values: bool = False  # it stands for a traced call, whose values were not kept
 
 
 def as_argument(text: str) -> str:

@@ -1,5 +1,6 @@
 """The Trace tab's actions. A traced call becomes a program, so that the other tabs can work on it."""
 
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from opscope.engine.core.errors import OpError
@@ -29,7 +30,10 @@ def _document_of(call: "CallSummary") -> Document:
         raise OpError("unsupported", f"`{call.op}` cannot become a program: {error}") from None
     title = f"call {call.number} · {place_words(call.file, call.line)}"
     return Document(
-        text, title, note="The traced call's layouts, with made-up values. `9` goes back to the trace."
+        text,
+        title,
+        note="The traced call's layouts, with made-up values. `9` goes back to the trace.",
+        has_made_up_values=True,
     )
 
 
@@ -38,12 +42,14 @@ def take_call(desk: Desk) -> None:
     if (call := tree_of(desk).node.call) is not desk.taken_call:
         desk.open(_document_of(call))
         desk.taken_call = call
+        desk.bench.against = ("torch",) if find_spec("torch") else ()
     desk.page = desk.plan
 
 
 def open_row(desk: Desk) -> None:
     tree = tree_of(desk)
     if tree.node.kind == "call":
+        desk.taken_call = None  # as it was traced; `u` brings a change back
         take_call(desk)
     else:
         (tree.fold if tree.node.is_open else tree.unfold)()
@@ -54,6 +60,7 @@ def move(desk: Desk, by: int) -> None:
 
 
 def time_call(desk: Desk) -> None:
+    desk.taken_call = None
     take_call(desk)
     desk.page, desk.bench.against = desk.bench, ("torch",)
     flows.run_page(desk)

@@ -11,7 +11,7 @@ def map_of(view, rows=6, columns=60):
     return storage_map(walk.lanes[-1], rows, columns)
 
 
-@pytest.mark.parametrize("view", ["x", "x[:, 300:700]", "x[128:256]", "x[:, ::2]", "x[:192, 25::5]"])
+@pytest.mark.parametrize("view", ["x", "x[:, 300:700]", "x[130:145]", "x[:, ::2]", "x[:192, 25::5]"])
 def test_each_patch_has_the_share_of_cells_that_the_view_reaches(view):
     x = np.zeros((384, 1500))
     eval(view)[...] = 1

@@ -45,9 +45,11 @@ async def test_a_slow_line_is_on_the_first_screen_and_leads_to_a_case(runs, size
         await user.press("c")
         assert user.desk.page is user.desk.plan
         assert ".contiguous()" in user.text and "(4, 512, 512)" in user.page
+        await user.press("9", "7")
+        assert ".contiguous()" in user.text and "against torch" in user.page
         await user.press("9", "enter")
-        assert ".contiguous()" in user.text
-        await user.press("u", "9", "s")
+        assert ".contiguous()" not in user.text
+        await user.press("9", "s")
         user.app.screen.query("Input").first().value = str(tmp_path / "slow.toml")
         await user.press("enter", "enter")
         assert "softmax" in load_scenario(tmp_path / "slow.toml").cases[0].run

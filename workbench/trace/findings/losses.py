@@ -15,6 +15,7 @@ from opscope.workbench.trace.findings.lineage import Lineage, is_contiguous
 from opscope.workbench.trace.summaries import CallSummary, Group
 
 _LEAST_SHARE = 0.002  # of the step, for the loops of a line's op to be examined
+_MOST_EXAMINED = 300  # distinct calls of that op and line, the costliest first
 
 
 class Charge(NamedTuple):
@@ -109,8 +110,8 @@ def _causes(calls: Sequence[CallSummary], whole_seconds: float) -> dict[CallSumm
     causes = {}
     for _, group in Group(calls).split(lambda call: (call.op, call.file, call.line, call.phase)):
         is_costly = group.seconds >= _LEAST_SHARE * whole_seconds
-        for call in group.calls:
-            if call.copies or (is_costly and not call.traced.is_view):
+        for rank, call in enumerate(sorted(group.calls, key=lambda call: -call.seconds)):
+            if call.copies or (is_costly and rank < _MOST_EXAMINED and not call.traced.is_view):
                 if (key := (likeness(call), call.traced.expression)) not in known:
                     known[key] = causes_of(call, with_remedies=False)
                 causes[call] = known[key]

@@ -54,7 +54,7 @@ _NOT_IN_SCHEMAS = {
     **_all(Fact.NORMALISES, "div addcdiv _fused_adam _fused_adamw _fused_adagrad"),
     **_all(
         Fact.HAS_OTHER_ANSWERS,
-        "nan_to_num nextafter _linalg_svd _linalg_eigh linalg_eig linalg_lu linalg_lu_factor_ex",
+        "nan_to_num nextafter _linalg_svd _linalg_eigh linalg_eig linalg_lu",
     ),
     **_all(
         Fact.TAKES_MASKS,
@@ -94,6 +94,8 @@ def facts_of(schema: Schema) -> Fact:
         facts |= Fact.VIEWS
     if set(schema.written) == {"out"} or (Fact.SEEDED in facts and schema.written == ("self",)):
         facts |= Fact.OVERWRITES
+    if any(x.name == "pivots" for x in func._schema.returns):  # near ties choose other rows
+        facts |= Fact.HAS_OTHER_ANSWERS
     if schema.freedoms.keys() >= {"running_mean", "training", "momentum"}:
         facts |= Fact.KEEPS_STATISTICS
     if schema.freedoms.keys() >= {"output_size", "align_corners"}:

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from opscope.workbench.explain.values import CallValues, values_of
 from opscope.workbench.render.slices import Window, slice_lines, window_limits
-from opscope.workbench.tui.pages.page import Work, WorkedPage
+from opscope.workbench.tui.pages.page import Work, WorkedPage, hint_lines
 
 
 class ValuesPage(WorkedPage):
@@ -36,7 +36,9 @@ class ValuesPage(WorkedPage):
         return partial(values_of, explanation.program, report.number, explanation.device)
 
     def view(self, report: CallValues, width: int, height: int) -> Sequence[Text]:
-        return slice_lines(report, self.window(report), width, height)
+        words = "These values are made up. `trace --numerics --save-case` keeps a guilty call's own."
+        hint = hint_lines(words * self.session.document.has_made_up_values, width)
+        return [*hint, *slice_lines(report, self.window(report), width, height - len(hint))]
 
     def command(self) -> str:
         return self.session.command("run")
