@@ -119,6 +119,10 @@ def _uniform(out: Tensor, low: float = 0.0, high: float = 1.0) -> Tensor:
     return _draw(philox.uniform, out, low, high)
 
 
+def _fractions(like: Tensor) -> Tensor:
+    return _uniform(allocate(tensor_meta(like.shape, None, dtypes.float64, like.device)))
+
+
 def _normal(out: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
     """The two parts of a complex number share its variance."""
     _require_inexact(out, "normal")
@@ -221,4 +225,18 @@ def bernoulli(input: Tensor, p: float, out: Tensor) -> Tensor:
         raise OpError("dtype", f"bernoulli_ is not defined for {out.dtype} tensors")
     if not 0 <= p <= 1:
         raise OpError("argument", f"bernoulli_() needs a probability from 0 to 1, not {p}")
-    return copy_into(out, _uniform(allocate(tensor_meta(out.shape, None, dtypes.float64, out.device))) < p)
+    return copy_into(out, _fractions(out) < p)
+
+
+@_in_place(
+    "exponential_(Tensor(a!) self, float lambd=1) -> Tensor(a!)",
+    dtypes=dtypes.FLOATS,
+    samples=(Sample(Like(), 2),),
+)
+def exponential(input: Tensor, lambd: float, out: Tensor) -> Tensor:
+    """Overwrite the tensor with random values from the exponential distribution whose mean is 1 / lambd."""
+    if not out.dtype.is_floating_point:
+        raise OpError("dtype", f"exponential_ is not defined for {out.dtype} tensors")
+    if not lambd > 0:
+        raise OpError("argument", f"exponential_() needs lambd to be above 0, not {lambd}")
+    return copy_into(out, _fractions(out).neg_().log1p_().div_(-lambd))

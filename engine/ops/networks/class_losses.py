@@ -34,7 +34,10 @@ def _as_rows(input: Tensor, target: Tensor, *ranks: int) -> tuple[Tensor, Tensor
         raise OpError(
             "shape", f"scores of shape {input.shape} do not go with classes of shape {target.shape}"
         )
-    return (input.movedim(1, -1).flatten(0, -2), target.flatten()) if input.ndim > 2 else (input, target)
+    if input.ndim <= 2:
+        return input, target
+    row_major = input.flatten().view(input.shape)  # so the gradient is row-major too, as ATen's is
+    return row_major.movedim(1, -1).flatten(0, -2), target.flatten()
 
 
 def _negative_likelihood(

@@ -8,6 +8,13 @@ from opscope import engine
 from opscope.engine import ones, tensor
 
 
+def test_exponential_draws_have_the_mean_and_the_tail_asked():
+    engine.manual_seed(0)
+    drawn = engine.empty(20_000).exponential_(4).numpy()
+    assert drawn.min() >= 0
+    assert [drawn.mean(), (drawn > 0.25).mean()] == pytest.approx([0.25, 0.368], rel=0.03)
+
+
 def test_bernoulli_draws_ones_at_the_rate_asked():
     engine.manual_seed(0)
     drawn = engine.empty(100, 200).t().bernoulli_(0.9)

@@ -171,3 +171,10 @@ def test_the_gradient_of_ctc_loss_is_right_through_a_log_softmax():
         slope = (loss(scores + 1e-6 * way) - loss(scores - 1e-6 * way)) / 2e-6
         (grad,) = engine.autograd.grad(loss(scores.requires_grad_()), scores)
         assert (grad * way).sum().item() == pytest.approx(slope.item())
+
+
+def test_the_gradient_of_a_loss_for_each_pixel_is_row_major():
+    with engine.plan_only():
+        scores = ones(2, 3, 4, 5, requires_grad=True)
+        loss = F.nll_loss(scores, ones(2, 4, 5, dtype=engine.int64))
+        assert engine.autograd.grad(loss, scores)[0].is_contiguous()
