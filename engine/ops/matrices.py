@@ -29,7 +29,7 @@ def _embedding_reference(input: Any, offset: int, dim1: int, dim2: int) -> Any:
     "diag_embed(Tensor self, int offset=0, int dim1=-2, int dim2=-1) -> Tensor",
     reference=_embedding_reference,
     samples=(Sample(Like("m 3")), Sample(Like("n 2"), -1, 2, 0)),
-    composite=True,
+    derivatives={"input": lambda grad, offset, dim1, dim2: grad.diagonal(offset, dim1, dim2)},
 )
 def diag_embed(input: Tensor, offset: int, dim1: int, dim2: int) -> Tensor:
     """Matrices of zeros, with the last dim on a diagonal."""
@@ -73,7 +73,7 @@ def diag(input: Tensor, diagonal: int) -> Tensor:
     "rot90(Tensor self, int k=1, int[] dims=[0, 1]) -> Tensor",
     reference=lambda input, k, dims: np.rot90(input, k, dims),
     samples=(Sample(Like()), Sample(Like("2 m n"), -1, (2, 0)), Sample(Like(), 2), Sample(Like(), 4)),
-    composite=True,
+    derivatives={"input": lambda grad, k, dims: ops.rot90(grad, -k, dims)},
 )
 def rot90(input: Tensor, k: int, dims: Shape) -> Tensor:
     """A copy, turned by k right angles from the first of two dims towards the second."""

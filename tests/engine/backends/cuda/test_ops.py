@@ -44,6 +44,7 @@ SLOW = sorted(NOT_EMULATED | {"erfinv", "i0", "sinc", "polar", *(x for x in OPS 
 def test_op(name, fake_gpu, pytestconfig):
     op = OPS[name]
     is_composed = op.family in ("network", "indexing", "sorting") and name not in WITH_OWN_KERNELS
+    is_composed |= op.run.__module__.endswith(".matrices")
     if is_composed and pytestconfig.getoption("--op-cases") != "all":
         pytest.skip("it is many kernels of other ops; `--op-cases all` compiles them")
     is_drawn = name in random.Random(pytestconfig.getoption("--op-seed")).sample(SLOW, 2)
