@@ -150,6 +150,29 @@ def needs_a_cuda_op(x):
     return sound(x)
 
 
+@triton.jit
+def _one_row_too_many(x_ptr, y_ptr, m, n, down, across, WIDTH: tl.constexpr):
+    row, columns = tl.program_id(0).to(tl.int64), tl.arange(0, WIDTH)
+    x = tl.load(x_ptr + row * down + columns * across, columns < n)
+    x += tl.load(x_ptr + m * down + columns * across, columns < n)
+    tl.store(y_ptr + row * n + columns, 2 * x, columns < n)
+
+
+def one_row_too_many(x):
+    y = x.new_empty(x.shape)
+    _one_row_too_many[(len(x),)](x, y, *x.shape, *x.stride(), triton.next_power_of_2(x.shape[1]))
+    return y
+
+
+class NarrowModule(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.one = torch.nn.Parameter(torch.ones(1))
+
+    def forward(self, x):
+        return narrow_offset(x * self.one)
+
+
 def asks_for_triton(x):
     from torch.utils._triton import has_triton
 

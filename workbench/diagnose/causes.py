@@ -243,7 +243,7 @@ class _Inquiry:
         if stored := hypotheses.misfilled_result(self.trial):
             return self._as("output-strides", None, stored, cure, is_confirmed=True, layout_of=name)
         cause, replay = self._layout_cause(name, is_offset=is_offset)
-        if not replay and "overread" in self.trial.kinds and self._overreads_when_packed(name):
+        if not replay and self.trial.sightings and self._overreads_when_packed(name):
             return None  # the copy passes by luck: its stray lanes land elsewhere
         return self._as(cause, name, replay, cure, is_confirmed=bool(replay), layout_of=name)
 

@@ -237,7 +237,8 @@ class FlatCall:
         if _is_module(function):
             first = next(filter(_is_array, operands.values()))
             floats = (x.dtype for x in operands.values() if _is_array(x) and _dtype_name(x) in _FLOATS)
-            function = _converted(function, first.device, next(floats, None), form.dtype)
+            device = "meta" if first.is_meta else first.device  # under Triton, every tensor claims the GPU
+            function = _converted(function, device, next(floats, None), form.dtype)
             sources |= {name: function.get_parameter(own) for name, own in self.parameters.items()}
         returned = function(*self._filled(form.args, operands), **self._filled(form.kwargs, operands))
         written = [operands[name] for name in form.written]

@@ -77,6 +77,17 @@ def test_the_autotuner_is_tried(checked, name, words):
     assert f"the autotuner has timed and chosen {words}" in checked(name).findings[0].evidence
 
 
+def test_a_stray_load_is_not_blamed_on_the_layout_that_shows_it(checked):
+    report = checked("one_row_too_many", layouts=("transposed",), probes=2)
+    assert [finding.cause for finding in report.findings] == ["out-of-bounds"]
+
+
+def test_a_module_gets_the_probe_for_a_wrap(checked):
+    assert [finding.cause for finding in checked("NarrowModule", layouts=(), probes=1).findings] == [
+        "index-overflow"
+    ]
+
+
 def test_other_configs_have_a_budget(checked, monkeypatch):
     monkeypatch.setattr("opscope.workbench.diagnose.triton.directing._TUNING_BUDGET", 0.01)
     assert any("only the first autotune config" in note.text for note in checked("reset", probes=6).notes)
