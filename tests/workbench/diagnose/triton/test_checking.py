@@ -78,7 +78,7 @@ def test_the_autotuner_is_tried(checked, name, words):
 
 
 def test_a_stray_load_is_not_blamed_on_the_layout_that_shows_it(checked):
-    report = checked("one_row_too_many", layouts=("transposed",), probes=2)
+    report = checked("one_row_too_many", layouts=("transposed",), probes=4)
     assert [finding.cause for finding in report.findings] == ["out-of-bounds"]
 
 
