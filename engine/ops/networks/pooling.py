@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from math import inf, isfinite, prod
+from operator import gt
 from typing import Any
 
 from opscope.engine.core import dtypes
@@ -257,7 +258,7 @@ def shared_out(grad: Tensor, axes: Axes, divisors: Any, memory_format: MemoryFor
 def _average_layout(rank: int, input: Tensor, **options: Any) -> tuple[Axes, Any, MemoryFormat]:
     counting = options.pop("count_include_pad"), options.pop("divisor_override")
     axes = _axes(rank, input, **options)
-    if rank == 3 and any(axis.kernel > axis.size for axis in axes):
+    if rank == 3 and any(map(gt, per_dim(options["kernel_size"], rank, "kernel_size"), input.shape[-rank:])):
         raise OpError(
             "shape", f"kernel_size {options['kernel_size']} is larger than the image in {input.shape}"
         )

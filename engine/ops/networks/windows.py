@@ -64,7 +64,9 @@ def slid(axes: Axes, *, ceil_mode: bool = False) -> list[Axis]:
                 f"a window that spans {axis.span} does not fit in a dim of size {axis.size} "
                 f"with padding {axis.padding}",
             )
-        placed.append(axis._replace(positions=last // axis.stride + 1))
+        # A window may be far larger than the image, as in EfficientNet. Taps past the padding never count.
+        kernel = axis.kernel + min(room, 0) // axis.dilation
+        placed.append(axis._replace(kernel=kernel, positions=last // axis.stride + 1))
     return placed
 
 

@@ -178,3 +178,9 @@ def test_the_gradient_of_a_loss_for_each_pixel_is_row_major():
         scores = ones(2, 3, 4, 5, requires_grad=True)
         loss = F.nll_loss(scores, ones(2, 4, 5, dtype=engine.int64))
         assert engine.autograd.grad(loss, scores)[0].is_contiguous()
+
+
+def test_a_window_far_larger_than_the_image_costs_no_more_than_the_image():
+    image = tensor([[[1.0, 2.0], [3.0, 6.0]]])
+    assert F.avg_pool2d(image, 10**6, ceil_mode=True).item() == 3
+    assert F.max_pool2d(image, 10**6, ceil_mode=True).item() == 6
