@@ -99,7 +99,7 @@ def test_programs_mean_what_they_do_in_python(text, expected):
         ("torch.linalg.svd", "unsupported", "svd", "PyTorch has it"),
         ("aten._fft_r2c", "unsupported", "_fft_r2c", "PyTorch has it"),
         ("torch.gathr", "unsupported", "gathr", "did you mean `gather`"),
-        ("trace1 = 1; trace", "syntax", "trace", "did you mean `trace1`"),
+        ("kron1 = 1; kron", "syntax", "kron", "did you mean `kron1`"),
         ("torch.numel(3)", "argument", "torch.numel(3)", "takes a tensor"),
         ("ones([1] * 65)", "limit", "ones([1] * 65)", "dims"),
     ],
