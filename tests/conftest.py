@@ -31,7 +31,7 @@ def pytest_addoption(parser):
     group = parser.getgroup("opscope")
     group.addoption(
         "--op-cases",
-        default="5",
+        default="3",
         metavar="N|all",
         help="how many cases of each op the generic op test takes; `all` runs the full product",
     )

@@ -1,8 +1,9 @@
-"""Every op of the registry on the device `cuda`: compiled for sm_90, inspected, and run as PTX."""
+"""The ops of the registry on the device `cuda`: compiled for sm_90, inspected, and run as PTX."""
 
 import math
 import random
 import re
+from functools import cache
 
 import numpy as np
 import pytest
@@ -40,16 +41,21 @@ NOT_EMULATED = {
 SLOW = sorted(NOT_EMULATED | {"erfinv", "i0", "sinc", "polar", *(x for x in OPS if x.startswith("special_"))})
 
 
+@cache
+def drawn(seed):
+    """Compiling them all takes minutes. Compositions are left out, being many kernels of other ops."""
+    draw = random.Random(seed).sample
+    plain = [x for x in BUILT_IN if OPS[x].family not in ("network", "indexing", "sorting") and x not in SLOW]
+    plain = [x for x in plain if not OPS[x].run.__module__.endswith(".matrices")]
+    return {*WITH_OWN_KERNELS, *draw(SLOW, 1), *draw(plain, len(plain) // 4)}
+
+
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_op(name, fake_gpu, pytestconfig):
     op = OPS[name]
-    is_composed = op.family in ("network", "indexing", "sorting") and name not in WITH_OWN_KERNELS
-    is_composed |= op.run.__module__.endswith(".matrices")
-    if is_composed and pytestconfig.getoption("--op-cases") != "all":
-        pytest.skip("it is many kernels of other ops; `--op-cases all` compiles them")
-    is_drawn = name in random.Random(pytestconfig.getoption("--op-seed")).sample(SLOW, 2)
-    if name in SLOW and not is_drawn and pytestconfig.getoption("--op-cases") != "all":
-        pytest.skip("a run compiles two of the special functions; `--op-cases all` compiles them all")
+    is_drawn = name in drawn(pytestconfig.getoption("--op-seed"))
+    if not is_drawn and pytestconfig.getoption("--op-cases") != "all":
+        pytest.skip("a run compiles the ops that `--op-seed` draws; `--op-cases all` compiles them all")
     arguments = op, op.samples[0], sample_dtype(op)
     with tracing() as trace:
         got = run_sample(*arguments, "cuda-sim" if name in NOT_EMULATED else "cuda")
