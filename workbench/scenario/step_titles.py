@@ -5,12 +5,13 @@ from opscope.engine.dispatch.traits import Trait
 
 # The kernel of an op that computes bears the op's name. These are the other steps; a test keeps them whole.
 _OTHERS = frozenset({
-    "arange", "copy", "copy on write", "fill", "flip", "integers", "iterator", "linspace",
-    "log and unshift", "max", "min", "mse", "mse_backward", "must copy", "normal", "pack", "product",
-    "random", "read", "read first", "scale by beta", "size the result", "temporary", "transfer", "triangle",
-    "uniform", "vector_norm", "version",
-    "leave out blocks", "list positions", "scatter beforehand", "search", "size depends on data",
-    "rebind", "restride", "sort keys", "transpose to front",
+    "arange", "centred dot", "copy", "copy on write", "fill", "flip", "index of the largest", "integers",
+    "iterator", "leave out blocks", "linspace", "list positions", "log and unshift", "log_sigmoid", "max",
+    "min", "mse", "mse_backward", "must copy", "normal", "pack", "prelu_backward", "product", "random",
+    "read", "read first", "rebind", "resolve", "restride", "scale and shift", "scale by beta",
+    "scatter beforehand", "search", "size depends on data", "size the result", "slope", "sort keys",
+    "temporary", "transfer", "transpose to front", "triangle", "uniform", "variance", "vector_norm",
+    "version", "weight", "weighted sum",
 })  # fmt: skip
 
 

@@ -206,4 +206,7 @@ def test_a_call_that_is_made_once_leads_the_report_if_there_is_no_model():
             x.neg()
     assert [call.op for call in trace.calls if not call.traced.is_setup] == ["neg"]
     calls_of(trace, "_softmax")[0].traced.seconds = 100
-    assert str(trace).splitlines()[2].startswith("Once")
+    assert [line[:4] for line in str(trace).splitlines() if line.startswith(("Once", "Step"))] == [
+        "Once",
+        "Step",
+    ]
