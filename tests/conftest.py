@@ -1,6 +1,8 @@
+import gc
 from hashlib import sha256
 from pathlib import Path
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 # Every run draws the same examples and leaves nothing behind. A first call compiles, so none is too slow.
@@ -13,6 +15,13 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("opscope")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _small_heap():
+    """Or each full collection, and each traced region, would walk all of torch, numba and transformers."""
+    gc.collect()
+    gc.freeze()
 
 
 def engine_digest():

@@ -4,7 +4,6 @@ import codecs
 import json
 import os
 import stat
-import tempfile
 from pathlib import Path
 
 from opscope.engine.core.errors import OpError
@@ -88,6 +87,8 @@ def _replace(path: Path, data: bytes) -> None:
 
 def check_writable(path: Path) -> None:
     """So that a long run does not end in a file that cannot be written."""
+    import tempfile  # it would slow every command's start
+
     nearest = next(parent for parent in path.resolve().parents if os.path.exists(parent))
     try:
         with tempfile.TemporaryDirectory(prefix=".opscope-", dir=nearest):

@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 import pytest
 
@@ -78,7 +79,8 @@ def test_ctrl_c_ends_a_long_kernel(tmp_path):
     plugin = tmp_path / "ready.py"
     plugin.write_text("import engine, os\nengine.ones(1).expand(10**6).sum()\nos.write(2, b'.')")
     command = [*COMMAND, "run", "--plugin", plugin, "ones(1).expand(10**12).sum()"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job ignores it
+    with subprocess.Popen(command, stderr=subprocess.PIPE, preexec_fn=heed) as process:
         try:
             process.stderr.read(1)
             time.sleep(0.5)
