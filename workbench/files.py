@@ -6,7 +6,7 @@ import os
 import stat
 from pathlib import Path
 
-from opscope.engine.core.errors import OpError
+from opscope.engine.core.errors import OpError, UsageError
 
 MAX_FILE_BYTES = 256 * 2**20
 
@@ -26,7 +26,7 @@ def decode(data: bytes, origin: str) -> str:
         lines = plain_newlines(error.object[: error.start].decode(encoding, "replace")).split("\n")
         place = f"{origin}:{len(lines)}:{len(lines[-1]) + 1}"
         message = f"{place}: this is not {error.encoding.upper()} text; save it as UTF-8"
-        raise OpError("syntax", message) from None
+        raise UsageError(message) from None
 
 
 def encode_like(saved: bytes, text: str) -> bytes:
@@ -48,7 +48,7 @@ def read_bytes(path: Path) -> bytes:
                 block for _, block in zip(range(MAX_FILE_BYTES // 2**20 + 1), blocks, strict=False)
             )
     except OSError as error:
-        raise OpError("syntax", f"cannot read {path}: {error.strerror}") from None
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
 
 
 def read_text(path: Path) -> str:

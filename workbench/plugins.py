@@ -7,7 +7,7 @@ from importlib.machinery import SourceFileLoader
 from importlib.util import module_from_spec, spec_from_loader
 from pathlib import Path
 
-from opscope.engine.core.errors import OpError
+from opscope.engine.core.errors import UsageError
 from opscope.engine.dispatch.registry import load_postponed
 
 _loaded: list[Path] = []
@@ -18,7 +18,7 @@ def load_plugins(paths: Iterable[Path] | None) -> None:
     for path in paths or ():
         load_postponed()
         if not path.is_file():
-            raise OpError("syntax", f"cannot load the plugin {path}: there is no such file")
+            raise UsageError(f"cannot load the plugin {path}: there is no such file")
         if path.resolve() not in _loaded:
             _execute(path)
             _loaded.append(path.resolve())
@@ -43,6 +43,6 @@ def _execute(path: Path) -> None:
     except (Exception, SystemExit) as error:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
         place = f"{path}:{frames[-1].lineno}" if frames else path
-        raise OpError("syntax", f"the plugin {place} raised {type(error).__name__}: {error}") from None
+        raise UsageError(f"the plugin {place} raised {type(error).__name__}: {error}") from None
     finally:
         sys.stdout = stdout

@@ -1,7 +1,8 @@
 """The engine's exceptions and warnings."""
 
 from collections.abc import Iterable
-from typing import Any, Literal
+from copy import copy
+from typing import Any, Literal, Self
 
 ErrorKind = Literal[
     "shape", "dtype", "names", "overlap", "argument", "autograd",
@@ -16,18 +17,29 @@ class OpError(RuntimeError):
     """A refused call. `kind` says which rule refused it."""
 
     needs_values = False  # the call is sound, but reads a tensor that was only planned
+    is_malformed = False  # what the user wrote is at fault, so the error says nothing of any op
 
     def __init__(self, kind: ErrorKind, message: str) -> None:
         super().__init__(message)
         self.kind = kind
 
-    @property
-    def is_malformed(self) -> bool:
-        """Whether what the user wrote is at fault, so that the error says nothing of any op."""
-        return self.kind == "syntax"
+    def reworded(self, message: str) -> Self:
+        changed = copy(self)
+        changed.args = (message,)
+        return changed
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return OpError, (self.kind, str(self))
+        """Without a call of `__init__`, whose arguments differ among the subclasses."""
+        return RuntimeError.__new__, (type(self), *self.args), vars(self)
+
+
+class UsageError(OpError):
+    """A command, a program or a file that is malformed."""
+
+    is_malformed = True
+
+    def __init__(self, message: str) -> None:
+        super().__init__("syntax", message)
 
 
 class SchemaError(OpError):
@@ -35,9 +47,6 @@ class SchemaError(OpError):
 
     def __init__(self, message: str) -> None:
         super().__init__("argument", message)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return SchemaError, (str(self),)
 
 
 class NoValuesError(OpError):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from opscope.engine.backends.settings import MAX_THREADS
-from opscope.engine.core.errors import OpError
+from opscope.engine.core.errors import UsageError
 from opscope.workbench import files
 from opscope.workbench.cli.comparing import AgainstOption, working
 from opscope.workbench.cli.options import (
@@ -123,12 +123,12 @@ def _is_scenario(target: str) -> bool:
 def _refuse(subject: str, given: dict[str, object]) -> None:
     for name, value in given.items():
         if value:
-            raise OpError("syntax", f"{name} applies only to {subject}")
+            raise UsageError(f"{name} applies only to {subject}")
 
 
 def _at_most_one(paths: list[Path]) -> list[Path]:
     if len(paths) > 1:
-        raise OpError("syntax", "give one baseline at a time")
+        raise UsageError("give one baseline at a time")
     return paths
 
 
@@ -137,7 +137,7 @@ def _check_outputs(save: Path | None, markdown: Path | None, targets: list[str])
     for path in filter(None, (save, markdown)):
         is_input = path.exists() and any(os.path.exists(x) and path.samefile(x) for x in targets)
         if path.is_dir() or path.suffix.lower() == ".toml" or is_input:
-            raise OpError("syntax", f"{path} is a folder, a scenario or the program; name a file of its own")
+            raise UsageError(f"{path} is a folder, a scenario or the program; name a file of its own")
 
 
 def _present(report: "BenchReport", markdown: Path | None, html: Path | None, *, as_json: bool) -> None:

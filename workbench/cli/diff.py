@@ -7,7 +7,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from opscope.engine.core.errors import OpError
+from opscope.engine.core.errors import UsageError
 from opscope.workbench.cli.comparing import AgainstOption, working
 from opscope.workbench.cli.options import (
     DeviceOption,
@@ -76,7 +76,7 @@ def command(
     tolerance = Tolerance(rtol, atol, ulp)
     if any(str(name).lower().endswith(".trace") for name in (program, expected)):
         if not expected or against or tolerance.is_set:
-            raise OpError("syntax", "give two traces and no tolerance, as in `opscope diff a.trace b.trace`")
+            raise UsageError("give two traces and no tolerance, as in `opscope diff a.trace b.trace`")
         _diff_traces(Path(program), expected, html, as_json=as_json)
     with working(as_json) as progress:
         if program.endswith(".npy") or expected:
@@ -101,5 +101,5 @@ def _diff_traces(first: Path, second: Path, html: Path | None, *, as_json: bool)
 def _two_files(first: str, second: Path | None, against: list[str]) -> tuple[Path, Path]:
     names = [first, *([str(second)] if second else []), *against]
     if len(names) != 2 or not all(name.endswith(".npy") for name in names):
-        raise OpError("syntax", "give one program, or two files as in `opscope diff mine.npy theirs.npy`")
+        raise UsageError("give one program, or two files as in `opscope diff mine.npy theirs.npy`")
     return Path(names[0]), Path(names[1])

@@ -9,7 +9,7 @@ import typer
 from rich.text import Text
 
 from opscope.engine.core.device import CPU, as_device
-from opscope.engine.core.errors import OpError
+from opscope.engine.core.errors import OpError, UsageError
 from opscope.engine.dispatch.registry import load_postponed
 from opscope.workbench.cli.options import (
     DeviceOption,
@@ -120,7 +120,7 @@ def _is_trace(argument: str) -> bool:
 
 def _check_one_view(chosen: dict[str, bool]) -> None:
     if len(names := [name for name, given in chosen.items() if given]) > 1:
-        raise OpError("syntax", f"{names[0]} and {names[1]} cannot be used together")
+        raise UsageError(f"{names[0]} and {names[1]} cannot be used together")
 
 
 def _explained(explanation: Explanation, choice: str | None) -> Explanation:
@@ -135,7 +135,7 @@ def _explained(explanation: Explanation, choice: str | None) -> Explanation:
 
 def _selected(explanation: Explanation) -> CallReport:
     if explanation.selected is None:
-        raise OpError("syntax", "the program makes no op call")
+        raise UsageError("the program makes no op call")
     return explanation.selected
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from rich.text import Text
 
 from opscope.engine.core.device import CPU, as_device
-from opscope.engine.core.errors import OpError
+from opscope.engine.core.errors import UsageError
 from opscope.workbench.cli.output import print_json, save_page, show
 from opscope.workbench.cli.scripts import save_trace_page
 from opscope.workbench.cli.stepping import step_through
@@ -32,7 +32,7 @@ def explain_trace(
     report = TraceReport(read_trace(Path(file)), file)
     if call is None or calls:
         if not calls and (full or step or device != CPU):
-            raise OpError("syntax", "choose a call of the trace with `--call N`; `--calls` lists them")
+            raise UsageError("choose a call of the trace with `--call N`; `--calls` lists them")
         if as_json:
             print_json(report.to_json())
         else:

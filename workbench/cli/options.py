@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple
 import typer
 
 from opscope.engine.core.device import DEVICES, META, as_device
-from opscope.engine.core.errors import OpError
+from opscope.engine.core.errors import OpError, UsageError
 from opscope.workbench import files
 from opscope.workbench.cli.output import print_json
 from opscope.workbench.language import Program, read_program
@@ -36,7 +36,7 @@ def _checked_device(name: str | None) -> str | None:
 def _checked_page(path: Path | None) -> Path | None:
     """By its name, so that a forgotten argument cannot make it a script's."""
     if path and (path.suffix.lower() not in (".html", ".htm") or path.is_dir()):
-        raise OpError("syntax", f"--html takes a file whose name ends in .html, unlike {path}")
+        raise UsageError(f"--html takes a file whose name ends in .html, unlike {path}")
     if path:
         files.check_writable(path)
     return path
@@ -100,7 +100,7 @@ def _of_case(target: str, device: str, seed: int) -> Given:
 
     case, *others = select([target])
     if others:
-        raise OpError("syntax", f"{target} is {len(others) + 1:,} cases; name one, such as `{case.name}`")
+        raise UsageError(f"{target} is {len(others) + 1:,} cases; name one, such as `{case.name}`")
     return Given(
         case.program(), case.device if case.device and device == "cpu" else device, seed or case.seed
     )

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from opscope.engine.core.errors import OpError
+from opscope.engine.core.errors import UsageError
 from opscope.workbench.cli.options import JsonOption
 from opscope.workbench.cli.output import print_json, show
 from opscope.workbench.cli.scripts import ScriptArguments, finish_as, split_arguments
@@ -32,7 +32,7 @@ def command(
     from opscope.workbench.record.recording import record_script
 
     if output is None:
-        raise OpError("syntax", "`-o FILE` must come before the script; what follows is the script's own")
+        raise UsageError("`-o FILE` must come before the script; what follows is the script's own")
     arguments, as_json = split_arguments(arguments, as_json)
     recording = record_script(script, arguments, output, with_values=values, prints_to_stderr=as_json)
     if as_json:

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from opscope.engine.core.errors import OpError
+from opscope.engine.core.errors import OpError, UsageError
 from opscope.workbench import files
 from opscope.workbench.cli.options import DeviceOption, JsonOption, PluginOption, load_plugins
 from opscope.workbench.cli.output import ExitCode, exit_code, finish
@@ -142,7 +142,7 @@ def _for_torch(options: Options, device: str, *, update: bool) -> Options:
 
     if update or options != Options(timeout=options.timeout):
         others = "--device, --plan-only, --update, --run-kernels or --enforce-speed"
-        raise OpError("syntax", f"--torch-device runs PyTorch alone, so it cannot go with {others}")
+        raise UsageError(f"--torch-device runs PyTorch alone, so it cannot go with {others}")
     require_device(device)
     return options._replace(torch_device=device)
 
@@ -153,7 +153,7 @@ def _check_options(options: Options) -> None:
             "device", "there is no usable GPU (`opscope doctor` says why); try cuda-sim or --plan-only"
         )
     if options.enforce_speed and options.plan_only:
-        raise OpError("syntax", "--enforce-speed needs data, so it cannot go with --plan-only")
+        raise UsageError("--enforce-speed needs data, so it cannot go with --plan-only")
 
 
 def _check_reports(paths: list[Path | None], targets: list[str]) -> None:
@@ -162,7 +162,7 @@ def _check_reports(paths: list[Path | None], targets: list[str]) -> None:
     for path in paths:
         if path and (path.is_dir() or files.is_toml(path) or os.path.realpath(path) in scenarios):
             what = "a folder" if path.is_dir() else "a scenario file"
-            raise OpError("syntax", f"{path} is {what}; name the report's own file")
+            raise UsageError(f"{path} is {what}; name the report's own file")
 
 
 def _exit_code(outcomes: Sequence[Outcome], *, ran_users_code: bool) -> ExitCode:

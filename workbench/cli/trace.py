@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from opscope.engine.core.errors import OpError
+from opscope.engine.core.errors import UsageError
 from opscope.workbench.cli.options import HtmlOption, JsonOption
 from opscope.workbench.cli.output import print_json, show
 from opscope.workbench.cli.scripts import ScriptArguments, finish_as, save_trace_page, split_arguments
@@ -69,11 +69,11 @@ def command(
 
     arguments, as_json = split_arguments(arguments, as_json)
     if is_module and is_text:
-        raise OpError("syntax", "-m and -c cannot be used together")
+        raise UsageError("-m and -c cannot be used together")
     if values and not output:
-        raise OpError("syntax", "--values needs `-o FILE.trace` to keep them in")
+        raise UsageError("--values needs `-o FILE.trace` to keep them in")
     if (recompute or save_case) and not numerics:
-        raise OpError("syntax", f"{'--recompute' if recompute else '--save-case'} needs --numerics")
+        raise UsageError(f"{'--recompute' if recompute else '--save-case'} needs --numerics")
     if is_module:
         chosen = scripts.script_of_module(script, arguments)
     elif is_text:

@@ -9,7 +9,7 @@ import typer
 
 from opscope.engine.backends.settings import cache_folder
 from opscope.engine.core.collector import collector_paused
-from opscope.engine.core.errors import OpError
+from opscope.engine.core.errors import UsageError
 from opscope.workbench.cli.options import DeviceOption, PluginOption, load_plugins
 from opscope.workbench.cli.output import ExitCode, finish
 
@@ -57,12 +57,10 @@ def command(
     load_plugins(plugin)
     checks = bool(like or reference or example or grad)
     if checks and not target:
-        raise OpError(
-            "syntax", f"{'--like' if like else '--reference'} needs a kernel to check, as FILE.py:FUNC"
-        )
+        raise UsageError(f"{'--like' if like else '--reference'} needs a kernel to check, as FILE.py:FUNC")
     traces = [name for name in (target, second) if name and name.lower().endswith(".trace")]
     if second and len(traces) < 2:
-        raise OpError("syntax", "give one program or file, or two traces")
+        raise UsageError("give one program or file, or two traces")
     session, library = opening(None if checks or traces else target, device)
     with collector_paused():
         trace = trace_page(session, traces) if traces else None
@@ -87,9 +85,9 @@ def command(
 def _attach_keyboard() -> None:
     """If the program came through a pipe, keys must come from the terminal."""
     if not sys.stdout.isatty():
-        raise OpError("syntax", "the TUI needs a terminal; `opscope explain` prints the same plan as text")
+        raise UsageError("the TUI needs a terminal; `opscope explain` prints the same plan as text")
     if not sys.stdin.isatty():
         try:
             os.dup2(os.open("/dev/tty", os.O_RDONLY), sys.stdin.fileno())
         except OSError:
-            raise OpError("syntax", "the TUI needs a terminal to read keys from") from None
+            raise UsageError("the TUI needs a terminal to read keys from") from None

@@ -5,7 +5,7 @@ from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from opscope.engine.core.errors import OpError
+from opscope.engine.core.errors import UsageError
 from opscope.workbench import files
 from opscope.workbench.compare.bench_report import BASELINE, BenchReport, Entry
 from opscope.workbench.compare.speedups import LOOSE_MARGIN, Timing, unpaired_speedup
@@ -31,11 +31,11 @@ def load_baseline(path: Path) -> Baseline:
     try:
         data = json.loads(text)
         if data["format"] != 1:
-            raise OpError("syntax", f"{path} has format {data['format']!r}, and this opscope reads format 1")
+            raise UsageError(f"{path} has format {data['format']!r}, and this opscope reads format 1")
         timings = {row["program"]: _saved(row) for row in data["rows"] if row["contenders"]}
         return Baseline(path, dict(data["machine"]), timings)
     except (ValueError, TypeError, LookupError, OverflowError, RecursionError):
-        raise OpError("syntax", f"{path} is not a baseline; write one with `opscope bench --save`") from None
+        raise UsageError(f"{path} is not a baseline; write one with `opscope bench --save`") from None
 
 
 def _saved(row: dict[str, Any]) -> Saved:

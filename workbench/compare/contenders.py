@@ -12,7 +12,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from opscope.engine.core.device import CPU
-from opscope.engine.core.errors import OpError
+from opscope.engine.core.errors import OpError, UsageError
 from opscope.engine.core.lazy import np
 from opscope.engine.core.modes import grad_mode, modes
 from opscope.engine.core.tensor import Tensor
@@ -86,7 +86,7 @@ class Field:
         if error := run_with(program, subject.device, seed, self._around).error:
             raise error
         if not self.subject.recorded:
-            raise OpError("syntax", "the last statement calls no op, so there is nothing to time")
+            raise UsageError("the last statement calls no op, so there is nothing to time")
         elsewhere = sum(rival.setup_seconds + rival.first_seconds for rival in self.rivals)
         self.subject.setup_seconds = clock.now() - started - elsewhere - self.subject.first_seconds
         for rival in self.rivals:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from opscope import engine
 from opscope.engine.core.device import CPU, CUDA, Device, as_device
-from opscope.engine.core.errors import OpError, suggestion
+from opscope.engine.core.errors import UsageError, suggestion
 from opscope.engine.core.lazy import np
 from opscope.engine.core.modes import default_device, modes
 from opscope.engine.dispatch.trace import untraced
@@ -49,7 +49,7 @@ def backend_names(texts: Iterable[str]) -> tuple[str, ...]:
     for name in names:
         if name not in BACKENDS:
             hint = suggestion(name, BACKENDS) or f"; the backends are {', '.join(BACKENDS)}"
-            raise OpError("syntax", f"there is no backend named `{name}`{hint}")
+            raise UsageError(f"there is no backend named `{name}`{hint}")
     return names
 
 

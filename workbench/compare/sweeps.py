@@ -5,7 +5,7 @@ import re
 from copy import deepcopy
 from typing import NamedTuple
 
-from opscope.engine.core.errors import OpError
+from opscope.engine.core.errors import OpError, UsageError
 from opscope.workbench.language import Program
 
 _MOST_POINTS = 64
@@ -29,9 +29,7 @@ class Sweep(NamedTuple):
 
         statements = tuple(Filler().visit(deepcopy(statement)) for statement in program.statements)
         if not uses:
-            raise OpError(
-                "syntax", f"the program does not use `{variable}`; write it as in randn({variable})"
-            )
+            raise UsageError(f"the program does not use `{variable}`; write it as in randn({variable})")
         return Program(program.source, statements, program.code)
 
 
@@ -44,11 +42,11 @@ def parse_sweep(text: str) -> Sweep:
             r"([1-9]\d{0,11})([KM]?)(?:\.\.([1-9]\d{0,11})([KM]?))?", piece.upper(), re.ASCII
         )
         if not match or not variable.isidentifier():
-            raise OpError("syntax", f"cannot read the sweep {text!r}; write n=256,1000,4K or n=64..4K")
+            raise UsageError(f"cannot read the sweep {text!r}; write n=256,1000,4K or n=64..4K")
         first = int(match[1]) * _UNITS[match[2]]
         last = int(match[3]) * _UNITS[match[4]] if match[3] else first
         if last < first:
-            raise OpError("syntax", f"the range {piece} runs backwards")
+            raise UsageError(f"the range {piece} runs backwards")
         sizes += [first << doublings for doublings in range((last // first).bit_length())]
     if len(sizes) > _MOST_POINTS:
         raise OpError("limit", f"a sweep has at most {_MOST_POINTS} sizes, not {len(sizes)}")

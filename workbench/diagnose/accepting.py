@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 import tomlrt
 
-from opscope.engine.core.errors import OpError, suggestion
+from opscope.engine.core.errors import UsageError, suggestion
 from opscope.workbench import files
 from opscope.workbench.diagnose.report import ADVICE, CheckReport, Finding, Note
 
@@ -34,9 +34,9 @@ def read_entries(path: Path) -> list[Entry]:
     try:
         entries = msgspec.convert(tomllib.loads(files.read_text(path)), _File).accepted
     except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
-        raise OpError("syntax", f"{path} is no file of accepted findings: {error}") from None
+        raise UsageError(f"{path} is no file of accepted findings: {error}") from None
     for cause in (entry.cause for entry in entries if entry.cause not in ADVICE):
-        raise OpError("syntax", f"{path} accepts `{cause}`, which is no cause{suggestion(cause, ADVICE)}")
+        raise UsageError(f"{path} accepts `{cause}`, which is no cause{suggestion(cause, ADVICE)}")
     return entries
 
 
@@ -60,7 +60,7 @@ def accept_findings(report: CheckReport, path: Path) -> CheckReport:
     try:
         tomllib.loads(text)
     except tomllib.TOMLDecodeError:
-        raise OpError("syntax", f"{path} lists its entries inline, so none can be appended") from None
+        raise UsageError(f"{path} lists its entries inline, so none can be appended") from None
     if entries:
         files.write_bytes(path, files.encode_like(saved, text))
     return with_accepted(report, entries)

@@ -8,7 +8,7 @@ import numpy as np
 
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
-from opscope.engine.core.errors import OpError, suggestion
+from opscope.engine.core.errors import UsageError, suggestion
 from opscope.engine.core.words import counted
 from opscope.workbench.diagnose import layouts
 from opscope.workbench.diagnose.causes import diagnose
@@ -90,9 +90,9 @@ def _asked_dtypes(request: Request) -> list[DType]:
         names = [*_USUAL_DTYPES, *(dtype.name for dtype in dtypes.ALL)]
     for name in names:
         if name not in dtypes.BY_NAME:
-            raise OpError("syntax", f"there is no dtype `{name}`{suggestion(name, dtypes.BY_NAME)}")
+            raise UsageError(f"there is no dtype `{name}`{suggestion(name, dtypes.BY_NAME)}")
         if dtypes.BY_NAME[name].is_storage_only:
-            raise OpError("syntax", f"`check` cannot probe {name}, which the engine only stores and casts")
+            raise UsageError(f"`check` cannot probe {name}, which the engine only stores and casts")
     return list(dict.fromkeys(dtypes.BY_NAME[name] for name in names))
 
 
@@ -100,7 +100,7 @@ def _check_layouts(request: Request) -> None:
     for name in request.layouts:
         if name not in layouts.NAMES:
             hint = suggestion(name, layouts.NAMES) or f"; choose from {', '.join(layouts.NAMES)}"
-            raise OpError("syntax", f"there is no layout `{name}`{hint}")
+            raise UsageError(f"there is no layout `{name}`{hint}")
 
 
 def _claimed_dtypes(harness: Harness, asked: list[DType]) -> list[DType]:
@@ -113,7 +113,7 @@ def _claimed_dtypes(harness: Harness, asked: list[DType]) -> list[DType]:
     claimed = [x for x in asked or usual if x in description.dtypes]
     if asked and not claimed:
         taken = ", ".join(map(str, description.dtypes))
-        raise OpError("syntax", f"{description.name} takes none of these dtypes, but {taken}")
+        raise UsageError(f"{description.name} takes none of these dtypes, but {taken}")
     return sorted(claimed or description.dtypes, key=lambda dtype: dtype is not dtypes.float32)
 
 

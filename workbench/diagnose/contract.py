@@ -7,7 +7,7 @@ from math import prod
 from types import CodeType, SimpleNamespace
 from typing import Any, NamedTuple
 
-from opscope.engine.core.errors import OpError, suggestion
+from opscope.engine.core.errors import UsageError, suggestion
 from opscope.workbench.calls import TensorSpec
 
 # Kinds of input that an example does not imply. They are probed, but a failure on them is only a note.
@@ -27,11 +27,11 @@ class Contract(NamedTuple):
         for extra in self.also:
             if extra not in (*EXTRAS, "all"):
                 hint = suggestion(extra, EXTRAS) or f"; choose from {', '.join(EXTRAS)}"
-                raise OpError("syntax", f"--also has no `{extra}`{hint}")
+                raise UsageError(f"--also has no `{extra}`{hint}")
         for rule in self.sizes:
             _compiled(rule)
         if not all(bound is None or 0 <= bound < float("inf") for bound in (self.rtol, self.atol)):
-            raise OpError("syntax", "--rtol and --atol take a number that is 0 or more")
+            raise UsageError("--rtol and --atol take a number that is 0 or more")
 
     def covers(self, extra: str) -> bool:
         return extra in self.also or "all" in self.also
@@ -61,7 +61,7 @@ def _compiled(rule: str) -> CodeType:
     try:
         return compile(ast.parse(rule.strip(), mode="eval"), "--sizes", "eval")
     except (SyntaxError, ValueError):
-        raise OpError("syntax", f"--sizes takes a condition such as `n % 16 == 0`, not `{rule}`") from None
+        raise UsageError(f"--sizes takes a condition such as `n % 16 == 0`, not `{rule}`") from None
 
 
 def _holds(rule: str, names: dict[str, Any]) -> bool:
@@ -71,8 +71,6 @@ def _holds(rule: str, names: dict[str, Any]) -> bool:
         return False
     except NameError as error:
         known = ", ".join(name for name in names if name not in _FUNCTIONS)
-        raise OpError(
-            "syntax", f"the rule `{rule}` names `{error.name}`, but there are only {known}"
-        ) from None
+        raise UsageError(f"the rule `{rule}` names `{error.name}`, but there are only {known}") from None
     except Exception as error:
-        raise OpError("syntax", f"the rule `{rule}` raised {type(error).__name__}: {error}") from None
+        raise UsageError(f"the rule `{rule}` raised {type(error).__name__}: {error}") from None

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from opscope.engine.core import dtypes
 from opscope.engine.core.device import CPU
 from opscope.engine.core.dtypes import DType
-from opscope.engine.core.errors import OpError
+from opscope.engine.core.errors import OpError, UsageError
 from opscope.engine.core.meta import tensor_meta
 from opscope.engine.core.modes import plan_only
 from opscope.engine.core.storage import Storage
@@ -118,7 +118,7 @@ def describe_signature(name: str, signature: Signature | None, reference: Functi
     parameters = signature.parameters if signature else {}
     tensors = [k for k, x in parameters.items() if is_required(x) and x.kind in _BY_POSITION and k != "out"]
     if not tensors:
-        raise OpError("syntax", f"cannot tell which tensors `{name}` takes; name a similar op with --like")
+        raise UsageError(f"cannot tell which tensors `{name}` takes; name a similar op with --like")
     output: Output = "out" if "out" in parameters else "in-place" if name.endswith("_") else "returned"
     sample = sample_probe(dict.fromkeys(tensors, Like()), ["out"] if output == "out" else [])
     return Description(name, output, (sample,), (dict.fromkeys(tensors, True),), set(tensors), reference)

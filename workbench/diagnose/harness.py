@@ -7,7 +7,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
-from opscope.engine.core.errors import OpError, suggestion
+from opscope.engine.core.errors import OpError, UsageError, suggestion
 from opscope.workbench import files
 from opscope.workbench.accuracy.any_kernel import AnyKernel
 from opscope.workbench.accuracy.policies import Tolerance
@@ -31,15 +31,15 @@ def start_process(
 ) -> KernelProcess:
     """Checks first what can be checked without it."""
     if request.arrays not in (None, "torch", "numpy"):
-        raise OpError("syntax", f"--arrays is torch or numpy, not `{request.arrays}`")
+        raise UsageError(f"--arrays is torch or numpy, not `{request.arrays}`")
     if not request.like and not request.reference:
-        raise OpError("syntax", "say what the kernel should compute: --like OP, or --reference FILE.py:FUNC")
+        raise UsageError("say what the kernel should compute: --like OP, or --reference FILE.py:FUNC")
     if request.device != "cpu" and request.arrays == "numpy":
-        raise OpError("syntax", "NumPy arrays have no device; --device needs --arrays torch")
+        raise UsageError("NumPy arrays have no device; --device needs --arrays torch")
     if request.example and (request.like or not request.reference):
-        raise OpError("syntax", "--example goes with --reference, and not with --like")
+        raise UsageError("--example goes with --reference, and not with --like")
     if request.grad and not request.example:
-        raise OpError("syntax", "--grad needs --example, whose call it differentiates")
+        raise UsageError("--grad needs --example, whose call it differentiates")
     named = (x for x in (request.kernel, request.reference, request.example) if x and x not in (live or ()))
     source = b"".join([files.read_bytes(x.path) for x in map(Function.parse, named) if x.is_in_file][:1])
     if request.like:
@@ -170,7 +170,7 @@ def _described(request: Request, process: KernelProcess) -> Description:
         described = describe_signature(kernel.name, process.load(kernel)["signature"], reference)
     for name in (x for x in request.contract.may_write if x not in described.tensor_names):
         hint = suggestion(name, described.tensor_names)
-        raise OpError("syntax", f"--may-write names `{name}`, which {described.name} does not take{hint}")
+        raise UsageError(f"--may-write names `{name}`, which {described.name} does not take{hint}")
     return replace(described, may_write=frozenset(request.contract.may_write))
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
-from opscope.engine.core.errors import OpError
+from opscope.engine.core.errors import OpError, UsageError
 from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.diagnose.causes import Diagnosis, diagnose
 from opscope.workbench.diagnose.child import Message
@@ -85,7 +85,7 @@ class ProbeRunner:
         elif not self.failures:
             why = self._misfit or "no call is valid with these dtypes and layouts"
             kernel = self.harness.kernel.function.name
-            raise OpError("syntax", f"cannot check `{kernel}` as {self.harness.description}: {why}")
+            raise UsageError(f"cannot check `{kernel}` as {self.harness.description}: {why}")
 
     def _is_elementwise(self, probe: Probe) -> bool:
         """Whether the reference is so in its first input. The others may be weights."""

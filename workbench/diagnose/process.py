@@ -15,7 +15,7 @@ from typing import Any, Literal, NamedTuple
 
 import psutil
 
-from opscope.engine.core.errors import OpError, suggestion
+from opscope.engine.core.errors import OpError, UsageError, suggestion
 from opscope.workbench.children import Child, Ending
 from opscope.workbench.diagnose import child
 from opscope.workbench.diagnose.child import STARTED, STATUS, Message
@@ -52,9 +52,9 @@ class Function(NamedTuple):
         if name and not file.endswith(".py") and all(map(str.isidentifier, file.split("."))):
             return Function(Path(file), name)
         if not file.endswith(".py") or not name:
-            raise OpError("syntax", f"name a function as FILE.py:FUNC or package.module:FUNC, not `{text}`")
+            raise UsageError(f"name a function as FILE.py:FUNC or package.module:FUNC, not `{text}`")
         if not Path(file).is_file():
-            raise OpError("syntax", f"there is no file {file}")
+            raise UsageError(f"there is no file {file}")
         return Function(Path(file).absolute(), name)
 
 
@@ -109,10 +109,10 @@ class KernelProcess(contextlib.AbstractContextManager["KernelProcess"]):
         try:
             reply = self._ask((*example.address, form))
         except Ended as ended:
-            raise OpError("syntax", f"making the example {ended}") from None
+            raise UsageError(f"making the example {ended}") from None
         if error := reply.get("error"):
             place = f" at {error['place']}" if error["place"] else ""
-            raise OpError("syntax", f"making the example raised {error['text']}{place}")
+            raise UsageError(f"making the example raised {error['text']}{place}")
         return reply
 
     def load(self, function: Function) -> Message:
@@ -123,12 +123,12 @@ class KernelProcess(contextlib.AbstractContextManager["KernelProcess"]):
         try:
             reply = self._ask((str(function.path), function.name, None))
         except Ended as ended:
-            raise OpError("syntax", f"importing {file} {ended}") from None
+            raise UsageError(f"importing {file} {ended}") from None
         if error := reply.get("error"):
-            raise OpError("syntax", f"importing {error['place'] or file} raised {error['text']}")
+            raise UsageError(f"importing {error['place'] or file} raised {error['text']}")
         if "functions" in reply:
             hint = suggestion(function.name, reply["functions"])
-            raise OpError("syntax", f"{file} has no function `{function.name}`{hint}")
+            raise UsageError(f"{file} has no function `{function.name}`{hint}")
         self._loaded[function] = reply
         return reply
 

@@ -11,7 +11,7 @@ from opscope.engine.core import dtypes
 from opscope.engine.core.arrays import tensor_over
 from opscope.engine.core.device import CPU
 from opscope.engine.core.dtypes import DType
-from opscope.engine.core.errors import OpError
+from opscope.engine.core.errors import OpError, UsageError
 from opscope.engine.core.meta import TensorMeta, tensor_meta
 from opscope.engine.core.modes import plan_only
 from opscope.engine.dispatch.binding import bind
@@ -139,7 +139,7 @@ class UserReference:
         except Ended as ended:
             if self._has_answered:
                 raise ReferenceRejected("limit", f"the reference {ended}") from None
-            raise OpError("syntax", f"the reference {ended}") from None
+            raise UsageError(f"the reference {ended}") from None
         except (Uncallable, Unbuildable) as error:
             raise ReferenceRejected("argument", str(error)) from None
         if "error" in reply:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opscope.engine.core.arrays import read_array
-from opscope.engine.core.errors import OpError
+from opscope.engine.core.errors import UsageError
 from opscope.engine.core.meta import tensor_meta
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.binding import bind
@@ -83,19 +83,17 @@ def _last_call(description: Description, program: language.Program, seed: int) -
     if description.example:
         names = list(description.samples[0].arguments)
         if missing := [name for name in names if name not in run.variables]:
-            raise OpError(
-                "syntax", f"the program must set each of the kernel's arguments, but not `{missing[0]}`"
-            )
+            raise UsageError(f"the program must set each of the kernel's arguments, but not `{missing[0]}`")
         return _captured(description, {name: run.variables[name] for name in names})
     if not description.op:
         names = [*description.positions({}), *(["out"] if description.output == "out" else [])]
         if len(names) != len(run.tensors):
-            raise OpError("syntax", f"the program must end with the kernel's operands: {', '.join(names)}")
+            raise UsageError(f"the program must end with the kernel's operands: {', '.join(names)}")
         return _captured(description, dict(zip(names, run.tensors, strict=True)))
     if not calls:
-        raise OpError("syntax", f"the program never calls {description.name}, which the kernel stands in for")
+        raise UsageError(f"the program never calls {description.name}, which the kernel stands in for")
     if (description.output == "out") != bool(calls[0].outs):
-        raise OpError("syntax", f"the program's call is not of the form {description}")
+        raise UsageError(f"the program's call is not of the form {description}")
     return calls[0]
 
 

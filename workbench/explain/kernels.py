@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from opscope.engine.backends import backend_of
 from opscope.engine.core.device import CPU, CUDA, Device
-from opscope.engine.core.errors import OpError, suggestion
+from opscope.engine.core.errors import OpError, UsageError, suggestion
 from opscope.engine.dispatch.trace import OpCall
 
 
@@ -23,7 +23,7 @@ def device_for(form: str) -> Device:
     forms = {name: device for device in (CUDA, CPU) for name in code_forms(device)}
     if form not in forms:
         hint = suggestion(form, forms) or f"; the forms are {', '.join(sorted(forms))}"
-        raise OpError("syntax", f"there is no kernel form `{form}`{hint}")
+        raise UsageError(f"there is no kernel form `{form}`{hint}")
     return forms[form]
 
 
@@ -34,7 +34,7 @@ def listings_of(call: OpCall, form: str) -> list[Listing]:
         if not (step.job and step.device):
             continue
         if form not in (forms := code_forms(step.device)):
-            raise OpError("syntax", f"a {step.device} kernel has no `{form}`; choose from {', '.join(forms)}")
+            raise UsageError(f"a {step.device} kernel has no `{form}`; choose from {', '.join(forms)}")
         listings.append(Listing(step.title, form, backend_of(step.device).code(step.job, form)))
     if not listings:
         raise OpError("unsupported", f"`{call.spelling}` launches no kernel here; choose another call")

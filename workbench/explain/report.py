@@ -10,7 +10,7 @@ from opscope.engine.aten.predicting import Prediction, predict, refusal_source
 from opscope.engine.backends import backend_of
 from opscope.engine.backends.jobs import PointwiseJob, Schedule
 from opscope.engine.core.device import META, Device
-from opscope.engine.core.errors import OpError, suggestion
+from opscope.engine.core.errors import UsageError, suggestion
 from opscope.engine.core.words import byte_size
 from opscope.engine.dispatch.launch import steps_of
 from opscope.engine.dispatch.trace import OpCall, Source, Step
@@ -287,16 +287,16 @@ def step_words(step: Step) -> tuple[str, str]:
 
 def _find_call(calls: tuple[CallReport, ...], choice: str) -> CallReport:
     if not calls:
-        raise OpError("syntax", "the program makes no op call")
+        raise UsageError("the program makes no op call")
     if choice.removeprefix("-").isdecimal():
         number = int(choice)
         if not 1 <= abs(number) <= len(calls):
-            raise OpError("syntax", f"there is no call {number}: the calls are numbered 1 to {len(calls)}")
+            raise UsageError(f"there is no call {number}: the calls are numbered 1 to {len(calls)}")
         return calls[number - (number > 0)]
     named = {name: report for report in calls for name in (report.call.op.name, report.call.spelling)}
     if choice not in named:
         hint = suggestion(choice, named) or "; --calls lists them"
-        raise OpError("syntax", f"the program makes no call of `{choice}`{hint}")
+        raise UsageError(f"the program makes no call of `{choice}`{hint}")
     return named[choice]
 
 

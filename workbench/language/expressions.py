@@ -7,7 +7,7 @@ from typing import Any
 
 from opscope.engine.core.device import Device
 from opscope.engine.core.dtypes import DType
-from opscope.engine.core.errors import OpError
+from opscope.engine.core.errors import OpError, UsageError
 from opscope.engine.core.modes import modes
 from opscope.engine.dispatch.registry import METHODS, PROPERTIES
 from opscope.engine.dispatch.torch_names import in_torch
@@ -83,7 +83,7 @@ class Evaluator:
             case ast.IfExp(test, if_true, if_false):
                 if not isinstance(condition := self.evaluate(test), bool):
                     problem = f"the condition must be True or False, not {self.kind_of(condition)}"
-                    raise self.placed(OpError("syntax", f"{problem}; for tensors, use where()"), test)
+                    raise self.placed(UsageError(f"{problem}; for tensors, use where()"), test)
                 return self.evaluate(if_true if condition else if_false)
             case ast.Tuple(elts=items):
                 return tuple(self._items(items))
@@ -93,7 +93,7 @@ class Evaluator:
                 return self.operate("getitem", [self.evaluate(value), self.evaluate(index)], node)
             case ast.Slice(lower, upper, step):
                 return slice(*(part and self.evaluate(part) for part in (lower, upper, step)))
-        raise OpError("syntax", "`*` can unpack only inside a call, a list or a tuple")
+        raise UsageError("`*` can unpack only inside a call, a list or a tuple")
 
     def _items(self, nodes: Iterable[ast.expr]) -> list[Any]:
         items = []
@@ -111,7 +111,7 @@ class Evaluator:
             self.budget.spend(shape[0] * limits.ITEMS_PER_TENSOR)
             return [self.operate("getitem", [value, row], node) for row in range(shape[0])]
         if not isinstance(value, tuple | list):
-            raise OpError("syntax", f"{self.kind_of(value)} has no items to unpack")
+            raise UsageError(f"{self.kind_of(value)} has no items to unpack")
         self.budget.spend(len(value))
         return list(value)
 
@@ -132,7 +132,7 @@ class Evaluator:
             if name in PROPERTIES:
                 return self.call_backend("property", name, [owner], {}, node)
             if name in METHODS:
-                raise self._at_name(node, OpError("syntax", f"`{name}` is a method; call it: .{name}()"))
+                raise self._at_name(node, UsageError(f"`{name}` is a method; call it: .{name}()"))
             raise self.unknown_attribute(owner, node, [*PROPERTIES, *METHODS])
         if isinstance(owner, Namespace):
             try:
@@ -189,7 +189,7 @@ class Evaluator:
         else:
             callee = self.evaluate(node.func)
         if not isinstance(callee, Function | Method | Builtin):
-            raise self.placed(OpError("syntax", f"{self.kind_of(callee)} cannot be called"), node.func)
+            raise self.placed(UsageError(f"{self.kind_of(callee)} cannot be called"), node.func)
         args, kwargs = self._arguments(node)
         if isinstance(callee, Builtin):
             return self._call_builtin(callee.name, args, kwargs, node)
@@ -223,7 +223,7 @@ class Evaluator:
         args, kwargs = [_as_argument(value) for value in self._items(node.args)], {}
         for keyword in node.keywords:
             if keyword.arg in kwargs:
-                raise self.placed(OpError("syntax", f"`{keyword.arg}` is given twice"), keyword)
+                raise self.placed(UsageError(f"`{keyword.arg}` is given twice"), keyword)
             kwargs[str(keyword.arg)] = _as_argument(self.evaluate(keyword.value))
         if isinstance(layout := kwargs.get("layout"), str) and layout == "strided":
             del kwargs["layout"]  # the default, which each backend spells in its own way
@@ -256,7 +256,7 @@ class Evaluator:
 
     def _load(self, args: list[Any], kwargs: dict[str, Any], node: ast.Call) -> Any:
         if len(args) != 1 or kwargs or not isinstance(args[0], str):
-            raise OpError("syntax", 'load() takes one path, as in load("x.npy")')
+            raise UsageError('load() takes one path, as in load("x.npy")')
         path = (self.program.source.folder or Path()) / args[0]
         array = arrays.map_array(path) if modes.plan_only else arrays.load_array(path)
         return self.call_backend("function", "load", [array], {}, node)

@@ -3,7 +3,7 @@
 import ast
 import re
 
-from opscope.engine.core.errors import OpError
+from opscope.engine.core.errors import UsageError
 from opscope.workbench.language import limits
 from opscope.workbench.language.names import MODULES
 
@@ -48,31 +48,31 @@ def check_node(node: ast.AST) -> None:
     match node:
         case ast.Constant(value=value):
             if isinstance(value, bytes):
-                raise OpError("syntax", "bytes are not part of the language")
+                raise UsageError("bytes are not part of the language")
             if isinstance(value, str) and _SURROGATE.search(value):
-                raise OpError("syntax", "this string holds half of a surrogate pair, which is not text")
+                raise UsageError("this string holds half of a surrogate pair, which is not text")
             if isinstance(value, int):
                 limits.check_integer_bits(value.bit_length())
         case ast.Attribute(attr=name):
             if name.startswith("__") and name != "__version__":
-                raise OpError("syntax", f"`{name}` is Python's own; a program reaches only the op set")
+                raise UsageError(f"`{name}` is Python's own; a program reaches only the op set")
         case ast.keyword(arg=name):
             if name is None:
-                raise OpError("syntax", "`**` arguments are not part of the language; name each keyword")
+                raise UsageError("`**` arguments are not part of the language; name each keyword")
         case ast.UnaryOp(op=operator) | ast.Compare(ops=[operator]):
             if type(operator) not in OPERATORS:
-                raise OpError("syntax", _LOGIC)
+                raise UsageError(_LOGIC)
         case ast.Compare():
-            raise OpError("syntax", "comparisons cannot be chained; write (a < b) & (b < c)")
+            raise UsageError("comparisons cannot be chained; write (a < b) & (b < c)")
         case ast.Import(names=aliases):
             for alias in aliases:
                 _check_module(alias.name)
         case ast.ImportFrom(module=module, level=level):
             _check_module("." * level + (module or ""))
         case _:
-            raise OpError("syntax", _REFUSALS.get(type(node), "this Python is not part of the language"))
+            raise UsageError(_REFUSALS.get(type(node), "this Python is not part of the language"))
 
 
 def _check_module(name: str) -> None:
     if name.partition(".")[0] not in MODULES:
-        raise OpError("syntax", f"a program cannot import `{name}`; it knows only torch, math and numpy")
+        raise UsageError(f"a program cannot import `{name}`; it knows only torch, math and numpy")

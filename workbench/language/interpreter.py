@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import Any
 
-from opscope.engine.core.errors import OpError
+from opscope.engine.core.errors import OpError, UsageError
 from opscope.engine.dispatch.registry import PROPERTIES
 from opscope.workbench.language import limits, names
 from opscope.workbench.language.backend import IN_PLACE_OPERATORS, Backend, Call, Hook
@@ -77,7 +77,7 @@ class _Executor(Evaluator):
                 self.result = None  # the last result must not keep a tensor's memory in use
                 self.result = self.evaluate(value)
                 if isinstance(self.result, names.GradMode):
-                    raise OpError("syntax", "a gradient mode applies to a block: write `with ...:` before it")
+                    raise UsageError("a gradient mode applies to a block: write `with ...:` before it")
             case ast.Assign(targets=targets, value=value):
                 self.result = None
                 assigned = self.evaluate(value)
@@ -114,7 +114,7 @@ class _Executor(Evaluator):
                 return self._set_item(self.evaluate(target.value), self.evaluate(target.slice), value, target)
             case ast.Attribute():
                 return self._set_attribute(self.evaluate(target.value), value, target)
-        raise OpError("syntax", "`*` can gather only beside other names")
+        raise UsageError("`*` can gather only beside other names")
 
     def _assign_each(self, targets: list[ast.expr], values: list[Any]) -> None:
         for k, target in enumerate(targets):
@@ -122,22 +122,20 @@ class _Executor(Evaluator):
                 end = len(values) - (len(targets) - k - 1)
                 values[k:end] = [values[k:end]]
         if len(values) != len(targets):
-            raise OpError("syntax", f"cannot unpack {len(values)} values into {len(targets)} names")
+            raise UsageError(f"cannot unpack {len(values)} values into {len(targets)} names")
         for target, value in zip(targets, values, strict=True):
             self._assign(target.value if isinstance(target, ast.Starred) else target, value)
 
     def _set_item(self, owner: Any, index: Any, value: Any, node: ast.AST) -> Any:
         if not self.backend.is_tensor(owner):
-            raise OpError(
-                "syntax", f"only a tensor's items can be assigned, not those of {self.kind_of(owner)}"
-            )
+            raise UsageError(f"only a tensor's items can be assigned, not those of {self.kind_of(owner)}")
         self.call_backend("operator", "setitem", [owner, index, value], {}, node)
         return owner
 
     def _set_attribute(self, owner: Any, value: Any, node: ast.Attribute) -> Any:
         if not self.backend.is_tensor(owner):
-            raise OpError(
-                "syntax", f"only a tensor's attributes can be assigned, not those of {self.kind_of(owner)}"
+            raise UsageError(
+                f"only a tensor's attributes can be assigned, not those of {self.kind_of(owner)}"
             )
         if node.attr not in PROPERTIES:
             raise self.unknown_attribute(owner, node, PROPERTIES)
@@ -170,13 +168,13 @@ class _Executor(Evaluator):
         elif isinstance(target, ast.Name) and target.id in self.variables:
             del self.variables[target.id]
         else:
-            raise self.placed(OpError("syntax", "`del` takes the name of a variable"), target)
+            raise self.placed(UsageError("`del` takes the name of a variable"), target)
 
     def _grad_mode(self, item: ast.withitem) -> bool:
         mode = self.evaluate(item.context_expr)
         if not isinstance(mode, names.GradMode) or item.optional_vars:
             message = "`with` takes a gradient mode, as in `with torch.no_grad():`"
-            raise self.placed(OpError("syntax", message), item.context_expr)
+            raise self.placed(UsageError(message), item.context_expr)
         return mode.enabled
 
     def _import_from(self, statement: ast.ImportFrom) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from opscope.engine.core import dtypes
-from opscope.engine.core.errors import OpError, suggestion
+from opscope.engine.core.errors import OpError, UsageError, suggestion
 from opscope.engine.core.strides import MemoryFormat
 from opscope.engine.dispatch.aten_names import FOREACH, public_name
 from opscope.engine.dispatch.registry import FUNCTIONAL_NAMES, FUNCTIONS, METHODS, TAKEN_OVER
@@ -166,7 +166,7 @@ def global_value(name: str, variables: dict[str, Any]) -> Any:
             f"`{name}` is not in the op set{advice.hint(name, (), _TORCH.path, _FUNCTIONAL.path)}",
         )
     hint = hint or advice.hint(name, [*_GLOBALS, *FUNCTIONS])
-    raise OpError("syntax", f"`{name}` is not defined{hint}")
+    raise UsageError(f"`{name}` is not defined{hint}")
 
 
 def member(namespace: Namespace, name: str) -> Any:
@@ -211,7 +211,7 @@ def module(dotted_name: str) -> Any:
     found: Any = MODULES[first]
     for name in rest:
         if not isinstance(found, Namespace):
-            raise OpError("syntax", f"`{dotted_name}` is not a module")
+            raise UsageError(f"`{dotted_name}` is not a module")
         found = member(found, name)
     return found
 

@@ -13,7 +13,7 @@ from opscope.engine.core.errors import OpError
 from opscope.workbench import files
 from opscope.workbench.language import limits, pasting
 from opscope.workbench.language.grammar import check_node
-from opscope.workbench.language.source import ProgramError, Source, Span, lookalike
+from opscope.workbench.language.source import ProgramError, Source, Span, lookalike, malformed
 
 _LONGEST_REPEATED = 400  # characters of a program, in the advice to trace it
 _UNREADABLE = re.compile("[\0\ud800-\udfff]")
@@ -65,7 +65,7 @@ def parse(text: str, origin: str = "<program>", folder: Path | None = None, as_s
         raise ProgramError("limit", f"{origin} is longer than {limit}; put large data in a file for load()")
     source = Source(files.plain_newlines(text).removeprefix("\ufeff"), origin, folder, as_script)
     if unreadable := _UNREADABLE.search(source.text):
-        raise ProgramError("syntax", "this character is not text", source.span_at(*unreadable.span()))
+        raise malformed("this character is not text", source.span_at(*unreadable.span()))
     program = Program(source, *parse_python(source, pasting.code_lines(source.lines)))
     _check(program)
     return program
@@ -78,11 +78,9 @@ def read_program(argument: str) -> Program:
         program = parse(files.decode(data, "<stdin>"), "<stdin>", as_script="opscope trace -")
     elif os.path.exists(argument) or _FILE_NAME.fullmatch(argument):
         if files.is_toml(argument):
-            raise ProgramError(
-                "syntax", f"{argument} is a scenario file, not a program; use `opscope replay`"
-            )
+            raise malformed(f"{argument} is a scenario file, not a program; use `opscope replay`")
         if argument.endswith(".trace"):
-            raise ProgramError("syntax", f"{argument} is a trace, not a program; use `opscope explain`")
+            raise malformed(f"{argument} is a trace, not a program; use `opscope explain`")
         path = Path(argument)
         program = parse(
             files.read_text(path), argument, path.parent, f"opscope trace {shlex.quote(argument)}"
@@ -91,7 +89,7 @@ def read_program(argument: str) -> Program:
         quoted = shlex.quote(argument) if len(argument) <= _LONGEST_REPEATED else "'THE PROGRAM'"
         program = parse(argument, as_script=f"opscope trace -c {quoted}")
     if not program.statements:
-        raise ProgramError("syntax", "the program is empty; try 'randn(2, 3).t() + 1'")
+        raise malformed("the program is empty; try 'randn(2, 3).t() + 1'")
     return program
 
 
@@ -123,9 +121,9 @@ def python_error(error: SyntaxError, source: Source, code: list[str]) -> Program
     if "Exceeds the limit" in error.msg:
         return ProgramError("limit", f"this integer has more than {limits.MAX_INTEGER_BITS} bits", span)
     if error.msg == "invalid syntax" and _COMMAND_LINE.match(code[line - 1]):
-        return ProgramError("syntax", "this line is for a shell or a notebook; leave it out", span)
+        return malformed("this line is for a shell or a notebook; leave it out", span)
     span = span._replace(source=replace(source, as_script=""))  # Python would not take it either
-    return ProgramError("syntax", lookalike(text[column - 1 : column]) or error.msg, span)
+    return malformed(lookalike(text[column - 1 : column]) or error.msg, span)
 
 
 def _check(program: Program) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from opscope.engine.core.device import CUDA, CUDA_SIM, Device
 from opscope.engine.core.dtypes import DType, bfloat16, float16, float32, float64
-from opscope.engine.core.errors import OpError
+from opscope.engine.core.errors import OpError, UsageError
 from opscope.engine.core.modes import chosen_device, modes
 from opscope.workbench.language import limits
 from opscope.workbench.language.limits import ItemBudget
@@ -38,7 +38,7 @@ def operate(name: str, operands: Sequence[Any], budget: ItemBudget) -> Any:
     """Apply an operator, unless its result would be unreasonably large."""
     first, last = operands[0], operands[-1]
     if name == "mod" and isinstance(first, str):
-        raise OpError("syntax", "string formatting is not part of the language")
+        raise UsageError("string formatting is not part of the language")
     if name == "mul":
         for items, count in ((first, last), (last, first)):
             if isinstance(count, int):
@@ -66,7 +66,7 @@ def apply(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     except OverflowError:
         raise OpError("limit", "the result is too large for a Python number") from None
     except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-        raise OpError("syntax", str(error)) from None
+        raise UsageError(str(error)) from None
 
 
 def call_builtin(name: str, args: Sequence[Any], kwargs: dict[str, Any], budget: ItemBudget) -> Any:
@@ -78,7 +78,7 @@ def call_builtin(name: str, args: Sequence[Any], kwargs: dict[str, Any], budget:
         result = apply(_BUILTINS[name], *args, **kwargs)
     except OpError as error:
         message = re.sub(r"^\S+\(\) ", "", str(error))  # Python's name for the function is not the program's
-        raise OpError(error.kind, f"{name}(): {message}") from None
+        raise error.reworded(f"{name}(): {message}") from None
     if isinstance(result, int):
         limits.check_integer_bits(result.bit_length())
     budget.spend_on(result)

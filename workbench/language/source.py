@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from unicodedata import category, name
 
-from opscope.engine.core.errors import ErrorKind, OpError
+from opscope.engine.core.errors import ErrorKind, OpError, UsageError
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _LOOKALIKES = {
@@ -81,16 +81,18 @@ class ProgramError(OpError):
     def of(error: OpError, span: Span | None = None) -> "ProgramError":
         """The same error at a place, and without its frames."""
         placed = ProgramError(error.kind, str(error), span)
-        placed.needs_values = error.needs_values
+        placed.needs_values, placed.is_malformed = error.needs_values, error.is_malformed
         return placed
 
     @property
     def as_script(self) -> str:
         """If the program is outside the language, the command that takes it."""
-        return self.span.source.as_script if self.span and self.kind in ("syntax", "unsupported") else ""
+        is_outside = self.is_malformed or self.kind == "unsupported"
+        return self.span.source.as_script if self.span and is_outside else ""
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return ProgramError, (self.kind, str(self), self.span)
+
+def malformed(message: str, span: Span | None = None) -> ProgramError:
+    return ProgramError.of(UsageError(message), span)
 
 
 def printable(text: str) -> str:

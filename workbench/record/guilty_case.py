@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from opscope.engine.core.errors import OpError
+from opscope.engine.core.errors import UsageError
 from opscope.engine.core.words import byte_size
 from opscope.workbench import files
 from opscope.workbench.record.recording import check_scenario_output, write_scenario
@@ -30,9 +30,9 @@ class SavedCase(NamedTuple):
 
 def check_case_output(output: Path, script: Script) -> None:
     if not files.is_toml(output):
-        raise OpError("syntax", f"a scenario file's name ends in .toml, unlike {output}")
+        raise UsageError(f"a scenario file's name ends in .toml, unlike {output}")
     if output.exists():  # it may hold cases that someone wrote
-        raise OpError("syntax", f"{output} exists; give --save-case a new name")
+        raise UsageError(f"{output} exists; give --save-case a new name")
     check_scenario_output(output, script, with_values=True)
 
 

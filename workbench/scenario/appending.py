@@ -3,7 +3,7 @@
 import tomllib
 from pathlib import Path
 
-from opscope.engine.core.errors import OpError
+from opscope.engine.core.errors import UsageError
 from opscope.workbench import files
 from opscope.workbench.scenario.case import Case
 from opscope.workbench.scenario.editing import assignment
@@ -16,12 +16,12 @@ def append_case(path: Path, name: str, program: str, **settings: object) -> list
     There are several cases if the file has parameters.
     """
     if not files.is_toml(path):
-        raise OpError("syntax", f"a scenario file's name ends in .toml, unlike {path}")
+        raise UsageError(f"a scenario file's name ends in .toml, unlike {path}")
     if not name.strip():
-        raise OpError("syntax", "a case needs a name")
+        raise UsageError("a case needs a name")
     saved = files.read_bytes(path) if path.exists() else b""
     if saved and any(case.name in (name, f"{name}[{case.variant}]") for case in load_scenario(path).cases):
-        raise OpError("syntax", f"{path} already has a case named `{name}`")
+        raise UsageError(f"{path} already has a case named `{name}`")
     before = files.decode(saved, str(path))
     keys = {"name": name, "run": program, **settings}
     gap = "\n" * (2 - min(2, len(before) - len(before.rstrip("\n")))) if before else ""
@@ -29,7 +29,7 @@ def append_case(path: Path, name: str, program: str, **settings: object) -> list
     try:
         index = len(tomllib.loads(before + addition)["case"]) - 1
     except tomllib.TOMLDecodeError:
-        raise OpError("syntax", f"{path} lists its cases inline, so none can be appended") from None
+        raise UsageError(f"{path} lists its cases inline, so none can be appended") from None
     mark = files.encode_like(saved, "")
     files.write_bytes(path, saved + files.encode_like(saved, addition).removeprefix(mark))
     return [case for case in load_scenario(path).cases if case.index == index]

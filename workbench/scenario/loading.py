@@ -8,9 +8,9 @@ from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from opscope.engine.core.errors import OpError, suggestion
+from opscope.engine.core.errors import OpError, UsageError, suggestion
 from opscope.workbench import files
-from opscope.workbench.language.source import ProgramError, Source, lookalike
+from opscope.workbench.language.source import ProgramError, Source, lookalike, malformed
 from opscope.workbench.scenario import parameters, schema
 from opscope.workbench.scenario.case import Case, Kernel, SpeedBudget
 from opscope.workbench.scenario.document import Document, Key
@@ -35,12 +35,12 @@ class Scenario(NamedTuple):
     cases: list[Case]
 
 
-class MalformedScenarios(OpError):
+class MalformedScenarios(UsageError):
     """All the errors of one or more files."""
 
     def __init__(self, errors: list[OpError]) -> None:
         places = [e.span.location + ": " if isinstance(e, ProgramError) and e.span else "" for e in errors]
-        super().__init__("syntax", "\n".join(f"{place}{e}" for place, e in zip(places, errors, strict=True)))
+        super().__init__("\n".join(f"{place}{e}" for place, e in zip(places, errors, strict=True)))
         self.errors = errors
 
 
@@ -100,7 +100,7 @@ def load_scenario(path: Path) -> Scenario:
     if loader.violations:
         spans = {(document.span(v.key, of_value=v.of_value), v.message) for v in set(loader.violations)}
         ordered = sorted(spans, key=lambda found: (found[0].line, found[0].column, found[1]))
-        raise MalformedScenarios([ProgramError("syntax", message, span) for span, message in ordered])
+        raise MalformedScenarios([malformed(message, span) for span, message in ordered])
     return Scenario(path, loader.title, cases)
 
 
@@ -136,7 +136,7 @@ def _toml_error(message: str, source: Source) -> ProgramError:
     elif reason == "cannot overwrite a value":
         reason = "this key is given twice; is a [[case]] line missing above it?"
     reason = lookalike(source.text[offset : offset + 1]) or reason
-    return ProgramError("syntax", f"not valid TOML: {reason}", source.span_at(offset, offset + 1))
+    return malformed(f"not valid TOML: {reason}", source.span_at(offset, offset + 1))
 
 
 class _Loader:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from opscope.engine.core.errors import OpError
+from opscope.engine.core.errors import OpError, UsageError
 from opscope.workbench import files
 from opscope.workbench.scenario.case import Outcome
 from opscope.workbench.scenario.document import Document, Key
@@ -87,7 +87,7 @@ def write_update(update: Update) -> None:
     path, _, before, after = update
     saved = files.read_bytes(path)
     if files.decode(saved, str(path)) != before:
-        raise OpError("syntax", f"{path} was edited during the replay, so it is not updated; run again")
+        raise UsageError(f"{path} was edited during the replay, so it is not updated; run again")
     files.write_bytes(path, files.encode_like(saved, after))
 
 

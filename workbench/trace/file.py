@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from opscope.engine.core.collector import collector_paused
-from opscope.engine.core.errors import OpError
+from opscope.engine.core.errors import OpError, UsageError
 from opscope.workbench import files
 from opscope.workbench.trace.encoding import tagged, untagged
 from opscope.workbench.trace.observations import Trace
@@ -58,10 +58,10 @@ def read_trace(path: Path) -> Trace:
     try:
         file = path.open("rb")
     except OSError as error:
-        raise OpError("syntax", f"cannot read {path}: {error.strerror}") from None
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
     with file:
         if file.read(2) != b"PK":
-            raise OpError("syntax", f"{path} is not a trace; `opscope trace -o {path} SCRIPT.py` makes one")
+            raise UsageError(f"{path} is not a trace; `opscope trace -o {path} SCRIPT.py` makes one")
         try:
             with zipfile.ZipFile(file) as archive, collector_paused():
                 return _decoded(_document_of(archive, path), path)
@@ -69,12 +69,12 @@ def read_trace(path: Path) -> Trace:
             raise
         except (*_DAMAGE, msgspec.DecodeError) as error:
             cause = "it is cut short" if str(error) == "File is not a zip file" else error
-            raise OpError("syntax", f"the trace {path} is damaged: {cause}") from None
+            raise UsageError(f"the trace {path} is damaged: {cause}") from None
 
 
 def _document_of(archive: zipfile.ZipFile, path: Path) -> bytes:
     if _DOCUMENT not in archive.namelist():
-        raise OpError("syntax", f"{path} is a zip archive, but not a trace: it holds no {_DOCUMENT}")
+        raise UsageError(f"{path} is a zip archive, but not a trace: it holds no {_DOCUMENT}")
     if archive.getinfo(_DOCUMENT).file_size > _MOST_DOCUMENT_BYTES:
         raise OpError("limit", f"the calls in {path} take more than {_MOST_DOCUMENT_BYTES >> 30} GiB")
     return archive.read(_DOCUMENT)

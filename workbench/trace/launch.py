@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from opscope.engine.core.errors import OpError
+from opscope.engine.core.errors import UsageError
 from opscope.workbench.trace.numerics.records import Recompute
 
 TIMER = "__timed_loops__"  # what `%timeit` becomes a loop over
@@ -20,7 +20,7 @@ class Inspections:
 
 def is_against_engine(against: object) -> bool:
     if against not in (None, "engine"):
-        raise OpError("syntax", f"a trace can run against `engine` only, not {against!r}")
+        raise UsageError(f"a trace can run against `engine` only, not {against!r}")
     return against is not None
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from opscope.engine.core.errors import OpError, suggestion
+from opscope.engine.core.errors import UsageError, suggestion
 from opscope.engine.dispatch.aten_names import public_name
 from opscope.workbench.trace.engine_report import EngineReport
 from opscope.workbench.trace.file import FORMAT
@@ -89,12 +89,10 @@ class TraceReport:
     def choose(self, choice: str) -> CallSummary:
         """A call by its number (negative from the end), or the costliest of an op by its name."""
         if not (calls := self.calls):
-            raise OpError("syntax", "the trace holds no call")
+            raise UsageError("the trace holds no call")
         if choice.removeprefix("-").isdecimal():
             if not 1 <= abs(number := int(choice[:20])) <= len(calls):
-                raise OpError(
-                    "syntax", f"there is no call {choice}: the calls are numbered 1 to {len(calls)}"
-                )
+                raise UsageError(f"there is no call {choice}: the calls are numbered 1 to {len(calls)}")
             return calls[number - (number > 0)]
         public = {op: public_name(op) for op in {call.traced.call.op for call in calls}}
         for names in (
@@ -104,7 +102,7 @@ class TraceReport:
             if named := [call for call in calls if choice in names(call)]:
                 return Group(named).costliest
         hint = suggestion(choice, {call.op for call in calls}) or "; --calls lists them"
-        raise OpError("syntax", f"the trace holds no call of `{choice}`{hint}")
+        raise UsageError(f"the trace holds no call of `{choice}`{hint}")
 
     def to_json(self) -> Json:
         trace, conditions = self.trace, self.trace.conditions

@@ -12,7 +12,7 @@ from time import monotonic
 
 import msgspec
 
-from opscope.engine.core.errors import OpError
+from opscope.engine.core.errors import OpError, UsageError
 from opscope.engine.core.words import counted
 from opscope.workbench import files
 from opscope.workbench.children import in_foreground
@@ -31,9 +31,9 @@ def check_output(output: Path, script: Script | None, suffix: str) -> None:
     source = Path(script.argv[0]) if script and script.launch.kind == "file" else None
     if output.suffix == ".py" or (source and output.exists() and output.samefile(source)):
         example = f"{source.stem if source else 'run'}{suffix}"
-        raise OpError("syntax", f"this would overwrite Python source; the output needs a name like {example}")
+        raise UsageError(f"this would overwrite Python source; the output needs a name like {example}")
     if output.is_dir():
-        raise OpError("syntax", f"cannot write {output}: it is a folder")
+        raise UsageError(f"cannot write {output}: it is a folder")
     if output.is_file() or not output.exists():
         files.check_writable(output)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 
-from opscope.engine.core.errors import OpError
+from opscope.engine.core.errors import UsageError
 from opscope.workbench import files
 from opscope.workbench.hosting.frames import PASTED
 from opscope.workbench.language import Source, pasting
@@ -53,7 +53,7 @@ def script_of_stdin(arguments: list[str]) -> Script:
 
 def script_of_text(text: str, command: list[str], arguments: list[str]) -> Script:
     if not text.strip():
-        raise OpError("syntax", "there is no text to run")
+        raise UsageError("there is no text to run")
     code, is_session, note = _python_in(Source(files.plain_newlines(text), PASTED))
     launch = Launch("text", code, is_session, supplies_imports=True)
     return Script([*command, *arguments], [command[0], *arguments], launch, {PASTED: text}, note)
@@ -64,15 +64,15 @@ def script_of_file(name: str, arguments: list[str], *, exactly: bool = False) ->
     path, command = Path(name), [name, *arguments]
     if not path.is_file():
         reason = "it is not a file" if path.exists() else "there is no such file"
-        raise OpError("syntax", f"cannot run {name}: {reason}")
+        raise UsageError(f"cannot run {name}: {reason}")
     data = files.read_bytes(path)
     if exactly or (_error_in(data) is None and path.suffix not in (".ipynb", ".toml")):
         return Script(command, command, Launch("file", supplies_imports=not exactly))
     if path.suffix == ".ipynb":
-        raise OpError("syntax", f"{name} is a notebook; put `with opscope.trace():` round the code in a cell")
+        raise UsageError(f"{name} is a notebook; put `with opscope.trace():` round the code in a cell")
     if path.suffix in (".toml", ".trace"):
         command_for_it = "replay" if path.suffix == ".toml" else "explain"
-        raise OpError("syntax", f"{name} is not a script; use `opscope {command_for_it} {name}`")
+        raise UsageError(f"{name} is not a script; use `opscope {command_for_it} {name}`")
     text = files.decode(data, name)
     code, is_session, note = _python_in(Source(text, name))
     launch = Launch("file", code, is_session, supplies_imports=True)

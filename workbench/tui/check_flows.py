@@ -4,7 +4,7 @@ import linecache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from opscope.engine.core.errors import OpError
+from opscope.engine.core.errors import OpError, UsageError
 from opscope.workbench.language.source import printable
 from opscope.workbench.tui.desk import Desk
 from opscope.workbench.tui.session import Document
@@ -30,7 +30,7 @@ def _check_as_op(desk: Desk, kernel: str, like: str, arrays: str) -> None:
 
     if arrays not in ("", "torch", "numpy"):
         desk.checked_kernel = (kernel, like, "")
-        raise OpError("syntax", f"a kernel takes torch or numpy arrays, not {arrays!r}")
+        raise UsageError(f"a kernel takes torch or numpy arrays, not {arrays!r}")
     start_check(desk, Request(kernel, like=like, arrays=arrays or None))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from opscope.engine.core.errors import OpError, suggestion
+from opscope.engine.core.errors import UsageError, suggestion
 from opscope.workbench import files
 from opscope.workbench.language import ProgramError, read_program
 from opscope.workbench.scenario import MalformedScenarios
@@ -69,4 +69,4 @@ def _first_case(library: Library, name: str, file: str) -> Row:
         raise MalformedScenarios(errors)
     names = [case.name for shelf in library.shelves for case in shelf.cases]
     missing = f"case named `{name}`{suggestion(name, names)}" if name else "[[case]]"
-    raise OpError("syntax", f"{file} has no {missing}")
+    raise UsageError(f"{file} has no {missing}")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from opscope.engine.core.errors import OpError
+from opscope.engine.core.errors import OpError, UsageError
 from opscope.engine.core.meta import TensorMeta
 from opscope.engine.iterator.plan import Operand
 from opscope.workbench.explain.editing import change_operand
@@ -99,7 +99,7 @@ class Session:
     def current(self) -> tuple[Explanation, CallReport]:
         """The plan of the text as it now stands, for an action that needs one."""
         if self.is_stale or not (self.explanation and self.call):
-            raise OpError("syntax", "fix the program first" if self.error else "the program makes no op call")
+            raise UsageError("fix the program first" if self.error else "the program makes no op call")
         return self.explanation, self.call
 
     def choose_call(self, index: int) -> None:
@@ -166,7 +166,7 @@ class Session:
         try:
             method = method_for(self.operand.meta)
         except OpError as error:
-            raise OpError(error.kind, f"{self.operand}: {error}") from None
+            raise error.reworded(f"{self.operand}: {error}") from None
         return change_operand(explanation.program, report.call, self.operand.label, method)
 
     def command(self, name: str, *options: str, text: str | None = None) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from opscope.engine.core.errors import OpError
+from opscope.engine.core.errors import OpError, UsageError
 from opscope.workbench.render.trace_marks import Mark, marks_of
 from opscope.workbench.trace.diff.report import TraceDiff
 from opscope.workbench.trace.report import TraceReport
@@ -80,7 +80,7 @@ class TraceTree:
         self.cursor, self.mark_number = 0, 0
         self._paths: dict[CallSummary, tuple[Step, ...]] = {}
         if not report.calls:
-            raise OpError("syntax", f"{report.file} holds no call")
+            raise UsageError(f"{report.file} holds no call")
         self._rebuild(self.marks[0].call if self.marks else report.leading.costliest)
 
     def path_of(self, call: CallSummary) -> tuple[Step, ...]:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from opscope.engine.core.errors import OpError
+from opscope.engine.core.errors import UsageError
 from opscope.workbench.diagnose.examples.study import Study
 from opscope.workbench.diagnose.loaded import TENSOR
 from opscope.workbench.diagnose.probes import TensorRecipe
@@ -36,7 +36,7 @@ def _tracked_results(study: Study) -> list[int]:
     reply = study.reply(study.probe) if study.form.differentiated else None
     tracked = reply["autograd"]["tracked"] if reply else []
     if not any(tracked):
-        raise OpError("syntax", "--grad needs a reference whose results have a gradient")
+        raise UsageError("--grad needs a reference whose results have a gradient")
     positions = [k for k, is_tracked in enumerate(tracked) if is_tracked]
     trial = study.harness.attempt(study.probe)
     theirs = trial.autograd.get("tracked", []) if trial else []

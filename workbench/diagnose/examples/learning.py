@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from math import prod
 
-from opscope.engine.core.errors import OpError, suggestion
+from opscope.engine.core.errors import UsageError, suggestion
 from opscope.workbench.accuracy.fused_kernel import typical
 from opscope.workbench.accuracy.policies import passes_zeros
 from opscope.workbench.diagnose.examples import contents, dims
@@ -29,7 +29,7 @@ def example_harness(
     # A rule on sizes must not hide which dims belong together, so it comes in later.
     study = Study(request._replace(contract=request.contract._replace(sizes=())), process)
     if rule := request.contract.broken_rule(study.probe.sized):
-        raise OpError("syntax", f"the example itself breaks the rule `{rule}`")
+        raise UsageError(f"the example itself breaks the rule `{rule}`")
 
     tell("learning what the reference takes")
     options, is_whole = contents.options_of(study), dims.elements(study.probe) <= dims.WHOLE
@@ -76,7 +76,7 @@ def _learn_writes(study: Study) -> None:
     for name in study.request.contract.may_write:
         if not (spellings := {name, f"{name}_"}.intersection(known)):
             hint = suggestion(name, known) or f"; its tensors are {', '.join(study.given)}"
-            raise OpError("syntax", f"--may-write names `{name}`, which the example lacks{hint}")
+            raise UsageError(f"--may-write names `{name}`, which the example lacks{hint}")
         study.may_write |= spellings
     if not written:  # the kernel may follow a convention that its reference does not
         study.may_write |= {name for name in study.given if name.startswith(_OUTPUT_NAMES)}
@@ -95,7 +95,7 @@ def _learn_results(study: Study) -> None:
         results = study.reference.results(study.harness.build(study.probe))
     if not are_same(results, study.results(study.probe)):
         hint = "put it in eval mode" if study.example.has_modules else "pass its random numbers as arguments"
-        raise OpError("syntax", f"the reference gives other results each time; {hint}")
+        raise UsageError(f"the reference gives other results each time; {hint}")
     unused = (
         name
         for name in study.probe.arguments

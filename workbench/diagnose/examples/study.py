@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from opscope.engine.core import dtypes
-from opscope.engine.core.errors import OpError
+from opscope.engine.core.errors import UsageError
 from opscope.engine.dispatch.traits import Role, Trait
 from opscope.workbench.accuracy.floats import widened
 from opscope.workbench.diagnose import layouts
@@ -40,11 +40,9 @@ class Study:
         self.read = read = process.read_example(example, form)
         self.given: dict[str, Given] = {k: x for k, x in read["arguments"].items() if isinstance(x, Given)}
         if not self.given:
-            raise OpError("syntax", f"`{example.name}` must return the arguments, with a tensor among them")
+            raise UsageError(f"`{example.name}` must return the arguments, with a tensor among them")
         if read["arrays"] == "numpy" and (request.grad or request.device != "cpu"):
-            raise OpError(
-                "syntax", "--grad and --device need torch tensors, but the example has NumPy arrays"
-            )
+            raise UsageError("--grad and --device need torch tensors, but the example has NumPy arrays")
         self.process, self.request = process, request._replace(arrays=read["arrays"])
         self.sizes = {size for x in self.given.values() for size in x.shape}
         self.integers = [name for name, x in self.given.items() if x.values.dtype.kind in "iu"]
@@ -137,7 +135,7 @@ def on_the_example() -> Iterator[None]:
     try:
         yield
     except InvalidCall as error:
-        raise OpError("syntax", f"on the example, {error}") from None
+        raise UsageError(f"on the example, {error}") from None
 
 
 def are_finite(results: Results) -> bool:

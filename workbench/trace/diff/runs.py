@@ -6,7 +6,7 @@ from math import prod
 
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
-from opscope.engine.core.errors import OpError
+from opscope.engine.core.errors import UsageError
 from opscope.engine.core.lazy import np
 from opscope.workbench.accuracy.floats import Array
 from opscope.workbench.trace.numerics.facts import Fact, facts_of_name
@@ -90,7 +90,7 @@ def difference(first: Event, second: Event, output: int) -> float:
 def events_of(report: TraceReport) -> list[Event]:
     if not (numerics := report.trace.numerics):
         words = f"{report.file} holds no summaries of values; trace both runs with `--numerics`"
-        raise OpError("syntax", words)
+        raise UsageError(words)
     events: list[Event] = []
     for summary in numerics.summaries:
         call = report.calls[summary.call]
