@@ -53,6 +53,10 @@ class History:
     grad: Tensor | None = None
     accumulating: Lock = field(default_factory=Lock)  # several threads may add to one `grad`
 
+    @staticmethod
+    def unrecorded() -> "History":
+        return History(requires_grad=False)
+
 
 def attach(tensor: Tensor, node: Node, output: int = 0) -> None:
     base_node = None if tensor._base is None else node_of(tensor._base)

@@ -127,7 +127,7 @@ def _without_history(result: Any, arguments: dict[str, Any]) -> Any:
     """Keep new views from inheriting their base's history."""
     for tensor in tensors_in([result]):
         if tensor._base is not None and not _is_among(tensor, arguments):
-            tensor._history = History(requires_grad=False)
+            tensor._history = History.unrecorded()
     return result
 
 

@@ -9,10 +9,19 @@ from opscope.engine.core.blocks import Block
 from opscope.engine.core.device import CPU, CUDA, CUDA_SIM, Device, as_device
 
 
+def _key(grad_enabled: bool, device: Device) -> str:
+    return device.type if grad_enabled else f"{device.type} without grad"
+
+
 class _Modes(threading.local):
     plan_only = False  # new storage has no data and no kernel runs
     grad_enabled = True
     default_device = CPU
+    key: object = _key(True, CPU)  # all of these in one, since each costs time to read. None when planning
+
+    def __setattr__(self, name: str, value: object) -> None:
+        super().__setattr__(name, value)
+        super().__setattr__("key", None if self.plan_only else _key(self.grad_enabled, self.default_device))
 
 
 modes = _Modes()

@@ -1,19 +1,34 @@
 """A block of memory that tensors view, with its version counter and copy-on-write state."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from weakref import WeakSet
 
 from opscope.engine.core.device import META, Device
 from opscope.engine.core.errors import NoValuesError, OpError
 from opscope.engine.core.memory import memory_of
-from opscope.engine.core.modes import modes
+from opscope.engine.core.modes import assigned, modes
 
 
 class _Accesses(threading.local):
     count = 0  # how many addresses this thread has taken, to read or to write
+    offsets = 0  # how often an outcome has depended on where a tensor starts in its storage
+    watch: object = None  # stands for the call that is being watched, so that it can be repeated
 
 
 accesses = _Accesses()
+watches: list[object] = []  # of all threads. Addresses are counted only while there is one, to save time
+
+
+@contextmanager
+def counting_accesses(watch: object) -> Iterator[None]:
+    watches.append(watch)
+    try:
+        with assigned(accesses, "watch", watch):
+            yield
+    finally:
+        watches.remove(watch)
 
 
 class Storage:
@@ -25,6 +40,7 @@ class Storage:
     read_only = False
     tracked = False  # some tensor that views it takes part in autograd, or is lazily conjugated or negated
     sharers: "WeakSet[Storage] | None" = None  # lazy clones that still use the same memory
+    watch: object = None  # under which it was allocated
 
     def __init__(self, device: Device, nbytes: int, address: int, owner: object) -> None:
         self.device = device
@@ -36,7 +52,9 @@ class Storage:
     def allocate(device: Device, nbytes: int) -> "Storage":
         if modes.plan_only or device is META:
             return Storage(device, nbytes, 0, None)
-        return Storage(device, nbytes, *memory_of(device).allocate(nbytes))
+        storage = Storage(device, nbytes, *memory_of(device).allocate(nbytes))
+        storage.watch = accesses.watch
+        return storage
 
     @staticmethod
     def borrow(device: Device, nbytes: int, address: int, owner: object, *, read_only: bool) -> "Storage":
@@ -60,7 +78,8 @@ class Storage:
                 "unsupported",
                 "this tensor is metadata only, so it has no values to read; to plan, leave this call out",
             )
-        accesses.count += 1
+        if watches:
+            accesses.count += 1
         return self.address
 
     def write_address(self) -> int:
@@ -84,6 +103,7 @@ class Storage:
 
     def lazy_clone(self) -> "Storage":
         """A copy that shares this memory until either is written."""
+        accesses.count += 1
         clone = Storage(self.device, self.nbytes, self.address, self.owner)
         if self.exposed:
             clone._move(self.nbytes)

@@ -1,5 +1,6 @@
 """The tensor: a strided view of a storage. The op registry attaches its methods and operators."""
 
+from collections.abc import Sequence
 from operator import index
 from typing import TYPE_CHECKING, Any, overload
 
@@ -8,7 +9,7 @@ from opscope.engine.core.dtypes import DType, complex32
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.meta import TensorMeta, tensor_meta
 from opscope.engine.core.names import Names, dim_of_name
-from opscope.engine.core.storage import Storage
+from opscope.engine.core.storage import Storage, accesses, watches
 from opscope.engine.core.strides import MemoryFormat, Shape, Strides, wrap_dim
 from opscope.engine.core.words import type_name
 
@@ -68,6 +69,8 @@ class Tensor:
         return self.meta.dtype.itemsize
 
     def storage_offset(self) -> int:
+        """An op reads `offset` only to add to it. If anything else follows from it, the op calls this."""
+        accesses.offsets += 1
         return self.offset
 
     def has_names(self) -> bool:
@@ -150,7 +153,7 @@ def view_of(
     names: Names | None = None,
     dtype: DType | None = None,
 ) -> Tensor:
-    """Another view of `base`'s storage. Kernels do not check bounds, so every view is made here."""
+    """Another view of `base`'s storage. Kernels do not check bounds, so this does."""
     meta = tensor_meta(shape, strides, dtype or base.meta.dtype, base.meta.device, names)
     offset = base.offset if offset is None else offset
     end = offset * meta.dtype.itemsize + meta.extent_bytes
@@ -160,9 +163,15 @@ def view_of(
             f"a view of shape {shape}, strides {strides} and offset {offset} reaches outside its storage "
             f"of {base.storage.nbytes // meta.dtype.itemsize} elements",
         )
-    view = Tensor(base.storage, meta, offset)
+    view = unchecked_view(base, meta, offset)
     if base._flips:
         view._flips = base._flips if meta.dtype.is_complex else base._flips & NEGATED
+    return view
+
+
+def unchecked_view(base: Tensor, meta: TensorMeta, offset: int) -> Tensor:
+    """For a view that is known to lie within the storage. It does not hand on `_flips`."""
+    view = Tensor(base.storage, meta, offset)
     if base._base is None:
         view._base = base
     else:
@@ -192,6 +201,16 @@ def resize(tensor: Tensor, meta: TensorMeta) -> None:
 
 def read_address(tensor: Tensor) -> int:
     return tensor.storage.read_address() + tensor.offset * tensor.meta.dtype.itemsize
+
+
+def read_addresses(tensors: Sequence[Tensor]) -> list[int]:
+    """`read_address` of each, which for thousands takes half the time."""
+    if watches:
+        return [*map(read_address, tensors)]
+    return [
+        read_address(x) if (at := x.storage).owner is None else at.address + x.offset * x.meta.dtype.itemsize
+        for x in tensors
+    ]
 
 
 def write_address(tensor: Tensor) -> int:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
-from operator import attrgetter
 from typing import Any
 
 from opscope.engine.core.dtypes import DType
@@ -22,7 +21,6 @@ from opscope.engine.dispatch.traits import Trait
 Substitute = Callable[[Op, dict[str, Any], Out], Any]
 
 _ONLY_MOVE = Trait.VIEWS | Trait.COPIES | Trait.CREATES | Trait.USER_CODE
-_IS_TRACKED = attrgetter("storage.tracked")
 
 
 def tensors_in(values: Iterable[object]) -> list[Tensor]:
@@ -109,7 +107,11 @@ def run_bound(call: BoundCall) -> Any:
 
 
 def _is_tracked(call: BoundCall) -> bool:
-    return any(map(_IS_TRACKED, tensors_in([*call.arguments.values(), call.out])))
+    for value in (*call.arguments.values(), call.out):
+        for item in value if isinstance(value, (tuple, list)) else (value,):
+            if isinstance(item, Tensor) and item.storage.tracked:
+                return True
+    return False
 
 
 def _makes_unrecorded_views(call: BoundCall) -> bool:

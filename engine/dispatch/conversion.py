@@ -81,6 +81,8 @@ def converter(type_: Type) -> Converter:
     elements = [converter(element) for element in type_.elements]
     if type_.name == "optional":
         return lambda value: None if value is None else elements[0](value)
+    if type_.name == "list" and type_.elements[0].name == "Tensor" and type_.size is None:
+        return _tensor_list
     if type_.name == "list":
         # Only a short, flat list may be given as one item, or a schema could ask for any amount of memory.
         is_flat = "[" not in str(type_.elements[0])
@@ -91,6 +93,12 @@ def converter(type_: Type) -> Converter:
     if type_.name == "Dict":
         return _instance_of(dict)
     return _BASE.get(type_.name, lambda value: value)
+
+
+def _tensor_list(value: object) -> object:
+    """It may hold thousands, so each type is looked at once."""
+    fits = isinstance(value, tuple | list) and all(issubclass(kind, Tensor) for kind in {*map(type, value)})
+    return tuple(value) if fits else MISMATCH  # type: ignore[arg-type]
 
 
 def _convert_list(value: object, element: Converter, size: int | None) -> object:

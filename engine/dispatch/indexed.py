@@ -5,15 +5,17 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from opscope.engine.backends.jobs import Combine, IndexedJob, Lookup
+from opscope.engine.backends.jobs import Combine, IndexedJob, Launch, Lookup
 from opscope.engine.core import dtypes
+from opscope.engine.core.device import Device
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.memory import memory_of
 from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.storage import Storage
 from opscope.engine.core.strides import Shape, Strides
-from opscope.engine.core.tensor import Tensor, read_address, view_of, write_address
+from opscope.engine.core.tensor import Tensor, view_of
 from opscope.engine.dispatch import grouping
-from opscope.engine.dispatch.launch import begin_write, computes, prepared_launch
+from opscope.engine.dispatch.launch import begin_write, computes, perform, prepared_launch
 from opscope.engine.dispatch.nests import merged, nest_of, ordered_loops
 from opscope.engine.dispatch.trace import Step, current_trace, label_of, record, untraced
 from opscope.engine.iterator.coalescing import coalesce
@@ -58,7 +60,8 @@ class Picked(NamedTuple):
         self._move(out, self.restrided, _Manner(scatters=False), title)
         first = self.indices[0]
         if not (out.meta.numel or first.wraps) and computes(first.positions):
-            self._refuse_stray_indices()  # index_select checks them even where it has nothing to copy
+            # index_select checks them even where it has nothing to copy.
+            _refuse_stray_indices(self.indices, self.label)
         return out
 
     def write(
@@ -80,7 +83,7 @@ class Picked(NamedTuple):
             )
             return
         if computes(self.restrided):
-            self._refuse_stray_indices()
+            _refuse_stray_indices(self.indices, self.label)
         indices = [(index.positions, index.size, index.stride) for index in self.indices]
         grouping.write(self.restrided, source, indices, combine, self._step(title))
 
@@ -97,8 +100,7 @@ class Picked(NamedTuple):
         begin_write(target)
         if job and computes(target):
             inputs = [source, *(index.positions for index in self.indices)]
-            if _raises_flag(job, target, inputs):
-                self._refuse_stray_indices()
+            perform(_checked_launch(job, target.device, self.indices, self.label), [target], inputs)
 
     def _step(self, title: str) -> Step:
         return Step(title, self.describe(), device=self.restrided.device, is_main=title != _PREPARES)
@@ -108,17 +110,18 @@ class Picked(NamedTuple):
         layout = f"shape {self.shape} and strides {self.restrided.meta.strides}"
         return f"`{self.label}` is restrided to {layout}, and the kernel adds {moves}"
 
-    def _refuse_stray_indices(self) -> None:
-        for index in self.indices:
-            if not index.positions.meta.numel:
-                continue
-            with untraced():
-                ends = index.positions.amax().item(), index.positions.amin().item()
-            lowest = -index.size if index.wraps else 0
-            for stray in (end for end in ends if not lowest <= end < index.size):
-                expected = f"expected {lowest} to {index.size - 1}, since" if index.size else "since"
-                problem = f"index {stray} in `{index.label}` is out of range"
-                raise OpError("shape", f"{problem}: {expected} {_place(index, self.label)}")
+
+def _refuse_stray_indices(indices: Sequence[Index], label: str) -> None:
+    for index in indices:
+        if not index.positions.meta.numel:
+            continue
+        with untraced():
+            ends = index.positions.amax().item(), index.positions.amin().item()
+        lowest = -index.size if index.wraps else 0
+        for stray in (end for end in ends if not lowest <= end < index.size):
+            expected = f"expected {lowest} to {index.size - 1}, since" if index.size else "since"
+            problem = f"index {stray} in `{index.label}` is out of range"
+            raise OpError("shape", f"{problem}: {expected} {_place(index, label)}")
 
 
 def _place(index: Index, label: str) -> str:
@@ -182,15 +185,27 @@ def _job(
     return IndexedJob(nest, lookups, manner.scatters, in_turn, manner.combine)
 
 
-def _raises_flag(job: IndexedJob, target: Tensor, inputs: Sequence[Tensor]) -> bool:
-    launch, flag = prepared_launch(job, target.device), ctypes.c_int32()
-    on_host = ctypes.addressof(flag)
-    if target.device.on_host:
-        launch(write_address(target), on_host, *map(read_address, inputs))
-        return bool(flag)
-    memory = memory_of(target.device)
-    on_device, _owner = memory.allocate(ctypes.sizeof(flag))
-    memory.copy(on_device, on_host, ctypes.sizeof(flag))
-    launch(write_address(target), on_device, *map(read_address, inputs))
-    memory.copy(on_host, on_device, ctypes.sizeof(flag))
-    return bool(flag)
+def _checked_launch(job: IndexedJob, device: Device, indices: Sequence[Index], label: str) -> Launch:
+    """A launch without the flag, which raises if that is set. It keeps no tensor's memory alive."""
+    launch, memory = prepared_launch(job, device), memory_of(device)
+    blanks = [index._replace(positions=_tensor_at(0, index.positions.meta)) for index in indices]
+
+    def checked(target: int, source: int, *positions: int) -> None:
+        on_host = ctypes.addressof(flag := ctypes.c_int32())
+        if device.on_host:
+            launch(target, on_host, source, *positions)
+        else:
+            on_device, _owner = memory.allocate(ctypes.sizeof(flag))
+            memory.copy(on_device, on_host, ctypes.sizeof(flag))
+            launch(target, on_device, source, *positions)
+            memory.copy(on_host, on_device, ctypes.sizeof(flag))
+        if flag:
+            pairs = zip(blanks, positions, strict=True)
+            given = [x._replace(positions=_tensor_at(address, x.positions.meta)) for x, address in pairs]
+            _refuse_stray_indices(given, label)
+
+    return checked
+
+
+def _tensor_at(address: int, meta: TensorMeta) -> Tensor:
+    return Tensor(Storage(meta.device, meta.extent_bytes, address, owner=address or None), meta)

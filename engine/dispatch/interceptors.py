@@ -24,9 +24,9 @@ class Launched(NamedTuple):
     """A launch that can be repeated on other tensors with the same metadata."""
 
     launch: Launch
-    out: Tensor
+    outputs: Sequence[Tensor]
     inputs: Sequence[Tensor]
-    scalars: tuple[int | float, ...]
+    scalars: Sequence[object]
 
 
 class Interceptor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import takewhile
 from typing import Any
 
 from opscope.engine.backends import backend_of, settings
@@ -13,7 +14,7 @@ from opscope.engine.core.errors import OpError, OverlapWarning, ResizeWarning
 from opscope.engine.core.memory import memory_of
 from opscope.engine.core.meta import TensorMeta
 from opscope.engine.core.modes import modes
-from opscope.engine.core.tensor import Tensor, allocate, read_address, resize, write_address
+from opscope.engine.core.tensor import Tensor, allocate, read_address, read_addresses, resize, write_address
 from opscope.engine.dispatch.interceptors import Launched, active
 from opscope.engine.dispatch.trace import label_of, note, warn
 from opscope.engine.scalar.expression import launch_scalar
@@ -51,13 +52,22 @@ def computes(output: Tensor) -> bool:
 def launch(
     job: Job, outputs: Sequence[Tensor], inputs: Sequence[Tensor | int], scalars: Iterable[Number] = ()
 ) -> None:
-    """Run a job, if there is anything to compute. An int in `inputs` is passed as an address."""
+    """Run a job, if there is anything to compute. Ints at the end of `inputs` are passed as addresses."""
     for output in outputs:
         begin_write(output)
     if computes(outputs[0]):
-        written = [write_address(output) for output in outputs]
-        read = [read_address(source) if isinstance(source, Tensor) else source for source in inputs]
-        prepared_launch(job, outputs[0].device)(*written, *read, *scalars)
+        tensors = [*takewhile(lambda source: isinstance(source, Tensor), inputs)]
+        numbers = (*inputs[len(tensors) :], *scalars)
+        perform(prepared_launch(job, outputs[0].device), outputs, tensors, numbers)  # type: ignore[arg-type]
+
+
+def perform(
+    launch: Launch, outputs: Sequence[Tensor], inputs: Sequence[Tensor], scalars: Sequence[object] = ()
+) -> None:
+    """Call any function of these addresses and scalars. A shortcut may call it again, on other memory."""
+    launch(*map(write_address, outputs), *read_addresses(inputs), *scalars)
+    for interceptor in active.interceptors:
+        interceptor.launched(Launched(launch, outputs, inputs, scalars))
 
 
 class Kernel:
@@ -72,11 +82,7 @@ class Kernel:
         return self._launch
 
     def run(self, out: Tensor, inputs: Sequence[Tensor], scalars: tuple[Any, ...] = ()) -> None:
-        """Launch it on tensors alone, with one output: the only kind of launch that a shortcut may repeat."""
-        kernel = self._launch or self.launch_on(out.device)
-        kernel(write_address(out), *map(read_address, inputs), *scalars)
-        for interceptor in active.interceptors:
-            interceptor.launched(Launched(kernel, out, inputs, scalars))
+        perform(self._launch or self.launch_on(out.device), [out], inputs, scalars)
 
 
 def begin_write(tensor: Tensor) -> None:

@@ -15,8 +15,8 @@ from opscope.engine.core.errors import OpError
 from opscope.engine.core.meta import TensorMeta, tensor_meta
 from opscope.engine.core.names import dim_of_name
 from opscope.engine.core.strides import contiguous_strides, wrap_dim
-from opscope.engine.core.tensor import Tensor, read_address, write_address
-from opscope.engine.dispatch.launch import Kernel, computes
+from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.launch import Kernel, computes, perform
 from opscope.engine.dispatch.lines import cast_first, plan_lines
 from opscope.engine.dispatch.planning import loop_nest, operand_of, plan_or_raise, remembered
 from opscope.engine.dispatch.results import Result, placement, plan_result
@@ -94,11 +94,8 @@ class Reduction:
         record(prepared.step)
         if computes(values):
             read, scalars = inputs if prepared.reads_inputs else (), (*prepared.trailing, option)
-            if indices is None:
-                prepared.kernel.run(values, read, scalars)
-            else:
-                addresses = write_address(values), write_address(indices), *map(read_address, read)
-                prepared.kernel.launch_on(values.device)(*addresses, *scalars)
+            written = [values] if indices is None else [values, indices]
+            perform(prepared.kernel.launch_on(values.device), written, read, scalars)
         return values if indices is None else (values, indices)
 
     @property

@@ -15,6 +15,7 @@ from opscope.engine.dispatch.calls import call
 from opscope.engine.dispatch.op import Form, Op
 from opscope.engine.dispatch.shortcuts import with_shortcuts
 from opscope.engine.dispatch.torch_names import ATEN, TRACE_HINT, in_torch
+from opscope.engine.dispatch.traits import Trait
 
 OPS: dict[str, Op] = {}
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
@@ -89,8 +90,8 @@ def _entry_point(op: Op, form: Form, name: str) -> Callable[..., Any]:
     def entry(*args: object, **kwargs: object) -> Any:
         return call(op, form, args, kwargs)
 
-    reports_launches = op.pointwise or op.family in ("reduction", "product", "copy")
-    function = with_shortcuts(entry, in_place=form is Form.INPLACE) if reports_launches else entry
+    may_do_anything = op.has(Trait.USER_CODE) and not op.pointwise
+    function = entry if may_do_anything else with_shortcuts(entry)
     function.__name__ = function.__qualname__ = name
     function.__module__ = "opscope.engine"
     function.__doc__ = "\n".join([op.summary, "", *op.schemas])

@@ -141,7 +141,9 @@ def view_as_complex(input: Tensor) -> Tensor:
         )
     shape, strides = input.shape, input.meta.strides
     steps = [stride for size, stride in zip(shape[:-1], strides[:-1], strict=True) if size != 1]
-    if (shape[-1:], strides[-1:]) != ((2,), (1,)) or any(count % 2 for count in (input.offset, *steps)):
+    if (shape[-1:], strides[-1:]) != ((2,), (1,)) or any(
+        count % 2 for count in (input.storage_offset(), *steps)
+    ):
         raise OpError(
             "shape",
             "view_as_complex() needs a last dim of size 2 and stride 1, with other strides and offset even; "

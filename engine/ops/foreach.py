@@ -1,6 +1,7 @@
 """The `_foreach_` functions. Each calls an op of the registry once for each place in its lists."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any
 
 from opscope.engine.core.errors import OpError
@@ -23,6 +24,7 @@ _KEYWORDS = {"scalar": "other", "scalars": "other", "tensors1": "end", "weights"
 def _foreach(name: str) -> Callable[..., Any]:
     title, is_in_place = FOREACH + name, name.endswith("_")
     position, keyword = _KEYWORD_AT.get(name.removesuffix("_"), (None, ""))
+    op_name = cache(partial(public_name, title))
 
     def run(*args: Any, **kwargs: Any) -> Any:
         named = {_KEYWORDS.get(key, key): value for key, value in kwargs.items()}
@@ -41,11 +43,14 @@ def _foreach(name: str) -> Callable[..., Any]:
             raise OpError(
                 "shape", f"{title}() shares a tensor among its lists' places only if it has no dims"
             )
-        function = (METHODS if is_in_place else FUNCTIONS)[public_name(title)]
-        results = tuple(
-            function(*(_item(x, k) for x in args), **{key: _item(x, k) for key, x in named.items()})
-            for k in range(lengths.pop())
-        )
+        function, length = (METHODS if is_in_place else FUNCTIONS)[op_name()], lengths.pop()
+        columns = [_column(x, length) for x in args]
+        if named:
+            rows = zip(*(_column(x, length) for x in named.values()), strict=True)
+            options = [dict(zip(named, row, strict=True)) for row in rows]
+            results = tuple(function(*row, **more) for *row, more in zip(*columns, options, strict=True))
+        else:
+            results = tuple(map(function, *columns))
         return receivers if is_in_place else results
 
     run.__name__ = run.__qualname__ = title
@@ -57,8 +62,8 @@ def _are_tensors(values: Any) -> bool:
     return values is not None and all(isinstance(x, Tensor) for x in values)
 
 
-def _item(value: Any, position: int) -> Any:
-    return value[position] if isinstance(value, tuple | list) else value
+def _column(value: Any, length: int) -> Sequence[Any]:
+    return value if isinstance(value, tuple | list) else [value] * length
 
 
 for _name in (*_ONE_WAY.split(), *(word + suffix for word in _BOTH_WAYS.split() for suffix in ("", "_"))):

@@ -5,7 +5,7 @@ from functools import lru_cache
 from opscope.engine.backends.jobs import ArrayRef, LoopNest, PointwiseJob
 from opscope.engine.core.lazy import np
 from opscope.engine.core.meta import TensorMeta
-from opscope.engine.core.tensor import Tensor, read_address
+from opscope.engine.core.tensor import Tensor, view_of
 from opscope.engine.dispatch.launch import computes, launch
 from opscope.engine.dispatch.op import Like, Sample
 from opscope.engine.dispatch.planning import plan_or_raise, real_loops, real_stride_bytes
@@ -58,5 +58,5 @@ def flip(input: Tensor, dims: tuple[int, ...]) -> Tensor:
         record(Step("flip", detail, stages=stages, job=job, device=input.device))
     if computes(result):
         last = sum((meta.shape[dim] - 1) * meta.strides[dim] for dim in flipped)
-        launch(job, [result], [read_address(input) + last * meta.dtype.itemsize])
+        launch(job, [result], [view_of(input, (), (), input.offset + last)])
     return result

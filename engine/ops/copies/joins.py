@@ -1,12 +1,12 @@
 """Joining tensors along a dim."""
 
+from collections import Counter
 from collections.abc import Sequence
-from copy import copy
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
-from opscope.engine.backends.jobs import PointwiseJob
+from opscope.engine.backends.jobs import Launch, PointwiseJob
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
 from opscope.engine.core.meta import TensorMeta, tensor_meta
@@ -14,6 +14,7 @@ from opscope.engine.core.modes import plan_only
 from opscope.engine.core.names import Names, dim_of_name, unify_names
 from opscope.engine.core.overlap import tensors_overlap
 from opscope.engine.core.promotion import can_cast, promote_types
+from opscope.engine.core.storage import Storage
 from opscope.engine.core.strides import MemoryFormat, format_strides, suggested_format, wrap_dim
 from opscope.engine.core.tensor import Tensor, allocate, view_of
 from opscope.engine.dispatch import launch
@@ -24,7 +25,7 @@ from opscope.engine.dispatch.trace import Step, current_trace, label_of, record,
 from opscope.engine.iterator import config
 from opscope.engine.iterator.operands import refuse_repeated_writes
 from opscope.engine.iterator.outputs import fitted_output
-from opscope.engine.iterator.plan import listed
+from opscope.engine.iterator.plan import Stage, listed
 from opscope.engine.ops.declare import declare
 from opscope.engine.ops.views.axes import unsqueeze
 from opscope.engine.ops.views.dims import Dim, refuse_names, spliced
@@ -32,6 +33,7 @@ from opscope.engine.ops.views.shapes import view_strides
 from opscope.engine.scalar.expression import copy_body
 
 _LABELS_SHOWN = 4
+_FEW = 4  # inputs, whose launches a shortcut makes one by one
 
 
 def _takes_part(shape: Sequence[int]) -> bool:
@@ -57,9 +59,10 @@ def _position(metas: Sequence[TensorMeta], dim: Dim) -> int:
 def _joined_meta(metas: tuple[TensorMeta, ...], dim: int) -> TensorMeta:
     """The result has a channels-last format only if every input looks as if it had."""
     first = next((meta for meta in metas if _takes_part(meta.shape)), metas[0])
-    length = 0
-    for position, meta in enumerate(metas):
+    length, counts = 0, Counter(metas)
+    for meta, count in counts.items():
         if not meta.ndim:
+            position = metas.index(meta)
             raise OpError("shape", f"cat() cannot join tensor {position}, which has no dims; use stack()")
         if meta.device is not first.device:
             raise OpError(
@@ -69,21 +72,23 @@ def _joined_meta(metas: tuple[TensorMeta, ...], dim: int) -> TensorMeta:
             if meta.ndim != first.ndim or spliced(meta.shape, dim) != spliced(first.shape, dim):
                 raise OpError(
                     "shape",
-                    f"tensor {position} has shape {meta.shape}, which must match {first.shape} "
+                    f"tensor {metas.index(meta)} has shape {meta.shape}, which must match {first.shape} "
                     f"in every dim but {dim}",
                 )
-            length += meta.shape[dim]
-    formats = {suggested_format(meta.shape, meta.strides) for meta in metas}
+            length += count * meta.shape[dim]
+    formats = {suggested_format(meta.shape, meta.strides) for meta in counts}
     shape = spliced(first.shape, dim, length)
     strides = format_strides(shape, formats.pop() if len(formats) == 1 else MemoryFormat.CONTIGUOUS)
-    dtype = reduce(promote_types, (meta.dtype for meta in metas))
-    return tensor_meta(shape, strides, dtype, first.device, _joined_names(metas))
+    dtype = reduce(promote_types, (meta.dtype for meta in counts))
+    return tensor_meta(shape, strides, dtype, first.device, _joined_names([*counts]))
 
 
-def _result(meta: TensorMeta, tensors: Sequence[Tensor], out: Tensor | None) -> tuple[Tensor, list[Tensor]]:
+def _result(
+    meta: TensorMeta, tensors: Sequence[Tensor], out: Tensor | None
+) -> tuple[Tensor, Sequence[Tensor]]:
     """The tensor to write, and inputs that are safe to read meanwhile."""
     if out is None:
-        return allocate(meta), list(tensors)
+        return allocate(meta), tensors
     if not can_cast(meta.dtype, out.dtype):
         raise OpError(
             "dtype", f"the result is {meta.dtype}, which cannot be cast to the {out.dtype} of `out`"
@@ -93,7 +98,12 @@ def _result(meta: TensorMeta, tensors: Sequence[Tensor], out: Tensor | None) -> 
     meta = fitted_output(out.meta, meta)
     refuse_repeated_writes(meta, "`out`")
     written = Tensor(out.storage, meta, out.offset)
-    sources = [_copied_if_overlapping(source, f"tensors[{k}]", written) for k, source in enumerate(tensors)]
+    sources = [
+        _copied_if_overlapping(x, f"tensors[{k}]", written)
+        if x.storage is out.storage or x.storage.exposed
+        else x
+        for k, x in enumerate(tensors)
+    ]
     launch.begin_write(out)
     launch.resize_output(out, meta)
     return out, sources
@@ -111,38 +121,78 @@ def _copied_if_overlapping(source: Tensor, label: str, out: Tensor) -> Tensor:
 
 
 @lru_cache(maxsize=1024)
-def _slice_copy(target: TensorMeta, source: TensorMeta, label: str) -> tuple[TensorIterator, PointwiseJob]:
-    """An iterator that is planned on metadata alone, for its users to bind data to."""
+def _slice_copy(target: TensorMeta, source: TensorMeta, label: str) -> tuple[tuple[Stage, ...], PointwiseJob]:
+    """An iterator's stages and its job, planned on metadata alone."""
     with plan_only(), tracing() as labels:
         written, read = allocate(target), allocate(source.replace(names=None))
         labels.label(written, "slice")
         labels.label(read, label)
-        iterator = TensorIterator(config.COPY, [written], [read])
-    return iterator, PointwiseJob(loop_nest(iterator.stages[-1].plan), copy_body(source.dtype, target.dtype))
+        stages = TensorIterator(config.COPY, [written], [read]).stages
+    return stages, PointwiseJob(loop_nest(stages[-1].plan), copy_body(source.dtype, target.dtype))
 
 
-def _copy_slices(result: Tensor, sources: Sequence[Tensor], dim: int) -> None:
+class _Alike(NamedTuple):
+    """Inputs that are laid out alike, and the slices that they go to."""
+
+    source: TensorMeta
+    target: TensorMeta
+    positions: list[int]
+    offsets_bytes: list[int]
+
+
+@lru_cache(maxsize=64)
+def _slices(
+    result: TensorMeta, metas: tuple[TensorMeta, ...], dim: int, raises: bool = False
+) -> list[_Alike]:
+    """With `raises`, each input gains `dim` first."""
+    groups = {}
+    for meta in dict.fromkeys(metas):
+        if meta.numel:
+            source = _raised(meta, dim) if raises else meta
+            groups[meta] = _Alike(source, result.replace(shape=source.shape, names=None), [], [])
+    offset = 0
+    for position, meta in enumerate(metas):
+        if alike := groups.get(meta):
+            alike.positions.append(position)
+            alike.offsets_bytes.append(offset * result.dtype.itemsize)
+            offset += alike.source.shape[dim] * result.strides[dim]
+    return [*groups.values()]
+
+
+def _raised(meta: TensorMeta, dim: int) -> TensorMeta:
+    return unsqueeze(_blank(meta), dim).meta
+
+
+def _blank(meta: TensorMeta) -> Tensor:
+    return Tensor(Storage(meta.device, meta.extent_bytes, 0, None), meta)
+
+
+def _copy_slices(result: Tensor, sources: Sequence[Tensor], slices: Sequence[_Alike], dim: int) -> None:
     """Inputs that are laid out alike share one plan, which is rebound to each of them and to its slice."""
-    alike: dict[TensorMeta, list[tuple[str, Tensor, int]]] = {}
-    offset = result.offset
-    for position, source in enumerate(sources):
-        if source.meta.numel:
-            alike.setdefault(source.meta, []).append(
-                (label_of(source, f"tensors[{position}]"), source, offset)
-            )
-            offset += source.shape[dim] * result.meta.strides[dim]
-    for meta, members in alike.items():
-        target = result.meta.replace(shape=meta.shape, names=None)
-        planned, job = _slice_copy(target, meta, members[0][0])
+    for source, target, positions, offsets in slices:
+        members = (
+            sources
+            if len(slices) == 1 and len(positions) == len(sources)
+            else [sources[k] for k in positions]
+        )
+        stages, job = _slice_copy(target, source, label_of(members[0], f"tensors[{positions[0]}]"))
         if current_trace():
-            detail = _describe_slices([label for label, _, _ in members], dim)
-            record(Step("copy", detail, stages=planned.stages, job=job, device=result.device))
-        if launch.computes(result):
-            iterator, run = copy(planned), launch.prepared_launch(job, result.device)
-            for _, source, offset in members:
-                iterator.unsafe_replace_output(0, view_of(result, target.shape, target.strides, offset))
-                iterator.unsafe_replace_input(0, source)
-                run(*iterator.addresses())
+            detail = _describe_slices([label_of(sources[k], f"tensors[{k}]") for k in positions], dim)
+            record(Step("copy", detail, stages=stages, job=job, device=result.device))
+        if not launch.computes(result):
+            continue
+        run = launch.prepared_launch(job, result.device)
+        if len(members) > _FEW:
+            launch.perform(partial(_copy_each, run, offsets), [result], members)
+            continue
+        for member, offset in zip(members, offsets, strict=True):
+            start = result.offset + offset // target.dtype.itemsize
+            launch.perform(run, [view_of(result, target.shape, target.strides, start)], [member])
+
+
+def _copy_each(run: Launch, offsets_bytes: Sequence[int], result: int, *sources: int) -> None:
+    for offset, source in zip(offsets_bytes, sources, strict=True):
+        run(result + offset, source)
 
 
 def _describe_slices(labels: Sequence[str], dim: int) -> str:
@@ -155,7 +205,7 @@ def _describe_slices(labels: Sequence[str], dim: int) -> str:
 def _metas(tensors: Sequence[Tensor], op_name: str) -> tuple[TensorMeta, ...]:
     if not tensors:
         raise OpError("argument", f"{op_name}() needs at least one tensor")
-    return tuple(tensor.meta for tensor in tensors)
+    return tuple([tensor.meta for tensor in tensors])
 
 
 def _cat_reference(tensors: Sequence[Any], dim: int) -> Any:
@@ -186,14 +236,21 @@ def cat(tensors: Sequence[Tensor], dim: Dim, out: Tensor | None = None) -> Tenso
     metas = _metas(tensors, "cat")
     dim = _position(metas, dim)
     result, sources = _result(_joined_meta(metas, dim), tensors, out)
-    _copy_slices(result, sources, dim)
+    _copy_slices(result, sources, _slices(result.meta, metas, dim), dim)
     return result
 
 
-def _stacked_meta(metas: tuple[TensorMeta, ...], raised: Sequence[Tensor], dim: int) -> TensorMeta:
+@lru_cache(maxsize=64)
+def _stacked_meta(metas: tuple[TensorMeta, ...], dim: int) -> TensorMeta:
     """ATen joins the inputs as they are and splits the joined dim, unless the new dim is the last."""
+    for meta in (distinct := dict.fromkeys(metas)):
+        refuse_names(_blank(meta), "stack", "align_to() and cat()")
+        if meta.shape != metas[0].shape:
+            problem = f"tensor {metas.index(meta)} has {meta.shape}, not {metas[0].shape}"
+            raise OpError("shape", f"stack() needs one shape, but {problem}")
     if dim == metas[0].ndim:
-        return _joined_meta(_metas(raised, "stack"), dim)
+        raised = {meta: _raised(meta, dim) for meta in distinct}
+        return _joined_meta(tuple(map(raised.get, metas)), dim)
     joined, shape = _joined_meta(metas, dim), spliced(metas[0].shape, dim, len(metas), count=0)
     return joined.replace(shape=shape, strides=view_strides(joined, shape))
 
@@ -210,14 +267,6 @@ def stack(tensors: Sequence[Tensor], dim: int, out: Tensor | None = None) -> Ten
     """Tensors of one shape joined along a new dim."""
     metas = _metas(tensors, "stack")
     dim = wrap_dim(dim, metas[0].ndim + 1)
-    for position, tensor in enumerate(tensors):
-        refuse_names(tensor, "stack", "align_to() and cat()")
-        if tensor.shape != metas[0].shape:
-            raise OpError(
-                "shape",
-                f"stack() needs one shape, but tensor {position} has {tensor.shape}, not {metas[0].shape}",
-            )
-    raised = [unsqueeze(tensor, dim) for tensor in tensors]
-    result, sources = _result(_stacked_meta(metas, raised, dim), raised, out)
-    _copy_slices(result, sources, dim)
+    result, sources = _result(_stacked_meta(metas, dim), tensors, out)
+    _copy_slices(result, sources, _slices(result.meta, metas, dim, raises=True), dim)
     return result

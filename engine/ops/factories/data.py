@@ -1,5 +1,6 @@
 """Tensors from Python data and NumPy arrays."""
 
+from ctypes import memmove
 from itertools import chain
 from math import prod
 from typing import Any
@@ -17,7 +18,7 @@ from opscope.engine.core.promotion import promote_types
 from opscope.engine.core.strides import Shape, packed_strides
 from opscope.engine.core.tensor import Tensor, allocate
 from opscope.engine.core.words import type_name
-from opscope.engine.dispatch.launch import computes
+from opscope.engine.dispatch.launch import computes, perform
 from opscope.engine.dispatch.op import Form, Like, Sample
 from opscope.engine.iterator.ordering import stride_order
 from opscope.engine.ops.copies.writes import copy_into
@@ -116,15 +117,20 @@ def _stored(values: Any, shape: Shape, options: TensorOptions) -> Tensor:
         return copy_into(result, _stored(values, shape, options._replace(dtype=dtypes.float32)))
     host = result if result.device.on_host else allocate(result.meta.replace(device=CPU))
     if computes(result):
-        dtype = result.dtype
-        if isinstance(values, list):
+        dtype, is_listed = result.dtype, isinstance(values, list)
+        if is_listed:
             try:
                 values = np.array(values, _WIDE[dtype.kind].numpy).reshape(shape)
             except OverflowError:
                 raise OpError("argument", f"an integer in the data is too large for {dtype}") from None
         with np.errstate(all="ignore"):
             # PyTorch reaches the half types through float32, which can round differently.
-            write_array(host)[...] = values.astype(np.float32) if dtype.is_half else values
+            values = values.astype(np.float32) if dtype.is_half else values
+            if is_listed and host.meta.is_contiguous:  # in a way that a shortcut can repeat
+                data = values.astype(dtype.numpy, copy=False).tobytes()
+                perform(memmove, [host], [], (data, len(data)))
+            else:
+                write_array(host)[...] = values
     return result if host is result else copy_into(result, host)
 
 

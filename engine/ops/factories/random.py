@@ -11,11 +11,12 @@ from opscope.engine.backends.jobs import ArrayRef, LoopNest, PointwiseJob
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.errors import OpError
+from opscope.engine.core.memory import memory_of
 from opscope.engine.core.meta import tensor_meta
 from opscope.engine.core.modes import modes
 from opscope.engine.core.numbers import check_fits
 from opscope.engine.core.strides import Shape
-from opscope.engine.core.tensor import Tensor, allocate, write_address
+from opscope.engine.core.tensor import Tensor, allocate
 from opscope.engine.dispatch import launch
 from opscope.engine.dispatch.op import Form, Like, Sample
 from opscope.engine.dispatch.planning import operand_of, plan_or_raise
@@ -86,16 +87,25 @@ def _draw_contiguous(distribution: Distribution, out: Tensor, first: float, seco
     launch.begin_write(out)
     if not launch.computes(out):
         return
-    start, scalars = write_address(out), (next(_Generator.streams), _Generator.seed, first, second)
-    if counters:
-        addresses = [start + part * counters * dtype.itemsize for part in range(parts)]
-        launch.prepared_launch(_job(distribution, dtype, counters), device)(*addresses, 0, *scalars)
-    if left_over:
-        # One more counter gives the last few values, and those that it has to spare are thrown away.
-        spare = allocate(tensor_meta((parts,), None, dtype, device))
-        ends = [start + parts * counters * dtype.itemsize, write_address(spare)]
-        addresses = [ends[part >= left_over] + part * dtype.itemsize for part in range(parts)]
-        launch.prepared_launch(_job(distribution, dtype, 1), device)(*addresses, counters, *scalars)
+    most, last = (
+        launch.prepared_launch(_job(distribution, dtype, count), device) if count else None
+        for count in (counters, min(left_over, 1))
+    )
+    size, allocate_bytes = dtype.itemsize, memory_of(device).allocate
+    part_bytes = counters * size
+
+    def draw(start: int) -> None:
+        scalars = next(_Generator.streams), _Generator.seed, first, second
+        end = start + parts * part_bytes
+        if most:
+            most(*range(start, end, part_bytes), 0, *scalars)
+        if last:
+            # One more counter gives the last few values, and those that it has to spare are thrown away.
+            spare, _owner = allocate_bytes(parts * size)
+            kept = range(end, end + left_over * size, size)
+            last(*kept, *range(spare + left_over * size, spare + parts * size, size), counters, *scalars)
+
+    launch.perform(draw, [out], [])
 
 
 def _draw(distribution: Distribution, out: Tensor, first: float, second: float) -> Tensor:

@@ -1,5 +1,6 @@
 """Tensors as Python numbers, lists and truth values. All of these only read."""
 
+import ctypes
 from itertools import accumulate
 from operator import mul
 from typing import Any
@@ -10,18 +11,30 @@ from opscope.engine.core.dtypes import Number
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.numbers import as_number
 from opscope.engine.core.strides import Shape
-from opscope.engine.core.tensor import Tensor
+from opscope.engine.core.tensor import Tensor, read_address
 from opscope.engine.dispatch.binding import describe_type
 from opscope.engine.dispatch.registry import FUNCTIONS, add_method
 from opscope.engine.ops.factories.data import MAX_LISTED_ELEMENTS
 
+# Reading these needs no array, which takes many times as long to make.
+_C_TYPES: dict[dtypes.DType, Any] = {
+    dtypes.bool_: ctypes.c_bool,
+    dtypes.float32: ctypes.c_float,
+    dtypes.float64: ctypes.c_double,
+    **{dtype: getattr(ctypes, f"c_{dtype.name}") for dtype in dtypes.STORED if dtype.is_integer},
+}
+_READERS = {dtype: c_type.from_address for dtype, c_type in _C_TYPES.items()}
+_MOST_BYTES_COPIED = 4096
+
 
 def item(tensor: Tensor) -> Any:
     """The only element, as a Python number."""
-    if tensor.meta.numel != 1:
+    if (meta := tensor.meta).numel != 1:
         raise OpError(
             "shape", f"a tensor of shape {tensor.shape} is not one number; index it, or reduce it first"
         )
+    if (read := _READERS.get(dtype := meta.dtype)) and meta.device.on_host and not tensor._flips:
+        return read(tensor.storage.read_address() + tensor.offset * dtype.itemsize).value
     return read_array(tensor).item()
 
 
@@ -32,6 +45,11 @@ def listed_items(shape: Shape) -> int:
 
 def tolist(tensor: Tensor) -> Any:
     """The elements as nested lists of Python numbers; one number for a 0-dim tensor."""
+    meta = tensor.meta
+    is_plain = meta.dtype in _C_TYPES and meta.is_contiguous and meta.device.on_host and not tensor._flips
+    if is_plain and 0 < meta.extent_bytes <= _MOST_BYTES_COPIED:
+        data = ctypes.string_at(read_address(tensor), meta.extent_bytes)
+        return memoryview(data).cast(_C_TYPES[meta.dtype]._type_, meta.shape).tolist()
     if listed_items(tensor.shape) > MAX_LISTED_ELEMENTS:
         raise OpError("limit", f"a tensor of shape {tensor.shape} is too large to list; use numpy()")
     return read_array(tensor).tolist()

@@ -11,6 +11,7 @@ from opscope.engine.core.numbers import as_number
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.binding import describe_type
 from opscope.engine.dispatch.registry import FUNCTIONS, add_method
+from opscope.engine.dispatch.shortcuts import with_shortcuts
 from opscope.engine.ops.views.windows import MAX_PIECES, as_piece
 
 _LARGEST = (1 << 63) - 1
@@ -160,6 +161,6 @@ def _iterate(tensor: Tensor) -> Iterator[Tensor]:
     return (as_piece("unbind", tensor.select(0, index)) for index in range(tensor.shape[0]))
 
 
-add_method("__getitem__", _getitem)
-add_method("__setitem__", _setitem)
+add_method("__getitem__", with_shortcuts(_getitem))
+add_method("__setitem__", with_shortcuts(_setitem))
 add_method("__iter__", _iterate)

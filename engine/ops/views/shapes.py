@@ -64,12 +64,13 @@ def _reinterpreted(input: Tensor, dtype: DType) -> Tensor:
     """The same bytes as another dtype. If the sizes differ, the last dim makes up for it."""
     shape, strides, old, new = input.shape, input.meta.strides, input.dtype.itemsize, dtype.itemsize
     problem = f"cannot view {input.dtype} as {dtype}"
+    offset = input.storage_offset()
     if input._flips and dtype is not input.dtype:
         raise OpError("argument", f"{problem}: it is lazily conjugated or negated; clone() it first")
     if old != new:
         if strides[-1:] != (1,):
             raise OpError("shape", f"{problem}: that needs a last dim of stride 1, not strides {strides}")
-        if any(count * old % new for count in (shape[-1], input.offset, *strides[:-1])):
+        if any(count * old % new for count in (shape[-1], offset, *strides[:-1])):
             raise OpError(
                 "shape",
                 f"{problem}: the last size, the offset and the other strides must divide by {new // old}",
@@ -78,7 +79,7 @@ def _reinterpreted(input: Tensor, dtype: DType) -> Tensor:
         strides = (*(stride * old // new for stride in strides[:-1]), 1)
     if input.data_ptr() % dtype.real.itemsize:
         raise OpError("argument", f"{problem}: its memory is misaligned for that; clone() it first")
-    return view_of(input, shape, strides, input.offset * old // new, dtype=dtype)
+    return view_of(input, shape, strides, offset * old // new, dtype=dtype)
 
 
 def _view_gradient(grad: Tensor, input_meta: TensorMeta) -> Tensor:

@@ -1,7 +1,7 @@
 """Views of a part of a tensor, or of several parts."""
 
-from collections.abc import Callable, Sequence
-from itertools import accumulate
+from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate, count, repeat
 from typing import Any
 
 from opscope.engine.autograd.views import add_into
@@ -11,7 +11,7 @@ from opscope.engine.core.meta import TensorMeta
 from opscope.engine.core.names import checked_names
 from opscope.engine.core.overlap import overlaps_itself
 from opscope.engine.core.strides import Shape, Strides, extent, wrap_dim
-from opscope.engine.core.tensor import Tensor, view_of
+from opscope.engine.core.tensor import Tensor, unchecked_view, view_of
 from opscope.engine.dispatch.op import Form, Like, Sample
 from opscope.engine.dispatch.registry import FUNCTIONS
 from opscope.engine.ops.declare import declare
@@ -110,8 +110,12 @@ def as_piece(op_name: str, view: Tensor) -> Tensor:
     return view
 
 
-def _pieces(op_name: str, views: list[Tensor]) -> tuple[Tensor, ...]:
-    return tuple(as_piece(op_name, view) for view in views)
+def _pieces(op_name: str, input: Tensor, places: Iterable[tuple[TensorMeta, int]]) -> tuple[Tensor, ...]:
+    """Views with these layouts and offsets, which lie within `input`. There may be thousands."""
+    views, piece = tuple([unchecked_view(input, *place) for place in places]), (op_name, input._version)
+    for view in views:
+        view._piece_of, view._flips = piece, input._flips
+    return views
 
 
 def _split_reference(input: Any, split_size: int | Sequence[int], dim: int) -> Any:
@@ -156,9 +160,11 @@ def _lengths(size: int, split_size: int | Sequence[int]) -> Sequence[int]:
 )
 def split(input: Tensor, split_size: int | Sequence[int], dim: int) -> tuple[Tensor, ...]:
     """Pieces along a dim: of one size, of which the last may fall short, or of the listed sizes."""
-    lengths = _lengths(input.shape[existing_position(input.meta, dim, "split")], split_size)
-    spans = zip(lengths, accumulate(lengths), strict=True)
-    return _pieces("split", [input.slice(dim, end - length, end) for length, end in spans])
+    meta, dim = input.meta, existing_position(input.meta, dim, "split")
+    lengths = _lengths(meta.shape[dim], split_size)
+    metas = {length: meta.replace(shape=spliced(meta.shape, dim, length)) for length in set(lengths)}
+    offsets = accumulate((length * meta.strides[dim] for length in lengths), initial=input.offset)
+    return _pieces("split", input, zip(map(metas.__getitem__, lengths), offsets, strict=False))
 
 
 @declare(
@@ -194,9 +200,12 @@ def _unbind_gradient(grad: Any, input_meta: TensorMeta, dim: int) -> Tensor:
 )
 def unbind(input: Tensor, dim: Dim) -> tuple[Tensor, ...]:
     """Every index along a dim, each as a tensor without that dim."""
-    size = input.shape[existing_position(input.meta, dim, "unbind")]
-    check_count(size, "unbind")
-    return _pieces("unbind", [input.select(dim, index) for index in range(size)])
+    dim = existing_position(input.meta, dim, "unbind")
+    check_count(size := input.shape[dim], "unbind")
+    if not size:
+        return ()
+    meta, offsets = select(input, dim, 0).meta, count(input.offset, input.meta.strides[dim])
+    return _pieces("unbind", input, zip(repeat(meta, size), offsets, strict=False))
 
 
 @declare(
@@ -299,4 +308,6 @@ def _as_strided_gradient(
 )
 def as_strided(input: Tensor, size: Shape, stride: Strides, storage_offset: int | None = None) -> Tensor:
     """Any layout that stays inside the tensor's storage."""
-    return view_of(input, size, stride, storage_offset)
+    # It may reach past the tensor, so where that starts has a say even without `storage_offset`.
+    start = input.storage_offset()
+    return view_of(input, size, stride, start if storage_offset is None else storage_offset)

@@ -129,7 +129,7 @@ def test_an_op_that_looks_at_values_need_not_opt_out():
     def negated_if_first_is_negative(x):
         return -x if x[0].item() < 0 else x * 1
 
-    quick = with_shortcuts(negated_if_first_is_negative, in_place=False)
+    quick = with_shortcuts(negated_if_first_is_negative)
     assert [quick(engine.full((2,), x))[1].item() for x in (1.0, -2.0, 3.0)] == [1, 2, 3]
 
 
@@ -140,6 +140,6 @@ def test_a_call_of_plain_launches_is_not_run_again():
         runs.append(x)
         return x * 2 + 1
 
-    quick = with_shortcuts(doubled_plus_one, in_place=False)
+    quick = with_shortcuts(doubled_plus_one)
     assert [quick(engine.full((2,), x))[1].item() for x in (1.0, 2.0, 3.0)] == [3, 5, 7]
     assert len(runs) == 1
