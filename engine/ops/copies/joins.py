@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from copy import copy
 from functools import lru_cache, partial, reduce
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -25,7 +26,7 @@ from opscope.engine.dispatch.trace import Step, current_trace, label_of, record,
 from opscope.engine.iterator import config
 from opscope.engine.iterator.operands import refuse_repeated_writes
 from opscope.engine.iterator.outputs import fitted_output
-from opscope.engine.iterator.plan import Stage, listed
+from opscope.engine.iterator.plan import listed
 from opscope.engine.ops.declare import declare
 from opscope.engine.ops.views.axes import unsqueeze
 from opscope.engine.ops.views.dims import Dim, refuse_names, spliced
@@ -33,7 +34,7 @@ from opscope.engine.ops.views.shapes import view_strides
 from opscope.engine.scalar.expression import copy_body
 
 _LABELS_SHOWN = 4
-_FEW = 4  # inputs, whose launches a shortcut makes one by one
+_FEW = 4  # inputs, for which the iterator is rebound. For more, that is done to the addresses alone
 
 
 def _takes_part(shape: Sequence[int]) -> bool:
@@ -121,14 +122,14 @@ def _copied_if_overlapping(source: Tensor, label: str, out: Tensor) -> Tensor:
 
 
 @lru_cache(maxsize=1024)
-def _slice_copy(target: TensorMeta, source: TensorMeta, label: str) -> tuple[tuple[Stage, ...], PointwiseJob]:
-    """An iterator's stages and its job, planned on metadata alone."""
+def _slice_copy(target: TensorMeta, source: TensorMeta, label: str) -> tuple[TensorIterator, PointwiseJob]:
+    """An iterator that is planned on metadata alone, for its users to bind data to."""
     with plan_only(), tracing() as labels:
         written, read = allocate(target), allocate(source.replace(names=None))
         labels.label(written, "slice")
         labels.label(read, label)
-        stages = TensorIterator(config.COPY, [written], [read]).stages
-    return stages, PointwiseJob(loop_nest(stages[-1].plan), copy_body(source.dtype, target.dtype))
+        iterator = TensorIterator(config.COPY, [written], [read])
+    return iterator, PointwiseJob(loop_nest(iterator.stages[-1].plan), copy_body(source.dtype, target.dtype))
 
 
 class _Alike(NamedTuple):
@@ -175,19 +176,22 @@ def _copy_slices(result: Tensor, sources: Sequence[Tensor], slices: Sequence[_Al
             if len(slices) == 1 and len(positions) == len(sources)
             else [sources[k] for k in positions]
         )
-        stages, job = _slice_copy(target, source, label_of(members[0], f"tensors[{positions[0]}]"))
+        planned, job = _slice_copy(target, source, label_of(members[0], f"tensors[{positions[0]}]"))
         if current_trace():
             detail = _describe_slices([label_of(sources[k], f"tensors[{k}]") for k in positions], dim)
-            record(Step("copy", detail, stages=stages, job=job, device=result.device))
+            record(Step("copy", detail, stages=planned.stages, job=job, device=result.device))
         if not launch.computes(result):
             continue
         run = launch.prepared_launch(job, result.device)
         if len(members) > _FEW:
             launch.perform(partial(_copy_each, run, offsets), [result], members)
             continue
+        iterator = copy(planned)
         for member, offset in zip(members, offsets, strict=True):
             start = result.offset + offset // target.dtype.itemsize
-            launch.perform(run, [view_of(result, target.shape, target.strides, start)], [member])
+            iterator.unsafe_replace_output(0, view_of(result, target.shape, target.strides, start))
+            iterator.unsafe_replace_input(0, member)
+            launch.perform(run, [iterator.output()], [iterator.input()])
 
 
 def _copy_each(run: Launch, offsets_bytes: Sequence[int], result: int, *sources: int) -> None:
