@@ -19,6 +19,7 @@ from opscope.engine.dispatch.custom import register
 from opscope.engine.dispatch.iterator_config import TensorIteratorConfig
 from opscope.engine.dispatch.schema import parse_schema
 from opscope.engine.dispatch.tensor_iterator import TensorIterator
+from opscope.engine.fusion import compile
 from opscope.engine.ops.interop.arrays import from_numpy
 from opscope.engine.ops.interop.dlpack import from_dlpack
 
@@ -32,6 +33,7 @@ __all__ = [
     "TensorIterator",
     "TensorIteratorConfig",
     "autograd",
+    "compile",
     "cuda",
     "default_device",
     "enable_grad",

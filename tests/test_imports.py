@@ -16,7 +16,7 @@ LAYERS = [
     ["engine.scalar", "engine.iterator"],
     ["engine.backends"],
     ["engine.dispatch"],
-    ["engine.autograd"],
+    ["engine.autograd", "engine.fusion"],
     ["engine.ops"],
     ["engine.aten", "engine.nn"],
     ["engine"],

@@ -124,6 +124,21 @@ class LineJob:
         return _SCANS.get(self.kind, "sum")
 
 
+LONGEST_ROW = 1 << 16  # elements; a longer line would not stay in the cache from one sweep to the next
+
+
+@dataclass(frozen=True)
+class RowJob:
+    """A pointwise job whose body may also reduce along dim 0 of the nest, as a norm does.
+
+    An operand is either dense along that dim, or has stride 0 and so one value for each line.
+    """
+
+    nest: LoopNest
+    body: Expression
+    scalars: tuple[DType, ...] = ()
+
+
 @dataclass(frozen=True)
 class ProductJob:
     """`out[i] = alpha * a[i] @ b[i] + beta * out[i]` for each of `batch` matrices, with `k` above 0.
@@ -229,7 +244,7 @@ class SearchJob:
 
 # Each of these is written once for all devices, in `sweeps`.
 SweptJob = IndexedJob | GroupedJob | ListingJob | SortJob | SearchJob
-Job = PointwiseJob | ReductionJob | LineJob | ProductJob | SweptJob
+Job = PointwiseJob | ReductionJob | LineJob | RowJob | ProductJob | SweptJob
 
 
 @dataclass(frozen=True)

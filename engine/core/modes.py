@@ -3,25 +3,28 @@
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
+from functools import cache, partial
+from typing import Any
 
 from opscope.engine.core.blocks import Block
 from opscope.engine.core.device import CPU, CUDA, CUDA_SIM, Device, as_device
 
 
-def _key(grad_enabled: bool, device: Device) -> str:
-    return device.type if grad_enabled else f"{device.type} without grad"
+@cache
+def _key(grad_enabled: bool, device: Device, is_fusing: bool = False) -> str:
+    return device.type + " without grad" * (not grad_enabled) + " fusing" * is_fusing
 
 
 class _Modes(threading.local):
     plan_only = False  # new storage has no data and no kernel runs
     grad_enabled = True
     default_device = CPU
+    queue: Any = None  # the engine.fusion.waiting.Queue in which launches wait
     key: object = _key(True, CPU)  # all of these in one, since each costs time to read. None when planning
 
     def __setattr__(self, name: str, value: object) -> None:
         super().__setattr__(name, value)
-        super().__setattr__("key", None if self.plan_only else _key(self.grad_enabled, self.default_device))
+        super().__setattr__("key", None if self.plan_only else _key(self.grad_enabled, self.default_device, bool(self.queue)))
 
 
 modes = _Modes()

@@ -50,6 +50,8 @@ class Storage:
 
     @staticmethod
     def allocate(device: Device, nbytes: int) -> "Storage":
+        if modes.queue and device is not META:
+            return modes.queue.promise(device, nbytes)
         if modes.plan_only or device is META:
             return Storage(device, nbytes, 0, None)
         storage = Storage(device, nbytes, *memory_of(device).allocate(nbytes))
@@ -84,6 +86,8 @@ class Storage:
 
     def write_address(self) -> int:
         """The address to write through. Shared memory is copied first."""
+        if modes.queue:
+            modes.queue.before_write(self)
         if self.read_only or self.sharers is not None:
             self.prepare_write()
         return self.read_address()

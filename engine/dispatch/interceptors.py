@@ -38,6 +38,9 @@ class Interceptor:
 
     def launched(self, launch: Launched) -> None: ...
 
+    def deferred(self, kernel: Any, operands: Sequence[Tensor], scalars: Sequence[object]) -> None:
+        """A kernel, whose output is the first operand, was left in the queue of a compiled function."""
+
     def warned(self, message: str) -> None: ...
 
 

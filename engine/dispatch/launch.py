@@ -1,12 +1,12 @@
 """Running a job on tensors: write access, overlap, launch scalars and the cache of launches."""
 
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import takewhile
 from typing import Any
 
 from opscope.engine.backends import backend_of, settings
-from opscope.engine.backends.jobs import Job, Launch, ProductJob
+from opscope.engine.backends.jobs import Job, Launch, LineJob, PointwiseJob, ProductJob, ReductionJob
 from opscope.engine.core import dtypes
 from opscope.engine.core.device import Device
 from opscope.engine.core.dtypes import DType, Number
@@ -82,7 +82,33 @@ class Kernel:
         return self._launch
 
     def run(self, out: Tensor, inputs: Sequence[Tensor], scalars: tuple[Any, ...] = ()) -> None:
-        perform(self._launch or self.launch_on(out.device), [out], inputs, scalars)
+        """Launch it, or leave it in the queue of a compiled function."""
+        if not self.waits:
+            perform(self._launch or self.launch_on(out.device), [out], inputs, scalars)
+            return
+        operands = [out, *inputs]
+        offsets = [x.offset * x.meta.dtype.itemsize for x in operands]
+        modes.queue.add(self, out.meta, [x.storage for x in operands], offsets, scalars)
+        for interceptor in active.interceptors:
+            interceptor.deferred(self, operands, scalars)
+
+    def acts_on(self, out: Tensor) -> bool:
+        """Whether to `run` it. A queue that only plans takes launches that have nothing to compute."""
+        return computes(out) or (modes.plan_only and out.meta.numel > 0 and self.waits)
+
+    @property
+    def waits(self) -> bool:
+        return modes.queue is not None and modes.queue.is_planning == modes.plan_only and self._is_fusible
+
+    @cached_property
+    def _is_fusible(self) -> bool:
+        """A user's function may raise, which must happen at its own call."""
+        job = self.job
+        if isinstance(job, PointwiseJob):
+            return len(job.nest.outputs) == 1 and all(node.primitive != "call" for node in job.body.nodes)
+        if isinstance(job, ReductionJob):
+            return len(job.nest.outputs) == 1
+        return isinstance(job, LineJob) and not job.is_scan
 
 
 def begin_write(tensor: Tensor) -> None:

@@ -12,7 +12,7 @@ from opscope.engine.core.errors import OpError
 from opscope.engine.core.meta import TensorMeta
 from opscope.engine.core.overlap import overlaps_itself
 from opscope.engine.core.tensor import Tensor, dim_index
-from opscope.engine.dispatch.launch import Kernel, computes
+from opscope.engine.dispatch.launch import Kernel
 from opscope.engine.dispatch.planning import loop_nest, operand_of, plan_or_raise, remembered
 from opscope.engine.dispatch.results import Result, is_same_view, placement, plan_result
 from opscope.engine.dispatch.trace import Step, record
@@ -39,7 +39,7 @@ class Lines:
         inputs = [input]
         out = result.claim(out, inputs)
         record(step)
-        if computes(out):
+        if kernel.acts_on(out):
             kernel.run(out, inputs)
         return out
 

@@ -10,10 +10,10 @@ from opscope.engine.core import dtypes
 from opscope.engine.core.arrays import read_array
 from opscope.engine.core.dtypes import NUMBER_DTYPES, DType, Number
 from opscope.engine.core.errors import OpError
+from opscope.engine.core.modes import modes
 from opscope.engine.core.numbers import check_fits
 from opscope.engine.core.overlap import byte_distance, overlaps_itself, views_overlap
 from opscope.engine.core.tensor import Tensor
-from opscope.engine.dispatch import launch
 from opscope.engine.dispatch.launch import Kernel, LaunchScalars
 from opscope.engine.dispatch.planning import (
     Input,
@@ -77,7 +77,7 @@ class Pointwise:
         if current_trace():
             job = prepared.kernel.job if out.meta.numel else None
             record(Step(self.name, stages=prepared.stages, job=job, device=out.device))
-        if launch.computes(out):
+        if prepared.kernel.acts_on(out):
             _launch(prepared, sources, out, numbers.values())
         return out
 
@@ -167,7 +167,7 @@ def _launch(prepared: Prepared, inputs: Sequence[Input], out: Tensor, options: I
         if not isinstance(source, Tensor):
             by_value.append(source)
         elif is_scalar:
-            by_value.append(read_array(source).item())
+            by_value.append(0 if modes.plan_only else read_array(source).item())
         else:
             walked.append(source)
     prepared.kernel.run(out, walked, tuple(LaunchScalars.values([*by_value, *options])))

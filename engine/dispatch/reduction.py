@@ -16,7 +16,7 @@ from opscope.engine.core.meta import TensorMeta, tensor_meta
 from opscope.engine.core.names import dim_of_name
 from opscope.engine.core.strides import contiguous_strides, wrap_dim
 from opscope.engine.core.tensor import Tensor
-from opscope.engine.dispatch.launch import Kernel, computes, perform
+from opscope.engine.dispatch.launch import Kernel, perform
 from opscope.engine.dispatch.lines import cast_first, plan_lines
 from opscope.engine.dispatch.planning import loop_nest, operand_of, plan_or_raise, remembered
 from opscope.engine.dispatch.results import Result, placement, plan_result
@@ -92,10 +92,12 @@ class Reduction:
         values = result.claim(outs[0] if outs else None, inputs)
         indices = positions[0].claim(outs[1] if outs else None, inputs) if positions else None
         record(prepared.step)
-        if computes(values):
+        if prepared.kernel.acts_on(values):
             read, scalars = inputs if prepared.reads_inputs else (), (*prepared.trailing, option)
-            written = [values] if indices is None else [values, indices]
-            perform(prepared.kernel.launch_on(values.device), written, read, scalars)
+            if indices is None:
+                prepared.kernel.run(values, read, scalars)
+            else:
+                perform(prepared.kernel.launch_on(values.device), [values, indices], read, scalars)
         return values if indices is None else (values, indices)
 
     @property

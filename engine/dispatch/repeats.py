@@ -16,7 +16,7 @@ launches in a way of its own. The repeat of `x[1:] + y` is much like this:
         return t0
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import combinations
@@ -95,12 +95,13 @@ class _Watcher(Interceptor):
         self._is_ambiguous = len(self._positions) < len(tensors)  # as to which argument something came from
         self._is_pinned = False  # to the arguments' places in their storages
         self._is_hopeless = False
+        self._defers = modes.queue is not None  # in a compiled function, a repeat adds to the queue
 
     def warned(self, message: str) -> None:
         self._is_hopeless = True
 
     def launched(self, launch: Launched) -> None:
-        if self._is_hopeless or len(self._launches) + len(launch.inputs) > _MOST_STEPS:
+        if self._is_hopeless or self._defers or len(self._launches) + len(launch.inputs) > _MOST_STEPS:
             self._is_hopeless = True
             return
         try:
@@ -112,6 +113,19 @@ class _Watcher(Interceptor):
             self._written.update(self._viewers.get(id(output.storage), ()))
         arguments = ", ".join([*addresses, *map(self._constant, launch.scalars)])
         self._launches.append(f"{self._constant(launch.launch)}({arguments})")
+
+    def deferred(self, kernel: Any, operands: Sequence[Tensor], scalars: Sequence[object]) -> None:
+        if not self._defers:  # the call has a queue of its own, and that reports its launches
+            return
+        try:
+            storages, offsets = (", ".join(texts) for texts in zip(*map(self._place, operands), strict=True))
+        except _Unrepeatable:
+            self._is_hopeless = True
+            return
+        self._written.update(self._viewers.get(id(operands[0].storage), ()))
+        what = ", ".join(map(self._constant, (kernel, operands[0].meta)))
+        self._launches.append(f"modes.queue.add({what}, ({storages},), ({offsets},), {self._constant(scalars)})")
+        self._is_hopeless |= len(self._launches) > _MOST_STEPS
 
     def finish(self, result: object) -> tuple[Callable[[], Repeat], bool]:
         count, offsets = self._counts
@@ -172,15 +186,22 @@ class _Watcher(Interceptor):
 
     def _address(self, operand: Tensor) -> str:
         self._addresses += 1
+        storage, offset = self._place(operand)
+        start = storage.replace("block", "address") if storage.startswith("block") else f"{storage}.address"
+        return start if offset == "0" else f"{start} + {offset}"
+
+    def _place(self, operand: Tensor) -> tuple[str, str]:
+        """Its storage, and its offset in bytes."""
         if id(operand.storage) in self._viewers:
             k, distance = self._source(operand)
             self._touched.add(k)
-            return f"s{k}.address + x{k}.offset * {self._tensors[k].dtype.itemsize}{self._plus(distance)}"
+            return f"s{k}", f"x{k}.offset * {self._tensors[k].dtype.itemsize}{self._plus(distance)}"
         block = self._block(operand.storage)
         block.last_step = len(self._launches)
         if block.first_step is None:
             block.first_step = block.last_step
-        return f"address{block.number}{self._plus(operand.offset * operand.dtype.itemsize)}"
+        offset = operand.offset * operand.dtype.itemsize
+        return f"block{block.number}", self._constant(offset) if offset else "0"
 
     def _returned(self, result: Any) -> str:
         if result is None:
@@ -242,7 +263,8 @@ class _Watcher(Interceptor):
             block.last_step, n = None, block.number
             name = self._names[id(storage)] = f"block{n}"
             size = f"{self._constant(block.device)}, {self._constant(block.nbytes)}"
-            self._results.append(f"{name} = Storage({size}, address{n}, owner{n})")
+            if not self._defers:
+                self._results.append(f"{name} = Storage({size}, address{n}, owner{n})")
             if storage.version:
                 self._results.append(f"{name}.version = {self._constant(storage.version)}")
         return self._names[id(storage)]
@@ -252,11 +274,14 @@ class _Watcher(Interceptor):
         steps = [[line] for line in self._launches] + [[]]
         for block in self._blocks:
             n, allocate = block.number, self._constant(memory_of(block.device).allocate)
-            steps[-1 if block.first_step is None else block.first_step].insert(
-                0, f"address{n}, owner{n} = {allocate}({self._constant(block.nbytes)})"
-            )
+            nbytes, holder = self._constant(block.nbytes), f"block{n}" if self._defers else f"owner{n}"
+            if self._defers:
+                made = f"{holder} = modes.queue.promise({self._constant(block.device)}, {nbytes})"
+            else:
+                made = f"address{n}, {holder} = {allocate}({nbytes})"
+            steps[-1 if block.first_step is None else block.first_step].insert(0, made)
             if block.last_step is not None:
-                steps[block.last_step].append(f"del owner{n}")
+                steps[block.last_step].append(f"del {holder}")
         return [line for step in steps for line in step]
 
     def _needs_storage(self, k: int) -> bool:
@@ -316,6 +341,6 @@ def _maker(tensors: int, lines: tuple[str, ...], constants: int) -> Callable[...
         "    return repeat",
     ]
     scope: dict[str, Any] = {x.__name__: x for x in (Tensor, Storage, unchecked_view, aliasing)}
-    scope |= {"UNFIT": UNFIT, "__name__": __name__}
+    scope |= {"UNFIT": UNFIT, "modes": modes, "__name__": __name__}
     exec(compile("\n".join(source), "<repeat>", "exec"), scope)
     return scope["make"]

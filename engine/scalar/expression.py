@@ -16,6 +16,7 @@
 | eq ne lt le, where | Comparisons give bool; `where(condition, a, b)` selects, for any dtype. |
 | MATHS, below | C's functions of those names, on float32 or float64, special values included. |
 | call | `payload(*args)`: a user's Python function for numba to compile, cast to the node's dtype. |
+| reduce | In a row job only: its argument, combined along the line in the way that `payload` names. |
 """
 
 from collections.abc import Callable, Sequence
@@ -32,6 +33,8 @@ MATHS = frozenset({
     "log", "log2", "log10", "log1p", "sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh",
     "tanh", "erf", "erfc",
 })  # fmt: skip
+# Each of these takes tens of instructions.
+COSTLY = (MATHS - {"floor", "ceil", "trunc", "rint", "sqrt", "copysign"}) | {"quotient", "modulo", "call"}
 
 
 class Node(NamedTuple):

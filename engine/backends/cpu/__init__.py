@@ -11,13 +11,14 @@ from opscope.engine.backends.jobs import (
     PointwiseJob,
     ProductJob,
     ReductionJob,
+    RowJob,
     Schedule,
 )
 from opscope.engine.core.device import Device
 
 CODE_FORMS = ("source", "llvm", "asm")
 
-_MODULES = {PointwiseJob: "pointwise", ReductionJob: "reduction", LineJob: "lines", ProductJob: "product"}
+_MODULES = {PointwiseJob: "pointwise", ReductionJob: "reduction", LineJob: "lines", RowJob: "rows", ProductJob: "product"}
 
 
 @delaying_fork

@@ -11,11 +11,10 @@ from opscope.engine.backends.cpu.vector_maths import expand
 from opscope.engine.backends.jobs import Launch, PointwiseJob, Schedule
 from opscope.engine.backends.loops import Element, Integer, Source
 from opscope.engine.core.dtypes import DType
-from opscope.engine.scalar.expression import MATHS, Expression
+from opscope.engine.scalar.expression import COSTLY, Expression
 
 # Rough times, in float32 additions from memory to memory.
 _BYTE_COST, _PRIMITIVE_COST, _CALL_COST = 1 / 12, 1 / 5, 30
-_CALLS = (MATHS - {"floor", "ceil", "trunc", "rint", "sqrt", "copysign"}) | {"quotient", "modulo", "call"}
 # Lengths of a body, in steps. A shorter one waits for memory; a longer one would compile too slowly.
 _LATENCY_BOUND = range(12, 200)
 
@@ -70,7 +69,7 @@ def _cost(job: PointwiseJob) -> float:
 @lru_cache(maxsize=1024)
 def _arithmetic_cost(body: Expression) -> float:
     primitives = [node.primitive for node in expand(body).nodes if node.args]
-    return sum(_CALL_COST if primitive in _CALLS else _PRIMITIVE_COST for primitive in primitives)
+    return sum(_CALL_COST if primitive in COSTLY else _PRIMITIVE_COST for primitive in primitives)
 
 
 def _source(job: PointwiseJob, tiling: Tiling) -> Generated:

@@ -8,7 +8,7 @@ from opscope.engine.backends.cuda import products
 from opscope.engine.backends.cuda.kernels import access
 from opscope.engine.backends.cuda.planning import program_for
 from opscope.engine.backends.cuda.program import BoundStep, GemmStep, Program, Span, Step
-from opscope.engine.backends.jobs import Job, Launch, LineJob, PointwiseJob, ProductJob, SweptJob
+from opscope.engine.backends.jobs import Job, Launch, LineJob, PointwiseJob, ProductJob, RowJob, SweptJob
 from opscope.engine.backends.sweeps import sweeps_of
 from opscope.engine.core.device import CUDA, Device
 from opscope.engine.core.errors import OpError
@@ -81,8 +81,8 @@ def _check_simulated_size(job: Job) -> None:
     elif isinstance(job, SweptJob):
         size, cost = sum(sweep.work for sweep in sweeps_of(job).sweeps), 4 * _ACCESS_COST
     else:
-        body = job.body if isinstance(job, PointwiseJob) else job.load
-        sweeps = 3 if isinstance(job, LineJob) else 1
+        body = job.body if isinstance(job, PointwiseJob | RowJob) else job.load
+        sweeps = 3 if isinstance(job, LineJob | RowJob) else 1
         size = job.nest.numel
         cost = sweeps * (len(body.nodes) + _ACCESS_COST * len(job.nest.operands))
     if size * cost > _SIMULATED_OPERATIONS:

@@ -9,6 +9,7 @@ from operator import sub
 from opscope.engine.backends.cuda import products
 from opscope.engine.backends.cuda.kernels import access, pointwise, reduction, swept
 from opscope.engine.backends.cuda.kernels.lines import Lines
+from opscope.engine.backends.cuda.kernels.rows import Rows
 from opscope.engine.backends.cuda.kernels.teams import Teams
 from opscope.engine.backends.cuda.program import Program, launch_fact
 from opscope.engine.backends.jobs import (
@@ -18,8 +19,10 @@ from opscope.engine.backends.jobs import (
     PointwiseJob,
     ProductJob,
     ReductionJob,
+    RowJob,
     SweptJob,
 )
+from opscope.engine.backends.rows import stages_of, sweeps_in_words
 from opscope.engine.backends.sweeps import sweeps_of
 from opscope.engine.core.strides import Shape
 from opscope.engine.iterator.splitting import Split
@@ -34,6 +37,8 @@ def program_for(job: Job, *, aligned: bool = True, use_cublas: bool = False) -> 
         return _pointwise(job, aligned)
     if isinstance(job, SweptJob):
         return _swept(job)
+    if isinstance(job, RowJob):
+        return _rows(job, aligned)
     return _reduction(job, aligned) if isinstance(job, ReductionJob) else _lines(job, aligned)
 
 
@@ -118,6 +123,19 @@ def _lines(job: LineJob, aligned: bool) -> Program:
         access.vector_alignments(job.nest.operands, lines.width),
         lines.thread_of,
     )
+
+
+def _rows(job: RowJob, aligned: bool) -> Program:
+    rows = Rows(job, aligned)
+    facts = (
+        launch_fact(*rows.geometry),
+        _team_fact(rows.teams, "line"),
+        _vector_fact(rows.width),
+        _offset_fact(job.nest),
+        ("sweeps", sweeps_in_words(stages_of(job))),
+    )
+    alignments = access.vector_alignments(job.nest.operands, rows.width)
+    return Program("fused rows", rows.steps, facts, prod(rows.geometry), (), alignments, rows.thread_of)
 
 
 def _swept(job: SweptJob) -> Program:

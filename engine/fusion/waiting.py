@@ -1,0 +1,176 @@
+"""The launches that wait, and the storage that they will fill.
+
+Storage is the guard. While a launch is yet to write it, it has no `address`, and whoever asks for that makes
+the queue run. So an op that cannot be fused, or a read of a value, needs to know nothing of fusion.
+"""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+from weakref import ref
+
+from opscope.engine.core.device import Device
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.memory import memory_of
+from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.modes import modes
+from opscope.engine.core.storage import Storage, accesses
+from opscope.engine.dispatch.launch import Kernel
+from opscope.engine.fusion import running
+
+# The queue keeps its inputs alive, and the grouping takes longer than in proportion to its length.
+_MOST_LAUNCHES, _MOST_INPUTS = 128, 32
+_UNALLOCATED = object()  # as an owner
+
+
+class Promised(Storage):
+    """Storage that is yet to be allocated or written. It becomes plain storage when it is."""
+
+    queue: "Queue | None" = None  # which holds a launch that writes it
+    buffer = 0  # its number there
+    view: tuple[TensorMeta, int] | None = None  # what that launch writes
+    memory = 0  # the address, if it has an owner
+    is_lost = False
+
+    def __init__(self, device: Device, nbytes: int, owner: object) -> None:
+        self.device, self.nbytes, self.owner = device, nbytes, owner
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "address":
+            raise AttributeError(name)
+        if queue := self.queue:
+            queue.run()
+        if type(self) is Promised:
+            if self.is_lost:
+                raise OpError("argument", "this tensor has no values: the compiled function that made it failed")
+            self.reserve()
+            self.fulfil()
+        return self.address
+
+    def reserve(self) -> int:
+        if self.owner is _UNALLOCATED:
+            self.memory, self.owner = memory_of(self.device).allocate(self.nbytes)
+        return self.memory
+
+    def fulfil(self) -> None:
+        self.address, self.queue = self.memory, None
+        self.__class__ = Storage  # type: ignore[assignment]
+
+
+class Queue:
+    """A block in which this thread's launches wait. Inside another, it does nothing."""
+
+    def __init__(self, ran: "list[running.Fused] | None" = None) -> None:
+        """What is launched is added to `ran`."""
+        self.is_planning, self.ran = modes.plan_only, ran
+        self._lock = threading.RLock()  # another thread may be handed a tensor, and read it
+        self._is_outermost = False
+        self._clear()
+
+    def __enter__(self) -> "Queue":
+        if modes.queue is None:
+            self._is_outermost, modes.queue = True, self
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._is_outermost:
+            modes.queue = None
+            self.run()
+
+    def _clear(self) -> None:
+        self._entries: list[running.Entry] = []
+        self._scalars: list[object] = []
+        self._storages: list[Callable[[], Storage | None]] = []  # a result that nobody holds need not be stored
+        self._buffers: list[running.Buffer] = []
+        self._held: dict[Storage, int] = {}  # the buffers that were in memory before
+
+    def promise(self, device: Device, nbytes: int) -> Storage:
+        storage = Promised(device, nbytes, None if modes.plan_only else _UNALLOCATED)
+        storage.watch = accesses.watch
+        return storage
+
+    def add(
+        self,
+        kernel: Kernel,
+        written: TensorMeta,
+        storages: Sequence[Storage],
+        offsets: Sequence[int],
+        scalars: Sequence[object],
+    ) -> None:
+        """Put off a launch. The output comes first among the operands, whose offsets are in bytes."""
+        with self._lock:
+            target, view = storages[0], (written, offsets[0])
+            is_rewritten = type(target) is Promised and target.queue is not None and target.view != view
+            is_full = len(self._entries) >= _MOST_LAUNCHES or len(self._held) > _MOST_INPUTS
+            if is_rewritten or is_full or (target.exposed and self._holds_alias_of(target, storages)):
+                self.run()
+            buffers, starts = [0], [0]
+            for k in range(1, len(storages)):
+                buffers.append(number := self._number(storages[k], offsets[k]))
+                starts.append(offsets[k] - self._buffers[number][2])
+            buffers[0] = self._claim(target, view)
+            starts[0] = offsets[0] - self._buffers[buffers[0]][2]
+            self._entries.append((kernel, tuple(buffers), tuple(starts)))
+            self._scalars += scalars
+            if target.exposed:  # another library may look at any time
+                self.run()
+
+    def before_write(self, storage: Storage) -> None:
+        """What waits must read first."""
+        if storage in self._held or (storage.exposed and self._holds_alias_of(storage)):
+            self.run()
+
+    def _holds_alias_of(self, storage: Storage, also: Sequence[Storage] = ()) -> bool:
+        return any(
+            other.exposed and other is not storage and -other.nbytes < other.address - storage.address < storage.nbytes
+            for other in (*self._held, *also)
+        )
+
+    def _number(self, storage: Storage, offset: int) -> int:
+        if type(storage) is Promised:
+            if storage.queue is self:
+                return storage.buffer
+            storage.address  # noqa: B018 (it is empty, or another thread's)
+        if (number := self._held.get(storage)) is None:
+            number = self._held[storage] = self._new_buffer(storage, offset)
+        return number
+
+    def _claim(self, storage: Storage, view: tuple[TensorMeta, int]) -> int:
+        if type(storage) is Promised and storage.queue is None and not storage.is_lost:
+            storage.buffer = self._new_buffer(storage, view[1])
+        elif type(storage) is not Promised or storage.queue is not self:
+            number, address = self._number(storage, view[1]), storage.address
+            storage.__class__ = Promised
+            assert isinstance(storage, Promised)
+            del storage.address
+            storage.buffer, storage.memory = number, address
+        storage.queue, storage.view = self, view
+        return storage.buffer
+
+    def _new_buffer(self, storage: Storage, offset: int) -> int:
+        self._storages.append(ref(storage))
+        self._buffers.append((storage.device, storage.nbytes, offset))
+        return len(self._buffers) - 1
+
+    def run(self) -> None:
+        """Launch all that waits."""
+        with self._lock:
+            if not self._entries:
+                return
+            entries, scalars, buffers, held = tuple(self._entries), self._scalars, self._buffers, self._held
+            storages = [storage() for storage in self._storages]
+            promised = [x for x in storages if type(x) is Promised and x.queue is self]
+            self._clear()
+            try:
+                plan = running.planned(entries, tuple([x is not None for x in storages]))
+                if not self.is_planning:
+                    addresses = [x and (x.reserve() if x in promised else x.address) for x in storages]  # type: ignore[attr-defined]
+                    running.launch_all(plan, buffers, storages, addresses, scalars)
+            except BaseException:
+                for storage in promised:
+                    storage.queue, storage.is_lost = None, storage not in held
+                raise
+            for storage in promised:
+                storage.fulfil()
+            if self.ran is not None:
+                self.ran += plan
