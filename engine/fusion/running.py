@@ -15,6 +15,7 @@ from opscope.engine.core.strides import extent
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.interceptors import Launched, active
 from opscope.engine.dispatch.launch import Kernel
+from opscope.engine.dispatch.trace import OpCall, Step
 from opscope.engine.fusion.addressing import NO_MEMORY, Place, Waiting
 from opscope.engine.fusion.grouping import grouped
 
@@ -103,3 +104,14 @@ def _announce(fused: Fused, buffers: Sequence[Buffer], storages: Sequence[Any], 
     outputs, launch = len(nest.outputs), fused.kernel.launch_on(device)
     for interceptor in active.interceptors:
         interceptor.launched(Launched(launch, operands[:outputs], operands[outputs:], arguments[len(operands) :]))
+
+
+def merge_steps(call: OpCall, plan: Sequence[Fused]) -> None:
+    """In a trace, the steps that were fused keep their plans, and one more step has their kernel."""
+    steps = {id(step.job): (k, step) for k, step in enumerate(call.steps)}
+    for fused in plan:
+        if len(members := [steps[id(job)] for job in fused.members if id(job) in steps]) > 1:
+            for k, step in members:
+                call.steps[k] = step._replace(job=None)
+            detail = f"one kernel does the work of {', '.join(step.title for _, step in members)}"
+            call.steps.append(Step("fuse", detail, job=fused.kernel.job, device=step.device, source="engine"))

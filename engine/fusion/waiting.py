@@ -16,6 +16,7 @@ from opscope.engine.core.meta import TensorMeta
 from opscope.engine.core.modes import modes
 from opscope.engine.core.storage import Storage, accesses
 from opscope.engine.dispatch.launch import Kernel
+from opscope.engine.dispatch.trace import OpCall, current_trace
 from opscope.engine.fusion import running
 
 # The queue keeps its inputs alive, and the grouping takes longer than in proportion to its length.
@@ -65,11 +66,13 @@ class Queue:
         self.is_planning, self.ran = modes.plan_only, ran
         self._lock = threading.RLock()  # another thread may be handed a tensor, and read it
         self._is_outermost = False
+        self._call: OpCall | None = None  # the traced op that fuses its own steps
         self._clear()
 
     def __enter__(self) -> "Queue":
         if modes.queue is None:
             self._is_outermost, modes.queue = True, self
+            self._call = (trace := current_trace()) and trace.current
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -174,3 +177,5 @@ class Queue:
                 storage.fulfil()
             if self.ran is not None:
                 self.ran += plan
+            if self._call:
+                running.merge_steps(self._call, plan)

@@ -1,4 +1,4 @@
-"""Layer normalisation and its backward op, as reductions and pointwise steps in float32 or wider."""
+"""Layer normalisation and its backward op, as fused reductions and pointwise steps in float32 or wider."""
 
 from math import prod
 from typing import Any
@@ -10,6 +10,7 @@ from opscope.engine.core.lazy import np
 from opscope.engine.core.strides import Shape
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.op import Form, Like, Sample
+from opscope.engine.fusion import compile as fused
 from opscope.engine.ops.declare import declare
 from opscope.engine.ops.reducing import POSITIVE
 
@@ -65,6 +66,7 @@ def _reference(input: Any, normalized_shape: Shape, weight: Any, bias: Any, eps:
     samples=(Sample(_ROWS, (6,), _SCALE, Like("6"), 1e-5), Sample(Like("m 3 4"), (3, 4), None, None, 0.1)),
     **_FIELDS,
 )
+@fused
 def native_layer_norm(
     input: Tensor, normalized_shape: Shape, weight: Tensor | None, bias: Tensor | None, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -90,6 +92,7 @@ def native_layer_norm(
     samples=(Sample(_ROWS, (6,), _SCALE), Sample(Like("m 3 4"), (3, 4))),
     **_FIELDS,
 )
+@fused
 def layer_norm(**arguments: Any) -> Tensor:
     """input with mean 0 and variance 1 over its last dims, times weight, plus bias."""
     return native_layer_norm(**arguments)[0]
@@ -120,6 +123,7 @@ _SAVED = (_ROWS, _ROWS, (6,), Like("m 1", None, -1, 1), POSITIVE._replace(dims="
     ),
     **_FIELDS,
 )
+@fused
 def native_layer_norm_backward(
     grad_out: Tensor,
     input: Tensor,

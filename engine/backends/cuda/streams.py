@@ -10,6 +10,7 @@ from typing import Any
 
 from opscope.engine.backends.cuda.driver import gpu
 from opscope.engine.core.errors import OpError
+from opscope.engine.core.modes import modes
 
 _LEGACY_DEFAULT = 1  # the driver's and DLPack's name for stream 0, which is also PyTorch's default
 _NO_SYNCHRONISATION = -1  # in DLPack
@@ -19,14 +20,17 @@ current = 0  # a stream handle, for the whole process
 
 def synchronize() -> None:
     """Wait until the GPU has done all that it was given, by the engine or by another library."""
+    _launch_what_waits()
     gpu().call("cuCtxSynchronize")
 
 
 def elapsed_seconds(run: Callable[[], object]) -> float:
     """The GPU time from the start of the work that `run` queues on the current stream to its end."""
+    _launch_what_waits()
     with _event() as start, _event() as end:
         gpu().call("cuEventRecord", start, current)
         run()
+        _launch_what_waits()
         gpu().call("cuEventRecord", end, current)
         gpu().call("cuEventSynchronize", end)
         return float(gpu().call("cuEventElapsedTime", start, end)) / 1000
@@ -67,6 +71,12 @@ def drain() -> None:
         gpu().call("cuStreamSynchronize", current)
 
 
+def _launch_what_waits() -> None:
+    """Inside a compiled function, kernels may be yet to reach the stream."""
+    if modes.queue:
+        modes.queue.run()
+
+
 def _order(first: int, then: int) -> None:
     if (first or _LEGACY_DEFAULT) != then:
         with _event() as done:
@@ -76,6 +86,7 @@ def _order(first: int, then: int) -> None:
 
 def _switch(handle: int) -> None:
     global current
+    _launch_what_waits()
     hand_to(handle)
     current = handle
 

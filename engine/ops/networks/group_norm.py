@@ -7,6 +7,7 @@ from opscope.engine.core.device import CPU
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.strides import MemoryFormat
 from opscope.engine.core.tensor import Tensor
+from opscope.engine.fusion import compile as fused
 from opscope.engine.dispatch.op import Like, Sample
 from opscope.engine.ops.elementwise import ops
 from opscope.engine.ops.networks.layers import (
@@ -81,6 +82,7 @@ def _gradient(
     ),
     derivatives=gradients(_gradient, "input", "weight", "bias"),
 )
+@fused
 def native_group_norm(
     input: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float, **sizes: int
 ) -> tuple[Tensor, Tensor, Tensor]:

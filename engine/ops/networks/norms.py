@@ -9,6 +9,7 @@ from opscope.engine.core.lazy import np
 from opscope.engine.core.strides import Shape
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.op import Like, Sample
+from opscope.engine.fusion import compile as fused
 from opscope.engine.iterator.shapes import broadcast_shapes
 from opscope.engine.ops.elementwise import INEXACT, ops, result_type
 from opscope.engine.ops.networks.layers import check_operand, format_of, layer, narrowed, stored, wide
@@ -36,6 +37,7 @@ def _rms_reference(
     dtypes=INEXACT,
     composite=True,
 )
+@fused
 def rms_norm(input: Tensor, normalized_shape: Shape, weight: Tensor | None, eps: float | None) -> Tensor:
     """input over its root mean square along its last dims, times weight."""
     if not normalized_shape or input.shape[-len(normalized_shape) :] != normalized_shape:
@@ -62,6 +64,7 @@ def reference_norm(values: Any, p: float, dim: Any) -> Any:
     dtypes=INEXACT,
     composite=True,
 )
+@fused
 def normalize(input: Tensor, p: float, dim: Shape, eps: float) -> Tensor:
     """input over its norm along some dims, or over eps where that is larger."""
     return input / ops.linalg_vector_norm(input, p, dim, keepdim=True).clamp_min(eps)
@@ -78,6 +81,7 @@ def _cosine_reference(x1: Any, x2: Any, dim: int, eps: float) -> Any:
     samples=(Sample(Like(), Like()), Sample(Like("m 3 n"), Like("3 1"), -2)),
     composite=True,
 )
+@fused
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int, eps: float) -> Tensor:
     """The cosine of the angle between vectors that lie along a dim."""
     if eps < 0:
@@ -99,6 +103,7 @@ def _distance_reference(x1: Any, x2: Any, p: float, eps: float, keepdim: bool) -
     dtypes=(dtypes.int64, *INEXACT),
     composite=True,
 )
+@fused
 def pairwise_distance(x1: Tensor, x2: Tensor, p: float, eps: float, keepdim: bool) -> Tensor:
     """The norm of x1 - x2 + eps along the last dim."""
     return narrowed(ops.linalg_vector_norm(wide(x1) - wide(x2) + eps, p, -1, keepdim), x1, x2)
