@@ -24,7 +24,9 @@ class _Modes(threading.local):
 
     def __setattr__(self, name: str, value: object) -> None:
         super().__setattr__(name, value)
-        super().__setattr__("key", None if self.plan_only else _key(self.grad_enabled, self.default_device, bool(self.queue)))
+        super().__setattr__(
+            "key", None if self.plan_only else _key(self.grad_enabled, self.default_device, bool(self.queue))
+        )
 
 
 modes = _Modes()

@@ -124,7 +124,9 @@ class _Watcher(Interceptor):
             return
         self._written.update(self._viewers.get(id(operands[0].storage), ()))
         what = ", ".join(map(self._constant, (kernel, operands[0].meta)))
-        self._launches.append(f"modes.queue.add({what}, ({storages},), ({offsets},), {self._constant(scalars)})")
+        self._launches.append(
+            f"modes.queue.add({what}, ({storages},), ({offsets},), {self._constant(scalars)})"
+        )
         self._is_hopeless |= len(self._launches) > _MOST_STEPS
 
     def finish(self, result: object) -> tuple[Callable[[], Repeat], bool]:

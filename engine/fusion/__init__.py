@@ -1,6 +1,6 @@
 """Fusion: kernels wait until a value is needed, and those that feed one another then run as one.
 
-The function's Python runs on every call, and each op is checked and planned as ever. Only launches are put off.
+The function's Python runs on every call, and each op is checked and planned as ever. Only launches wait.
 
 waiting     the launches that wait, and the storage that they will fill
 running     from those to launches

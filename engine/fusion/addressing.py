@@ -41,7 +41,7 @@ class Walk(NamedTuple):
     writer: int | None
 
 
-class Cut(Exception):  # noqa: N818 (it is no error)
+class Cut(Exception):
     """One of the reader's loops spans several of the writer's, and must become two."""
 
     def __init__(self, dim: int, inner_size: int) -> None:

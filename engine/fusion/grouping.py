@@ -31,7 +31,9 @@ def grouped(launches: tuple[Waiting, ...], wanted: frozenset[int]) -> list[Group
         alone |= refused
 
 
-def _attempt(launches: Sequence[Waiting], wanted: AbstractSet[int], alone: set[int]) -> tuple[list[Group], set[int]]:
+def _attempt(
+    launches: Sequence[Waiting], wanted: AbstractSet[int], alone: set[int]
+) -> tuple[list[Group], set[int]]:
     groups: list[Group] = []
     needed, taken = set(wanted), set[int]()
     while needed:
@@ -60,7 +62,7 @@ def _is_too_large(group: Group) -> bool:
 
 
 def _hazards(launches: Sequence[Waiting], groups: Sequence[Group]) -> set[int]:
-    """Taking a launch in delays its reads. Where a write then comes first, all that use the buffer stay alone."""
+    """Taking a launch in delays its reads. If a write comes first, all that use the buffer stay alone."""
     holds: dict[int, int | None] = {}  # for each buffer, whose result is in it
     buffers = set()
     for group in groups:

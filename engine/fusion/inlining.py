@@ -1,4 +1,4 @@
-"""One group as one job. It starts from its last launch, and puts the bodies of earlier ones in place of loads.
+"""One group as one job: its last launch, with the bodies of earlier ones in place of loads.
 
 A body keeps its casts, so every result is rounded just where it would have been in memory.
 """
@@ -50,7 +50,7 @@ class Group(NamedTuple):
     members: tuple[int, ...]  # launches, in order
 
 
-class _NeedsLine(Exception):  # noqa: N818 (it is no error)
+class _NeedsLine(Exception):
     """The group works on the results of a reduction, and must gain that one's loop."""
 
     def __init__(self, length: int) -> None:
@@ -91,7 +91,9 @@ def _line_of(job: ReductionJob | LineJob) -> Loop | None:
     """The one loop that it reduces along, if a row job can do that."""
     if isinstance(job, LineJob):
         loops = job.nest.loops([0])
-    elif job.combine in _ROW_COMBINES and (job.accumulator.is_floating_point or (job.accumulator.is_complex and job.combine == "sum")):
+    elif job.combine in _ROW_COMBINES and (
+        job.accumulator.is_floating_point or (job.accumulator.is_complex and job.combine == "sum")
+    ):
         loops = coalesce(job.nest.loops([dim for dim, is_reduced in enumerate(job.reduced) if is_reduced]))
     else:
         return None
@@ -160,25 +162,38 @@ class _Builder:
         return self._group(kind(self._nest(outputs), body, tuple(self._scalars.values())), outputs)
 
     def _obstacles_to_rows(self) -> set[int]:
-        sweeping = {k for k in self._members - {self._last} if not isinstance(self._launches[k].job, PointwiseJob)}
+        sweeping = {
+            k for k in self._members - {self._last} if not isinstance(self._launches[k].job, PointwiseJob)
+        }
         return sweeping or self._members - {self._last}
 
     def _reduction(self, job: ReductionJob, outputs: list[Walk], arguments: list[Value]) -> Group:
         launch = self._launches[self._last]
         load = flatten("fused", self._applied(job.load, launch, arguments))
         finish = flatten(job.finish.name, job.finish.replay(self._rewriter(launch, None)))
-        reduced = tuple(size > 1 and not step for size, step in zip(self._shape, outputs[0].stride_bytes, strict=True))
+        reduced = tuple(
+            size > 1 and not step for size, step in zip(self._shape, outputs[0].stride_bytes, strict=True)
+        )
         scalars = tuple(self._scalars.values())
-        fused = replace(job, nest=self._nest(outputs), reduced=reduced, load=load, finish=finish, scalars=scalars)
+        fused = replace(
+            job, nest=self._nest(outputs), reduced=reduced, load=load, finish=finish, scalars=scalars
+        )
         return self._group(fused, outputs)
 
     def _group(self, job: Job, outputs: Sequence[Walk]) -> Group:
-        return Group(job, tuple(outputs), tuple(self._inputs), tuple(self._scalars), tuple(sorted(self._members)))
+        return Group(
+            job, tuple(outputs), tuple(self._inputs), tuple(self._scalars), tuple(sorted(self._members))
+        )
 
     def _nest(self, outputs: Sequence[Walk]) -> LoopNest:
         written = [walk[:3] for walk in outputs]
         inputs = (
-            ArrayRef(x.dtype, x.stride_bytes, written.index(x[:3]) if x[:3] in written else None, x.place == NO_MEMORY)
+            ArrayRef(
+                x.dtype,
+                x.stride_bytes,
+                written.index(x[:3]) if x[:3] in written else None,
+                x.place == NO_MEMORY,
+            )
             for x in self._inputs
         )
         return LoopNest(self._shape, tuple(ArrayRef(x.dtype, x.stride_bytes) for x in outputs), tuple(inputs))
@@ -235,7 +250,10 @@ class _Builder:
             raise _NeedsLine(line.size)
         if repeated != [0] or self._shape[0] != line.size:
             return None
-        return [x._replace(stride_bytes=(step, *x.stride_bytes[1:])) for x, step in zip(walks, line.stride_bytes, strict=True)]
+        return [
+            x._replace(stride_bytes=(step, *x.stride_bytes[1:]))
+            for x, step in zip(walks, line.stride_bytes, strict=True)
+        ]
 
     def _result(self, launch: Waiting, arguments: list[Value]) -> Value:
         job = launch.job

@@ -20,7 +20,7 @@ from opscope.engine.fusion.addressing import NO_MEMORY, Place, Waiting
 from opscope.engine.fusion.grouping import grouped
 
 Entry = tuple[Kernel, tuple[int, ...], tuple[int, ...]]  # with each operand's buffer, and its offset in bytes
-# Its device and bytes, and where the entries' offsets count from, so that a plan serves each slice of a tensor.
+# Its device and bytes, and where the entries' offsets count from: one plan serves each slice of a tensor.
 Buffer = tuple[Device, int, int]
 
 
@@ -90,7 +90,9 @@ def launch_all(
             storages[number] = None
 
 
-def _announce(fused: Fused, buffers: Sequence[Buffer], storages: Sequence[Any], arguments: Sequence[object]) -> None:
+def _announce(
+    fused: Fused, buffers: Sequence[Buffer], storages: Sequence[Any], arguments: Sequence[object]
+) -> None:
     """Report a launch as a driver would, with each operand as the bytes that it spans."""
     nest = fused.kernel.job.nest  # type: ignore[union-attr]
     operands = []
@@ -103,7 +105,9 @@ def _announce(fused: Fused, buffers: Sequence[Buffer], storages: Sequence[Any], 
     accesses.count += len(operands)
     outputs, launch = len(nest.outputs), fused.kernel.launch_on(device)
     for interceptor in active.interceptors:
-        interceptor.launched(Launched(launch, operands[:outputs], operands[outputs:], arguments[len(operands) :]))
+        interceptor.launched(
+            Launched(launch, operands[:outputs], operands[outputs:], arguments[len(operands) :])
+        )
 
 
 def merge_steps(call: OpCall, plan: Sequence[Fused]) -> None:

@@ -43,7 +43,9 @@ class Promised(Storage):
             queue.run()
         if type(self) is Promised:
             if self.is_lost:
-                raise OpError("argument", "this tensor has no values: the compiled function that made it failed")
+                raise OpError(
+                    "argument", "this tensor has no values: the compiled function that made it failed"
+                )
             self.reserve()
             self.fulfil()
         return self.address
@@ -72,7 +74,7 @@ class Queue:
     def __enter__(self) -> "Queue":
         if modes.queue is None:
             self._is_outermost, modes.queue = True, self
-            self._call = (trace := current_trace()) and trace.current
+            self._call = trace.current if (trace := current_trace()) else None
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -83,7 +85,9 @@ class Queue:
     def _clear(self) -> None:
         self._entries: list[running.Entry] = []
         self._scalars: list[object] = []
-        self._storages: list[Callable[[], Storage | None]] = []  # a result that nobody holds need not be stored
+        self._storages: list[
+            Callable[[], Storage | None]
+        ] = []  # a result that nobody holds need not be stored
         self._buffers: list[running.Buffer] = []
         self._held: dict[Storage, int] = {}  # the buffers that were in memory before
 
@@ -125,7 +129,9 @@ class Queue:
 
     def _holds_alias_of(self, storage: Storage, also: Sequence[Storage] = ()) -> bool:
         return any(
-            other.exposed and other is not storage and -other.nbytes < other.address - storage.address < storage.nbytes
+            other.exposed
+            and other is not storage
+            and -other.nbytes < other.address - storage.address < storage.nbytes
             for other in (*self._held, *also)
         )
 
@@ -167,7 +173,7 @@ class Queue:
             try:
                 plan = running.planned(entries, tuple([x is not None for x in storages]))
                 if not self.is_planning:
-                    addresses = [x and (x.reserve() if x in promised else x.address) for x in storages]  # type: ignore[attr-defined]
+                    addresses = [None if x is None else self._address_of(x) for x in storages]
                     running.launch_all(plan, buffers, storages, addresses, scalars)
             except BaseException:
                 for storage in promised:
@@ -179,3 +185,6 @@ class Queue:
                 self.ran += plan
             if self._call:
                 running.merge_steps(self._call, plan)
+
+    def _address_of(self, storage: Storage) -> int:
+        return storage.reserve() if type(storage) is Promised and storage.queue is self else storage.address

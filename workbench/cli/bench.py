@@ -10,7 +10,7 @@ import typer
 from opscope.engine.backends.settings import MAX_THREADS
 from opscope.engine.core.errors import UsageError
 from opscope.workbench import files
-from opscope.workbench.cli.comparing import AgainstOption, working
+from opscope.workbench.cli.comparing import against_option, working
 from opscope.workbench.cli.options import (
     DeviceOption,
     HtmlOption,
@@ -20,6 +20,7 @@ from opscope.workbench.cli.options import (
     load_plugins,
 )
 from opscope.workbench.cli.output import ExitCode, finish, present
+from opscope.workbench.compare.sides import RIVALS
 from opscope.workbench.language import read_program
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 EXAMPLES = (
     "opscope bench 'a = randn(1024, 1024); a + a.t()' --against torch,numpy",
     "opscope bench 'x = randn(n, n); x.sum(0)' --vs 'x = randn(n, n); x.sum(1)' --sweep n=256..4K",
+    "opscope bench 'x = randn(1000, 1024); x * x.square().mean(1, True).rsqrt()' --fuse --against compile",
     "opscope bench repro.py --save before.json; opscope bench repro.py --baseline before.json",
     "opscope bench --bundled speed -k 'transposed and 1M' --markdown speed.md",
 )
@@ -38,7 +40,10 @@ def command(
         list[str],
         typer.Argument(metavar="PROGRAM | PATH...", help="A program's text, its file, or -; or scenarios."),
     ],
-    against: AgainstOption = None,
+    against: Annotated[list[str] | None, against_option(RIVALS)] = None,
+    fuse: Annotated[
+        bool, typer.Option("--fuse", help="Time the statement fused, against the engine's plain calls.")
+    ] = False,
     versus: Annotated[
         str | None, typer.Option("--vs", metavar="PROGRAM", help="Another program to compare with.")
     ] = None,
@@ -91,7 +96,9 @@ def command(
         if all(map(_is_scenario, targets)):
             _refuse("a program", {"--vs": versus, "--sweep": sweep})
             cases = select(targets, keywords)
-            report = bench_cases(cases, backends, device, threads=threads, effort=effort, progress=progress)
+            report = bench_cases(
+                cases, backends, device, threads=threads, effort=effort, progress=progress, fuse=fuse
+            )
         else:
             _refuse(
                 "scenarios", {"-k": keywords, "--enforce-speed": enforce_speed, "a second path": targets[1:]}
@@ -106,6 +113,7 @@ def command(
                 threads=threads,
                 effort=effort,
                 progress=progress,
+                fuse=fuse,
             )
     if save:
         baselines.save_baseline(report, save)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -11,15 +11,13 @@ from opscope.workbench.cli.output import console, print_json
 from opscope.workbench.compare.sides import BACKENDS
 from opscope.workbench.report import error_json
 
-AgainstOption = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--against",
-        metavar="B,...",
-        autocompletion=lambda: list(BACKENDS),
-        help=f"Backends to compare with: {', '.join(BACKENDS)}.",
-    ),
-]
+
+def against_option(names: tuple[str, ...]) -> Any:
+    summary = f"Backends to compare with: {', '.join(names)}."
+    return typer.Option("--against", metavar="B,...", autocompletion=lambda: list(names), help=summary)
+
+
+AgainstOption = Annotated[list[str] | None, against_option(BACKENDS)]
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import os
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -21,7 +22,7 @@ from opscope.workbench.cli.options import (
 )
 from opscope.workbench.cli.output import console, exit_code, finish, print_json, save_page, show, show_error
 from opscope.workbench.explain.comparison import Comparison
-from opscope.workbench.explain.kernels import device_for, listings_of
+from opscope.workbench.explain.kernels import Listing, device_for, listings_of
 from opscope.workbench.explain.report import CallReport, Explanation, explain
 from opscope.workbench.render import explain as views
 from opscope.workbench.render.comparison import comparison_lines
@@ -33,6 +34,7 @@ EXAMPLES = (
     "opscope explain 'randn(64, 64) + randn(64, 64)' --vs 'randn(64, 64) + randn(64, 64).t()'",
     "opscope explain 'x = randn(4, 3, requires_grad=True); (x * x).sum().backward()' --calls",
     "opscope explain 'randn(4096) * 2' --kernel asm",
+    "opscope explain 'x = randn(64, 512); (x - x.mean(1, True)).relu()' --fuse",
     "opscope explain run.trace --call 12",
 )
 
@@ -63,6 +65,9 @@ def command(
     kernel: Annotated[
         str | None, _text_option("--kernel", "FORM", "Print the kernel: source, llvm, asm, ptx or sass.")
     ] = None,
+    fuse: Annotated[
+        bool, typer.Option("--fuse", help="Show the kernels that fusion makes of the last statement.")
+    ] = False,
     html: HtmlOption = None,
     as_json: JsonOption = False,
     plugin: PluginOption = None,
@@ -74,12 +79,14 @@ def command(
     """
     compares = any(option is not None for option in (vs, vs_device, vs_call))
     _check_one_view({"--step": step, "--calls": calls, "--vs": compares, "--kernel": kernel is not None})
+    _check_one_view({"--fuse": fuse, "--step": step, "--calls": calls, "--vs": compares})
+    _check_one_view({"--fuse": fuse, "--call": call is not None})
     _check_one_view({"--step": step, "--json": as_json})
     _check_one_view({"--html": html is not None, "--calls": calls, "--kernel": kernel is not None})
     if _is_trace(program):
         from opscope.workbench.cli.explain_trace import explain_trace
 
-        _check_one_view({"a trace": True, "--vs": compares, "--kernel": kernel is not None})
+        _check_one_view({"a trace": True, "--fuse": fuse, "--vs": compares, "--kernel": kernel is not None})
         load_postponed()
         explain_trace(program, call, device, full=full, step=step, calls=calls, html=html, as_json=as_json)
         return
@@ -88,6 +95,9 @@ def command(
         device = device_for(kernel).type
     parsed, device, _ = command_program(program, device, as_json=as_json, stages=[])
     sides = [_explained(explain(parsed, device), call)]
+    if fuse and not sides[0].run.error:
+        _explain_fusion(sides[0], kernel, html, as_json=as_json)
+        return
     if compares:
         other = parsed if vs is None else command_program(vs, as_json=as_json, stages=[]).program
         choice = call if vs is None and vs_call is None else vs_call
@@ -159,11 +169,7 @@ def _view(sides: list[Explanation], *, full: bool) -> View:
 def _show(sides: list[Explanation], kernel: str | None, *, full: bool, step: bool) -> None:
     explanation = sides[0]
     if kernel and not _selected(explanation).call.error:
-        listings, terminal = listings_of(_selected(explanation).call, kernel), console()
-        if terminal.is_terminal:
-            terminal.print(highlighted(listings), soft_wrap=True)
-        else:
-            print(listing_text(listings))
+        _show_code(listings_of(_selected(explanation).call, kernel))
     elif step and (report := explanation.selected):
         from opscope.workbench.cli.stepping import step_through
 
@@ -172,3 +178,28 @@ def _show(sides: list[Explanation], kernel: str | None, *, full: bool, step: boo
             show(Fitted(lambda width: [Text(), *views.conclusion_lines(report, width)]))
     else:
         show(Fitted(_view(sides, full=full)))
+
+
+def _show_code(listings: list[Listing]) -> None:
+    if (terminal := console()).is_terminal:
+        terminal.print(highlighted(listings), soft_wrap=True)
+    else:
+        print(listing_text(listings))
+
+
+def _explain_fusion(
+    explanation: Explanation, kernel: str | None, html: Path | None, *, as_json: bool
+) -> None:
+    from opscope.workbench.explain.fusion import fusion_of
+    from opscope.workbench.render.fusion import fusion_lines
+
+    fusion = fusion_of(explanation.program, explanation.device)
+    listings, view = fusion.listings(kernel) if kernel else [], partial(fusion_lines, fusion)
+    save_page(html, f"opscope explain: {fusion.statement}", view)
+    if as_json:
+        code = {"kernels": [listing._asdict() for listing in listings]} if kernel else {}
+        print_json(explanation.to_json() | {"fusion": fusion.to_json()} | code)
+    elif kernel:
+        _show_code(listings)
+    else:
+        show(Fitted(view))

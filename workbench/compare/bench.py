@@ -9,14 +9,15 @@ from opscope.engine.core.device import Device, as_device
 from opscope.engine.core.errors import OpError
 from opscope.workbench.compare import machine
 from opscope.workbench.compare.advice import advise
-from opscope.workbench.compare.bench_report import OTHER_PROGRAM, BenchReport, Entry, Row
+from opscope.workbench.compare.bench_report import FUSED, OTHER_PROGRAM, BenchReport, Entry, Row
 from opscope.workbench.compare.contenders import Entrant, Field
 from opscope.workbench.compare.diff import diff_program
 from opscope.workbench.compare.lockstep import Progress, no_progress
 from opscope.workbench.compare.machine import Clock
-from opscope.workbench.compare.sides import Side, backend_names, side_named
+from opscope.workbench.compare.sides import RIVALS, Side, backend_names, side_named
 from opscope.workbench.compare.sweeps import Sweep
 from opscope.workbench.compare.timing import BRISK, THOROUGH, Contender, Effort, Race, Timer
+from opscope.workbench.explain.fusion import fusion_of
 from opscope.workbench.language import Program
 
 _SMALLEST_CEILING_BYTES = 32 << 10  # below this, a copy measures the cost of a call
@@ -37,10 +38,11 @@ def bench_program(
     effort: Effort | None = None,
     progress: Progress = no_progress,
     clock: Clock | None = None,
+    fuse: bool = False,
 ) -> BenchReport:
     """Raises OpError if the program fails, or if a backend is missing or cannot run it."""
-    bench = Bench(device, threads, effort or (BRISK if sweep else THOROUGH), progress, clock)
-    rivals = [side_named(name, device) for name in backend_names(against)]
+    bench = Bench(device, threads, effort or (BRISK if sweep else THOROUGH), progress, clock, fuse=fuse)
+    rivals = [side_named(name, device) for name in backend_names(against, RIVALS)]
     if sweep is None:
         return bench.report([bench.row("program", program, rivals, seed, versus, with_advice=True)])
     points = [
@@ -68,14 +70,19 @@ class Bench:
         effort: Effort = THOROUGH,
         progress: Progress = no_progress,
         clock: Clock | None = None,
+        *,
+        fuse: bool = False,
     ) -> None:
-        self._subject = side_named(as_device(device).type)
+        """With `fuse`, the subject is the compiled statement, and the plain engine is one more rival."""
+        plain = side_named(as_device(device).type)
+        self._subject = plain._replace(name=FUSED, compiler=engine.compile) if fuse else plain
+        self._unfused = [plain] if fuse else []
         self._timer = Timer(clock or Clock(), effort, threads or engine.get_num_threads(), progress)
         self._ceilings: dict[int, float] = {}
 
     def report(self, rows: list[Row]) -> BenchReport:
         report = BenchReport(machine.identity(self._subject.device, self._timer.threads), rows)
-        if "cuda-sim" in (self._subject.name, *report.rivals):
+        if "cuda-sim" in (self._subject.device.type, *report.rivals):
             report.notes.append("cuda-sim is a simulation, so its times say nothing of a GPU")
         if "numpy" in report.rivals and self._timer.threads > 1:
             report.notes.append("NumPy uses one thread for all but matrix products")
@@ -96,6 +103,7 @@ class Bench:
     ) -> Row:
         """Without `needs_all`, a rival that cannot run the program leaves a note."""
         timer, row = self._timer, Row(name, normal_form(program))
+        rivals = list({side.name: side for side in self._unfused + rivals}.values())
         with self._ready(f"{name}: setting up"):
             field = Field(program, self._subject, rivals, seed, timer.clock)
             entrants = [(field, field.subject, self._subject.name)]
@@ -107,6 +115,15 @@ class Bench:
                     raise OpError("unsupported", f"{rival.side.name} cannot run this: {rival.failure}")
                 else:
                     row.notes.append(f"{rival.side.name} cannot run this: {rival.failure}")
+            for _, entrant, _ in entrants:
+                if entrant.compiled_matches is False:
+                    row.errors.append(
+                        f"{entrant.side.name} gives another result than its calls do one by one"
+                    )
+                elif entrant.compiled and entrant.compiled_matches is None:
+                    row.notes.append(
+                        f"the result of {entrant.side.name} was not compared: a repeat may differ"
+                    )
             if versus:
                 other = Field(versus, self._subject, [], seed, timer.clock)
                 entrants.append((other, other.subject, OTHER_PROGRAM))
@@ -121,8 +138,9 @@ class Bench:
             row.entries = [_entry(race, k, owner, entrant) for k, (owner, entrant, _) in enumerate(entrants)]
             row.is_busy, row.load, row.dropped_rounds = race.is_busy, race.load, race.dropped
             row.notes += _cautions(row)
-            row.ceiling = self._ceiling(field.traffic.working_set_bytes)
+            row.ceiling = self._ceiling(field.traffic(field.subject).working_set_bytes)
             row.advice = advise(field, timer) if with_advice else None
+            row.fusion = fusion_of(program, self._subject.device) if self._unfused else None
         return row
 
     @contextmanager
@@ -137,7 +155,11 @@ class Bench:
         if rival.matches is not False and not makes_gradients:
             return []
         report = diff_program(
-            program, [rival.side.name], self._subject.device, seed, progress=self._timer.progress
+            program,
+            ["torch" if rival.side.compiler else rival.side.name],
+            self._subject.device,
+            seed,
+            progress=self._timer.progress,
         )
         return [
             f"{rival.side.name} gives another result ({call.mismatches[0].message}); see `opscope diff`"
@@ -168,7 +190,12 @@ def _entry(race: Race, position: int, field: Field, entrant: Entrant) -> Entry:
     speedup = race.speedup(0, position) if position else None
     name, timing = race.contenders[position].name, race.timings[position]
     return Entry(
-        name, timing, speedup, entrant.setup_seconds, entrant.first_seconds, field.traffic.moved_bytes
+        name,
+        timing,
+        speedup,
+        entrant.setup_seconds,
+        entrant.first_seconds,
+        field.traffic(entrant).moved_bytes,
     )
 
 

@@ -7,9 +7,11 @@ from typing import Any, Literal, NamedTuple
 
 from opscope.workbench.compare.advice import Advice
 from opscope.workbench.compare.speedups import Speedup, Timing
+from opscope.workbench.explain.fusion import Fusion
 from opscope.workbench.report import Json
 
 BASELINE = "baseline"
+FUSED = "fused"
 OTHER_PROGRAM = "vs"
 
 Standing = Literal["met", "missed", "unclear"]
@@ -64,6 +66,7 @@ class Row:
     dropped_rounds: int = 0
     errors: list[str] = field(default_factory=list)  # what makes the figures worthless
     notes: list[str] = field(default_factory=list)
+    fusion: Fusion | None = None
 
     def speedup(self, rival: str) -> Speedup | None:
         return next((entry.speedup for entry in self.entries[1:] if entry.name == rival), None)
@@ -97,6 +100,7 @@ class Row:
             "dropped_rounds": self.dropped_rounds,
             "findings": [finding.to_json() for finding in findings],
             "trials": [trial.to_json() for trial in trials],
+            **({"fusion": self.fusion.to_json()} if self.fusion else {}),
             "errors": self.errors,
             "notes": self.notes,
         }

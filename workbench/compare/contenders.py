@@ -5,7 +5,7 @@ compared. All are then timed on the very same memory, since where a buffer lies 
 """
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from math import prod
@@ -39,6 +39,7 @@ from opscope.workbench.compare.mirror import ENGINE_ONLY, Mirror
 from opscope.workbench.compare.sides import Side
 from opscope.workbench.compare.timing import Contender
 from opscope.workbench.language import Call, Program, chain
+from opscope.workbench.language.chains import Compiler
 from opscope.workbench.language.running import preamble_length
 
 
@@ -53,6 +54,8 @@ class Entrant:
     first_seconds: float = 0.0  # of the first run, in which the engine compiles or loads its kernels
     failure: str = ""  # why it cannot make the calls
     matches: bool | None = None  # whether its first result is near the engine's; None if that says nothing
+    compiled: Callable[[], Any] | None = None
+    compiled_matches: bool | None = None  # whether that gives what its calls give one by one
 
 
 class Traffic(NamedTuple):
@@ -91,6 +94,9 @@ class Field:
         self.subject.setup_seconds = clock.now() - started - elsewhere - self.subject.first_seconds
         for rival in self.rivals:
             rival.matches = None if rival.failure else self.is_matched_by(rival)
+        for entrant in (self.subject, *self.rivals):
+            if entrant.side.compiler and not entrant.failure:
+                self._compile(entrant)
 
     def share_memory_with(self, other: "Field") -> None:
         """Move the other program's operands into those of this one that have the same size."""
@@ -111,9 +117,9 @@ class Field:
     def timed_text(self) -> str:
         return " ".join(self._span.text.split())
 
-    @property
-    def traffic(self) -> Traffic:
-        moved = 0
+    def traffic(self, entrant: Entrant) -> Traffic:
+        """A compiler is taken to keep every temporary out of memory."""
+        moved, results, used = 0, set(), set()
         touched: dict[tuple[int, int], int] = {}
         for call, result in self.subject.recorded:
             given = operands_of(call)
@@ -126,6 +132,11 @@ class Field:
             read = [x for x in given if not any(x is target for target in targets)]
             moved += sum(map(_distinct_bytes, read + written))
             touched |= {(id(x.storage), x.offset): _distinct_bytes(x) for x in read + written}
+            used |= {id(x.storage) for x in read}
+            results |= {id(x.storage) for x in written} - {id(x.storage) for x in given}
+        if entrant.compiled:
+            touched = {place: size for place, size in touched.items() if place[0] not in results & used}
+            moved = sum(touched.values())
         return Traffic(moved, sum(touched.values()))
 
     def contender(self, entrant: Entrant, name: str | None = None, run: Any = None) -> Contender:
@@ -145,7 +156,13 @@ class Field:
                 why = error if isinstance(error, OpError) else side.backend.describe_error(error)[1]
                 raise OpError("unsupported", f"`{self.timed_text}` cannot be repeated: {why}") from None
 
-        return Contender(name or side.name, side.library, side.device, run or self._repeat(entrant), context)
+        return Contender(
+            name or side.name,
+            side.library,
+            side.device,
+            run or entrant.compiled or self._repeat(entrant),
+            context,
+        )
 
     def is_matched_by(self, other: Entrant) -> bool | None:
         """A quick, loose check of the last timed call's result."""
@@ -157,16 +174,43 @@ class Field:
         return len(ours) == len(theirs) and all(map(_is_near, ours, theirs))
 
     def _inputs(self) -> list[Tensor]:
-        """The operands in host memory that the set-up made."""
+        """The operands in host memory."""
+        return [x for x in self._operands() if x.device is CPU and x.numel()]
+
+    def _operands(self) -> list[Tensor]:
+        """Those that the set-up made."""
         made: set[int] = set()
         found = []
         for call, result in self.subject.recorded:
             given = operands_of(call)
-            found += [x for x in given if id(x) not in made and x.device is CPU and x.numel()]
+            found += [x for x in given if id(x) not in made]
             made |= {id(x) for x in tensors_within(result)} - set(map(id, given))
         return found
 
-    def _repeat(self, entrant: Entrant) -> Any:
+    def _compile(self, entrant: Entrant) -> None:
+        """The first call does it. Its result is compared, unless a repeat would give another."""
+        recorded = self.subject.recorded
+        operands = {id(x.storage) for x in self._operands()}
+        writes = any(
+            id(x.storage) in operands and not is_view(call)
+            for call, result in recorded
+            for x in tensors_within(call.args[0] if call.name == "setitem" else result)
+        )
+        started = self._clock.now()
+        try:
+            with grad_mode(self._grad_enabled), entrant.side.active():
+                entrant.compiled = self._repeat(entrant, entrant.side.compiler)
+                theirs = [*tensors_within(entrant.compiled())]
+                entrant.first_seconds = self._clock.now() - started
+                if theirs and not writes and not any(is_drawn(call) for call, _ in recorded):
+                    ours = [*tensors_within(self._repeat(entrant)())]
+                    entrant.compiled_matches = len(ours) == len(theirs) and all(map(_is_near, ours, theirs))
+        except Exception as error:
+            if entrant is self.subject or isinstance(error, MemoryError):
+                raise
+            entrant.failure = entrant.side.backend.describe_error(error)[1]
+
+    def _repeat(self, entrant: Entrant, compiler: Compiler | None = None) -> Any:
         inputs = {id(x) for x in self._inputs() if not x.storage.tracked and entrant.side.device is CPU}
         library = entrant.side.library
         shared = {id(twin): shared_view(x, library) for x, twin in entrant.twins if id(x) in inputs}
@@ -174,7 +218,8 @@ class Field:
             [
                 (with_tensors(call, lambda x: shared.get(id(x), x)), result)
                 for call, result in entrant.recorded
-            ]
+            ],
+            compiler,
         )
 
     def _around(self, call: Call) -> Any:

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import NamedTuple
 
 from opscope import engine
@@ -15,8 +16,11 @@ from opscope.workbench.compare.conversions import Library, MissingBackend, impor
 from opscope.workbench.compare.reference import reference_mode
 from opscope.workbench.compare.torch_backend import TorchBackend
 from opscope.workbench.language import Backend, EngineBackend
+from opscope.workbench.language.chains import Compiler
 
 BACKENDS = ("reference", "numpy", "torch", "cpu", "cuda", "cuda-sim")
+TORCH_COMPILE = "compile"
+RIVALS = (*BACKENDS, TORCH_COMPILE)  # in a benchmark
 
 
 class Side(NamedTuple):
@@ -24,6 +28,7 @@ class Side(NamedTuple):
     library: Library
     device: Device
     backend: Backend
+    compiler: Compiler | None = None  # what a timed statement goes through
 
     @property
     def has_names(self) -> bool:
@@ -43,19 +48,24 @@ class Side(NamedTuple):
             yield
 
 
-def backend_names(texts: Iterable[str]) -> tuple[str, ...]:
+def backend_names(texts: Iterable[str], known: tuple[str, ...] = BACKENDS) -> tuple[str, ...]:
     """The names in lists such as "torch,numpy", each once."""
     names = tuple(dict.fromkeys(name.strip() for text in texts for name in text.split(",")))
     for name in names:
-        if name not in BACKENDS:
-            hint = suggestion(name, BACKENDS) or f"; the backends are {', '.join(BACKENDS)}"
+        if name in RIVALS and name not in known:
+            raise UsageError(f"`{name}` takes a whole statement, so only `opscope bench` can run it")
+        if name not in known:
+            hint = suggestion(name, known) or f"; the backends are {', '.join(known)}"
             raise UsageError(f"there is no backend named `{name}`{hint}")
     return names
 
 
 def side_named(name: str, beside: Device | str = CPU) -> Side:
     """`beside` is the engine's device in the comparison: torch joins it on a GPU."""
-    backend_names([name])
+    backend_names([name], RIVALS)
+    if name == TORCH_COMPILE:
+        plain = side_named("torch", beside)
+        return plain._replace(name=name, compiler=partial(import_torch().compile, dynamic=False))
     if name == "numpy":
         from opscope.workbench.compare.numpy_backend import NumpyBackend
 

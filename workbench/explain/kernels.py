@@ -1,11 +1,12 @@
 """The generated code of a call's kernels."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from opscope.engine.backends import backend_of
 from opscope.engine.core.device import CPU, CUDA, Device
 from opscope.engine.core.errors import OpError, UsageError, suggestion
-from opscope.engine.dispatch.trace import OpCall
+from opscope.engine.dispatch.trace import OpCall, Step
 
 
 class Listing(NamedTuple):
@@ -29,13 +30,17 @@ def device_for(form: str) -> Device:
 
 def listings_of(call: OpCall, form: str) -> list[Listing]:
     """One listing for each kernel that the call launches. Any form but `source` compiles it."""
+    if not (listings := step_listings(call.steps, form)):
+        raise OpError("unsupported", f"`{call.spelling}` launches no kernel here; choose another call")
+    return listings
+
+
+def step_listings(steps: Iterable[Step], form: str) -> list[Listing]:
     listings = []
-    for step in call.steps:
+    for step in steps:
         if not (step.job and step.device):
             continue
         if form not in (forms := code_forms(step.device)):
             raise UsageError(f"a {step.device} kernel has no `{form}`; choose from {', '.join(forms)}")
         listings.append(Listing(step.title, form, backend_of(step.device).code(step.job, form)))
-    if not listings:
-        raise OpError("unsupported", f"`{call.spelling}` launches no kernel here; choose another call")
     return listings

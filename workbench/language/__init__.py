@@ -1,6 +1,7 @@
 """The program language: PyTorch as people type it, parsed as data and interpreted on any backend."""
 
-from opscope.workbench.language.backend import Backend, Call, Hook, chain
+from opscope.workbench.language.backend import Backend, Call, Hook
+from opscope.workbench.language.chains import chain
 from opscope.workbench.language.engine_backend import EngineBackend
 from opscope.workbench.language.interpreter import Interpreter
 from opscope.workbench.language.parser import Program, parse, read_program

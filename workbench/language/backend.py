@@ -1,6 +1,6 @@
 """What the interpreter asks of a backend, and the calls that pass between them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
@@ -100,48 +100,3 @@ class Call:
 
 # Stands around every call, and returns its result: that of `call.run()`, or a substitute.
 Hook = Callable[[Call], Any]
-
-
-def chain(recorded: Sequence[tuple[Call, Any]]) -> Callable[[], Any]:
-    """Repeats recorded calls in order, passing each new tensor on to the calls that used the old one."""
-    if len(recorded) == 1:
-        return recorded[0][0].bound()
-    is_tensor = recorded[0][0].backend.is_tensor
-    slots: dict[int, int] = {}  # by the identity of a recorded tensor
-    steps = []
-    for call, result in recorded:
-        bound = call.bound()
-        fresh_args = [(k, fetch) for k, arg in enumerate(bound.args) if (fetch := _fetcher(arg, slots))]
-        fresh_kwargs = [(k, fetch) for k, arg in bound.keywords.items() if (fetch := _fetcher(arg, slots))]
-        parts = result if isinstance(result, tuple | list) else (result,)
-        produced = [
-            (k, slots.setdefault(id(part), len(slots))) for k, part in enumerate(parts) if is_tensor(part)
-        ]
-        steps.append((bound, fresh_args, fresh_kwargs, parts is result, produced))
-
-    def repeat() -> Any:
-        latest: dict[int, Any] = {}
-        for bound, fresh_args, fresh_kwargs, is_sequence, produced in steps:
-            args, kwargs = list(bound.args), dict(bound.keywords)
-            for position, fetch in fresh_args:
-                args[position] = fetch(latest)
-            for name, fetch in fresh_kwargs:
-                kwargs[name] = fetch(latest)
-            result = bound.func(*args, **kwargs)
-            for position, slot in produced:
-                latest[slot] = result[position] if is_sequence else result
-        return result
-
-    return repeat
-
-
-def _fetcher(value: Any, slots: dict[int, int]) -> Callable[[dict[int, Any]], Any] | None:
-    """How to rebuild an argument from the latest results; None if it holds none of them."""
-    if id(value) in slots:
-        slot = slots[id(value)]
-        return lambda latest: latest[slot]
-    if isinstance(value, tuple | list):
-        items = [(item, _fetcher(item, slots)) for item in value]
-        if any(fetch for _, fetch in items):
-            return lambda latest: tuple(fetch(latest) if fetch else item for item, fetch in items)
-    return None

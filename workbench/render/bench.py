@@ -11,6 +11,7 @@ from opscope.workbench.compare.advice import Trial
 from opscope.workbench.compare.bench_report import OTHER_PROGRAM, BenchReport, Entry, Row, mean_speedup
 from opscope.workbench.compare.speedups import Speedup
 from opscope.workbench.render.findings import finding_lines
+from opscope.workbench.render.fusion import fusion_lines
 from opscope.workbench.render.lines import hanging, heading, padded, paragraphs, prose, table, wrapped
 
 _VERDICT_STYLES = {"faster": "green", "slower": "red", "inconclusive": "yellow"}
@@ -86,6 +87,7 @@ def _detail(report: BenchReport, row: Row, width: int) -> Iterator[list[Text]]:
     }
     yield table(columns, width, numeric=True)
     yield [line for entry in entries[1:] for line in _verdict(row, entry, width)]
+    yield fusion_lines(row.fusion, width) if row.fusion else []
     yield _bandwidth(row, width)
     if row.advice and row.advice.findings:
         trials = {trial.remedy: trial for trial in row.advice.trials}

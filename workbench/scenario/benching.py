@@ -8,7 +8,7 @@ from opscope.workbench.compare.bench_report import BenchReport, Row, Target
 from opscope.workbench.compare.conversions import MissingBackend
 from opscope.workbench.compare.lockstep import Progress, no_progress
 from opscope.workbench.compare.machine import Clock
-from opscope.workbench.compare.sides import Side, backend_names, side_named
+from opscope.workbench.compare.sides import RIVALS, Side, backend_names, side_named
 from opscope.workbench.compare.timing import BRISK, Effort
 from opscope.workbench.scenario.case import Case
 
@@ -24,9 +24,10 @@ def bench_cases(
     effort: Effort | None = None,
     progress: Progress = no_progress,
     clock: Clock | None = None,
+    fuse: bool = False,
 ) -> BenchReport:
     """A row for each case. By default the rivals are torch, NumPy and those of budgets, where installed."""
-    named = backend_names(against)
+    named = backend_names(against, RIVALS)
     budgeted = [case.speed.against for case in cases if case.speed]
     rivals: list[Side] = []
     notes = []
@@ -39,7 +40,12 @@ def bench_cases(
             notes.append(str(error))
     rows: list[Row] = []
     bench = Bench(
-        device, threads, effort or BRISK, lambda text: progress(f"{len(rows) + 1}/{len(cases)} {text}"), clock
+        device,
+        threads,
+        effort or BRISK,
+        lambda text: progress(f"{len(rows) + 1}/{len(cases)} {text}"),
+        clock,
+        fuse=fuse,
     )
     for case in cases:
         rows.append(_row(bench, case, rivals, device))

@@ -18,7 +18,13 @@ from opscope.engine.core.device import Device
 
 CODE_FORMS = ("source", "llvm", "asm")
 
-_MODULES = {PointwiseJob: "pointwise", ReductionJob: "reduction", LineJob: "lines", RowJob: "rows", ProductJob: "product"}
+_MODULES = {
+    PointwiseJob: "pointwise",
+    ReductionJob: "reduction",
+    LineJob: "lines",
+    RowJob: "rows",
+    ProductJob: "product",
+}
 
 
 @delaying_fork

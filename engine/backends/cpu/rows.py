@@ -57,7 +57,10 @@ def _source(job: RowJob) -> Generated:
 
 @lru_cache(maxsize=256)
 def _loop(
-    stages: tuple[Stage, ...], operands: tuple[tuple[DType, bool], ...], outputs: int, scalars: tuple[DType, ...]
+    stages: tuple[Stage, ...],
+    operands: tuple[tuple[DType, bool], ...],
+    outputs: int,
+    scalars: tuple[DType, ...],
 ) -> Generated:
     """`i` counts along a line, and `j` across lines. Each operand says whether it moves along the line."""
     tile = Tile(len(operands), scalars)
@@ -70,7 +73,9 @@ def _loop(
         elements = []
         for k, (dtype, moves) in enumerate(operands):
             start, _, across = tile.words(k)
-            elements.append(Element(dtype, tile.let(f"line{k}", f"{start} + j * {across}"), "i" if moves else "0"))
+            elements.append(
+                Element(dtype, tile.let(f"line{k}", f"{start} + j * {across}"), "i" if moves else "0")
+            )
         sources: list[Source] = [x if x.at == "i" else tile.load(x) for x in elements[outputs:]]
         for kind, expression in stages:
             if kind == "once":

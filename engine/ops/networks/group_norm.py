@@ -7,8 +7,8 @@ from opscope.engine.core.device import CPU
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.strides import MemoryFormat
 from opscope.engine.core.tensor import Tensor
-from opscope.engine.fusion import compile as fused
 from opscope.engine.dispatch.op import Like, Sample
+from opscope.engine.fusion import compile as fused
 from opscope.engine.ops.elementwise import ops
 from opscope.engine.ops.networks.layers import (
     ROW_MAJOR,

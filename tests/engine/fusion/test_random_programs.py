@@ -26,7 +26,11 @@ STEPS = [
 ]
 CODE = {step: compile(step, step, "eval") for step in STEPS}
 recent = st.sampled_from([1, 1, 1, 1, 2, 2, 3, 4, 5, 6, 7, 9, 12])
-programs = st.lists(st.tuples(st.sampled_from(STEPS), recent, recent, st.sampled_from([False, False, False, True])), min_size=4, max_size=14)
+programs = st.lists(
+    st.tuples(st.sampled_from(STEPS), recent, recent, st.sampled_from([False, False, False, True])),
+    min_size=4,
+    max_size=14,
+)
 
 
 def run(program, tensors):
@@ -34,7 +38,9 @@ def run(program, tensors):
     made, kept, errors = list(tensors), [], []
     for step, a, b, is_kept in program:
         try:
-            made.append(eval(CODE[step], vars(engine), {"a": made[-a % len(made)], "b": made[-b % len(made)]}))
+            made.append(
+                eval(CODE[step], vars(engine), {"a": made[-a % len(made)], "b": made[-b % len(made)]})
+            )
         except (engine.OpError, IndexError) as error:
             errors.append(str(error))
         kept += made[-1:] * is_kept
@@ -44,7 +50,10 @@ def run(program, tensors):
 def operands(device, shift=0):
     draw = np.random.default_rng(0).integers
     order = SHAPES[shift:] + SHAPES[:shift]
-    return [engine.tensor(draw(-3, 4, shape).tolist(), dtype=engine.float64, device=device) for shape in order[::-1]]
+    return [
+        engine.tensor(draw(-3, 4, shape).tolist(), dtype=engine.float64, device=device)
+        for shape in order[::-1]
+    ]
 
 
 def assert_same(program, device, shift, calls):

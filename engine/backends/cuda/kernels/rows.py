@@ -66,7 +66,9 @@ class _Kernel(Grid):
         self.let("end", f"where(active, {self.number('items', rows.items)}, {self.index('0')})")
         outputs, inputs = range(len(nest.outputs)), range(len(nest.outputs), len(nest.operands))
         # What is known for the whole line, or else the number of the operand to load.
-        self._sources: list[Variable | int] = [k if self._moves(k) else self.load(self._at(k)) for k in inputs]
+        self._sources: list[Variable | int] = [
+            k if self._moves(k) else self.load(self._at(k)) for k in inputs
+        ]
         for kind, expression in stages_of(job):
             if kind == "once":
                 self._sources += self._once(expression)
@@ -77,7 +79,9 @@ class _Kernel(Grid):
                         self.copy(self._at(k), value)
             elif kind == "store":
                 with self.loop("item", "lane", "end", "lanes"):
-                    for k, *values in zip(filter(self._moves, outputs), *self._lanes(expression), strict=True):
+                    for k, *values in zip(
+                        filter(self._moves, outputs), *self._lanes(expression), strict=True
+                    ):
                         self.copy(self._at(k), *values)
             else:
                 assert kind != "keep"
@@ -101,13 +105,19 @@ class _Kernel(Grid):
         read = {node.payload[0] for node in expression.nodes if node.primitive == "input"}
         count = self._width or 1
         columns = [
-            [x] * count if not isinstance(x, int) else self.load_lanes(self._at(x)) if k in read else [self._at(x)] * count
+            [x] * count
+            if not isinstance(x, int)
+            else self.load_lanes(self._at(x))
+            if k in read
+            else [self._at(x)] * count
             for k, x in enumerate(self._sources)
         ]
         return [self.compute(expression, *(column[lane] for column in columns)) for lane in range(count)]
 
     def _fold(self, kind: Combine, load: Expression) -> Variable:
-        total, part = (Variable(f"{name}{len(self._sources)}", *result_dtypes(load)) for name in ("total", "part"))
+        total, part = (
+            Variable(f"{name}{len(self._sources)}", *result_dtypes(load)) for name in ("total", "part")
+        )
         self.start([total], kind)
         with self.loop("first", "lane", "end", block := f"lanes * {_ITEMS_PER_PART}"):
             self.start([part], kind)
