@@ -1,9 +1,18 @@
 import gc
+import os
+import runpy
 from hashlib import sha256
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+# The tests start hundreds of processes, side by side. None should spin as it waits, or collect in vain.
+STARTUP = Path(__file__).parent / "support" / "startup"
+runpy.run_path(str(STARTUP / "sitecustomize.py"))
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(STARTUP)]))
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 
 # Every run draws the same examples and leaves nothing behind. A first call compiles, so none is too slow.
 settings.register_profile(

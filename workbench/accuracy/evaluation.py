@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from inspect import signature
 from typing import Any
 
@@ -38,6 +38,13 @@ class Evaluation:
 
     def exact(self, **changes: Any) -> tuple[Array, ...]:
         """The unrounded results, for these arguments or with some of them replaced."""
+        return self._run(changes) if changes else self._unchanged
+
+    @cached_property
+    def _unchanged(self) -> tuple[Array, ...]:
+        return self._run({})
+
+    def _run(self, changes: dict[str, Any]) -> tuple[Array, ...]:
         assert self.op.reference
         arguments = self.arguments | changes
         extras = (

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from opscope.engine.core import dtypes
 from opscope.engine.core.arrays import array_at, read_array, resolved_array, write_array
+from opscope.engine.core.collector import collector_paused
 from opscope.engine.core.device import CPU, CUDA, Device
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.errors import OpError
@@ -53,7 +54,8 @@ class Contents(NamedTuple):
 
 def import_torch() -> Any:
     try:
-        import torch
+        with collector_paused():  # collections would take a third of the time
+            import torch
     except (ImportError, OSError) as error:
         is_absent = isinstance(error, ModuleNotFoundError) and error.name == "torch"
         why = "is not installed; `pip install torch` adds it" if is_absent else f"does not load: {error}"

@@ -8,6 +8,7 @@ import ctypes
 import dis
 import faulthandler
 import functools
+import gc
 import importlib
 import importlib.util
 import inspect
@@ -398,9 +399,12 @@ def _work(connection: Connection) -> None:
 
 def _serve(control: socket.socket, preload: tuple[str, ...]) -> None:
     """For each connection that arrives, fork a worker, and tell its id and then its exit status."""
+    gc.disable()
     for name in preload:
         with contextlib.suppress(Exception):
             importlib.import_module(name)
+    gc.freeze()  # or each worker's collections would walk all that was imported, and so copy its pages
+    gc.enable()
     while descriptors := socket.recv_fds(control, 1, 1)[1]:
         if not (worker := os.fork()):
             try:

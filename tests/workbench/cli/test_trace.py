@@ -5,6 +5,7 @@ import shlex
 import signal
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -38,7 +39,7 @@ def counts_in(file):
 def test_the_script_sees_and_says_what_it_would_under_python(script, tmp_path):
     (tmp_path / "show.py").write_text(SHOWS_ITSELF)
     (tmp_path / "engine.py").write_text("OWNER = 'user'")
-    subprocess.run([*COMMAND, "-c", "import torch"], capture_output=True)  # the observer is compiled once
+    traced(import_module, "torch")  # the observer is compiled once
     plain, watched = (
         subprocess.run(
             [*start, *script, "-o", "--help"], input="typed", cwd=tmp_path, capture_output=True, text=True
