@@ -59,7 +59,13 @@ class Call:
     @property
     def operands(self) -> dict[str, TensorSpec]:
         """The tensor arguments by name. Those in a list are named `tensors[0]` and so on."""
-        return dict(named for name, value in self.arguments.items() for named in _named_tensors(name, value))
+        found = {}
+        for name, value in self.arguments.items():
+            if isinstance(value, TensorSpec):  # the usual case, which a long trace meets a million times
+                found[name] = value
+            elif type(value) is tuple:
+                found.update(_named_tensors(name, value))
+        return found
 
     @property
     def scalars(self) -> dict[str, Any]:

@@ -14,8 +14,8 @@ from opscope.workbench.render.explain import (
     result_lines,
     schedule_section,
 )
-from opscope.workbench.render.lines import beside, hanging, heading, paragraphs, prose, wrapped
-from opscope.workbench.render.operands import dim_styles, operand_table
+from opscope.workbench.render.lines import beside, hanging, heading, indented, paragraphs, prose, wrapped
+from opscope.workbench.render.operands import dim_styles, operand_table, stride_table
 from opscope.workbench.render.stages import marked, summary_of
 from opscope.workbench.render.steps import launch_lines, steps_lines
 
@@ -74,7 +74,11 @@ def _stages(comparison: Comparison, width: int, half: int, full: bool) -> list[T
             continue
         sign = Text("≠ ", "bold yellow") if pair.differs else Text("= ", "dim")
         lines.append(Text.assemble(sign, (pair.name, "bold")))
-        lines += beside(_stage(pair.left, half, full), _stage(pair.right, half, full), half, _RULE)
+        left, right = _stage(pair.left, half, full), _stage(pair.right, half, full)
+        if pair.differs and left == right and pair.left and pair.right:  # then only the numbers tell
+            left += indented(stride_table(pair.left.plan, half - 4), 4)
+            right += indented(stride_table(pair.right.plan, half - 4), 4)
+        lines += beside(left, right, half, _RULE)
     return lines
 
 

@@ -90,7 +90,7 @@ def _thread(number: int) -> Glyph:
 def _legend(moment: Moment) -> Text:
     if moment.is_zoomed_out:
         states = [(_DONE["read"][1], "done"), (_BEGUN, "begun"), (_AHEAD[1], "to come")]
-        shades = (SHADES, "bold"), (" none to all of the cells are the operand's  ", "dim")
+        shades = (SHADES, "bold"), (" the operand views no cell … every cell  ", "dim")
         return Text.assemble(
             *shades, *(x for style, words in states for x in (("█", style), (f" {words}  ", "dim")))
         )

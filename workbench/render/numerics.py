@@ -105,7 +105,8 @@ def origin_lines(
 
 
 def _when(numerics: NumericsReport, origin: Origin) -> str:
-    return f"{'step' if numerics.numerics.is_training else 'run'} {numerics.step(origin.when):,}"
+    number = numerics.step(origin.when)
+    return f"step {number:,}" if numerics.numerics.is_training else f"run {number:,} of this call"
 
 
 def _explanations(numerics: NumericsReport, origin: Origin) -> list[str]:

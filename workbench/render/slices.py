@@ -52,6 +52,7 @@ class _Patch(NamedTuple):
     top: int = 0
     left: int = 0
     columns: int = 0  # of the whole matrix
+    summary: Text | None = None
 
 
 def slice_lines(values: CallValues, window: Window, width: int, height: int) -> list[Text]:
@@ -62,7 +63,7 @@ def slice_lines(values: CallValues, window: Window, width: int, height: int) -> 
     widths = [len(cell) for patch in patches for row in patch.cells for cell in row]
     size = 2 + max([len(str(window.column + width)), *widths])
     margin = len(str(window.row + rows))
-    blocks = [[clipped(patch.title, width), *_grid(patch, margin, size, width)] for patch in patches]
+    blocks = [[*_titles(patch, width), *_grid(patch, margin, size, width)] for patch in patches]
     error = failure(prose(str(values.error)), width) if values.error else []
     return paragraphs(error, *blocks)
 
@@ -78,17 +79,25 @@ def _patch(tensor: Values, leading: tuple[int, ...], window: Window, rows: int, 
     title = Text.assemble((tensor.label + part, "bold"), "  ", role, f"  {meta.dtype} ", per_dim(meta.shape))
     if not meta.numel:
         return _Patch(title + Text("  no elements", "dim"), [])
+    summary = Text()
     if tensor.extremes:
         low, high = map(_number, tensor.extremes)
-        title += Text.assemble(("  min ", "dim"), low, ("  max ", "dim"), high)
+        summary += Text.assemble(("  min ", "dim"), low, ("  max ", "dim"), high)
     if meta.dtype.is_inexact:
-        title += Text(f"  {tensor.nans:,} NaN", "bold red" if tensor.nans else "dim")
-        title += Text(f"  {tensor.infinities:,} inf" * bool(tensor.infinities), "bold red")
+        summary += Text(f"  {tensor.nans:,} NaN", "bold red" if tensor.nans else "dim")
+        summary += Text(f"  {tensor.infinities:,} inf" * bool(tensor.infinities), "bold red")
     matrix = tensor.array[index] if meta.ndim > 1 else tensor.array.reshape(1, -1)
     top, left = max(0, min(window.row, matrix.shape[0] - rows)), min(window.column, matrix.shape[1] - 1)
     shown = matrix[top : top + rows, left : left + columns]
     numbers = (shown.astype("float32") if meta.dtype.is_narrow else shown).tolist()
-    return _Patch(title, [[_number(value) for value in row] for row in numbers], top, left, matrix.shape[1])
+    cells = [[_number(value) for value in row] for row in numbers]
+    return _Patch(title, cells, top, left, matrix.shape[1], summary)
+
+
+def _titles(patch: _Patch, width: int) -> list[Text]:
+    parts = list(filter(None, [patch.title, patch.summary]))
+    whole = Text().join(parts)
+    return [whole] if whole.cell_len <= width else [clipped(part, width) for part in parts]
 
 
 def _grid(patch: _Patch, margin: int, size: int, width: int) -> list[Text]:

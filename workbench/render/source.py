@@ -6,7 +6,7 @@ from rich.syntax import Syntax
 from rich.text import Text
 
 from opscope.workbench.language.source import printable
-from opscope.workbench.render.lines import clipped
+from opscope.workbench.render.lines import clipped, hanging
 from opscope.workbench.trace.observations import Trace
 
 
@@ -26,5 +26,8 @@ def listing_lines(trace: Trace, file: str, line: int, width: int, context: int) 
         code.rstrip()
         code.stylize("bold" if number == line else "dim")
         gutter = f"{'▸' if number == line else ' '}{number:>{len(str(numbers[-1]))}} │ "
-        lines.append(clipped(Text.assemble((gutter, "bold cyan" if number == line else "dim"), code), width))
+        if number == line:
+            lines += hanging(Text(gutter, "bold cyan"), code, width)
+        else:
+            lines.append(clipped(Text.assemble((gutter, "dim"), code), width))
     return lines

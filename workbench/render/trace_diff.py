@@ -177,7 +177,8 @@ def plot_lines(diff: TraceDiff, width: int, selected: Pair | None = None) -> lis
             (_BARS[min(max(round((h - row) * 8), 0), 8)], style)
             for h, style in zip(heights, styles, strict=True)
         )
-        lines.append(Text.assemble((f"{10.0 ** (top - (rows - 1 - row) * per_row):>6.0e} ┤", "dim"), *bars))
+        level = difference_words(10.0 ** (top - (rows - 1 - row) * per_row))
+        lines.append(Text.assemble((f"{level:>{_AXIS_WIDTH - 2}} ┤", "dim"), *bars))
     axis = ["─"] * columns
     places = {"F first": diff.first and diff.first.pair, "W worst": diff.worst and diff.worst.pair}
     places["▲ this call"] = selected

@@ -70,7 +70,7 @@ def detail_lines(finding: Finding, width: int) -> list[Text]:
     if finding.later_calls:
         lost = duration(finding.later_seconds)
         sentences.append(
-            f"Of that time, {lost} is in calls that work on its result, {_later_places(finding)}"
+            f"Of the time lost, {lost} is in later calls that use its result, {_later_places(finding)}"
         )
     lines = wrapped(prose(printable(". ".join(sentences) + ".")), width)
     arrow = Text("→ ", "green")

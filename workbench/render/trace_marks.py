@@ -20,7 +20,7 @@ from opscope.workbench.trace.report import TraceReport
 from opscope.workbench.trace.summaries import CallSummary
 
 _MOST_NOTABLE = 20
-# The gravest first.
+# The worst first.
 SYMBOLS = {
     "NaN": Text("✗", "bold red"),
     "parts": Text("≠", "bold red"),
@@ -28,6 +28,14 @@ SYMBOLS = {
     "slow": Text("▲", "bold yellow"),
     "at risk": Text("~", "yellow"),
     "minor": Text("△", "yellow"),
+}
+MEANINGS = {
+    "NaN": "A NaN began here",
+    "parts": "Two runs part here",
+    "wrong": "The result is wrong",
+    "slow": "Much time is lost here",
+    "at risk": "Near the dtype's limits",
+    "minor": "A little time is lost here",
 }
 
 

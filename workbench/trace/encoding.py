@@ -1,7 +1,6 @@
 """A call's arguments in JSON, which has no tuples, tensors, complex numbers or infinities."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -15,7 +14,7 @@ def tagged(call: Call) -> Call:
 
 def untagged(call: Call) -> Call:
     """Raises ValueError."""
-    return replace(call, args=_untagged_each(call.args), kwargs=_untagged_each(call.kwargs))
+    return Call(call.op, _untagged_each(call.args), _untagged_each(call.kwargs), call.results, call.site)
 
 
 def storable(text: str) -> str:
@@ -48,6 +47,8 @@ def _tagged(value: Any) -> Any:
 
 def _untagged(value: Any) -> Any:
     match value:
+        case int():
+            return value
         case {"tensor": fields}:
             return msgspec.convert(fields, TensorSpec)
         case {"symbol": str(text)}:

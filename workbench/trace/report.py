@@ -13,7 +13,7 @@ from opscope.workbench.trace.findings.losses import Loss, losses_in
 from opscope.workbench.trace.findings.ranking import Finding, ranked
 from opscope.workbench.trace.numerics.report import NumericsReport
 from opscope.workbench.trace.observations import Trace
-from opscope.workbench.trace.planning import PlannedIterator
+from opscope.workbench.trace.planning import PlannedIterator, replanned
 from opscope.workbench.trace.summaries import CallSummary, Group, Json
 
 
@@ -80,7 +80,8 @@ class TraceReport:
 
     @property
     def mismatches(self) -> list[tuple[CallSummary, PlannedIterator]]:
-        return [(call, iterator) for call, iterator in self.compared if iterator.difference]
+        seen = ((call, replanned(x)) for call in self.calls for x in call.traced.iterators)
+        return [(call, x) for call, x in seen if x.difference and x.is_compared] if self.is_observed else []
 
     @property
     def engine(self) -> EngineReport[CallSummary] | None:

@@ -163,11 +163,11 @@ class Group:
 
     @cached_property
     def seconds(self) -> float:
-        return sum(call.seconds for call in self.calls)
+        return sum([call.traced.seconds for call in self.calls])
 
     @property
     def count(self) -> int:
-        return sum(call.count for call in self.calls)
+        return sum([call.traced.count for call in self.calls])
 
     @property
     def costliest(self) -> CallSummary:

@@ -1,12 +1,13 @@
 """Every action, once. Key bindings, the palette, the help and the footer all derive from this table."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from rich.text import Text
 
 from opscope.workbench.explain import whatif
-from opscope.workbench.render.lines import beside, hanging, paragraphs
+from opscope.workbench.render.lines import beside, block_width, hanging, padded, paragraphs
 from opscope.workbench.tui import check_flows, flows
 from opscope.workbench.tui import scenario_flows as cases
 from opscope.workbench.tui import trace_flows as traces
@@ -82,7 +83,7 @@ GROUPS: dict[str, tuple[Action, ...]] = {
         Action("copy", "y", "Copy this view's command line", flows.copy_command),
         Action("theme", "T", "Light or dark theme", lambda d: d.host.toggle_theme()),
         Action("palette", ":", "Command palette (or ctrl+p)", lambda d: d.host.action_command_palette()),
-        Action("help", "?", "Help", lambda d: d.host.read("Keys", help_lines)),
+        Action("help", "?", "Help", lambda d: d.host.read("Keys", partial(help_lines, d.page))),
         Action("quit", "q", "Quit", lambda d: d.host.exit()),
     ),
     "Tabs": tuple(
@@ -136,6 +137,8 @@ GROUPS: dict[str, tuple[Action, ...]] = {
         Action("previous-mark", "B", "Back a finding", lambda d: tree_of(d).next_mark(-1), TraceTab),
         Action("next-node", "down", "Next row", lambda d: traces.move(d, 1), TraceTab),
         Action("previous-node", "up", "Previous row", lambda d: traces.move(d, -1), TraceTab),
+        Action("scroll-down", "j", "Scroll the details down", lambda d: d.host.scroll_page(1), TraceTab),
+        Action("scroll-up", "k", "Scroll the details up", lambda d: d.host.scroll_page(-1), TraceTab),
         Action("unfold", "right", "Unfold", lambda d: tree_of(d).unfold(), TraceTab),
         Action("fold", "left", "Fold, or go up", lambda d: tree_of(d).fold(), TraceTab),
         Action("open-node", "enter", "Open the call as a program", traces.open_row, TraceTab),
@@ -195,9 +198,10 @@ _HINTS: dict[type[Page], dict[str, str]] = {
         "failure": "next-failure", "accept": "accept", "save": "save-case", "copy": "copy",
     },
     TraceTab: {
-        "finding": "next-mark", "stage": "next-stage previous-stage", "open": "open-node",
-        "time": "time-call", "filter": "filter-calls", "sort": "sort", "group": "group", "save": "save-case",
-        "what if": _WHAT_IF, "fold": "fold unfold", "copy": "copy",
+        "finding": "next-mark", "fold": "fold unfold", "scroll": "scroll-down scroll-up",
+        "stage": "next-stage previous-stage", "open": "open-node", "time": "time-call",
+        "filter": "filter-calls", "sort": "sort", "group": "group", "save": "save-case",
+        "what if": _WHAT_IF, "copy": "copy",
     },
 }  # fmt: skip
 
@@ -222,17 +226,22 @@ def _hint(word: str, ids: str) -> tuple[Action, Text]:
     return actions[0], Text.assemble((keys, _KEY_STYLE), " ", word)
 
 
-def help_lines(width: int, height: int) -> list[Text]:
-    """The groups in as many columns as fit."""
+def help_lines(page: Page, width: int, height: int) -> list[Text]:
+    """The groups in as many columns as fit, with the tab's own first."""
     count = max(1, width // 38)
     room = width // count
+    own = [
+        name
+        for name, group in GROUPS.items()
+        if any(x.page is not Page and isinstance(page, x.page) for x in group)
+    ]
+    keys = {name: [(Text(x.key_label, _KEY_STYLE), Text(x.title)) for x in GROUPS[name]] for name in GROUPS}
+    sections = {name: keys[name] for name in own} | {"Marks": page.legend()} | keys
     blocks = []
-    for name, group in GROUPS.items():
-        margin = 2 + max(len(action.key_label) for action in group)
-        keys = [(Text(action.key_label.ljust(margin), _KEY_STYLE), Text(action.title)) for action in group]
-        blocks.append(
-            [Text(name, "bold underline"), *(line for pair in keys for line in hanging(*pair, room - 2))]
-        )
+    for name, rows in sections.items():
+        margin = 2 + block_width(key for key, _ in rows)
+        lines = [line for key, words in rows for line in hanging(padded(key, margin), words, room - 2)]
+        blocks += [[Text(name, "bold underline"), *lines]] * bool(rows)
     columns: list[list[Text]] = [[] for _ in range(count)]
     for block in blocks:
         shortest = min(columns, key=len)

@@ -238,6 +238,9 @@ class Workbench(App[None]):
         self._follow_editor()
         return was_editing
 
+    def scroll_page(self, rows: int) -> None:
+        self.pane.scroll_relative(y=rows, animate=False, immediate=True)
+
     def toggle_theme(self) -> None:
         self.theme = (themes.LIGHT if self.current_theme.dark else themes.DARK).name
 

@@ -15,28 +15,34 @@ if TYPE_CHECKING:
 
 _QUESTIONS = (
     "The kernel, as FILE.py:FUNC",
-    "The op that it stands for, such as addcmul_",
+    "Its reference, as FILE.py:FUNC",
+    "A function that returns example arguments, as FILE.py:FUNC",
+    "Or only the op that it stands for, such as addcmul_",
     "torch or numpy (optional)",
 )
 
 
 def ask_for_kernel(desk: Desk) -> None:
     questions = dict(zip(_QUESTIONS, desk.checked_kernel, strict=True))
-    desk.host.ask("Check a kernel", questions, lambda answers: _check_as_op(desk, *map(str.strip, answers)))
+    desk.host.ask("Check a kernel", questions, lambda answers: _check_as_asked(desk, answers))
 
 
-def _check_as_op(desk: Desk, kernel: str, like: str, arrays: str) -> None:
+def _check_as_asked(desk: Desk, answers: list[str]) -> None:
     from opscope.workbench.diagnose.report import Request
 
-    if arrays not in ("", "torch", "numpy"):
-        desk.checked_kernel = (kernel, like, "")
+    desk.checked_kernel = answers
+    kernel, reference, example, like, arrays = (answer.strip() or None for answer in answers)
+    if not kernel:
+        raise UsageError("name the kernel, as FILE.py:FUNC")
+    if arrays not in (None, "torch", "numpy"):
         raise UsageError(f"a kernel takes torch or numpy arrays, not {arrays!r}")
-    start_check(desk, Request(kernel, like=like, arrays=arrays or None))
+    start_check(desk, Request(kernel, like, arrays, reference, example=example))
 
 
 def start_check(desk: Desk, request: "Request") -> None:
     kernel = request.kernel
-    desk.checked_kernel = (kernel, request.like or "", request.arrays or "")
+    asked = kernel, request.reference, request.example, request.like, request.arrays
+    desk.checked_kernel = [answer or "" for answer in asked]
 
     def checked(progress: Progress) -> "CheckReport":
         from opscope.workbench.diagnose.checking import check_kernel

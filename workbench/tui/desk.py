@@ -37,6 +37,7 @@ class Host(Protocol):
         """Returns whether the editor had the focus."""
 
     def copy_to_clipboard(self, text: str) -> None: ...
+    def scroll_page(self, rows: int) -> None: ...
     def toggle_theme(self) -> None: ...
     def action_command_palette(self) -> None: ...
     def exit(self) -> None: ...
@@ -69,7 +70,7 @@ class Desk:
         )
         self.trace, self.page = trace, trace or self.pages[0]
         self.taken_call: CallSummary | None = None  # the traced call that was last put in the editor
-        self.checked_kernel = ("", "", "")  # what `check` was last asked: kernel, op and arrays
+        self.checked_kernel = [""] * 5  # the last answers in the dialog of `check`
         self.findings: list[Document] = []
 
     def show_page(self, kind: type[Page]) -> None:

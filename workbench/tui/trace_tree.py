@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Literal
 
 from opscope.engine.core.errors import OpError, UsageError
@@ -54,21 +54,37 @@ class Node:
         return self.marks[0].call if self.marks else self.group.costliest
 
     def holds(self, call: CallSummary) -> bool:
-        return self.tree.path_of(call)[: len(self.path)] == self.path and self.tree.is_listed(call)
+        return self.tree.paths[call][: len(self.path)] == self.path and self.tree.is_listed(call)
 
     @cached_property
     def children(self) -> list["Node"]:
         groups: defaultdict[Step, list[CallSummary]] = defaultdict(list)
+        paths, level = self.tree.paths, len(self.path)
         for call in self.group.calls if not self.path or self.kind != "call" else ():
-            groups[self.tree.path_of(call)[len(self.path)]].append(call)
+            groups[paths[call][level]].append(call)
         return [self._child(step, calls) for step, calls in groups.items()]
 
     def _child(self, step: Step, calls: list[CallSummary]) -> "Node":
-        path = (*self.path, step)
-        while step[0] == "module" and len(ahead := {self.tree.path_of(x)[len(path)] for x in calls}) == 1:
-            if (step := ahead.pop())[0] == "module":
-                path += (step,)
+        paths, path = self.tree.paths, (*self.path, step)
+        while step[0] == "module" and (step := paths[calls[0]][len(path)])[0] == "module":
+            if any(paths[call][len(path)] != step for call in calls):
+                break
+            path += (step,)
         return Node(self.tree, path, self.depth + 1, Group(calls), len(path) - len(self.path))
+
+
+def _paths_of(calls: Sequence[CallSummary], *, by_module: bool) -> dict[CallSummary, tuple[Step, ...]]:
+    @cache
+    def above_the_line(is_setup: bool, model: str, module: str | None) -> tuple[Step, ...]:
+        names = [model, *module.split(".") * (module != model)] if module else []
+        return ("part", "Set-up" if is_setup else "Step"), *(("module", name) for name in names)
+
+    paths = {}
+    for call in calls:
+        traced, site = call.traced, call.traced.call.site
+        above = above_the_line(traced.is_setup, traced.model, site.module if by_module else None)
+        paths[call] = (*above, ("line", (site.file, site.line)), ("call", call.number))
+    return paths
 
 
 class TraceTree:
@@ -78,29 +94,29 @@ class TraceTree:
         self.order, self.words, self.is_by_module = "time", "", True
         self.opened: set[tuple[Step, ...]] = set()
         self.cursor, self.mark_number = 0, 0
-        self._paths: dict[CallSummary, tuple[Step, ...]] = {}
+        self.paths = _paths_of(report.calls, by_module=True)
         if not report.calls:
             raise UsageError(f"{report.file} holds no call")
-        self._rebuild(self.marks[0].call if self.marks else report.leading.costliest)
+        self._rebuild(report.calls, self.marks[0].call if self.marks else report.leading.costliest)
 
-    def path_of(self, call: CallSummary) -> tuple[Step, ...]:
-        if not (path := self._paths.get(call)):
-            steps: list[Step] = [("part", "Set-up" if call.traced.is_setup else "Step")]
-            if self.is_by_module and (module := call.module):
-                names = [call.traced.model, *module.split(".") * (module != call.traced.model)]
-                steps += [("module", name) for name in names]
-            path = self._paths[call] = (*steps, ("line", (call.file, call.line)), ("call", call.number))
-        return path
+    @cached_property
+    def _texts(self) -> dict[CallSummary, str]:
+        """What a filter searches: each call's op, module, place, phase and line of source."""
+        texts, source_at = {}, self.report.trace.source_at
+        for call in self.report.calls:
+            traced = call.traced
+            file, line, phase, _, module = traced.call.site
+            text = f"{traced.call.op} {call.written_op} {module or ''} {file}:{line} {phase}"
+            texts[call] = f"{text} {source_at(file, line)}".casefold()
+        return texts
+
+    def _matching(self, calls: Sequence[CallSummary], words: str) -> Sequence[CallSummary]:
+        for word in words.casefold().split():
+            calls = [call for call in calls if word in self._texts[call]]
+        return calls
 
     def is_listed(self, call: CallSummary) -> bool:
-        """Each word of the filter is in its op, module, place, phase or line of source."""
-        if not self.words:
-            return True
-        source = self.report.trace.source_at(call.file or "", call.line or 0)
-        text = (
-            f"{call.op} {call.written_op} {call.module or ''} {call.file}:{call.line} {call.phase} {source}"
-        )
-        return all(word in text.casefold() for word in self.words.casefold().split())
+        return bool(self._matching([call], self.words))
 
     @property
     def node(self) -> Node:
@@ -127,7 +143,7 @@ class TraceTree:
             self.cursor = next(above, self.cursor)
 
     def reveal(self, call: CallSummary) -> None:
-        path = self.path_of(call)
+        path = self.paths[call]
         self.opened.update(path[:length] for length in range(1, len(path)))
         self._list()
         self.cursor = next(k for k, node in enumerate(self.rows) if node.path == path)
@@ -149,20 +165,19 @@ class TraceTree:
 
     def toggle_modules(self) -> None:
         call = self.node.call
-        self.is_by_module, self._paths, self.opened = not self.is_by_module, {}, set()
-        self._rebuild(call)
+        self.is_by_module, self.opened = not self.is_by_module, set()
+        self.paths = _paths_of(self.report.calls, by_module=self.is_by_module)
+        self._rebuild(self._root.group.calls, call)
 
     def set_filter(self, words: str) -> None:
-        before, self.words = self.words, words.strip()
-        if not any(map(self.is_listed, self.report.calls)):
-            self.words = before
+        if not (listed := self._matching(self.report.calls, words)):
             raise OpError("argument", f"no call matches `{words.strip()}`")
-        self._rebuild(self.node.call)
+        wanted, self.words = self.node.call, words.strip()
+        self._rebuild(listed, wanted)
 
-    def _rebuild(self, wanted: CallSummary) -> None:
-        listed = Group(list(filter(self.is_listed, self.report.calls)))
-        self._root = Node(self, (), -1, listed)
-        self.reveal(wanted if self.is_listed(wanted) else listed.costliest)
+    def _rebuild(self, listed: Sequence[CallSummary], wanted: CallSummary) -> None:
+        self._root: Node = Node(self, (), -1, Group(listed))
+        self.reveal(wanted if self.is_listed(wanted) else self._root.group.costliest)
 
     def _list(self) -> None:
         parts = sorted(self._root.children, key=lambda node: node.path[0][1] != "Step")

@@ -141,6 +141,10 @@ class Chooser(_Lines, can_focus=False):
         first, room = self.chosen or 0, self.size.width - caption.cell_len - 1
         if not self.items:
             return [(None, caption)]
+        if not self._caption and sum(item.cell_len + 1 for item in self.items) <= room < sum(
+            item.cell_len + 2 for item in self.items
+        ):  # nine tabs fit in 80 columns only without their margins
+            return [(k, self._cell(k)[:-1]) for k in range(len(self.items))]
         room -= self._cell(first).cell_len
         last, grew = first, True
         while grew:

@@ -51,7 +51,7 @@ async def test_a_finding_opens_with_its_wrong_cells_marked(tmp_path):
     )
     async with using("ones(1)") as user:
         await user.press("K")
-        for answer in (f"{kernel}:neg_", "neg_", "numpy"):
+        for answer in (f"{kernel}:neg_", "", "", "neg_", "numpy"):
             user.app.focused.value = answer
             await user.press("enter")
         if len(user.desk.findings) > 1:
@@ -82,6 +82,18 @@ async def test_a_fused_kernels_finding_maps_its_wrong_result(tmp_path):
         assert sum(line.count("!") for line in user.page.split("\n") if line.lstrip()[:1].isdigit()) == 1
 
 
+async def test_the_dialog_takes_a_reference_and_an_example(monkeypatch):
+    requests = []
+    monkeypatch.setattr("opscope.workbench.tui.check_flows.start_check", lambda _, x: requests.append(x))
+    async with using("ones(1)", (80, 24)) as user:
+        await user.press("K")
+        assert "torch or numpy" in user.screen
+        for answer in ("k.py:kernel", "k.py:reference ", "k.py:example", "", ""):
+            user.app.focused.value = answer
+            await user.press("enter")
+    assert requests == [Request("k.py:kernel", reference="k.py:reference", example="k.py:example")]
+
+
 async def test_bench_times_the_selected_call():
     async with using("x = ones(8); y = x.exp() + 1; y.sum()") as user:
         await user.press("[", "[", "7", "y")
@@ -103,7 +115,7 @@ async def test_a_check_that_compared_no_values_says_so(tmp_path):
     (tmp_path / "kernel.py").write_text("import numpy as np\ndef k(x):\n    return np.zeros_like(x)\n")
     async with using("ones(1)") as user:
         await user.press("K")
-        for answer in (f"{tmp_path}/kernel.py:k", "rand_like", "numpy"):
+        for answer in (f"{tmp_path}/kernel.py:k", "", "", "rand_like", "numpy"):
             user.app.focused.value = answer
             await user.press("enter")
         assert "Inconclusive" in user.screen and "rand_like is random" in user.screen

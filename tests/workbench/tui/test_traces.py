@@ -40,8 +40,9 @@ async def test_a_slow_line_is_on_the_first_screen_and_leads_to_a_case(runs, size
     async with using(size=size, traces=[runs / "slow.trace"]) as user:
         assert "return scores.mT.softmax(-1)" in user.screen
         assert "▲ 1 of 1" in user.screen and "copy" in user.screen
-        await user.press("n", "n", "n")
-        assert "stage 3 of" in user.screen
+        assert "1 Plan" in user.screen and "9 Trace" in user.screen
+        await user.press("n")
+        assert all(words in user.screen for words in ("stage 1 of 12", "populate_operands", "(4, 512, 512)"))
         await user.press("c")
         assert user.desk.page is user.desk.plan
         assert ".contiguous()" in user.text and "(4, 512, 512)" in user.page
@@ -59,7 +60,11 @@ async def test_a_slow_line_is_on_the_first_screen_and_leads_to_a_case(runs, size
 async def test_a_nan_is_on_the_first_screen_with_its_line_and_module(runs, size):
     async with using(size=size, traces=[runs / "nan.trace"]) as user:
         assert all(words in user.screen for words in ("h = h * 1e5", "in blocks.1", "NaN reached the loss"))
-        await user.press("left", "left", "left")
+        await user.press("j")
+        assert user.app.pane.scroll_offset.y == min(1, user.app.pane.max_scroll_y)
+        await user.press("?")
+        assert "Next finding" in user.screen and "A NaN began here" in user.screen
+        await user.press("escape", "left", "left", "left")
         assert user.desk.trace.tree.node.kind == "module" and "h = h * 1e5" in user.page
 
 
@@ -76,6 +81,11 @@ async def test_the_tree_sorts_groups_and_filters(runs):
         lines = [node for node in tree.rows if node.kind == "line"]
         assert "by line, sorted by time" in user.screen and {x.depth for x in lines} == {1}
         assert [x.group.seconds for x in lines] == sorted((x.group.seconds for x in lines), reverse=True)
+        assert all(
+            x.call.module in user.desk.trace.item(x, 200)
+            for x in tree.rows
+            if x.kind == "call" and x.call.module
+        )
         await user.press("/", *"softmax", "enter")
         assert all(tree.is_listed(call) for node in tree.rows for call in node.group.calls)
         assert (

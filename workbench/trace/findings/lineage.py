@@ -1,7 +1,7 @@
 """Where a call's operands come from, and which later calls inherit a dtype or a layout from it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from opscope.engine.core.strides import is_packed
 from opscope.workbench.calls import TensorSpec
@@ -12,8 +12,9 @@ class Lineage:
     def __init__(self, calls: Sequence[CallSummary]) -> None:
         self._calls = calls
         self._users: defaultdict[CallSummary, list[tuple[CallSummary, TensorSpec]]] = defaultdict(list)
-        for call in calls:
-            for spec, maker in self._made(call):
+        self._inputs = {call: self._made(call) for call in calls}
+        for call, inputs in self._inputs.items():
+            for spec, maker in inputs:
                 self._users[maker].append((call, spec))
 
     def maker(self, call: CallSummary, argument: str) -> CallSummary | None:
@@ -48,16 +49,18 @@ class Lineage:
         """The calls that work in a wide dtype only since one of `promoting` made it, and which one did."""
         heirs: dict[CallSummary, CallSummary] = {}
         by_site: dict[object, CallSummary] = {}
-        for call in self._calls if promoting else ():
-            site = call.file, call.line, call.module
-            given = ((heirs.get(maker, maker), spec) for spec, maker in self._made(call))
-            root = next((root for root, spec in given if promoting.get(root) == spec.dtype), None)
-            if not root and call.phase == "backward" and (forward := by_site.get(site)):
+        for call, inputs in self._inputs.items() if promoting else ():
+            file, line, phase, _, module = call.traced.call.site
+            site, root = (file, line, module), None
+            for spec, maker in inputs:
+                if promoting.get(source := heirs.get(maker, maker)) == spec.dtype:
+                    root = root or source
+            if not root and phase == "backward" and (forward := by_site.get(site)):
                 specs = (*call.operands.values(), *call.traced.call.results)
                 root = forward if any(spec.dtype == promoting[forward] for spec in specs) else None
             if root:
                 heirs[call] = root
-            if call.phase == "forward" and (root or call in promoting):
+            if phase == "forward" and (root or call in promoting):
                 by_site[site] = root or call
         for call, users in self._users.items() if heirs else ():  # a weight that is cast to match
             if call.is_conversion and call not in heirs and all(user in heirs for user, _ in users):
@@ -70,15 +73,15 @@ class Lineage:
     def heirs_of_layout(self, roots: set[CallSummary]) -> dict[CallSummary, CallSummary]:
         """The calls that get an operand with odd strides from one of `roots`, and from which."""
         heirs: dict[CallSummary, CallSummary] = {}
-        for call in self._calls if roots else ():
-            given = (heirs.get(maker, maker) for spec, maker in self._made(call) if not is_contiguous(spec))
+        for call, inputs in self._inputs.items() if roots else ():
+            given = (heirs.get(maker, maker) for spec, maker in inputs if not is_contiguous(spec))
             if root := next((root for root in given if root in roots), None):
                 heirs[call] = root
         return heirs
 
-    def _made(self, call: CallSummary) -> Iterator[tuple[TensorSpec, CallSummary]]:
+    def _made(self, call: CallSummary) -> list[tuple[TensorSpec, CallSummary]]:
         operands = call.operands if call.traced.makers else {}
-        return ((spec, maker) for name, spec in operands.items() if (maker := self.maker(call, name)))
+        return [(spec, maker) for name, spec in operands.items() if (maker := self.maker(call, name))]
 
 
 def is_contiguous(spec: TensorSpec) -> bool:

@@ -38,6 +38,10 @@ class Page:
         """The command line that shows the same."""
         return self.session.explain_command()
 
+    def legend(self) -> list[tuple[Text, Text]]:
+        """Marks that the page has no room to explain, with their meanings, for the help."""
+        return []
+
     def move_stop(self, by: int) -> None:
         self.session.move_stop(by)
 

@@ -4,6 +4,7 @@ import os
 import shlex
 from collections.abc import Sequence
 from functools import cached_property
+from math import ceil
 
 from rich.text import Text
 
@@ -13,21 +14,21 @@ from opscope.workbench.explain.report import Stop
 from opscope.workbench.language.source import printable
 from opscope.workbench.render import trace_diff, traced_call
 from opscope.workbench.render.bench import duration
-from opscope.workbench.render.lines import beside, clipped, padded, paragraphs, wrapped
+from opscope.workbench.render.lines import beside, block_width, clipped, heading, padded, paragraphs, wrapped
 from opscope.workbench.render.lists import stop_items
 from opscope.workbench.render.numerics import site_words
 from opscope.workbench.render.source import listing_lines
 from opscope.workbench.render.stages import stop_page
-from opscope.workbench.render.trace_marks import SYMBOLS
+from opscope.workbench.render.trace_marks import MEANINGS, SYMBOLS
 from opscope.workbench.trace.diff.judging import Pair
-from opscope.workbench.trace.explaining import CallExplanation
+from opscope.workbench.trace.explaining import CallExplanation, stops_of
 from opscope.workbench.trace.report import TraceReport
 from opscope.workbench.trace.summaries import CallSummary
 from opscope.workbench.tui.pages.page import TraceTab
 from opscope.workbench.tui.session import Session
 from opscope.workbench.tui.trace_tree import Node, TraceTree
 
-_FIGURES = (9, 6, 8)  # the widths of the tree's columns
+_FIGURES = (9, 7, 9)  # the widths of the tree's columns
 _ROOM_FOR_CONTEXT = 24  # rows; with fewer, only the call's own line is shown
 _ROOM_FOR_TWO = 70
 
@@ -44,8 +45,9 @@ class TracePage(TraceTab):
         return self.tree.node.call
 
     @property
-    def stops(self) -> list[Stop]:
-        return CallExplanation(self.tree.report, self.call).stops
+    def stops(self) -> list[tuple[int, Stop]]:
+        """The stages of all of the call's iterators, each with the position of its iterator."""
+        return [(k, stop) for k, iterator in enumerate(self.call.attempts) for stop in stops_of(iterator)]
 
     @property
     def stop_index(self) -> int:
@@ -98,16 +100,8 @@ class TracePage(TraceTab):
         context = 2 if height >= _ROOM_FOR_CONTEXT else 0
         source = listing_lines(tree.report.trace, call.file or "", call.line or 0, width, context)
         top = [*self._title(width), *source]
-        if index := self.stop_index:
-            stops = self.stops
-            names = Text("  ").join(stop_items(stops)[index + 1 :])
-            progress = clipped(
-                Text.assemble((f"stage {index} of {len(stops)}; next: ", "dim"), names or "none"), width
-            )
-            page = stop_page(
-                (), stops[index - 1], width, height - len(top) - 2, in_bytes=False, selected=None
-            )
-            return paragraphs([*top, progress], page)
+        if self.stop_index:
+            return paragraphs(top, self._stage_lines(width, height - len(top) - 1))
         marks = paragraphs(*(mark.view(width) for mark in tree.marks if mark.call is call))
         top = paragraphs(top, marks) if context else top + marks
         if not tree.diff:
@@ -115,11 +109,31 @@ class TracePage(TraceTab):
         pair = self._pairs.get(call)
         return paragraphs(top, trace_diff.plot_lines(tree.diff, width, pair), self._both(pair, width))
 
+    def _stage_lines(self, width: int, height: int) -> list[Text]:
+        iterators, (position, stop) = self.call.attempts, self.stops[self.stop_index - 1]
+        iterator, own = iterators[position], [x for k, x in self.stops if k == position]
+        number = self.stop_index - sum(k < position for k, _ in self.stops)
+        note = f"stage {number} of {len(own)}, {iterator.source}"
+        note += f", in `{printable(' › '.join(iterator.inside))}`" * bool(iterator.inside)
+        lines = heading(
+            "Iterator" + f" {position + 1} of {len(iterators)}" * (len(iterators) > 1), note, width
+        )
+        if height >= _ROOM_FOR_CONTEXT:
+            names = stop_items(own)[1:]
+            names[number - 1].stylize("reverse")
+            rows = ceil(len(names) / max(1, width // (column := block_width(names) + 2)))
+            lines += [Text().join(padded(x, column) for x in names[row::rows]) for row in range(rows)]
+            lines.append(Text())
+        return lines + stop_page((), stop, width, height - len(lines), in_bytes=False, selected=None)
+
+    def legend(self) -> list[tuple[Text, Text]]:
+        return [(SYMBOLS[kind], Text(words)) for kind, words in MEANINGS.items()]
+
     def _title(self, width: int) -> list[Text]:
         tree, call = self.tree, self.call
         words = site_words(call)
         if tree.node.kind != "call":
-            which = "gravest" if tree.node.marks else "costliest"
+            which = "worst" if tree.node.marks else "costliest"
             words += Text(
                 f"  the {which} of {counted(len(tree.node.group.calls), 'distinct call')}", "italic"
             )
@@ -166,8 +180,9 @@ def _label(node: Node) -> Text:
     call = node.group.calls[0]
     if node.kind == "call":
         shape = f" {call.traced.call.results[0].shape}" if call.traced.call.results else ""
-        phase = "" if call.phase == "forward" else f" {call.phase}"
-        return Text.assemble(printable(call.op), (phase, "italic magenta"), (shape, "dim"))
+        phase = "" if call.phase == "forward" or call.phase in call.op else f" {call.phase}"
+        module = "" if node.tree.is_by_module or not call.module else f" in {printable(call.module)}"
+        return Text.assemble(printable(call.op), (phase, "italic magenta"), (module + shape, "dim"))
     if node.kind == "line":
         place = f"{os.path.basename(call.file)}:{call.line}" if call.file else "no Python line"
         source = node.tree.report.trace.source_at(call.file or "", call.line or 0)

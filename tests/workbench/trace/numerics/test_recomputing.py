@@ -85,7 +85,7 @@ def test_the_saved_case_has_the_operands_of_the_guilty_run_and_replays(tmp_path)
     assert saved["bytes"] == sum(x.stat().st_size for x in [case, *tmp_path.glob("nan.values/*")])
     assert command_line.opscope("replay", case).status == 0
     text = command_line.opscope("explain", trace).out
-    assert "An infinity reached a printed result. It began in run 2, with an overflow" in text
+    assert "An infinity reached a printed result. It began in run 2 of this call, with an overflow" in text
     assert "[red]train.py:5" in "".join(text.split())
     again = command_line.opscope("trace", "--numerics", "--save-case", case, script)
     assert (again.status, "exists" in again.err) == (2, True)
