@@ -213,6 +213,9 @@ class ListingJob:
 POSITION_BITS = 32  # a key that carries nothing has its own position in its lowest bits
 
 
+MOST_RANKED = 80  # keys in a line, each of which is compared with all
+
+
 @dataclass(frozen=True)
 class SortJob:
     """A stable sort of dense lines of int64 keys, along dim 0 of the nest.
@@ -225,11 +228,28 @@ class SortJob:
     carries: bool
     run: int  # the keys that one thread merges: a power of two
     radix_levels: int = 0  # the first levels are replaced by a radix sort of each piece of 2**this keys
-    few: int = 0  # if not 0, only this many least keys of each line are wanted, and they stay in plane 0
+    by_ranks: bool = False  # all levels are replaced: the keys of a short line count those before them
 
     @property
     def levels(self) -> int:
-        return 0 if self.few else (self.nest.shape[0] - 1).bit_length()
+        return (self.nest.shape[0] - 1).bit_length()
+
+
+MOST_SELECTED = 64  # each key may have to move past so many
+
+
+@dataclass(frozen=True)
+class SelectionJob:
+    """The positions of the `few` least keys of each line, in order. The first of equals wins. For a CPU.
+
+    Each point has the start of a dense line of int64 positions to write, and that of a line of elements.
+    """
+
+    nest: LoopNest
+    length: int
+    stride_bytes: int  # along a line of elements
+    key: Expression  # an element's, which is an integer
+    few: int
 
 
 @dataclass(frozen=True)
@@ -243,7 +263,7 @@ class SearchJob:
 
 
 # Each of these is written once for all devices, in `sweeps`.
-SweptJob = IndexedJob | GroupedJob | ListingJob | SortJob | SearchJob
+SweptJob = IndexedJob | GroupedJob | ListingJob | SortJob | SelectionJob | SearchJob
 Job = PointwiseJob | ReductionJob | LineJob | RowJob | ProductJob | SweptJob
 
 

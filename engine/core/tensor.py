@@ -14,6 +14,7 @@ from opscope.engine.core.strides import MemoryFormat, Shape, Strides, wrap_dim
 from opscope.engine.core.words import type_name
 
 CONJUGATED, NEGATED = 1, 2  # the bits of `Tensor._flips`
+_new = object.__new__
 
 
 class Tensor:
@@ -171,7 +172,8 @@ def view_of(
 
 def unchecked_view(base: Tensor, meta: TensorMeta, offset: int) -> Tensor:
     """For a view that is known to lie within the storage. It does not hand on `_flips`."""
-    view = Tensor(base.storage, meta, offset)
+    view = _new(Tensor)  # in half the time that a call of `__init__` takes
+    view.storage, view.meta, view.offset = base.storage, meta, offset
     if base._base is None:
         view._base = base
     else:

@@ -103,13 +103,14 @@ def _add_operators(op: Op, operator: str) -> None:
     if operator in _UNARY_OPERATORS:
         add_method(f"__{operator}__", function)
         return
-    add_method(f"__{operator}__", binary_operator(function))
+    # With a shortcut of its own, an operator need not look at its operands twice.
+    add_method(f"__{operator}__", with_shortcuts(binary_operator(function)))
     if operator in _COMPARISONS:
         return
     reflected = function if operator in _COMMUTATIVE else lambda tensor, other: function(other, tensor)
-    add_method(f"__r{operator}__", binary_operator(reflected, takes_arrays=False))
+    add_method(f"__r{operator}__", with_shortcuts(binary_operator(reflected, takes_arrays=False)))
     if Form.INPLACE in op.forms:
-        add_method(f"__i{operator}__", binary_operator(METHODS[f"{op.name}_"]))
+        add_method(f"__i{operator}__", with_shortcuts(binary_operator(METHODS[f"{op.name}_"])))
 
 
 def binary_operator(

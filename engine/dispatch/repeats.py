@@ -227,8 +227,8 @@ class _Watcher(Interceptor):
         if id(storage) in self._viewers:
             piece = self._view(name, tensor)
         else:
-            layout = f"{self._constant(tensor.meta)}, {self._constant(tensor.offset)}"
-            self._results.append(f"{name} = Tensor({self._storage(storage)}, {layout})")
+            meta, offset = self._constant(tensor.meta), self._constant(tensor.offset)
+            self._make(name, "Tensor", storage=self._storage(storage), meta=meta, offset=offset)
             if tensor._base is not None:
                 self._results.append(f"{name}._base = {self._tensor(tensor._base)}")
         if piece:
@@ -250,7 +250,7 @@ class _Watcher(Interceptor):
         self._is_pinned |= bool(left_over)
         offset = f"x{k}.offset{f' * {scale}' * (scale != 1)}{self._plus(view.offset - x.offset * scale)}"
         if view._base is None:
-            self._results.append(f"{name} = Tensor(x{k}.storage, {self._constant(view.meta)}, {offset})")
+            self._make(name, "Tensor", storage=f"x{k}.storage", meta=self._constant(view.meta), offset=offset)
         elif view._base is (x if x._base is None else x._base):
             self._results.append(f"{name} = unchecked_view(x{k}, {self._constant(view.meta)}, {offset})")
         else:
@@ -264,12 +264,18 @@ class _Watcher(Interceptor):
                 raise _Unrepeatable
             block.last_step, n = None, block.number
             name = self._names[id(storage)] = f"block{n}"
-            size = f"{self._constant(block.device)}, {self._constant(block.nbytes)}"
+            device, nbytes = self._constant(block.device), self._constant(block.nbytes)
             if not self._defers:
-                self._results.append(f"{name} = Storage({size}, address{n}, owner{n})")
+                self._make(
+                    name, "Storage", device=device, nbytes=nbytes, address=f"address{n}", owner=f"owner{n}"
+                )
             if storage.version:
                 self._results.append(f"{name}.version = {self._constant(storage.version)}")
         return self._names[id(storage)]
+
+    def _make(self, name: str, kind: str, **fields: str) -> None:
+        """In half the time that a call of `__init__` takes."""
+        self._results += [f"{name} = new({kind})", *(f"{name}.{field} = {x}" for field, x in fields.items())]
 
     def _steps(self) -> list[str]:
         """The launches. Scratch memory is held no longer than they need it."""
@@ -343,6 +349,6 @@ def _maker(tensors: int, lines: tuple[str, ...], constants: int) -> Callable[...
         "    return repeat",
     ]
     scope: dict[str, Any] = {x.__name__: x for x in (Tensor, Storage, unchecked_view, aliasing)}
-    scope |= {"UNFIT": UNFIT, "modes": modes, "__name__": __name__}
+    scope |= {"new": object.__new__, "UNFIT": UNFIT, "modes": modes, "__name__": __name__}
     exec(compile("\n".join(source), "<repeat>", "exec"), scope)
     return scope["make"]

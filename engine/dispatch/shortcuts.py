@@ -21,8 +21,7 @@ from opscope.engine.dispatch.interceptors import active
 from opscope.engine.dispatch.repeats import UNFIT, Repeat, watched
 
 _MOST_SHORTCUTS = 16384
-_MOST_TENSORS = 64  # in a call
-_LONGEST_KEY = 256
+_LONGEST_KEY = 136  # which leaves room for a list of 128
 _LEARNED_AT_SIGHT = 64  # calls of one function. After so many, its numbers may never come again
 _OPTIONS = frozenset({bool, str, NoneType, EllipsisType, DType, MemoryFormat})
 
@@ -81,11 +80,10 @@ def _add(value: Any, key: list[object], tensors: list[Tensor]) -> bool:
     All but a tensor and an int follow their type, since 1, 1.0 and True are equal.
     """
     kind = type(value)
-    if kind is Tensor:
+    if kind is Tensor and not value.storage.tracked:
         key.append(value.meta)
         tensors.append(value)
-        return not value.storage.tracked and len(tensors) <= _MOST_TENSORS
-    if kind is float:
+    elif kind is float:
         key += kind, value if value > 0 or value < 0 else repr(value)  # -0.0 equals 0.0, and NaN nothing
     elif kind is tuple or kind is list:
         if len(key) + len(value) > _LONGEST_KEY:
@@ -94,6 +92,9 @@ def _add(value: Any, key: list[object], tensors: list[Tensor]) -> bool:
         for item in value:
             if type(item) is int:
                 key.append(item)
+            elif type(item) is Tensor and not item.storage.tracked:
+                key.append(item.meta)
+                tensors.append(item)
             elif not _add(item, key, tensors):
                 return False
     elif kind is slice:

@@ -1,6 +1,5 @@
 """Sizes that depend on data, such as the count of elements that a mask picks."""
 
-from opscope.engine.core.arrays import read_array
 from opscope.engine.core.device import CPU
 from opscope.engine.core.modes import modes
 from opscope.engine.core.tensor import Tensor
@@ -19,7 +18,7 @@ def measured(count: Tensor, what: str, assumed: int) -> int:
             skipped=True,
         )
         return assumed
-    size = int(read_array(count).item())
+    size = count.item()
     note(TITLE, f"{what} is {size:,}{wait}")
     return size
 

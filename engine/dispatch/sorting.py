@@ -4,7 +4,17 @@ from functools import lru_cache
 from math import isqrt, prod
 
 from opscope.engine.backends import settings
-from opscope.engine.backends.jobs import POSITION_BITS, ArrayRef, LoopNest, SearchJob, SortJob
+from opscope.engine.backends.jobs import (
+    MOST_RANKED,
+    MOST_SELECTED,
+    POSITION_BITS,
+    ArrayRef,
+    Job,
+    LoopNest,
+    SearchJob,
+    SelectionJob,
+    SortJob,
+)
 from opscope.engine.core import dtypes
 from opscope.engine.core.device import CPU, Device
 from opscope.engine.core.meta import TensorMeta, tensor_meta
@@ -17,12 +27,11 @@ from opscope.engine.dispatch.pointwise import Pointwise
 from opscope.engine.dispatch.registry import FUNCTIONS
 from opscope.engine.dispatch.trace import Step, note, record, untraced
 from opscope.engine.iterator.config import Config
+from opscope.engine.scalar.expression import argument, flatten
 from opscope.engine.scalar.maths import isnan
 from opscope.engine.scalar.value import Value, where
 
-_LEAST_FOR_RADIX = 128  # keys in a line
 _LEAST_PIECE = 1 << 14  # that is worth a thread
-_MOST_INSERTED = 64  # each key may have to move past so many
 _LEAST_BLOCK = 8  # with shorter blocks, leaving some out saves nothing
 
 
@@ -73,7 +82,7 @@ def order(input: Tensor, dim: int, *, descending: bool = False, first: int | Non
 
 
 def _is_few(first: int, device: Device) -> bool:
-    return device is CPU and first <= _MOST_INSERTED
+    return device is CPU and first <= MOST_SELECTED
 
 
 def _moved(items: tuple[int, ...], source: int, target: int) -> tuple[int, ...]:
@@ -84,8 +93,9 @@ def _moved(items: tuple[int, ...], source: int, target: int) -> tuple[int, ...]:
 
 def _sorted_positions(lines: Tensor, direction: str = "ascending", first: int | None = None) -> Tensor:
     (*others, length), numel, device = lines.shape, lines.meta.numel, lines.device
-    few = first if first and _is_few(first, device) else 0
-    job = _sort_job(length, numel // length, lines.dtype, few, settings.get_num_threads() * (device is CPU))
+    if first and _is_few(first, device):
+        return _selected_positions(lines, direction, first)
+    job = _sort_job(length, numel // length, lines.dtype, settings.get_num_threads() * (device is CPU))
     memory = allocate(tensor_meta(((4 if job.carries else 2) * numel + 1,), None, dtypes.int64, device))
 
     def plane(number: int, size: int = length) -> Tensor:
@@ -98,9 +108,7 @@ def _sorted_positions(lines: Tensor, direction: str = "ascending", first: int | 
             COPY(own, out=plane(2))
         else:
             _PACKED_KEYS(lines, own, out=plane(0), direction=direction)
-    record(
-        Step("sort", f"{direction} and stable, with NaN as the largest", job=job, device=device, is_main=True)
-    )
+    _record_sort(direction, job, device)
     launch(job, [memory], [])
     result = plane(job.levels % 2 + 2 * job.carries, first or length)
     with untraced():
@@ -108,16 +116,40 @@ def _sorted_positions(lines: Tensor, direction: str = "ascending", first: int | 
 
 
 @lru_cache(maxsize=1024)
-def _sort_job(length: int, lines: int, dtype: dtypes.DType, few: int, cpu_threads: int) -> SortJob:
+def _sort_job(length: int, lines: int, dtype: dtypes.DType, cpu_threads: int) -> SortJob:
     nest = LoopNest((length, lines), (ArrayRef(dtypes.int64, (8, 8 * length)),), ())
     carries = _key_dtype(dtype) is dtypes.int64 or length > 1 << POSITION_BITS
     if not cpu_threads:
         return SortJob(nest, carries, run=8)
-    pieces = min(
-        -(-cpu_threads // lines), -(-length // _LEAST_PIECE)
-    )  # of each line, so that every thread has one
-    levels = (-(-length // pieces) - 1).bit_length() if length >= _LEAST_FOR_RADIX else 0
-    return SortJob(nest, carries, run=4096, radix_levels=0 if few else levels, few=few)
+    if length <= MOST_RANKED:
+        return SortJob(nest, carries, run=4096, by_ranks=True)
+    # Each line is cut into pieces, so that every thread has one.
+    pieces = min(-(-cpu_threads // lines), -(-length // _LEAST_PIECE))
+    levels = (-(-length // pieces) - 1).bit_length()
+    return SortJob(nest, carries, run=4096, radix_levels=levels)
+
+
+def _selected_positions(lines: Tensor, direction: str, few: int) -> Tensor:
+    places = allocate(tensor_meta((*lines.shape[:-1], few), None, dtypes.int64, lines.device))
+    job = _selection_job(places.meta, lines.meta, direction)
+    _record_sort(direction, job, lines.device)
+    launch(job, [places], [lines])
+    return places
+
+
+@lru_cache(maxsize=1024)
+def _selection_job(places: TensorMeta, lines: TensorMeta, direction: str) -> SelectionJob:
+    nest = nest_over(*(meta.replace(shape=(*meta.shape[:-1], 1)) for meta in (places, lines)))
+    key = flatten("key", [_key(argument(0, lines.dtype), direction)])
+    return SelectionJob(
+        nest, lines.shape[-1], lines.strides[-1] * lines.dtype.itemsize, key, places.shape[-1]
+    )
+
+
+def _record_sort(direction: str, job: Job, device: Device) -> None:
+    record(
+        Step("sort", f"{direction} and stable, with NaN as the largest", job=job, device=device, is_main=True)
+    )
 
 
 def _first_by_blocks(lines: Tensor, direction: str, first: int, block: int) -> Tensor:

@@ -81,7 +81,15 @@ for _result, _builds in (
 
 @intrinsic(lambda condition, a, b: types.unliteral(a))
 def where(site: Site, condition: Any, a: Any, b: Any) -> Any:
-    return site.builder.select(condition, a, b)
+    chosen = site.builder.select(condition, a, b)
+    chosen.set_metadata("unpredictable", site.builder.module.add_metadata([]))  # or x86 makes it a branch
+    return chosen
+
+
+@intrinsic(types.boolean)
+def likely(site: Site, condition: Any) -> Any:
+    args = [condition, condition.type(1)]
+    return site.builder.call(site.declare("llvm.expect.i1", condition.type, args), args)
 
 
 @intrinsic(_first)

@@ -3,6 +3,7 @@
 from contextlib import AbstractContextManager
 from functools import lru_cache
 from math import prod
+from typing import Any
 
 from opscope.engine.backends.cpu import kernels, sharing, walk
 from opscope.engine.backends.cpu.language import Generated
@@ -30,6 +31,9 @@ class _Points(Tile, Points):
 
     def at(self, operand: int, dtype: DType, step: int | None = None) -> Element:
         return self.element(operand, dtype, step)
+
+    def guard(self, condition: str, error_flag: Element) -> Any:
+        return super().guard(f"likely({condition})", error_flag)  # or each element takes a jump
 
     def column(self) -> str:
         return f"({self.once('column', self.words(self._operands - 1)[0])} + i)"

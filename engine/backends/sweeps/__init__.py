@@ -3,7 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
-from opscope.engine.backends.jobs import GroupedJob, IndexedJob, ListingJob, SearchJob, SortJob, SweptJob
+from opscope.engine.backends.jobs import (
+    GroupedJob,
+    IndexedJob,
+    ListingJob,
+    SearchJob,
+    SelectionJob,
+    SortJob,
+    SweptJob,
+)
 from opscope.engine.backends.sweeps import indexed, sort
 from opscope.engine.backends.sweeps.form import Sweeps
 
@@ -12,6 +20,7 @@ _WRITERS: dict[type, Callable[[Any], Sweeps]] = {
     GroupedJob: indexed.groups,
     ListingJob: indexed.listing,
     SortJob: sort.sorting,
+    SelectionJob: sort.selection,
     SearchJob: sort.search,
 }
 

@@ -3,14 +3,25 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from opscope.engine.backends.jobs import POSITION_BITS, LoopNest, SearchJob, SortJob
-from opscope.engine.backends.loops import Element, Integer, Slot, Variable
+from opscope.engine.backends.jobs import (
+    MOST_RANKED,
+    MOST_SELECTED,
+    POSITION_BITS,
+    LoopNest,
+    SearchJob,
+    SelectionJob,
+    SortJob,
+)
+from opscope.engine.backends.loops import Element, Integer, Slot, Variable, result_dtypes
 from opscope.engine.backends.sweeps.form import Body, Points, Sweep, Sweeps, moved
 from opscope.engine.core.dtypes import DType, int64
 from opscope.engine.core.words import counted
+from opscope.engine.scalar.expression import Expression
 from opscope.engine.scalar.value import Value
 
 _MOST_DIGIT_BITS = 11
+_GLANCE = 64  # elements
+_AT_ONCE = 8  # keys, whose ranks are counted in one vector
 
 
 @dataclass(frozen=True)
@@ -119,31 +130,41 @@ class _Radix:
 
 
 @dataclass(frozen=True)
-class _Insertion:
-    """A point keeps the least few keys of its line in order at the start. Most others lose at a glance."""
+class _Ranks:
+    """A point sorts a short line with no branch: each key's place is the count of those that come before it.
+
+    The counts are on the stack, and go up in vectors: it is for a CPU.
+    """
 
     carries: bool
 
     def write(self, points: Points) -> None:
-        planes = ["line", "line + 2 * plane"][: 1 + self.carries]
+        keys, carried = (points.array(name, int64, MOST_RANKED + _AT_ONCE) for name in ("keys", "carried"))
+        ranks, lanes = points.array("ranks", int64, _AT_ONCE), range(_AT_ONCE)
+        with points.loop("at", MOST_RANKED + _AT_ONCE):
+            points.copy(keys("at"), Integer("0"))
         with points.rows(), points.along():
             points.let("line", points.at(0, int64).address)
-            points.let("worst", "int64(0)")
             with points.loop("at", "length"):
-                key = points.load(_key("line", "at"))
-                with points.block(f"if at < few or {key.name} < worst"):
-                    held = [key, *(points.load(_key(plane, "at")) for plane in planes[1:])]
-                    points.let("gap, stop", "min(at, few - 1), int64(0)")
-                    with points.block("while gap > stop"):
-                        with points.block(f"if {points.load(_key('line', 'gap - 1')).name} > {key.name}"):
-                            for plane in planes:
-                                points.copy(_key(plane, "gap"), _key(plane, "gap - 1"))
-                            points.let("gap", "gap - 1")
-                        with points.block("else"):
-                            points.let("stop", "gap")
-                    for plane, value in zip(planes, held, strict=True):
-                        points.copy(_key(plane, "gap"), value)
-                    points.let("worst", points.load(_key("line", "min(at, few - 1)")).name)
+                points.copy(keys("at"), _key("line", "at"))
+                if self.carries:
+                    points.copy(carried("at"), _key("line + 2 * plane", "at"))
+            with points.loop("first", 0, "length", _AT_ONCE):
+                ours = [points.load(keys(f"first + {lane}")).name for lane in lanes]
+                counts = [points.let(f"rank{lane}", "int64(0)") for lane in lanes]
+                with points.loop("other", "length"):
+                    theirs = points.load(keys("other")).name
+                    for lane, key, count in zip(lanes, ours, counts, strict=True):
+                        # Keys that carry nothing hold their positions, so no two are equal.
+                        tie = f" | (({theirs} == {key}) & (other < first + {lane}))" * self.carries
+                        points.let(count, f"{count} + int64(({theirs} < {key}){tie})")
+                for lane, count in zip(lanes, counts, strict=True):
+                    points.copy(ranks(str(lane)), Integer(count))
+                with points.loop("at", "first", f"min(first + {_AT_ONCE}, length)"):
+                    rank = points.load(ranks("at - first")).name
+                    points.copy(_key("line + last_plane", rank), keys("at"))
+                    if self.carries:
+                        points.copy(_key("line + last_plane + 2 * plane", rank), carried("at"))
 
 
 def _key(line: str, at: str) -> Element:
@@ -168,11 +189,9 @@ def sorting(job: SortJob) -> Sweeps:
     packing = "64 bits, with the position beside them" if job.carries else "a value and its position in one"
     facts = [("lines", f"{lines:,}, of length {length:,}"), ("keys", packing)]
     beyond = {0: (3 if job.carries else 1) * plane + int64.itemsize}
-    if job.few:
-        only = sweep(_Insertion(job.carries), length, 1, few=job.few)
-        return Sweeps(
-            "partial insertion sort", (only,), (*facts, ("kept", f"the best {job.few} so far")), beyond
-        )
+    if job.by_ranks:
+        only = sweep(_Ranks(job.carries), length, job.levels or 1, last_plane=job.levels % 2 * plane)
+        return Sweeps("sort by ranks", (only,), tuple(facts), beyond)
     if done := job.radix_levels:
         bits = _MOST_DIGIT_BITS if done > _MOST_DIGIT_BITS else 8
         first = sweep(
@@ -192,6 +211,66 @@ def sorting(job: SortJob) -> Sweeps:
         ("sweeps", f"{len(sweeps)}, with {counted(job.levels - job.radix_levels, 'level')} of merges")
     )
     return Sweeps("radix sort" if job.radix_levels else "merge sort", sweeps, tuple(facts), beyond)
+
+
+@dataclass(frozen=True)
+class _Insertion:
+    """A point keeps the least few keys of its line in order on its stack. Most others lose at a glance."""
+
+    dtype: DType
+    key: Expression
+    is_dense: bool
+
+    def write(self, points: Points) -> None:
+        (key_dtype,) = result_dtypes(self.key)
+        kept, glanced = (
+            points.array("kept", int64, MOST_SELECTED),
+            points.array("glanced", key_dtype, _GLANCE),
+        )
+        with points.rows(), points.along():
+            points.let("places, line", f"{points.at(0, int64).address}, {points.at(1, self.dtype).address}")
+            points.let("first, worst", "int64(0), int64(0)")
+            with points.block("while first < length"):
+                points.let(
+                    "size, least", f"min(length - first, {_GLANCE}), {key_dtype}({key_dtype.bounds[1]})"
+                )
+                with points.loop("k", "size"):
+                    key = points.value(self.key, self._element("first + k"))
+                    points.copy(glanced("k"), key)
+                    points.let("least", f"min(least, {key.name})")
+                with points.block("if first < few or least < worst"), points.loop("k", "size"):
+                    points.let("at, key", f"first + k, int64({points.load(glanced('k')).name})")
+                    with points.block("if at < few or key < worst"):
+                        self._insert(points, kept)
+                points.let("first", "first + size")
+
+    def _element(self, at: str) -> Element:
+        if self.is_dense:
+            return Element(self.dtype, "line", at)
+        return Element(self.dtype, f"line + ({at}) * stride")
+
+    def _insert(self, points: Points, kept: Callable[[str], Slot]) -> None:
+        points.let("gap, stop", "min(at, few - 1), int64(0)")
+        with points.block("while gap > stop"):
+            before = points.load(kept("gap - 1"))
+            with points.block(f"if {before.name} > key"):
+                points.copy(kept("gap"), before)
+                points.copy(_key("places", "gap"), _key("places", "gap - 1"))
+                points.let("gap", "gap - 1")
+            with points.block("else"):
+                points.let("stop", "gap")
+        points.copy(kept("gap"), Integer("key"))
+        points.copy(_key("places", "gap"), Integer("at"))
+        points.let("worst", points.load(kept("min(at, few - 1)")).name)
+
+
+def selection(job: SelectionJob) -> Sweeps:
+    dtype = job.nest.inputs[0].dtype
+    body = _Insertion(dtype, job.key, job.stride_bytes == dtype.itemsize)
+    numbers = {"length": job.length, "stride": job.stride_bytes, "few": job.few}
+    facts = ("lines", f"{job.nest.numel:,}, of length {job.length:,}"), ("kept", f"the best {job.few} so far")
+    beyond = {0: (job.few - 1) * int64.itemsize, 1: (job.length - 1) * job.stride_bytes}
+    return Sweeps("partial insertion sort", (Sweep(job.nest, body, numbers, job.length),), facts, beyond)
 
 
 @dataclass(frozen=True)

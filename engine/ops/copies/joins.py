@@ -1,6 +1,6 @@
 """Joining tensors along a dim."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Sequence
 from copy import copy
 from functools import lru_cache, partial, reduce
@@ -195,8 +195,7 @@ def _copy_slices(result: Tensor, sources: Sequence[Tensor], slices: Sequence[_Al
 
 
 def _copy_each(run: Launch, offsets_bytes: Sequence[int], result: int, *sources: int) -> None:
-    for offset, source in zip(offsets_bytes, sources, strict=True):
-        run(result + offset, source)
+    deque(map(run, map(result.__add__, offsets_bytes), sources), maxlen=0)  # a loop with no bytecode in it
 
 
 def _describe_slices(labels: Sequence[str], dim: int) -> str:

@@ -39,6 +39,7 @@ from opscope.engine.ops.indexing.operands import (
     written_in_row_major,
     written_reference,
 )
+from opscope.engine.ops.views.dims import spliced
 from opscope.engine.ops.views.shapes import view_strides
 
 Indices = Sequence[Tensor | None]
@@ -78,7 +79,8 @@ def indices_by_dim(input: Tensor, indices: Indices) -> dict[int, Tensor]:
 
 
 def _coordinates(mask: Tensor, assumed: int) -> Tensor:
-    return coordinates(flat_positions(mask, "mask", assumed), mask.shape)
+    flat = flat_positions(mask, "mask", assumed)
+    return view_of(flat, (len(flat), 1), (1, len(flat))) if mask.ndim == 1 else coordinates(flat, mask.shape)
 
 
 def _without_masks(
@@ -135,6 +137,20 @@ def pick(
     shape = (*(sizes[dim] for dim in before), *joint, *(sizes[dim] for dim in after))
     restrided = (*(strides[dim] for dim in before), *[0] * len(joint), *(strides[dim] for dim in after))
     return Picked.of(tensor, label, shape, restrided, indices)
+
+
+def _with_flat_mask(tensor: Tensor, by_dim: dict[int, Tensor]) -> tuple[Tensor, dict[int, Tensor]]:
+    """If the dims under a lone mask can be viewed as one, its positions need not become coordinates."""
+    (first, mask), *others = by_dim.items()
+    if others or mask.dtype not in MASK_DTYPES or mask.ndim < 2 or not mask.meta.is_contiguous:
+        return tensor, by_dim
+    shape = spliced(tensor.shape, first, mask.numel(), count=mask.ndim)
+    if not tensor.numel() or (strides := view_strides(tensor.meta, shape)) is None:
+        return tensor, by_dim
+    after = first + mask.ndim  # the strides of other dims have a say in the result's, even at size 1
+    strides = (*tensor.meta.strides[:first], strides[first], *tensor.meta.strides[after:])
+    flat = labelled(view_of(mask, (mask.numel(),), (1,)), label_of(mask, "mask"))
+    return view_of(tensor, shape, strides), {first: flat}
 
 
 def _spread(index: Tensor, joint: Shape, before: int, after: int) -> Tensor:
@@ -200,6 +216,7 @@ def index(input: Tensor, indices: Indices, out: Tensor | None = None) -> Tensor:
             apart_from(out, input, label),
             {d: apart_from(out, x, "indices") for d, x in by_dim.items()},
         )
+    input, by_dim = _with_flat_mask(input, by_dim)
     picked = pick(input, label, by_dim)
     metas = (picked.restrided.meta, *(x.positions.meta for x in picked.indices))
     strides = remembered((index, *metas), _result_strides, picked)
@@ -255,7 +272,8 @@ def index_put(
         apart_from(out, values, "values"),
         {d: apart_from(out, x, "indices") for d, x in by_dim.items()},
     )
-    picked = pick(result, label, by_dim, values.shape)
+    target, by_dim = _with_flat_mask(result, by_dim)
+    picked = pick(target, label, by_dim, values.shape)
     pairs = zip(reversed(values.shape), reversed(picked.shape), strict=False)
     if values.ndim > len(picked.shape) or any(size not in (1, wanted) for size, wanted in pairs):
         raise OpError(

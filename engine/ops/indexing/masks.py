@@ -13,9 +13,12 @@ from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch import indexed
 from opscope.engine.dispatch.launch import launch
 from opscope.engine.dispatch.op import Form, Like, Sample
+from opscope.engine.dispatch.pointwise import Pointwise
+from opscope.engine.dispatch.shortcuts import with_shortcuts
 from opscope.engine.dispatch.sizes import measured
 from opscope.engine.dispatch.trace import Step, label_of, record, untraced
 from opscope.engine.dispatch.traits import Role, Trait
+from opscope.engine.iterator.config import BINARY
 from opscope.engine.iterator.shapes import broadcast_shapes
 from opscope.engine.ops.declare import declare, define_op
 from opscope.engine.ops.elementwise import ops
@@ -33,8 +36,22 @@ from opscope.engine.ops.indexing.operands import (
 )
 from opscope.engine.ops.options import OPTIONS
 from opscope.engine.ops.reducing import axes
+from opscope.engine.scalar.value import Value
 
 MASK = Like("m n", dtypes.bool_)
+
+
+@with_shortcuts
+def _counted_runs(mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The mask as rows of one length, the count before each row, and the count in all."""
+    numel = mask.meta.numel
+    run = min(numel, 1024 if mask.device is CPU else 32)
+    dense = mask.new_empty((-(-numel // run), run), dtype=dtypes.bool_)
+    dense[-1].zero_()
+    dense.view(-1)[:numel].view(mask.shape).copy_(mask)
+    before = mask.new_zeros(len(dense) + 1, dtype=dtypes.int64)
+    ops.cumsum(dense.sum(1), 0, out=before[1:])
+    return dense, before, before[-1]
 
 
 def flat_positions(mask: Tensor, label: str, assumed: int | None = None, what: str = "") -> Tensor:
@@ -42,15 +59,11 @@ def flat_positions(mask: Tensor, label: str, assumed: int | None = None, what: s
     numel, label = mask.meta.numel, label_of(mask, label)
     if not numel:
         return result_for(mask, (0,), dtype=dtypes.int64)
-    run = min(numel, 1024 if mask.device is CPU else 32)
-    runs = -(-numel // run)
     with untraced():
-        dense = mask.new_zeros(runs * run, dtype=dtypes.bool_)
-        dense[:numel].view(mask.shape).copy_(mask)
-        before = mask.new_zeros(runs + 1, dtype=dtypes.int64)
-        ops.cumsum(dense.view(runs, run).sum(1), 0, out=before[1:])
+        dense, before, total = _counted_runs(mask)
+    runs, run = dense.shape
     count = measured(
-        before[-1],
+        total,
         what or f"the count of elements that `{label}` picks",
         numel if assumed is None else assumed,
     )
@@ -62,16 +75,24 @@ def flat_positions(mask: Tensor, label: str, assumed: int | None = None, what: s
     return result
 
 
+def _quotient(position: Value, size: Value) -> Value:
+    """Floats divide in vectors, and integers do not. This is exact below 2**50, which no mask reaches."""
+    return ((position.to(dtypes.float64) + 0.5) * (1 / size.to(dtypes.float64))).to(dtypes.int64)
+
+
+_QUOTIENT = Pointwise("coordinates", _quotient, ("position", "size"), BINARY)
+
+
 def coordinates(flat: Tensor, shape: Shape, out: Tensor | None = None) -> Tensor:
     """A row for each row-major position. As in ATen, each column is contiguous."""
     (count,) = flat.shape
     result = result_for(flat, (count, len(shape)), out, strides=(1, count))
     with untraced():
         for dim in reversed(range(1, len(shape) if count else 0)):
-            rest = flat.div(shape[dim], rounding_mode="trunc")
+            rest = _QUOTIENT(flat, shape[dim], out=result[:, 0] if dim == 1 else None)
             ops.sub(flat, rest, alpha=shape[dim], out=result[:, dim])
             flat = rest
-        if shape:
+        if len(shape) == 1:
             result[:, 0].copy_(flat)
     return result
 

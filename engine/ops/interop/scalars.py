@@ -33,8 +33,8 @@ def item(tensor: Tensor) -> Any:
         raise OpError(
             "shape", f"a tensor of shape {tensor.shape} is not one number; index it, or reduce it first"
         )
-    if (read := _READERS.get(dtype := meta.dtype)) and meta.device.on_host and not tensor._flips:
-        return read(tensor.storage.read_address() + tensor.offset * dtype.itemsize).value
+    if (dtype := meta.dtype) in _READERS and meta.device.on_host and not tensor._flips:
+        return _READERS[dtype](tensor.storage.read_address() + tensor.offset * dtype.itemsize).value
     return read_array(tensor).item()
 
 
