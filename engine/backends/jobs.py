@@ -159,6 +159,22 @@ class ProductJob:
     reads_out: bool  # False when beta is 0: `out` may then hold anything, NaN included
 
 
+Dims = tuple[tuple[int, int], ...]  # that are walked as one, fastest first, each as its size and stride
+
+
+@dataclass(frozen=True)
+class WindowsJob(ProductJob):
+    """A product whose `a` is the windows of images, read where they lie. It is for floats on the CPU alone.
+
+    The launch takes the addresses of out, a and b. With `reads_out`, it adds a bias in place of out, and
+    takes that too: one dense row for each matrix.
+    """
+
+    rows: Dims  # these two stand for the last two of `a_strides`
+    terms: Dims
+    per_column: bool  # each column of out has its own `a`, one element on from the last one's
+
+
 class Lookup(NamedTuple):
     """The dim of a table that one index picks from."""
 

@@ -7,13 +7,16 @@ from typing import Any
 
 from opscope.engine.core import dtypes
 from opscope.engine.core.arrays import read_array
+from opscope.engine.core.dtypes import DType
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.op import Like, Sample
 from opscope.engine.dispatch.planning import Input
 from opscope.engine.dispatch.pointwise import Pointwise
+from opscope.engine.dispatch.reduction import Reduction, Types
 from opscope.engine.dispatch.registry import add_method, binary_operator
+from opscope.engine.dispatch.trace import untraced
 from opscope.engine.dispatch.traits import Role
 from opscope.engine.iterator.config import BINARY, BINARY_FLOAT, UNARY_FLOAT
 from opscope.engine.iterator.plan import Plan
@@ -67,6 +70,18 @@ def _floored_quotient(a: Value, b: Value) -> Value:
     return where(b == 0, a / b, maths.copysign(whole, a / b))
 
 
+def _as_common(own: DType, common: DType | None) -> Types:
+    return Types(*[common or own] * 3)
+
+
+_HAS_NO_ZERO = Reduction("check the divisor", "min", _as_common, lambda x, **_: x != 0)
+
+
+def _holds_zero(divisor: Tensor, common: DType) -> bool:
+    with untraced():
+        return not read_array(_HAS_NO_ZERO(divisor, dtype=common))
+
+
 def _refuse_zero_divisor(plan: Plan, dividend: Input, divisor: Input) -> None:
     common = plan.common_dtype
     if not (common and common.is_integer and plan.numel):
@@ -74,7 +89,7 @@ def _refuse_zero_divisor(plan: Plan, dividend: Input, divisor: Input) -> None:
     if not isinstance(divisor, Tensor):
         has_zero = int(divisor.real) % (1 << 8 * common.itemsize) == 0
     else:
-        has_zero = is_readable(divisor) and not read_array(divisor).astype(common.numpy, copy=False).all()
+        has_zero = is_readable(divisor) and _holds_zero(divisor, common)
     if has_zero:
         raise OpError("argument", f"integer division by zero: as {common}, {plan.inputs[1]} holds a 0")
 

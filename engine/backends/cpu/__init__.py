@@ -13,6 +13,7 @@ from opscope.engine.backends.jobs import (
     ReductionJob,
     RowJob,
     Schedule,
+    WindowsJob,
 )
 from opscope.engine.core.device import Device
 
@@ -24,6 +25,7 @@ _MODULES = {
     LineJob: "lines",
     RowJob: "rows",
     ProductJob: "product",
+    WindowsJob: "product",
 }
 
 

@@ -18,7 +18,11 @@ _STAGED = {
     "interleaved": "is spread across the short rows of a dense buffer",
     "split": "is dealt out into the {number} rows of a dense buffer",
 }
-_DIRECT = {0: "is constant along a row, and stays in a register", 2: "is read where it lies, with step 2"}
+_DIRECT = {
+    -1: "is read where it lies, backwards",
+    0: "is constant along a row, and stays in a register",
+    2: "is read where it lies, with step 2",
+}
 
 
 def describe(nest: LoopNest, tiling: Tiling, cost: float) -> Schedule:
@@ -39,6 +43,8 @@ def _variant(tiling: Tiling) -> str:
         return "buffered"
     if 2 in tiling.steps:
         return "step 2"
+    if -1 in tiling.steps:
+        return "reversed"
     if 0 in tiling.steps or 0 in tiling.dims[1].stride_bytes:
         return "broadcast"
     return "contiguous" if tiling.dims[1].size == 1 else "contiguous rows"

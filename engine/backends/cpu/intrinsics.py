@@ -9,10 +9,10 @@ from llvmlite import ir
 from numba import types
 
 from opscope.engine.backends.bfloat16 import from_bfloat16, to_bfloat16
-from opscope.engine.backends.cpu import halves
+from opscope.engine.backends.cpu import halves, quotients
 from opscope.engine.backends.cpu.language import Record
 from opscope.engine.backends.cpu.machine import processor
-from opscope.engine.backends.cpu.numba_adapter import WORDS, Global, RecordPointer, Site
+from opscope.engine.backends.cpu.numba_adapter import WORDS, Global, RecordPointer, Site, Vector
 from opscope.engine.backends.printer import TYPE_NAMES
 from opscope.engine.scalar.expression import MATHS
 
@@ -56,7 +56,11 @@ def _pointer_to(type_name: Any) -> Any:
 
 def _call_llvm(site: Site, name: str, *args: Any) -> Any:
     kind = args[0].type
-    return site.builder.call(site.declare(f"llvm.{name}.{kind.intrinsic_name}", kind, args), args)
+    return site.builder.call(site.declare(f"llvm.{name}.{_suffix(kind)}", kind, args), args)
+
+
+def _suffix(kind: Any) -> str:
+    return f"v{kind.count}{_suffix(kind.element)}" if isinstance(kind, ir.VectorType) else kind.intrinsic_name
 
 
 # Conversions
@@ -100,6 +104,12 @@ def quotient(site: Site, a: Any, b: Any) -> Any:
 @intrinsic(_first)
 def modulo(site: Site, a: Any, b: Any) -> Any:
     return site.builder.srem(a, b) if site.result.signed else site.builder.urem(a, b)
+
+
+@intrinsic(_first)
+def lane_quotient(site: Site, a: Any, b: Any) -> Any:
+    """`quotient`, in a form that vectorises where the processor allows."""
+    return quotients.truncated(site.builder, a, b, signed=site.result.signed)
 
 
 @intrinsic(_first)
@@ -252,6 +262,49 @@ def stream_line(site: Site, target: Any, source: Any) -> None:
 def stream_fence(site: Site) -> None:
     if processor().triple.startswith("x86"):
         site.builder.call(site.declare("llvm.x86.sse.sfence", ir.VoidType(), []), [])
+
+
+# Vectors. `fma` and `reassoc_add` take them too
+
+
+@intrinsic(lambda x, lanes: Vector(x, lanes.literal_value))
+def splat(site: Site, x: Any, lanes: Any) -> Any:
+    b, kind = site.builder, site.llvm_result
+    first = b.insert_element(kind(ir.Undefined), x, I32(0))
+    return b.shuffle_vector(first, first, ir.VectorType(I32, kind.count)(None))
+
+
+@intrinsic(lambda array, at, lanes, count: Vector(array.dtype, lanes.literal_value))
+def load_vector(site: Site, array: Any, at: Any, lanes: Any, count: Any) -> Any:
+    """Only the first `count` lanes are read, and the rest are 0. Both numbers are constants."""
+    b, kind = site.builder, site.llvm_result
+    mask = [lane < site.types[3].literal_value for lane in range(kind.count)]
+    address = b.bitcast(b.gep(array, [at]), kind.as_pointer())
+    if all(mask):
+        return b.load(address, align=1)
+    args = [address, I32(1), ir.VectorType(ir.IntType(1), kind.count)(mask), kind(None)]
+    return b.call(site.declare(f"llvm.masked.load.{_suffix(kind)}.p0", kind, args), args)
+
+
+@intrinsic(types.none)
+def store_vector(site: Site, array: Any, at: Any, vector: Any) -> None:
+    b = site.builder
+    b.store(vector, b.bitcast(b.gep(array, [at]), vector.type.as_pointer()), align=1)
+
+
+class _BFloat16(ir.Type):
+    def _to_string(self) -> str:
+        return "bfloat"
+
+
+_PAIRS = ir.VectorType(_BFloat16(), 32)
+
+
+@intrinsic(lambda a, b, sums: sums)
+def dot_pairs(site: Site, a: Any, b: Any, sums: Any) -> Any:
+    """Add to each of 16 float32 sums the two products of bfloat16 pairs. Subnormals count as 0."""
+    args = [sums, *(site.builder.bitcast(x, _PAIRS) for x in (a, b))]
+    return site.builder.call(site.declare("llvm.x86.avx512bf16.dpbf16ps.512", sums.type, args), args)
 
 
 # Threads

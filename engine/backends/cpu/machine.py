@@ -36,6 +36,18 @@ class Processor(NamedTuple):
     def fuses_multiply_add(self) -> bool:
         return self.is_arm or self.has("fma")
 
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
+
+    @property
+    def vector_registers(self) -> int:
+        return 32 if self.is_arm or self.has("avx512f") else 16
+
+    @property
+    def converts_int64_vectors(self) -> bool:
+        return self.has("avx512dq")
+
 
 @cache
 def processor() -> Processor:
@@ -55,6 +67,8 @@ def processor() -> Processor:
 @cache
 def target_machine() -> Any:
     triple, name, features = processor()
+    if triple.startswith("x86"):  # on AMD, and on Intel since Downfall, these are slower than plain loads
+        features = ",".join(filter(None, (features, "+prefer-no-gather", "+prefer-no-scatter")))
     relocation = "static" if triple.startswith("x86") else "pic" if triple.startswith("p") else "default"
     return llvm.Target.from_triple(triple).create_target_machine(
         cpu=name, features=features, opt=2, reloc=relocation, codemodel="jitdefault", jit=True

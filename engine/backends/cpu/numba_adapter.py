@@ -108,6 +108,20 @@ class RecordPointer(types.CPointer):
 register_default(RecordPointer)(models.PointerModel)
 
 
+class Vector(types.Type):
+    """Lanes of one number type, for the few kernels that lay out their own registers."""
+
+    def __init__(self, element: Any, lanes: int) -> None:
+        super().__init__(f"{element}x{lanes}")
+        self.element, self.lanes = element, lanes
+
+
+@register_default(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Vector) -> None:
+        super().__init__(manager, kind, ir.VectorType(manager[kind.element].get_value_type(), kind.lanes))
+
+
 def _type_of(annotation: Any) -> Any:
     """Of a kernel's parameter or a record's field."""
     if annotation in (int, bool):
@@ -205,6 +219,12 @@ class _Lower(Lower):
         elif expr.op == "getitem" and isinstance(result, RecordPointer):
             words = self.builder.mul(self.loadvar(expr.index.name), I64(result.record.size_bytes // 8))
             return self.builder.gep(self.loadvar(expr.value.name), [words])
+        elif expr.op == "getitem" and type(self.typeof(expr.value.name)) is types.CPointer:
+            # LLVM loads whole vectors for a step of 2 to 4 only if it knows that addresses do not wrap.
+            index = self.context.cast(
+                self.builder, self.loadvar(expr.index.name), self.typeof(expr.index.name), types.int64
+            )
+            return self.builder.load(self.builder.gep(self.loadvar(expr.value.name), [index], inbounds=True))
         elif expr.op == "getattr":
             field = self._field(expr.value, expr.attr)
             if result == types.int64:

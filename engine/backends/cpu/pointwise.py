@@ -17,6 +17,7 @@ from opscope.engine.scalar.expression import COSTLY, Expression
 _BYTE_COST, _PRIMITIVE_COST, _CALL_COST = 1 / 12, 1 / 5, 30
 # Lengths of a body, in steps. A shorter one waits for memory; a longer one would compile too slowly.
 _LATENCY_BOUND = range(12, 200)
+_POSITIONS = {-1: "-i", 0: "0", 1: "i", 2: "2 * i"}  # by step
 
 
 def schedule(job: PointwiseJob) -> Schedule:
@@ -82,7 +83,7 @@ def _source(job: PointwiseJob, tiling: Tiling) -> Generated:
 def _loop(
     body: Expression, operands: tuple[tuple[DType, Step], ...], scalars: tuple[DType, ...]
 ) -> Generated:
-    """Each operand has a step of 0, 1 or 2 elements, or None if it is an index."""
+    """Each operand has a step of -1 to 2 elements, or None if it is an index."""
     tile, outputs = Tile(len(operands), scalars), len(body.results)
     steps = sum(node.primitive not in ("constant", "scalar") for node in expand(body).nodes)
     is_latency_bound = steps + sum(map(len, body.results)) in _LATENCY_BOUND
@@ -97,7 +98,7 @@ def _loop(
             elif k < outputs:
                 targets.append(Element(dtype, row, "i"))
             else:
-                element = Element(dtype, row, ("0", "i", "2 * i")[step])
+                element = Element(dtype, row, _POSITIONS[step])
                 inputs.append(element if step else tile.load(element))
         with tile.loop("i", "n0", vectors=4 if is_latency_bound else 1):
             tile.assign(targets, body, *inputs)

@@ -90,6 +90,16 @@ class _Printer(Printer):
     def compute(self, statement: loops.Compute) -> None:
         super().compute(statement._replace(expression=_with_safe_halves(expand(statement.expression))))
 
+    def operation(self, node: Node, args: Sequence[str], source: DType) -> str:
+        if node.primitive not in ("quotient", "modulo"):
+            return super().operation(node, args, source)
+        a, b = args
+        return (
+            f"lane_quotient({a}, {b})"
+            if node.primitive == "quotient"
+            else f"{a} - {b} * lane_quotient({a}, {b})"
+        )
+
     def accumulate(self, statement: loops.Accumulate) -> None:
         state, kind, values, any_order = statement
         dtype = state[0].dtype

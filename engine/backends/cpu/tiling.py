@@ -36,7 +36,7 @@ class Dim(NamedTuple):
 class Tiling:
     dims: tuple[Dim, ...]  # at least two; a tile spans the first two
     tile: tuple[int, int]
-    steps: tuple[int, ...]  # for each operand, the elements that the loop moves by: 0, 1 or 2
+    steps: tuple[int, ...]  # for each operand, the elements that the loop moves by: -1 to 2
     movers: tuple[Mover | None, ...]  # for each operand that is staged
     flat: bool  # the rows of a tile are run as one
     crossed: tuple[int, ...]  # the operands that are dense along dim 1, not dim 0
@@ -121,7 +121,7 @@ def _access(nest: LoopNest, k: int, dims: list[Dim], *, flat: bool) -> tuple[int
     if (width := dims[0].width) and dims[0].jumps[k] != along * width:
         return 1, Mover("unpack" if is_output else "pack", itemsize, width, sizes[0] // width)
     step, rest = divmod(along, itemsize)
-    has_variant = not rest and step in ((1,) if small or is_output else (0, 1, 2))
+    has_variant = not rest and step in ((1,) if small or is_output else (-1, 0, 1, 2))
     if has_variant and (not flat or between == along * sizes[0]):
         return step, None
     if small:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from opscope.engine.core.strides import MemoryFormat, Shape
 from opscope.engine.core.tensor import Tensor, view_of
 from opscope.engine.dispatch.launch import computes
+from opscope.engine.ops.networks import direct
 from opscope.engine.ops.networks.layers import ROW_MAJOR, WEIGHTED_SUM, empty
 from opscope.engine.ops.networks.windows import (
     Axes,
@@ -108,6 +109,9 @@ class Correlation(NamedTuple):
     memory_format: MemoryFormat
 
     def features(self, image: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        """They may not be in `memory_format` yet."""
+        if direct.suits(image, weight.shape, self.axes, self.groups):
+            return direct.features(image, weight, bias, self.axes, self.groups)
         result = empty(image, (image.shape[0], weight.shape[0], *positions_of(self.axes)), self.memory_format)
         windows, filters, features = self._lettered(self._windows(image), self._packed(weight), result)
         if self._is_depthwise(weight):
@@ -125,6 +129,9 @@ class Correlation(NamedTuple):
 
     def image(self, source: Tensor, weight: Tensor) -> Tensor:
         """The gradient of the image, from that of the features. It may be a view of a padded one."""
+        if back := self._reversed(source, weight.shape):
+            turned = weight.unflatten(0, (self.groups, -1)).transpose(1, 2).flatten(0, 1)
+            return direct.features(source, turned.flip(tap_dims(back)), None, back, self.groups)
         total = canvas(
             source, (source.shape[0], weight.shape[1] * self.groups), self.axes, self.memory_format
         )
@@ -151,6 +158,8 @@ class Correlation(NamedTuple):
     def weight(self, image: Tensor, source: Tensor, shape: Shape) -> Tensor:
         """The gradient of the weight, from that of the features."""
         result, rank = empty(image, shape, self.memory_format), len(self.axes)
+        if direct.suits(image, shape, self.axes, self.groups):
+            return direct.weight(image, source, result, self.axes, self.groups)
         windows, filters, features = self._lettered(self._windows(image), result, source)
         if self._is_depthwise(result):
             summed, others = (0, *range(2, 2 + rank)), (with_taps(source, self.axes),)
@@ -164,6 +173,15 @@ class Correlation(NamedTuple):
             else:
                 _multiply(filters, features.part(cuts), windows.part(cuts), "g o np kc", so_far)
         return result
+
+    def _reversed(self, source: Tensor, shape: Shape) -> Axes | None:
+        """With a stride of 1, the image's gradient is itself a correlation, along these axes."""
+        back = [
+            a._replace(size=a.positions, positions=a.size, padding=a.span - 1 - a.padding) for a in self.axes
+        ]
+        turned = (shape[1] * self.groups, shape[0] // self.groups, *shape[2:])
+        fits = all(axis.stride == 1 and axis.padding >= 0 for axis in back)
+        return back if fits and direct.suits(source, turned, back, self.groups) else None
 
     @property
     def _is_wide(self) -> bool:

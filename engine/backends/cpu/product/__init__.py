@@ -1,15 +1,18 @@
-"""Matrix products: on BLAS where it has the dtype or one can be widened for it, else as a reduction."""
+"""Matrix products: in panels where BLAS is slow, on BLAS where it can take the dtype, else as a reduction."""
 
 from opscope.engine.backends.cpu import kernels, reduction, sharing
-from opscope.engine.backends.cpu.product import blas, packing
+from opscope.engine.backends.cpu.product import blas, blocks, packing, panels
 from opscope.engine.backends.cpu.product.generic import as_reduction
+from opscope.engine.backends.cpu.product.panel_plan import STEPS, PanelPlan, plan_panels, suits_panels
 from opscope.engine.backends.cpu.product.plan import BlasPlan, Matrices, plan_for_blas, why_not_blas
 from opscope.engine.backends.cpu.product.slabs import Slabs, slabs_of
-from opscope.engine.backends.jobs import Launch, ProductJob, Schedule
+from opscope.engine.backends.jobs import Launch, ProductJob, Schedule, WindowsJob
 
 
 def schedule(job: ProductJob) -> Schedule:
     scaling = "out is read, and scaled by beta" if job.reads_out else "0, so out is written but never read"
+    if suits_panels(job):
+        return _describe_panels(plan_panels(job), scaling)
     if reason := why_not_blas(job):
         inner = reduction.schedule(as_reduction(job))
         routine = ("routine", f"a generated sum of products in {job.dtype.opmath}, since {reason}")
@@ -27,11 +30,15 @@ def schedule(job: ProductJob) -> Schedule:
 
 
 def prepare(job: ProductJob) -> Launch:
-    if why_not_blas(job):
+    if isinstance(job, WindowsJob):
+        convolve = panels.launcher(plan_panels(job))
+        return lambda out, a, b, bias=0: convolve(out, a, b, bias, 1.0, 0.0, 1.0, 0.0)
+    if suits_panels(job):
+        multiply, swapped = _on_panels(job)
+    elif why_not_blas(job):
         multiply, swapped = reduction.prepare(as_reduction(job)), False
     else:
-        plan = plan_for_blas(job)
-        multiply, swapped = packing.with_copies(blas.launcher(plan), job, plan), plan.swapped
+        multiply, swapped = _on_blas(job)
     reads_out = job.reads_out
 
     def launch(out: int, a: int, b: int, alpha: complex, beta: complex) -> None:
@@ -44,10 +51,45 @@ def prepare(job: ProductJob) -> Launch:
     return launch
 
 
+def _on_panels(job: ProductJob) -> tuple[Launch, bool]:
+    plan = plan_panels(job)
+    multiply = panels.launcher(plan)
+
+    def adding_to_out(out: int, a: int, b: int, *scalars: float) -> None:
+        multiply(out, a, b, out, *scalars)
+
+    return packing.with_copies(adding_to_out, job, job.dtype, {1: plan.a}), plan.swapped
+
+
+def _on_blas(job: ProductJob) -> tuple[Launch, bool]:
+    plan = plan_for_blas(job)
+    operands = dict(enumerate((plan.out, plan.a, plan.b)))
+    return packing.with_copies(blas.launcher(plan), job, plan.job.dtype, operands), plan.swapped
+
+
 def code(job: ProductJob, form: str) -> str:
+    if suits_panels(job):
+        own = plan_panels(job)
+        return kernels.listing(blocks.block(own, min(own.shape.width, own.job.n)), form)
     if why_not_blas(job):
         return reduction.code(as_reduction(job), form)
     return kernels.listing(blas.multiply, form)
+
+
+def _describe_panels(plan: PanelPlan, scaling: str) -> Schedule:
+    shape, (a, b) = plan.shape, ("b.T", "a.T") if plan.swapped else ("a", "b")
+    routine = f"{shape.height} × {shape.width} sums at a time, in {plan.job.dtype.opmath} registers"
+    if shape.takes_pairs:
+        routine += ", by the bfloat16 dot product, which takes subnormals for 0"
+    facts = [("routine", routine)]
+    if plan.swapped:
+        facts.append(("order", "out.T = b.T @ a.T, since out is column-major"))
+    facts.append((a, f"copied, since {plan.a.why_copied}" if plan.a.why_copied else "no copy"))
+    facts.append((b, f"packed into panels of up to {STEPS << shape.takes_pairs} × {shape.width}"))
+    if not isinstance(plan.job, WindowsJob):
+        facts.append(("beta", scaling))
+    workers = sharing.thread_count(plan.chunks)
+    return Schedule("panel product", (*facts, ("threads", str(workers))), workers)
 
 
 def _describe_routine(plan: BlasPlan) -> str:

@@ -19,7 +19,7 @@ def as_reduction(job: ProductJob) -> ReductionJob:
     inputs = operand(a_batch, a_row, 0, a_column), operand(b_batch, 0, b_column, b_row)
     nest = LoopNest((job.batch, job.m, job.n, job.k), (operand(*job.out_strides, 0),), inputs)
     reduced, scalars = (False, False, False, True), (_scalar_dtype(job.dtype),) * 4
-    load, finish = _term(job.dtype), _scaled(job.dtype, job.reads_out)
+    load, finish = _term(job.dtype), scaled(job.dtype, job.reads_out)
     return ReductionJob(nest, reduced, "sum", job.dtype.opmath, load, finish, scalars)
 
 
@@ -38,7 +38,7 @@ def _term(dtype: DType) -> Expression:
 
 
 @cache
-def _scaled(dtype: DType, reads_out: bool) -> Expression:
+def scaled(dtype: DType, reads_out: bool) -> Expression:
     wide = dtype.opmath
     result = _scale(0, wide) * argument(0, wide)
     if reads_out:  # the CPU's reductions offer `finish` the output's old value, after the total

@@ -1,17 +1,17 @@
-"""Copies of the operands that BLAS cannot take as they are."""
+"""Copies of the operands that a product cannot take as they are."""
 
 from opscope.engine.backends.blas_layout import copy_job
 from opscope.engine.backends.cpu import pointwise
-from opscope.engine.backends.cpu.product.plan import BlasPlan
+from opscope.engine.backends.cpu.product.plan import Matrices
 from opscope.engine.backends.jobs import Launch, ProductJob
 from opscope.engine.core.device import CPU
+from opscope.engine.core.dtypes import DType
 from opscope.engine.core.memory import memory_of
 
 
-def with_copies(multiply: Launch, job: ProductJob, plan: BlasPlan) -> Launch:
-    """Surround a BLAS launch with the copies that the plan asks for."""
-    operands, wide = (plan.out, plan.a, plan.b), plan.job.dtype
-    copied = {k: each for k, each in enumerate(operands) if each.why_copied}
+def with_copies(multiply: Launch, job: ProductJob, wide: DType, operands: dict[int, Matrices]) -> Launch:
+    """Surround a launch that works in `wide` with the copies that its plan asks for. Operand 0 is out."""
+    copied = {k: each for k, each in operands.items() if each.why_copied}
     if not copied:
         return multiply
     sizes = {k: each.shape[0] * each.shape[1] * each.shape[2] * wide.itemsize for k, each in copied.items()}
@@ -20,8 +20,10 @@ def with_copies(multiply: Launch, job: ProductJob, plan: BlasPlan) -> Launch:
         for k, each in copied.items()
         if k > 0 or job.reads_out
     }
-    unpacking = copy_job(plan.out.shape, (job.dtype, plan.out.strides), (wide, plan.out.blas_strides))
-    unpack = pointwise.prepare(unpacking) if plan.out.why_copied else None
+    out = copied.get(0)
+    unpack = out and pointwise.prepare(
+        copy_job(out.shape, (job.dtype, out.strides), (wide, out.blas_strides))
+    )
 
     def launch(*arguments: float) -> None:
         blocks = {k: memory_of(CPU).allocate(nbytes) for k, nbytes in sizes.items()}

@@ -131,3 +131,21 @@ def test_half_conversions_round_to_nearest_even():
 def test_half_conversions_on_a_processor_without_f16c():
     how = output_of(start_python(HALF_CONVERSIONS, NUMBA_CPU_NAME="generic"))
     assert how == ("in software (no F16C)" if "x86" in platform.machine() else "in hardware")
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "i4", "i8"])
+def test_integer_division_is_exact_beside_every_multiple(dtype):
+    limits, generator = np.iinfo(dtype), np.random.default_rng(0)
+    divisors, quotients = (
+        generator.integers(limits.min, limits.max, 20_000, dtype)
+        >> generator.integers(0, limits.bits, 20_000, dtype)
+        for _ in range(2)
+    )
+    ends = np.array([limits.min, limits.min + 1, limits.max - 1, limits.max, 1, 2, 3], dtype)
+    a = np.concatenate([quotients * divisors + generator.integers(0, 3, 20_000, dtype) - 1, ends.repeat(7)])
+    b = np.concatenate([np.where(divisors == 0, 1, divisors), np.tile(ends, 7)])
+    a, b = a[b != 0], b[b != 0]
+    quotient, rest = run(
+        lambda a, b: list(maths.integer_divmod(a, b)), [np.empty_like(a), np.empty_like(a)], [a, b]
+    )
+    assert np.array_equal(rest, np.fmod(a, b)) and np.array_equal(quotient * b + rest, a)

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from opscope.engine.backends import cpu
+from opscope.engine.backends.cpu.machine import processor
 from opscope.engine.backends.cpu.product import blas
 from opscope.engine.backends.jobs import ProductJob
 from opscope.engine.core.device import CPU
@@ -83,6 +84,27 @@ def test_slabs_on_three_threads(size):
         for layouts in itertools.product(("rows", "columns", "gaps"), *[("rows", "columns")] * 2):
             check(complex64, size, layouts, 2j, 0.5)
         assert ("inside BLAS" in facts_of(("rows",) * 3, size=size)["threads"]) == (size[1] == 9)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size"),
+    [(bfloat16, (2, 131, 131, 515)), (float32, (3, 70, 70, 301)), (float64, (120, 17, 17, 9))],
+)
+def test_panels_with_ragged_edges(dtype, size):
+    if not processor().has("avx512bf16" if dtype is bfloat16 else "fma"):
+        pytest.skip("this processor leaves these products to BLAS")
+    assert "registers" in facts_of(("rows",) * 3, dtype, size)["routine"]
+    for layouts in [("rows",) * 3, ("columns", "rows", "rows"), ("rows", "columns", "columns")]:
+        check(dtype, size, layouts, 1, 0)
+    check(dtype, size, ("gaps", "expanded", "gaps"), 3, -2)
+
+
+def test_the_missing_partner_of_an_odd_term_is_never_read():
+    a, b = (np.full(shape, np.nan, bfloat16.numpy) for shape in ((1, 401, 6), (1, 6, 401)))
+    a, b, out = a[:, :, :5], b[:, :5], poisoned((1, 401, 401), bfloat16)
+    a[...], b[...] = 2, 3
+    launch(job_of(out, a, b), out, a, b, 1, 0)
+    assert_array_equal(widened(out), 30)
 
 
 def facts_of(layouts, dtype=float32, size=(1, 5, 7, 3)):

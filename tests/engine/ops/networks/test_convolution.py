@@ -9,7 +9,7 @@ from opscope import engine
 from opscope.engine.core.arrays import read_array
 from opscope.engine.core.modes import assigned
 from opscope.engine.dispatch.trace import tracing
-from opscope.engine.ops.networks import correlation
+from opscope.engine.ops.networks import correlation, direct
 from opscope.workbench.compare.reference import reference_mode
 
 FORMATS = {1: engine.contiguous_format, 2: engine.channels_last, 3: engine.channels_last_3d}
@@ -58,6 +58,28 @@ def test_any_geometry_in_any_chunks(convolution, channels_last, chunk_elements, 
         assigned(correlation, "WIDE_IMAGE", wide_image),
     ):
         actual = forward_and_backward(input, weight, options)
+    for ours, theirs in zip(actual, expected, strict=True):
+        np.testing.assert_array_equal(read_array(ours), read_array(theirs))
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize(
+    ("shapes", "options"),
+    [
+        (((2, 33, 15, 16), (20, 33, 3, 3)), ((1, 1), (1, 2), (1, 2), False, (0, 0), 1)),
+        (((3, 8, 9, 7), (40, 4, 2, 3)), ((2, 1), (0, 1), (1, 1), False, (0, 0), 2)),
+        (((2, 20, 9, 10), (20, 1, 3, 3)), ((1, 1), (1, 0), (1, 1), False, (0, 0), 20)),
+        (((2, 20, 31), (20, 1, 9)), ((3,), (0,), (2,), False, (0,), 20)),
+        (((1, 20, 3, 4, 5), (20, 20, 2, 2, 2)), ((1, 1, 1), (0, 1, 0), (1, 1, 1), True, (0, 0, 0), 1)),
+    ],
+)
+def test_windows_that_are_read_in_place(shapes, options, channels_last):
+    input, weight = (whole_numbers(shape, np.random.default_rng(0), channels_last) for shape in shapes)
+    with reference_mode():
+        expected = forward_and_backward(input, weight, options)
+    with assigned(direct, "LEAST_WORK", 1), tracing() as trace:
+        actual = forward_and_backward(input, weight, options)
+    assert sum("read in place" in step.detail for call in trace.calls for step in call.steps) >= 2
     for ours, theirs in zip(actual, expected, strict=True):
         np.testing.assert_array_equal(read_array(ours), read_array(theirs))
 
