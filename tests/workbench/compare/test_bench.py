@@ -279,3 +279,44 @@ def test_contenders_are_timed_on_the_same_memory_with_their_own_values(prices):
     row_of("a = ones(8); a + a", ["numpy"], versus=versus, clock=FakeClock(cost))
     assert {(library, value) for library, _, value in seen} == {("engine", 1), ("numpy", 1), ("engine", 2)}
     assert len({address for _, address, _ in seen}) == 1
+
+
+CHAIN = "a = ones(64, 64); ((a + 1) * 2).relu()"
+
+
+def test_a_fused_statement_is_timed_against_its_plain_calls():
+    row = row_of(CHAIN, fuse=True)
+    assert [(entry.name, entry.moved_bytes) for entry in row.entries] == [
+        ("fused", 2 * 16384),
+        ("cpu", 6 * 16384),
+    ]
+    assert ([group.ops for group in row.fusion.groups], row.errors) == ([("add", "mul", "relu")], [])
+
+
+def test_a_fused_result_that_differs_is_an_error(monkeypatch):
+    monkeypatch.setattr(engine, "compile", lambda function: lambda *operands: function(*operands) + 1)
+    assert "fused" in "".join(row_of(CHAIN, fuse=True).errors)
+
+
+def test_a_fused_write_says_that_it_was_not_compared():
+    row = row_of("a = ones(64, 64); a.mul_(2).add_(1)", fuse=True)
+    assert not row.errors and "not compared" in "".join(row.notes)
+
+
+def test_torch_compile_gets_the_whole_statement(monkeypatch):
+    torch = pytest.importorskip("torch")
+    graphs, real = [], torch.compile
+
+    def backend(module, inputs):  # Inductor would take half a minute
+        graphs.append([node for node in module.graph.nodes if node.op.startswith("call")])
+        return module.forward
+
+    monkeypatch.setattr(torch, "compile", partial(real, backend=backend))
+    row = row_of(CHAIN, ["compile"])
+    assert ([entry.name for entry in row.entries], row.errors) == (["cpu", "compile"], [])
+    assert list(map(len, graphs)) == [3]
+
+
+def test_only_bench_takes_torch_compile():
+    status, _, err = opscope("diff", CHAIN, "--against", "compile")
+    assert status == 2 and "only `opscope bench`" in err

@@ -30,6 +30,10 @@ _EXP = {float32: (1, 1, *coefficients.EXP_32), float64: (1, 1, *coefficients.EXP
 _EXP2 = (1, *coefficients.EXP2)
 _EXP_RANGE = {float32: (-104.0, 90.0), float64: (-746.0, 711.0)}  # beyond these, 0 and infinity
 
+_HEADROOM = 64  # doublings, which keep the scale of the far tail a normal number
+_NORMAL_ABOVE = [-2 * c for c in coefficients.NORMAL_ABOVE]
+_NORMAL_EXP = [c * (-0.5) ** k * 0.5 ** (_HEADROOM + 1) for k, c in enumerate(_EXP[float32])]
+
 
 def _nearest_integer(x: Value, factor: float, offset: int) -> tuple[Value, Value]:
     """n = round(x * factor) as a float, and an integer whose lowest bits are n + offset."""
@@ -107,28 +111,24 @@ def erf(x: Value) -> Value:
 
 
 def erfc(x: Value) -> Value:
-    tail = _normal_tails(x.args[0]) if _is_over_root_two(x) else _erfc_of_size(x)
-    return where(x < 0, 2 - tail, tail)
-
-
-def _erfc_of_size(x: Value) -> Value:
     size = widened(at_most(abs(x), 10.2))
     ratio = polynomial(size, coefficients.ERFC_ABOVE) / polynomial(size, coefficients.ERFC_BELOW)
     near_one, scale = short_exp2(size * size, -LOG2_E)
-    return (near_one * scale * ratio).to(float32)
+    tail = (near_one * scale * ratio).to(float32)
+    return where(x < 0, 2 - tail, tail)
 
 
-def _is_over_root_two(x: Value) -> bool:
-    return x.primitive == "mul" and x.args[1].payload in (math.sqrt(0.5), -math.sqrt(0.5))
+def normal_cdf(x: Value) -> Value:
+    """Within 3 ULP. By way of erfc, the rounding of x / sqrt(2) could cost 200.
 
-
-def _normal_tails(x: Value) -> Value:
-    """erfc(|x| / sqrt(2)), as gelu needs it, within 3 ULP. Rounding that quotient first could cost 200."""
+    Multiplications are what limit its speed, so the exponent is kept at -2 times its size.
+    """
     size = at_most(abs(x), 14.5)
     head = leading_half(size)
-    ratio = polynomial(size, coefficients.NORMAL_ABOVE) / polynomial(size, coefficients.NORMAL_BELOW)
-    large, small = head * head * -0.5, fma(size, ratio, (head - size) * (head + size) * 0.5)
-    n, exponent = _nearest_integer(large + small, LOG2_E, 2 * FORMATS[float32].bias)
+    ratio = polynomial(size, _NORMAL_ABOVE) / polynomial(size, coefficients.NORMAL_BELOW)
+    large, small = head * head, fma(size, ratio, (size - head) * (size + head))
+    n, exponent = _nearest_integer(large + small, -0.5 * LOG2_E, FORMATS[float32].bias + _HEADROOM)
     high, low = LN2[float32]
-    near_one = polynomial(fma(n, -high, large) + fma(n, -low, small), _EXP[float32])
-    return _scaled(near_one / (1 + size), exponent)
+    scaled = polynomial(fma(n, 2 * high, large) + fma(n, 2 * low, small), _NORMAL_EXP)
+    tail = scaled / (1 + size) * power_of_two(exponent, float32)
+    return where(x < 0, tail, 1 - tail)
