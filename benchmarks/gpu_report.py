@@ -24,6 +24,13 @@ from opscope.engine.backends import cuda  # noqa: E402
 TEST_SECONDS, BENCHMARK_SECONDS = 330, 110  # together, under eight minutes
 ROUNDS, CALLS = 7, 10
 
+
+def fused(chain: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """On the engine alone: PyTorch makes the calls one by one."""
+    compiled = engine.compile(chain)
+    return lambda a, b: (compiled if isinstance(a, engine.Tensor) else chain)(a, b)
+
+
 # A name, the speed to aim for as a multiple of PyTorch's, the dtype, and the call on two square matrices.
 WORKLOADS: list[tuple[str, float | None, str, Callable[[Any, Any], Any]]] = [
     ("a + b", 0.95, "float32", lambda a, b: a + b),
@@ -39,6 +46,8 @@ WORKLOADS: list[tuple[str, float | None, str, Callable[[Any, Any], Any]]] = [
     ("a.sum(1)", None, "float32", lambda a, b: a.sum(1)),
     ("a.softmax(1)", None, "float32", lambda a, b: a.softmax(1)),
     ("a.cumsum(1)", None, "float32", lambda a, b: a.cumsum(1)),
+    ("(a * b + a).relu(), fused", 1.5, "float32", fused(lambda a, b: (a * b + a).relu())),
+    ("RMSNorm, fused", 1.5, "float32", fused(lambda a, b: a * a.square().mean(1, True).rsqrt() * b[0])),
     ("a @ b", None, "float32", lambda a, b: a @ b),
     ("a @ b", None, "bfloat16", lambda a, b: a @ b),
     ("a[0] + b[0], for the cost of a call", None, "float32", lambda a, b: a[0] + b[0]),

@@ -37,12 +37,9 @@ def _as_normal_cdf(node: Node, args: Sequence[Value]) -> Value | None:
     """`erfc(x * -sqrt(0.5)) * 0.5`, which gelu needs, has a kernel of its own."""
     if (node.primitive, node.dtype) != ("mul", float32) or args[0].primitive != "erfc":
         return None
-    quotient = args[0].args[0]
-    fits = quotient.primitive == "mul" and (quotient.args[1].payload, args[1].payload) == (
-        -math.sqrt(0.5),
-        0.5,
-    )
-    return Value("normal_cdf", float32, quotient.args[0]) if fits else None
+    inner = args[0].args[0]
+    fits = inner.primitive == "mul" and (inner.args[1].payload, args[1].payload) == (-math.sqrt(0.5), 0.5)
+    return Value("normal_cdf", float32, inner.args[0]) if fits else None
 
 
 def _rewrite(node: Node, args: Sequence[Value]) -> Value | None:
