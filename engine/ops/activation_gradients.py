@@ -5,13 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 from opscope.engine.core import dtypes
-from opscope.engine.core.dtypes import DType
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
 from opscope.engine.core.tensor import Tensor
-from opscope.engine.dispatch.op import Form, Like, Sample
+from opscope.engine.dispatch.op import Form, Like, Op, Sample
 from opscope.engine.dispatch.pointwise import Pointwise
-from opscope.engine.iterator.config import BINARY
+from opscope.engine.iterator.config import BINARY, Config
 from opscope.engine.ops.activations import (
     APPROXIMATE,
     GELU_CUBIC,
@@ -25,83 +24,70 @@ from opscope.engine.ops.elementwise import INEXACT, REAL_NUMBERS, conj, no_slope
 from opscope.engine.scalar import analytic, maths
 from opscope.engine.scalar.value import Value, where
 
-_THRESHOLD = Pointwise(
-    "threshold_backward",
-    lambda x, grad, threshold: where(x <= threshold, 0, grad),
-    ("input", "grad_output"),  # ATen's order here, which lets `input` choose the layout
-    BINARY._replace(check_mem_overlap=False),
-    REAL_NUMBERS,
-)
-record(
-    _THRESHOLD,
-    "The gradient of relu: grad_output, and 0 where input is at most threshold.",
-    ["threshold_backward(Tensor grad_output, Tensor self, Scalar threshold) -> Tensor"],
-    reference=lambda grad_output, input, threshold: np.where(
-        input <= np.asarray(threshold).astype(input.dtype), 0, grad_output
-    ),
-    derivatives={
-        "grad_output": lambda grad, input, threshold: ops.threshold_backward(grad, input, threshold),
-        "input": no_slope,
-    },
-    samples=(Sample(Like(), Like(), 0), Sample(Like("n"), Like(), 1)),
-    forms=Form.FUNCTION,
-)
 
-
-def _gradient_kernel(
-    activation: str,
-    saved: str,
-    slope: Callable[..., Value],
-    reference_slope: Callable[..., Any],
-    derivatives: tuple[Callable[..., Tensor], Callable[..., Tensor]],
-    accepted: tuple[DType, ...],
+def backward_op(
+    signature: str,
+    body: Callable[..., Value],
+    reference: Callable[..., Any],
+    *derivatives: Callable[..., Tensor],
+    inputs: tuple[str, str] = ("grad_output", "input"),
+    config: Config = BINARY,
+    summary: str = "",
     samples: tuple[Sample, ...] = (Sample(Like(), Like()), Sample(Like("n"), Like())),
-    options: str = "",
-) -> None:
-    """Define grad_output * slope(saved), where `saved` is the activation's "input" or "output"."""
-    name = f"{activation}_backward"
-    kernel = Pointwise(
-        name,
-        lambda grad, x, **options: grad * slope(x, **options),
-        ("grad_output", saved),
-        BINARY,
-        accepted,
-    )
-    arguments = ["Tensor grad_output", "Tensor self" if saved == "input" else "Tensor output", options]
-    record(
-        kernel,
-        f"The gradient of {activation}, from its {saved}.",
-        [f"{name}({', '.join(filter(None, arguments))}) -> Tensor"],
-        reference=lambda grad_output, **rest: grad_output * reference_slope(rest.pop(saved), **rest),
-        derivatives=dict(zip(kernel.inputs, derivatives, strict=True)),
+    **fields: Any,
+) -> Op:
+    """Define ATen's `x_backward`. `body` and `reference` get the two `inputs` by position.
+
+    The first of `derivatives` is for `grad_output`, and the second for the tensor that the activation saved.
+    """
+    name, (saved,) = signature.partition("(")[0], set(inputs) - {"grad_output"}
+    fields = {"tolerance_ulp": 4, "rounds_midway": True, "dtypes": dtypes.FLOATS, **fields}
+    return record(
+        Pointwise(name, body, inputs, config, fields["dtypes"]),
+        summary or f"The gradient of {name.removesuffix('_backward')}.",
+        [f"{signature} -> Tensor"],
+        reference=lambda **given: reference(*[given.pop(x) for x in inputs], **given),
+        derivatives=dict(zip(("grad_output", saved), derivatives, strict=True)),
         samples=samples,
-        tolerance_ulp=4,
-        rounds_midway=True,
         forms=Form.FUNCTION,
+        **fields,
     )
 
 
-_gradient_kernel(
-    "sigmoid",
-    "output",
-    lambda y: analytic.conj((1 - y) * y),
-    lambda y: np.conj(y * (1 - y)),
-    (
-        lambda grad, output: ops.sigmoid_backward(grad, conj(output)),
-        lambda grad, grad_output, output: conj(grad) * grad_output * (1 - 2 * conj(output)),
-    ),
-    INEXACT,
+_EXACT: dict[str, Any] = {"tolerance_ulp": 0, "rounds_midway": False}
+
+backward_op(
+    "threshold_backward(Tensor grad_output, Tensor self, Scalar threshold)",
+    lambda x, grad, threshold: where(x <= threshold, 0, grad),
+    lambda x, grad, threshold: np.where(x <= np.asarray(threshold).astype(x.dtype), 0, grad),
+    lambda grad, input, threshold: ops.threshold_backward(grad, input, threshold),
+    no_slope,
+    inputs=("input", "grad_output"),  # ATen's order here, which lets `input` choose the layout
+    config=BINARY._replace(check_mem_overlap=False),
+    summary="The gradient of relu: grad_output, and 0 where input is at most threshold.",
+    samples=(Sample(Like(), Like(), 0), Sample(Like("n"), Like(), 1)),
+    dtypes=REAL_NUMBERS,
+    **_EXACT,
 )
-_gradient_kernel(
-    "tanh",
-    "output",
-    lambda y: analytic.conj(maths.multiply_add(-y, y, y.like(1))),
-    lambda y: np.conj((1 - y) * (1 + y)),
-    (
-        lambda grad, output: ops.tanh_backward(grad, conj(output)),
-        lambda grad, grad_output, output: conj(grad) * (-2 * conj(output)) * grad_output,
-    ),
-    INEXACT,
+backward_op(
+    "sigmoid_backward(Tensor grad_output, Tensor output)",
+    lambda grad, y: grad * analytic.conj((1 - y) * y),
+    lambda grad, y: grad * np.conj(y * (1 - y)),
+    lambda grad, output: ops.sigmoid_backward(grad, conj(output)),
+    lambda grad, grad_output, output: conj(grad) * grad_output * (1 - 2 * conj(output)),
+    inputs=("grad_output", "output"),
+    summary="The gradient of sigmoid, from its output.",
+    dtypes=INEXACT,
+)
+backward_op(
+    "tanh_backward(Tensor grad_output, Tensor output)",
+    lambda grad, y: grad * analytic.conj(maths.multiply_add(-y, y, y.like(1))),
+    lambda grad, y: grad * np.conj((1 - y) * (1 + y)),
+    lambda grad, output: ops.tanh_backward(grad, conj(output)),
+    lambda grad, grad_output, output: conj(grad) * (-2 * conj(output)) * grad_output,
+    inputs=("grad_output", "output"),
+    summary="The gradient of tanh, from its output.",
+    dtypes=INEXACT,
 )
 
 
@@ -116,16 +102,14 @@ def _silu_curvature(x: Tensor) -> Tensor:
     return gate * (1 - gate) * (2 + x * (1 - 2 * gate))
 
 
-_gradient_kernel(
-    "silu",
-    "input",
-    _silu_slope,
-    lambda x: reference_sigmoid(x) * (1 + x * reference_sigmoid(-x)),
-    (
-        lambda grad, input: ops.silu_backward(grad, conj(input)),
-        lambda grad, grad_output, input: grad * conj(grad_output * _silu_curvature(input)),
-    ),
-    INEXACT,
+backward_op(
+    "silu_backward(Tensor grad_output, Tensor self)",
+    lambda grad, x: grad * _silu_slope(x),
+    lambda grad, x: grad * (reference_sigmoid(x) * (1 + x * reference_sigmoid(-x))),
+    lambda grad, input: ops.silu_backward(grad, conj(input)),
+    lambda grad, grad_output, input: grad * conj(grad_output * _silu_curvature(input)),
+    summary="The gradient of silu, from its input.",
+    dtypes=INEXACT,
 )
 
 _PEAK_DENSITY = 1 / math.sqrt(2 * math.pi)
@@ -158,52 +142,24 @@ def _gelu_curvature(x: Tensor, approximate: str) -> Tensor:
     return gate * (1 - gate) * (2 * slope + x * ((1 - 2 * gate) * slope * slope + bend))
 
 
-_gradient_kernel(
-    "gelu",
-    "input",
-    _gelu_slope,
-    _reference_gelu_slope,
-    (
-        lambda grad, input, approximate: ops.gelu_backward(grad, input, approximate=approximate),
-        lambda grad, grad_output, input, approximate: (
-            grad * grad_output * _gelu_curvature(input, approximate)
-        ),
-    ),
-    dtypes.FLOATS,
-    (Sample(Like(), Like()), Sample(Like("n"), Like(), approximate="tanh")),
-    APPROXIMATE,
+backward_op(
+    f"gelu_backward(Tensor grad_output, Tensor self, {APPROXIMATE})",
+    lambda grad, x, approximate: grad * _gelu_slope(x, approximate),
+    lambda grad, x, approximate: grad * _reference_gelu_slope(x, approximate),
+    lambda grad, input, approximate: ops.gelu_backward(grad, input, approximate=approximate),
+    lambda grad, grad_output, input, approximate: grad * grad_output * _gelu_curvature(input, approximate),
+    summary="The gradient of gelu, from its input.",
+    samples=(Sample(Like(), Like()), Sample(Like("n"), Like(), approximate="tanh")),
 )
-
-_HARDTANH = Pointwise(
-    "hardtanh_backward",
+backward_op(
+    "hardtanh_backward(Tensor grad_output, Tensor self, Scalar min_val, Scalar max_val)",
     lambda grad, x, min_val, max_val: where((x <= min_val) | (x >= max_val), 0, grad),
-    ("grad_output", "input"),
-    BINARY,
-    dtypes.FLOATS,
-)
-record(
-    _HARDTANH,
-    "The gradient of hardtanh: grad_output, and 0 where input is on or beyond a bound.",
-    ["hardtanh_backward(Tensor grad_output, Tensor self, Scalar min_val, Scalar max_val) -> Tensor"],
-    reference=lambda grad_output, input, min_val, max_val: np.where(
-        (input <= min_val) | (input >= max_val), 0, grad_output
-    ),
-    derivatives={
-        "grad_output": lambda grad, input, min_val, max_val: ops.hardtanh_backward(
-            grad, input, min_val, max_val
-        ),
-        "input": no_slope,
-    },
+    lambda grad, x, min_val, max_val: np.where((x <= min_val) | (x >= max_val), 0, grad),
+    lambda grad, input, min_val, max_val: ops.hardtanh_backward(grad, input, min_val, max_val),
+    no_slope,
+    summary="The gradient of hardtanh: grad_output, and 0 where input is on or beyond a bound.",
     samples=(Sample(Like(), Like(), -1, 1), Sample(Like("n"), Like(), 0.0, 1.5)),
-    forms=Form.FUNCTION,
-)
-
-_LEAKY_RELU = Pointwise(
-    "leaky_relu_backward",
-    lambda x, grad, negative_slope: where(x > 0, grad, grad * negative_slope),
-    ("input", "grad_output"),
-    BINARY,
-    dtypes.FLOATS,
+    **_EXACT,
 )
 
 
@@ -212,51 +168,21 @@ def _leaky_relu_backward(
 ) -> Tensor:
     if self_is_result and negative_slope.real < 0:
         raise OpError("argument", "with a negative slope, leaky_relu's result does not tell its input's sign")
-    return _LEAKY_RELU(input, grad_output, negative_slope=negative_slope)
+    return _LEAKY_RELU.pointwise(input, grad_output, negative_slope=negative_slope)
 
 
-record(
-    _LEAKY_RELU,
-    "The gradient of leaky_relu, from its input or its result.",
-    [
-        "leaky_relu_backward(Tensor grad_output, Tensor self, Scalar negative_slope, bool self_is_result)"
-        " -> Tensor"
-    ],
-    run=_leaky_relu_backward,
-    reference=lambda grad_output, input, negative_slope, **_: (
-        grad_output * np.where(input > 0, 1, negative_slope)
+_LEAKY_RELU = backward_op(
+    "leaky_relu_backward(Tensor grad_output, Tensor self, Scalar negative_slope, bool self_is_result)",
+    lambda x, grad, negative_slope: where(x > 0, grad, grad * negative_slope),
+    lambda x, grad, negative_slope, **_: grad * np.where(x > 0, 1, negative_slope),
+    lambda grad, input, negative_slope: ops.leaky_relu_backward(
+        grad, input, negative_slope, self_is_result=False
     ),
-    derivatives={
-        "grad_output": lambda grad, input, negative_slope: ops.leaky_relu_backward(
-            grad, input, negative_slope, self_is_result=False
-        ),
-        "input": no_slope,
-    },
+    no_slope,
+    inputs=("input", "grad_output"),
+    summary="The gradient of leaky_relu, from its input or its result.",
     samples=(Sample(Like(), Like(), 0.25, False), Sample(Like("n"), Like(), 0.01, True)),
+    run=_leaky_relu_backward,
     tolerance_ulp=1,
-    forms=Form.FUNCTION,
+    rounds_midway=False,
 )
-
-
-def backward_op(
-    signature: str,
-    body: Callable[..., Value],
-    reference: Callable[..., Any],
-    *derivatives: Callable[..., Tensor],
-    inputs: tuple[str, str] = ("grad_output", "input"),
-    samples: tuple[Sample, ...] = (Sample(Like(), Like()), Sample(Like("n"), Like())),
-    **fields: Any,
-) -> None:
-    """Define ATen's `x_backward`. `body` and `reference` get the two `inputs` by position."""
-    name = signature.partition("(")[0]
-    fields = {"tolerance_ulp": 4, "rounds_midway": True, "dtypes": dtypes.FLOATS, **fields}
-    record(
-        Pointwise(name, body, inputs, BINARY, fields["dtypes"]),
-        f"The gradient of {name.removesuffix('_backward')}.",
-        [f"{signature} -> Tensor"],
-        reference=lambda **given: reference(*[given.pop(x) for x in inputs], **given),
-        derivatives=dict(zip(inputs, derivatives, strict=True)),
-        samples=samples,
-        forms=Form.FUNCTION,
-        **fields,
-    )
