@@ -57,30 +57,19 @@ def _in_any_part(test: Callable[[Value], Value]) -> Callable[[Value], Value]:
 
 _not_finite = _in_any_part(lambda part: ~maths.isfinite(part))
 
-unary(
-    "isnan",
-    "Whether input is NaN, or has a part that is.",
-    PREDICATE,
-    _in_any_part(maths.isnan),
-    lambda x: np.isnan(x),
-    forms=Form.FUNCTIONAL,
-)
-unary(
-    "isinf",
-    "Whether input is infinite, or has a part that is.",
-    PREDICATE,
-    _in_any_part(maths.isinf),
-    lambda x: np.isinf(x),
-    forms=Form.FUNCTIONAL,
-)
-unary(
-    "isfinite",
-    "Whether input is neither NaN nor infinite.",
-    PREDICATE,
-    lambda x: ~_not_finite(x),
-    lambda x: np.isfinite(x),
-    forms=Form.FUNCTIONAL,
-)
+for _name, _question, _body in (
+    ("isnan", "NaN, or has a part that is", _in_any_part(maths.isnan)),
+    ("isinf", "infinite, or has a part that is", _in_any_part(maths.isinf)),
+    ("isfinite", "neither NaN nor infinite", lambda x: ~_not_finite(x)),
+):
+    unary(
+        _name,
+        f"Whether input is {_question}.",
+        PREDICATE,
+        _body,
+        lambda x, function=_name: getattr(np, function)(x),
+        forms=Form.FUNCTIONAL,
+    )
 
 
 def _winners_share(grad: Tensor, tied: Tensor, lost: Tensor) -> Tensor:
@@ -88,32 +77,24 @@ def _winners_share(grad: Tensor, tied: Tensor, lost: Tensor) -> Tensor:
     return ops.where(tied, grad / 2, grad).masked_fill_(lost, 0)
 
 
-binary(
-    "maximum",
-    "The larger of input and other, or NaN if either is.",
-    BINARY,
-    maths.maximum,
-    lambda a, b: np.maximum(a, b),
-    (
-        lambda grad, input, other: _winners_share(grad, input == other, input < other),
-        lambda grad, input, other: _winners_share(grad, input == other, input > other),
-    ),
-    dtypes=dtypes.REALS,
-    forms=Form.FUNCTIONAL | Form.OUT,
-)
-binary(
-    "minimum",
-    "The smaller of input and other, or NaN if either is.",
-    BINARY,
-    maths.minimum,
-    lambda a, b: np.minimum(a, b),
-    (
-        lambda grad, input, other: _winners_share(grad, input == other, input > other),
-        lambda grad, input, other: _winners_share(grad, input == other, input < other),
-    ),
-    dtypes=dtypes.REALS,
-    forms=Form.FUNCTIONAL | Form.OUT,
-)
+def _define_extreme(name: str, word: str, beats: Callable[..., Any], loses: Callable[..., Any]) -> None:
+    binary(
+        name,
+        f"The {word} of input and other, or NaN if either is.",
+        BINARY,
+        getattr(maths, name),
+        lambda a, b: getattr(np, name)(a, b),
+        (
+            lambda grad, input, other: _winners_share(grad, input == other, loses(input, other)),
+            lambda grad, input, other: _winners_share(grad, input == other, beats(input, other)),
+        ),
+        dtypes=dtypes.REALS,
+        forms=Form.FUNCTIONAL | Form.OUT,
+    )
+
+
+_define_extreme("maximum", "larger", operator.gt, operator.lt)
+_define_extreme("minimum", "smaller", operator.lt, operator.gt)
 
 
 def _define_skipping_nan(name: str, word: str, holds: Callable[[Any, Any], Any]) -> None:

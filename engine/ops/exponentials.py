@@ -8,7 +8,6 @@ from opscope.engine.core import dtypes
 from opscope.engine.core.lazy import np
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.op import Form
-from opscope.engine.dispatch.planning import Input
 from opscope.engine.iterator.config import BINARY, BINARY_FLOAT, UNARY_FLOAT
 from opscope.engine.ops.elementwise import (
     INEXACT,
@@ -93,17 +92,13 @@ def _xlogy_factor_gradient(grad: Tensor, input: Tensor, other: Any) -> Tensor:
     return ops.xlogy(grad, other).masked_fill((input == 0) & (other <= 0), 0)
 
 
-def _xlogy_argument_gradient(grad: Tensor, input: Input, other: Tensor) -> Tensor:
-    return grad * input / other
-
-
 binary(
     "xlogy",
     "input * log(other), and 0 where input is.",
     BINARY_FLOAT,
     _xlogy,
     lambda x, y: scipy_special().xlogy(x, y),
-    (_xlogy_factor_gradient, _xlogy_argument_gradient),
+    (_xlogy_factor_gradient, lambda grad, input, other: grad * input / other),
     overloads=NUMBER_EITHER,
     domain=_POSITIVE,
     ulp=4,

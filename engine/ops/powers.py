@@ -18,6 +18,7 @@ from opscope.engine.ops.elementwise import (
     NUMBERS,
     binary_schemas,
     conj,
+    elementary,
     ops,
     promoted,
     record,
@@ -35,12 +36,9 @@ def _rsqrt(x: Value) -> Value:
     return 1 / analytic.sqrt(x)
 
 
-unary(
-    "sqrt",
-    "The square root.",
-    UNARY_FLOAT,
+elementary(
     analytic.sqrt,
-    lambda x: np.sqrt(x),
+    "The square root.",
     lambda grad, result: grad / (2 * conj(result)),
     domain=_POSITIVE,
     ulp=0.5,

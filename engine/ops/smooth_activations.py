@@ -86,10 +86,6 @@ backward_op(
 )
 
 
-def _as_elu(input: Tensor, out: Tensor | None, *options: float) -> Tensor:
-    return ops.elu(input, *options, inplace=out is not None)
-
-
 @declare(
     "unary",
     "selu(Tensor self) -> Tensor",
@@ -100,7 +96,7 @@ def _as_elu(input: Tensor, out: Tensor | None, *options: float) -> Tensor:
 )
 def selu(input: Tensor, out: Tensor | None = None) -> Tensor:
     """elu, with the alpha and scale that keep a network's activations normalised."""
-    return _as_elu(input, out, *_SELU)
+    return ops.elu(input, *_SELU, inplace=out is not None)
 
 
 @declare(
@@ -116,7 +112,7 @@ def celu(input: Tensor, alpha: float, out: Tensor | None = None) -> Tensor:
     """input where it is positive, and alpha * expm1(input / alpha) elsewhere."""
     if not alpha:
         raise OpError("argument", "celu() divides by alpha, which is 0")
-    return _as_elu(input, out, alpha, 1, 1 / alpha)
+    return ops.elu(input, alpha, 1, 1 / alpha, inplace=out is not None)
 
 
 def _mish_gate(x: Value) -> tuple[Value, Value]:

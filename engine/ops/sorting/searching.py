@@ -4,7 +4,7 @@ from math import inf
 from typing import Any
 
 from opscope.engine.core import dtypes
-from opscope.engine.core.dtypes import DType, Number
+from opscope.engine.core.dtypes import NUMBER_DTYPES, Number
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
 from opscope.engine.core.tensor import Tensor
@@ -32,15 +32,13 @@ def _in_common_dtype(op_name: str, a: Tensor | Number, b: Tensor | Number) -> tu
     check_operands(op_name, **tensors)
     dtype, like = result_type(a, b), next(iter(tensors.values()))
     a, b = (
-        (x if isinstance(x, Tensor) else ops.tensor(x, dtype=_widest(x), device=like.device)).to(dtype)
+        (x if isinstance(x, Tensor) else ops.tensor(x, dtype=NUMBER_DTYPES[type(x)], device=like.device)).to(
+            dtype
+        )
         for x in (a, b)
     )
     check_defined(op_name, a, REAL_NUMBERS)
     return a, b
-
-
-def _widest(number: Number) -> DType:
-    return dtypes.NUMBER_DTYPES[type(number)]
 
 
 def _search_reference(
