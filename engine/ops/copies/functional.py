@@ -1,5 +1,6 @@
-"""ATen's functional forms of writes: `copy`, `fill`, and the gradients of windows."""
+"""ATen's functional forms of writes: `copy`, `fill`, and the gradient of unfold."""
 
+from math import prod
 from typing import Any
 
 from opscope.engine.autograd.views import add_into
@@ -42,37 +43,13 @@ def fill(input: Tensor, value: Any) -> Tensor:
 FUNCTIONS.update(copy=copy, fill=fill)  # their records are those of the in-place forms
 
 
-def _summed_at(grad: Any, positions: Any, shape: Shape) -> Any:
-    total = np.zeros(int(np.prod(shape)), grad.dtype)
-    np.add.at(total, positions, grad)
-    return total.reshape(shape)
-
-
-def _numbered(shape: Shape) -> Any:
-    return np.arange(int(np.prod(shape))).reshape(shape)
-
-
-@declare(
-    "copy",
-    "diagonal_backward(Tensor grad_output, SymInt[] input_sizes, int offset, int dim1, int dim2) -> Tensor",
-    forms=Form.FUNCTION,
-    reference=lambda grad_output, input_sizes, offset, dim1, dim2: _summed_at(
-        grad_output, np.diagonal(_numbered(input_sizes), offset, dim1, dim2), input_sizes
-    ),
-    samples=(Sample(Like("3 4"), (4, 3, 5), -1, 2, 0),),
-    composite=True,
-)
-def diagonal_backward(grad_output: Tensor, input_sizes: Shape, offset: int, dim1: int, dim2: int) -> Tensor:
-    """The gradient of diagonal: zeros, with grad_output on that diagonal."""
-    result = grad_output.new_zeros(input_sizes)
-    result.diagonal(offset, dim1, dim2).copy_(grad_output)
-    return result
-
-
 def _unfold_backward_reference(grad_in: Any, input_sizes: Shape, dim: int, size: int, step: int) -> Any:
-    windows = np.lib.stride_tricks.sliding_window_view(np.atleast_1d(_numbered(input_sizes)), size, dim)
-    dim %= max(len(input_sizes), 1)
-    return _summed_at(grad_in, windows.take(range(0, windows.shape[dim], step), dim), input_sizes)
+    total = np.zeros(prod(input_sizes), grad_in.dtype)
+    numbered = np.arange(total.size).reshape(input_sizes or (1,))
+    windows = np.lib.stride_tricks.sliding_window_view(numbered, size, dim)
+    dim %= numbered.ndim
+    np.add.at(total, windows.take(range(0, windows.shape[dim], step), dim), grad_in)
+    return total.reshape(input_sizes)
 
 
 @declare(

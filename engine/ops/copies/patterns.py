@@ -1,7 +1,5 @@
 """Copies that keep a part of a tensor, tile it, or set it among zeros."""
 
-from typing import Any
-
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
 from opscope.engine.core.strides import Shape
@@ -71,45 +69,6 @@ def repeat(input: Tensor, repeats: Shape) -> Tensor:
     result = input.new_empty([count * size for count, size in pairs])
     tiles = result.view([size for pair in pairs for size in pair])
     tiles.copy_(input.view([length for _, size in pairs for length in (1, size)]))
-    return result
-
-
-def _scatter_reference(grad_output: Any, input_sizes: Shape, dim: int, index: Any) -> Any:
-    result = np.zeros(input_sizes, grad_output.dtype)
-    result[(*[np.s_[:]] * (dim % result.ndim), index)] = grad_output
-    return result
-
-
-@declare(
-    "copy",
-    "select_backward(Tensor grad_output, SymInt[] input_sizes, int dim, SymInt index) -> Tensor",
-    forms=Form.FUNCTION,
-    reference=_scatter_reference,
-    samples=(Sample(Like("4 5"), (4, 3, 5), 1, -1), Sample(Like(""), (3,), 0, 1)),
-    composite=True,
-)
-def select_backward(grad_output: Tensor, input_sizes: Shape, dim: int, index: int) -> Tensor:
-    """The gradient of select: zeros, with grad_output at that index."""
-    result = grad_output.new_zeros(input_sizes)
-    result.select(dim, index).copy_(grad_output)
-    return result
-
-
-@declare(
-    "copy",
-    "slice_backward(Tensor grad_output, SymInt[] input_sizes, int dim, SymInt start, SymInt end, SymInt step)"
-    " -> Tensor",
-    forms=Form.FUNCTION,
-    reference=lambda start, end, step, **rest: _scatter_reference(index=np.s_[start:end:step], **rest),
-    samples=(Sample(Like("4 3"), (4, 7), 1, 1, -1, 2), Sample(Like("2 5"), (3, 5), 0, 1, 2**63 - 1, 1)),
-    composite=True,
-)
-def slice_backward(
-    grad_output: Tensor, input_sizes: Shape, dim: int, start: int, end: int, step: int
-) -> Tensor:
-    """The gradient of slice: zeros, with grad_output in that slice."""
-    result = grad_output.new_zeros(input_sizes)
-    result.slice(dim, start, end, step).copy_(grad_output)
     return result
 
 
