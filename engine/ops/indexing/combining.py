@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 
 from opscope.engine.backends.jobs import Combine
 from opscope.engine.core import dtypes
@@ -88,64 +88,53 @@ def reduced_reference(
     return result / counts if input.dtype.kind in "fc" else result // counts
 
 
-def _counts(grad: Tensor, dim: int, index: Tensor, *, include_self: bool) -> Tensor:
-    ones = grad.new_ones(()).expand(index.shape)
-    counts = ops.full_like(grad, int(include_self)).scatter_add(dim, index, ones)
-    return counts.masked_fill_(counts == 0, 1)
+class Scattered(NamedTuple):
+    """A call of scatter_reduce in which `src` has the shape of `index`, and its gradients."""
 
+    input: Tensor
+    dim: int
+    positions: Tensor
+    src: Tensor
+    reduce: str
+    include_self: bool
+    result: Tensor
 
-def _shared_among_ties(
-    grad: Tensor, input: Tensor, dim: int, index: Tensor, src: Tensor, result: Tensor
-) -> Tensor:
-    ties = src.eq(result.gather(dim, index)).to(grad.dtype)
-    return grad / input.eq(result).to(grad.dtype).scatter_add(dim, index, ties)
+    def input_gradient(self, grad: Tensor) -> Tensor:
+        input, dim, index, src, reduce, include_self, result = self
+        if reduce == "prod":
+            nonzero = input.masked_fill(input == 0, 1)
+            product = nonzero.scatter_reduce(dim, index, src, reduce, include_self=include_self)
+            grad = grad * conj(product) / conj(nonzero)
+        elif reduce == "mean":
+            grad = self._shared_among_all(grad)
+        elif reduce != "sum":
+            grad = (input == result) * self._shared_among_ties(grad)
+        return grad if include_self else grad.scatter(dim, index, 0)
 
+    def source_gradient(self, grad: Tensor) -> Tensor:
+        input, dim, index, src, reduce, include_self, result = self
+        if reduce == "sum":
+            return grad.gather(dim, index)
+        if reduce == "mean":
+            return self._shared_among_all(grad).gather(dim, index)
+        if reduce != "prod":
+            shares = self._shared_among_ties(grad)
+            return (src == result.gather(dim, index)) * shares.gather(dim, index)
+        # Each factor gets the product of the others, which a division gives unless it is the only zero.
+        is_zero = src.eq(0)
+        zeros = ops.zeros_like(input).scatter_add(dim, index, is_zero.to(input.dtype)).gather(dim, index)
+        is_only_zero = is_zero & (zeros == 1)
+        others = input.scatter_reduce(
+            dim, index, src.masked_fill(is_only_zero, 1), reduce, include_self=include_self
+        )
+        by_division = (grad * conj(result)).gather(dim, index) / conj(src.masked_fill(is_zero, 1))
+        return ops.where(is_only_zero, (grad * conj(others)).gather(dim, index), by_division)
 
-def input_gradient(
-    grad: Tensor,
-    input: Tensor,
-    dim: int,
-    index: Tensor,
-    src: Tensor,
-    reduce: str,
-    include_self: bool,
-    result: Tensor,
-) -> Tensor:
-    """Of scatter_reduce, where `src` has the shape of `index`."""
-    if reduce == "prod":
-        nonzero = input.masked_fill(input == 0, 1)
-        product = nonzero.scatter_reduce(dim, index, src, reduce, include_self=include_self)
-        grad = grad * conj(product) / conj(nonzero)
-    elif reduce == "mean":
-        grad = grad / _counts(grad, dim, index, include_self=include_self)
-    elif reduce != "sum":
-        grad = (input == result) * _shared_among_ties(grad, input, dim, index, src, result)
-    return grad if include_self else grad.scatter(dim, index, 0)
+    def _shared_among_all(self, grad: Tensor) -> Tensor:
+        ones = grad.new_ones(()).expand(self.positions.shape)
+        counts = ops.full_like(grad, int(self.include_self)).scatter_add(self.dim, self.positions, ones)
+        return grad / counts.masked_fill_(counts == 0, 1)
 
-
-def source_gradient(
-    grad: Tensor,
-    input: Tensor,
-    dim: int,
-    index: Tensor,
-    src: Tensor,
-    reduce: str,
-    include_self: bool,
-    result: Tensor,
-) -> Tensor:
-    if reduce == "sum":
-        return grad.gather(dim, index)
-    if reduce == "mean":
-        return (grad / _counts(grad, dim, index, include_self=include_self)).gather(dim, index)
-    if reduce != "prod":
-        shares = _shared_among_ties(grad, input, dim, index, src, result)
-        return (src == result.gather(dim, index)) * shares.gather(dim, index)
-    # Each factor gets the product of the others, which a division gives unless it is the only zero.
-    is_zero = src.eq(0)
-    zeros = ops.zeros_like(input).scatter_add(dim, index, is_zero.to(input.dtype)).gather(dim, index)
-    is_only_zero = is_zero & (zeros == 1)
-    others = input.scatter_reduce(
-        dim, index, src.masked_fill(is_only_zero, 1), reduce, include_self=include_self
-    )
-    by_division = (grad * conj(result)).gather(dim, index) / conj(src.masked_fill(is_zero, 1))
-    return ops.where(is_only_zero, (grad * conj(others)).gather(dim, index), by_division)
+    def _shared_among_ties(self, grad: Tensor) -> Tensor:
+        ties = self.src.eq(self.result.gather(self.dim, self.positions)).to(grad.dtype)
+        return grad / self.input.eq(self.result).to(grad.dtype).scatter_add(self.dim, self.positions, ties)

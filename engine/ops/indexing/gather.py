@@ -19,6 +19,7 @@ from opscope.engine.iterator.shapes import broadcast_shapes
 from opscope.engine.ops.declare import declare
 from opscope.engine.ops.elementwise import ops
 from opscope.engine.ops.indexing import combining
+from opscope.engine.ops.indexing.combining import Scattered
 from opscope.engine.ops.indexing.operands import (
     ALONG_DIM,
     INDEX_DTYPES,
@@ -237,11 +238,11 @@ def _of_corner(gradient: Callable[..., Tensor]) -> Callable[..., Tensor]:
         include_self: bool,
         result: Tensor,
     ) -> Tensor:
-        is_of_src = gradient is combining.source_gradient
+        is_of_src = gradient is Scattered.source_gradient
         if not index.numel():
             return grad.new_zeros(src.shape) if is_of_src else grad
-        grad = gradient(grad, input, dim, index, _corner(src, index.shape), reduce, include_self, result)
-        return _padded(grad, src.meta) if is_of_src else grad
+        call = Scattered(input, dim, index, _corner(src, index.shape), reduce, include_self, result)
+        return _padded(gradient(call, grad), src.meta) if is_of_src else gradient(call, grad)
 
     return derivative
 
@@ -257,7 +258,7 @@ def _of_corner(gradient: Callable[..., Tensor]) -> Callable[..., Tensor]:
         Sample(*_ADDED[k % 2].args, reduce, include_self=k % 3 == 0)
         for k, reduce in enumerate(combining.COMBINES)
     ),
-    derivatives={"input": _of_corner(combining.input_gradient), "src": _of_corner(combining.source_gradient)},
+    derivatives={"input": _of_corner(Scattered.input_gradient), "src": _of_corner(Scattered.source_gradient)},
     **combining.accumulating(),
 )
 def scatter_reduce(input: Tensor, reduce: str, **rest: Any) -> Tensor:

@@ -21,6 +21,7 @@ from opscope.engine.iterator.ordering import preserved_strides
 from opscope.engine.ops.declare import declare
 from opscope.engine.ops.elementwise import REAL_NUMBERS, is_readable, ops, scaled
 from opscope.engine.ops.indexing import combining
+from opscope.engine.ops.indexing.combining import Scattered
 from opscope.engine.ops.indexing.operands import (
     ALONG_DIM,
     INDEX_DTYPES,
@@ -163,7 +164,7 @@ def _as_scatter(gradient: Callable[..., Tensor]) -> Callable[..., Tensor]:
     ) -> Tensor:
         sizes = spliced((1,) * source.ndim, wrap_dim(dim, source.ndim), index.numel()) if source.ndim else ()
         each = index.view(sizes).expand(source.shape)
-        return gradient(grad, input, dim, each, source, reduce, include_self, result)
+        return gradient(Scattered(input, dim, each, source, reduce, include_self, result), grad)
 
     return derivative
 
@@ -185,8 +186,8 @@ _REDUCTIONS = ("prod", "mean", "amax", "amin")
         Sample(*_ADDED[k % 2].args, name, include_self=k % 3 == 0) for k, name in enumerate(_REDUCTIONS)
     ),
     derivatives={
-        "input": _as_scatter(combining.input_gradient),
-        "source": _as_scatter(combining.source_gradient),
+        "input": _as_scatter(Scattered.input_gradient),
+        "source": _as_scatter(Scattered.source_gradient),
     },
     **combining.accumulating(),
 )
