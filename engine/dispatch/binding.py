@@ -106,6 +106,13 @@ def describe_type(value: object) -> str:
     return "Tensor" if isinstance(value, Tensor) else "None" if value is None else type_name(value)
 
 
+def check_types(kind: type, rule: str, *values: object) -> None:
+    """For a public function that has no schema. `rule` says what it takes."""
+    for value in values:
+        if not isinstance(value, kind):
+            raise OpError("argument", f"{rule}, not {describe_type(value)}")
+
+
 @cache
 def signatures(op: Op) -> tuple[Signature, ...]:
     return tuple(Signature(parse_schema(text)) for text in op.schemas)

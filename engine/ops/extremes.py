@@ -42,7 +42,7 @@ def _shared_among_ties(
     return spread(grad, input_meta, dim) / ties.sum(reduced_dims(input_meta, over(dim)), keepdim=True) * ties
 
 
-def _shared_among_ties_or_nans(grad: Tensor, input: Tensor, result: Tensor) -> Tensor:
+def shared_among_ties_or_nans(grad: Tensor, input: Tensor, result: Tensor) -> Tensor:
     ties = (input == result) | (input.isnan() & result.isnan())
     return (grad / ties.sum()).where(ties, 0)
 
@@ -121,7 +121,7 @@ def _overloads(side: Side, reference: Callable[..., Any]) -> tuple[Op, Op]:
         return ValuesAndIndices(*with_position(input, dim, keepdim, None, out))
 
     return (
-        Op(side, "reduction", "", (), run_all, reference, derivatives={"input": _shared_among_ties_or_nans}),
+        Op(side, "reduction", "", (), run_all, reference, derivatives={"input": shared_among_ties_or_nans}),
         Op(side, "reduction", "", (), run_dim, reference, derivatives={"input": _scatter_to_indices}),
     )
 

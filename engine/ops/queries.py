@@ -6,7 +6,7 @@ from opscope.engine.core.errors import OpError
 from opscope.engine.core.numbers import as_number
 from opscope.engine.core.promotion import Rank
 from opscope.engine.core.tensor import Tensor
-from opscope.engine.dispatch.binding import describe_type
+from opscope.engine.dispatch.binding import check_types, describe_type
 from opscope.engine.dispatch.registry import FUNCTIONS, METHODS, add_method, add_property
 
 
@@ -25,20 +25,14 @@ def _ranked(operand: object) -> tuple[DType, Rank]:
 
 def promote_types(type1: DType, type2: DType) -> DType:
     """The smallest dtype that holds both."""
-    _require_dtypes("promote_types", type1, type2)
+    check_types(DType, "promote_types() takes two dtypes", type1, type2)
     return promotion.promote_types(type1, type2)
 
 
 def can_cast(from_: DType, to: DType) -> bool:
     """Whether a result of one dtype may be written to a tensor of the other."""
-    _require_dtypes("can_cast", from_, to)
+    check_types(DType, "can_cast() takes two dtypes", from_, to)
     return promotion.can_cast(from_, to)
-
-
-def _require_dtypes(name: str, *values: object) -> None:
-    for value in values:
-        if not isinstance(value, DType):
-            raise OpError("argument", f"{name}() takes two dtypes, not {describe_type(value)}")
 
 
 FUNCTIONS.update(result_type=result_type, promote_types=promote_types, can_cast=can_cast)

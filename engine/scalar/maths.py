@@ -1,6 +1,6 @@
 """Functions of real values for scalar bodies."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import inf
 
 from opscope.engine.core.dtypes import Number
@@ -50,6 +50,14 @@ def integer_divmod(a: Value, b: Value) -> tuple[Value, Value]:
 def multiply_add(a: Value, b: Value, c: Value) -> Value:
     """`a * b + c` in any dtype; real floats are rounded once."""
     return fma(a, b, c) if a.dtype.is_floating_point else a * b + c
+
+
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """The constant term comes first."""
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = fma(total, x, coefficient)
+    return total
 
 
 def isinf(x: Value) -> Value:

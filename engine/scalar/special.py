@@ -1,7 +1,7 @@
 """Special functions for scalar bodies, with no branches. They work in float64, and round once."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import wraps
 from itertools import accumulate
 from math import factorial, inf, nan, pi
@@ -24,14 +24,6 @@ def in_float64(function: Callable[..., Value]) -> Callable[..., Value]:
     return widened
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    """The constant term comes first."""
-    total = x.like(coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        total = maths.fma(total, x, coefficient)
-    return total
-
-
 def _log_gamma_of_positive(x: Value) -> Value:
     """A small argument is stepped to within a half of 2, where the Taylor series keeps the zeros exact."""
     whole = maths.rint(x)
@@ -41,9 +33,13 @@ def _log_gamma_of_positive(x: Value) -> Value:
         steps = steps * where(whole >= k + 2, x - k, 1)
     is_large = x >= _ASYMPTOTIC_FROM
     logarithm = maths.log(where(is_large, x, steps))
-    series = _polynomial(1 / (x * x), [b / (2 * k * (2 * k - 1)) for k, b in enumerate(BERNOULLI[:8], 1)])
+    series = maths.polynomial(
+        1 / (x * x), [b / (2 * k * (2 * k - 1)) for k, b in enumerate(BERNOULLI[:8], 1)]
+    )
     stirling = (x - 0.5) * (logarithm - 1) + (math.log(2 * pi) / 2 - 0.5) + series / x
-    return where(is_large, stirling, _polynomial(x - whole, taylor) + where(whole < 2, -logarithm, logarithm))
+    return where(
+        is_large, stirling, maths.polynomial(x - whole, taylor) + where(whole < 2, -logarithm, logarithm)
+    )
 
 
 @in_float64
@@ -58,7 +54,7 @@ def lgamma(x: Value) -> Value:
 def digamma(x: Value) -> Value:
     start = where(x < 0, 1 - x, x)
     far = start + _ASYMPTOTIC_FROM
-    series = _polynomial(1 / (far * far), [0, *(b / (2 * k) for k, b in enumerate(BERNOULLI[:8], 1))])
+    series = maths.polynomial(1 / (far * far), [0, *(b / (2 * k) for k, b in enumerate(BERNOULLI[:8], 1))])
     total = maths.log(far) - 0.5 / far - series
     for k in reversed(range(_ASYMPTOTIC_FROM)):
         total = total - 1 / (start + k if k else start)  # -0.0 keeps its sign
@@ -70,7 +66,9 @@ def _inverse_erf(y: Value, complement: Value) -> Value:
     """For y from 0 to 1. `complement` is 1 - y, which the caller may know to more digits."""
     t = maths.sqrt(-2 * (maths.log(complement) - math.log(2)))
     # Abramowitz and Stegun 26.2.23 gives three digits, and each of Halley's steps trebles them.
-    ratio = _polynomial(t, (2.515517, 0.802853, 0.010328)) / _polynomial(t, (1, 1.432788, 0.189269, 0.001308))
+    ratio = maths.polynomial(t, (2.515517, 0.802853, 0.010328)) / maths.polynomial(
+        t, (1, 1.432788, 0.189269, 0.001308)
+    )
     z = where(y < 0.01, y * (math.sqrt(pi) / 2), (t - ratio) * math.sqrt(0.5))
     for _ in range(2):
         excess = where(y < 0.5, maths.erf(z) - y, complement - maths.erfc(z))
@@ -96,7 +94,7 @@ def erfcx(x: Value) -> Value:
     square = x * x
     lost = where(square < 1e3, maths.fma(x, x, -square), 0)
     near = maths.exp(square) * maths.erfc(x) * (1 + lost)
-    series = _polynomial(-0.5 / square, [1, *accumulate(range(1, 16, 2), mul)])
+    series = maths.polynomial(-0.5 / square, [1, *accumulate(range(1, 16, 2), mul)])
     return where(x < 25, near, series * (1 / math.sqrt(pi)) / x)
 
 
@@ -110,10 +108,15 @@ def log_ndtr(x: Value) -> Value:
 def bessel_i(x: Value, *, order: int) -> Value:
     """The modified Bessel function of order 0 or 1: its power series, or beyond 20 its asymptotic one."""
     size = abs(x)
-    near = _polynomial(0.25 * x * x, [1 / (factorial(k) * factorial(k + order)) for k in range(36)])
+    near = maths.polynomial(0.25 * x * x, [1 / (factorial(k) * factorial(k + order)) for k in range(36)])
     ratios = (((2 * k - 1) ** 2 - 4 * order) / (8 * k) for k in range(1, 26))
     growth = maths.exp(0.5 * size)  # in halves, since exp overflows before the result does
-    far = growth * _polynomial(1 / size, [1, *accumulate(ratios, mul)]) / maths.sqrt(2 * pi * size) * growth
+    far = (
+        growth
+        * maths.polynomial(1 / size, [1, *accumulate(ratios, mul)])
+        / maths.sqrt(2 * pi * size)
+        * growth
+    )
     return (
         where(size <= 20, near * 0.5 * x, maths.copysign(far, x)) if order else where(size <= 20, near, far)
     )

@@ -4,12 +4,11 @@ from math import prod
 from typing import Any
 
 from opscope.engine.autograd.views import add_into
-from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
 from opscope.engine.core.overlap import overlaps_itself
 from opscope.engine.core.strides import Shape
 from opscope.engine.core.tensor import Tensor
-from opscope.engine.dispatch.binding import describe_type
+from opscope.engine.dispatch.binding import check_types
 from opscope.engine.dispatch.op import Form, Like, Sample
 from opscope.engine.dispatch.registry import FUNCTIONS
 from opscope.engine.ops.declare import declare
@@ -23,20 +22,15 @@ def copy_with_gaps(input: Tensor) -> Tensor:
     return ops.empty_strided(input.shape, input.stride(), dtype=input.dtype, device=input.device).copy_(input)
 
 
-def _require_tensor(input: object, name: str) -> None:
-    if not isinstance(input, Tensor):
-        raise OpError("argument", f"{name}() needs `input` to be Tensor, not {describe_type(input)}")
-
-
 def copy(input: Tensor, src: Tensor, non_blocking: bool = False) -> Tensor:
     """`copy_`, on a clone with the same strides."""
-    _require_tensor(input, "copy")
+    check_types(Tensor, "copy() needs `input` to be Tensor", input)
     return copy_with_gaps(input).copy_(src)
 
 
 def fill(input: Tensor, value: Any) -> Tensor:
     """`fill_`, on a new tensor like `input`."""
-    _require_tensor(input, "fill")
+    check_types(Tensor, "fill() needs `input` to be Tensor", input)
     return ops.empty_like(input).fill_(value)
 
 

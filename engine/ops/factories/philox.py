@@ -52,21 +52,13 @@ def uniform(words: Words, dtype: DType, low: Value, high: Value) -> list[Value]:
     return [where(value.to(dtype).to(compute) < high, value, low) for value in values]
 
 
-def _series(x: Value, coefficients: Sequence[float]) -> Value:
-    """The polynomial with these coefficients, lowest power first."""
-    total = x.like(coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        total = maths.fma(total, x, coefficient)
-    return total
-
-
 def _log(x: Value) -> Value:
     """For `x` in (0, 1]. It is split as m * 2**e with m near 1, and log(m) is 2 atanh((m - 1) / (m + 1))."""
     mantissa_bits, integer, terms = (52, int64, 11) if x.dtype is float64 else (23, int32, 5)
     exponent = (x.view(integer) - x.like(sqrt(0.5)).view(integer)) >> mantissa_bits
     mantissa = (x.view(integer) - (exponent << mantissa_bits)).view(x.dtype)
     ratio = (mantissa - 1) / (mantissa + 1)
-    small = ratio * _series(ratio * ratio, [2 / (2 * k + 1) for k in range(terms)])
+    small = ratio * maths.polynomial(ratio * ratio, [2 / (2 * k + 1) for k in range(terms)])
     return maths.fma(exponent.to(int32).to(x.dtype), log(2), small)
 
 
@@ -76,7 +68,7 @@ def _on_circle(fraction: Value, radius: Value) -> list[Value]:
     angle = (where(far_side, fraction - 0.5, fraction) - 0.25) * tau
     radius, terms = where(far_side, -radius, radius), range(11 if fraction.dtype is float64 else 7)
     cosine, sine = (
-        _series(angle * angle, [(-1) ** k / factorial(2 * k + odd) for k in terms]) for odd in (0, 1)
+        maths.polynomial(angle * angle, [(-1) ** k / factorial(2 * k + odd) for k in terms]) for odd in (0, 1)
     )
     return [radius * cosine, radius * angle * sine]
 

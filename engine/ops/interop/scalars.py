@@ -12,7 +12,7 @@ from opscope.engine.core.errors import OpError
 from opscope.engine.core.numbers import as_number
 from opscope.engine.core.strides import Shape
 from opscope.engine.core.tensor import Tensor, read_address
-from opscope.engine.dispatch.binding import describe_type
+from opscope.engine.dispatch.binding import check_types
 from opscope.engine.dispatch.registry import FUNCTIONS, add_method
 from opscope.engine.ops.factories.data import MAX_LISTED_ELEMENTS
 
@@ -75,15 +75,9 @@ def _format(tensor: Tensor, specification: str) -> str:
     return format(item(tensor), specification)
 
 
-def _require_tensors(op_name: str, *values: object) -> None:
-    for value in values:
-        if not isinstance(value, Tensor):
-            raise OpError("argument", f"{op_name}() compares two tensors, not {describe_type(value)}")
-
-
 def equal(input: Tensor, other: Tensor) -> bool:
     """Whether two tensors have the same shape, names and values."""
-    _require_tensors("equal", input, other)
+    check_types(Tensor, "equal() compares two tensors", input, other)
     return (input.shape, input.names) == (other.shape, other.names) and bool(input.eq(other).all())
 
 
@@ -91,7 +85,7 @@ def allclose(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> bool:
     """Whether `abs(input - other) <= atol + rtol * abs(other)` everywhere."""
-    _require_tensors("allclose", input, other)
+    check_types(Tensor, "allclose() compares two tensors", input, other)
     if input.dtype is not other.dtype:
         raise OpError("dtype", f"allclose() needs one dtype, not {input.dtype} and {other.dtype}")
     if not all(isinstance(as_number(bound), int | float) and bound >= 0 for bound in (rtol, atol)):

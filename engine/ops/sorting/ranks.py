@@ -18,7 +18,7 @@ from opscope.engine.dispatch.traits import Role, Trait
 from opscope.engine.ops.copies.writes import copy_into
 from opscope.engine.ops.declare import declare, define_op
 from opscope.engine.ops.elementwise import REAL_NUMBERS, ops
-from opscope.engine.ops.extremes import ValuesAndIndices
+from opscope.engine.ops.extremes import ValuesAndIndices, shared_among_ties_or_nans
 from opscope.engine.ops.indexing.operands import apart_from, check_defined
 from opscope.engine.ops.sorting.order import PAIR, WITH_OUT, Pair, order_reference, pair_reference, to_places
 
@@ -141,8 +141,7 @@ def _median_gradient(
 ) -> Tensor:
     if dim is not None:
         return to_places(grad, input_meta, dim, result[1])
-    ties = (input == result) | (input.isnan() & result.isnan())
-    return (grad / ties.sum()).where(ties, 0)
+    return shared_among_ties_or_nans(grad, input, result)
 
 
 _define_median("median", "The middle element, or the lower of two: of all, or along a dim with its position.")
