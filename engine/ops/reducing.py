@@ -25,6 +25,7 @@ OVER_ONE_DIM = (
     Sample(POSITIVE._replace(dims=""), 0),
 )
 OVER_DIMS = (*OVER_ONE_DIM, Sample(POSITIVE._replace(dims="m 3 n"), (0, 2), keepdim=True))
+WIDENED = Sample(Like("m n", dtypes.float32, 0.5, 3), 1, dtype=dtypes.float64)
 
 
 def over(dim: Dims) -> Dims:
@@ -40,6 +41,14 @@ def along(meta: TensorMeta, dim: Dims) -> int:
 def count_of(meta: TensorMeta, dim: Dims) -> int:
     """How many elements make up each result."""
     return prod(meta.shape[d] for d in reduced_dims(meta, over(dim)))
+
+
+def summed_dtype(input: DType, dtype: DType | None) -> DType:
+    return dtype or (input if input.is_inexact else dtypes.int64)
+
+
+def asked_for(dtype: DType | None, out: Tensor | None) -> DType | None:
+    return dtype if dtype or out is None else out.dtype
 
 
 def widest(dtype: DType) -> DType:

@@ -1,4 +1,4 @@
-"""The scans beyond cumsum: cumprod, cummax, cummin and logcumsumexp."""
+"""The scans: cumsum, cumprod, cummax, cummin and logcumsumexp."""
 
 from math import inf
 from typing import Any
@@ -12,11 +12,20 @@ from opscope.engine.core.tensor import Tensor, dim_index, view_of
 from opscope.engine.dispatch import indexed
 from opscope.engine.dispatch.lines import Lines
 from opscope.engine.dispatch.op import Form, Like, Sample
+from opscope.engine.dispatch.reduction import reduced_dims
 from opscope.engine.dispatch.results import plan_result
 from opscope.engine.dispatch.traits import Role, Trait
 from opscope.engine.ops.elementwise import conj, ops
 from opscope.engine.ops.extremes import Side, ValuesAndIndices
-from opscope.engine.ops.reducing import converted, define_reduction, widest
+from opscope.engine.ops.reducing import (
+    POSITIVE,
+    WIDENED,
+    asked_for,
+    converted,
+    define_reduction,
+    summed_dtype,
+    widest,
+)
 
 
 def _wide(dtype: DType) -> DType:
@@ -35,12 +44,26 @@ def _from_the_end(scan: str, terms: Tensor, dim: int) -> Tensor:
     return getattr(terms.flip((dim,)), scan)(dim).flip((dim,))
 
 
-_CUMPROD = Lines("cumprod", dtypes.ALL[1:], _wide, has_iterator=True)
+def _define_running(name: Any, summary: str, ufunc: str, gradient: Any, **fields: Any) -> None:
+    kernel = Lines(name, dtypes.ALL[1:], _wide, has_iterator=True)
+
+    def run(input: Tensor, dim: int | str, dtype: DType | None, out: Tensor | None = None) -> Tensor:
+        return kernel(input, dim, summed_dtype(input.dtype, asked_for(dtype, out)), out)
+
+    define_reduction(
+        summary,
+        [f"{name}(Tensor self, Dim dim, *, ScalarType? dtype=None) -> Tensor"],
+        run,
+        lambda input, dim, dtype: _accumulated(getattr(np, ufunc), converted(input, dtype), dim),
+        forms=Form.ALL,
+        derivatives={"input": gradient},
+        **fields,
+    )
 
 
-def _cumprod(input: Tensor, dim: int | str, dtype: DType | None, out: Tensor | None = None) -> Tensor:
-    own = input.dtype if input.dtype.is_inexact else dtypes.int64
-    return _CUMPROD(input, dim, dtype or (own if out is None else out.dtype), out)
+def _cumsum_gradient(grad: Tensor, input_meta: TensorMeta, dim: int | str) -> Tensor:
+    dims = reduced_dims(input_meta, dim)
+    return grad.flip(dims).cumsum(dims[0]).flip(dims) if dims and grad.shape[dims[0]] != 1 else grad
 
 
 def _cumprod_gradient(grad: Tensor, input: Tensor, dim: int, result: Tensor) -> Tensor:
@@ -56,14 +79,21 @@ def _cumprod_gradient(grad: Tensor, input: Tensor, dim: int, result: Tensor) -> 
     return before.copy_(ops.where(zeros == 0, before, ops.where(is_first, at_first, 0)))
 
 
-define_reduction(
+_define_running(
+    "cumsum",
+    "Running sums along a dim. Integers add up in int64, half types in float32, float32 in float64.",
+    "add",
+    _cumsum_gradient,
+    samples=(*_samples(POSITIVE), WIDENED),
+    tolerance_ulp=8,
+    traits=Trait.HOMOGENEOUS,
+)
+_define_running(
+    "cumprod",
     "Running products along a dim. Integers multiply in int64, half types in float32, float32 in float64.",
-    ["cumprod(Tensor self, Dim dim, *, ScalarType? dtype=None) -> Tensor"],
-    _cumprod,
-    lambda input, dim, dtype: _accumulated(np.multiply, converted(input, dtype), dim),
-    forms=Form.ALL,
+    "multiply",
+    _cumprod_gradient,
     samples=_samples(Like("m n", low=0.99, high=1.01)),
-    derivatives={"input": _cumprod_gradient},
     tolerance_ulp=64,
 )
 

@@ -1,4 +1,4 @@
-"""Sums and products over dims: sum, mean, prod, cumsum, any and all."""
+"""Sums and products over dims: sum, mean, prod, any and all."""
 
 from collections.abc import Callable
 from math import prod
@@ -10,15 +10,16 @@ from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
 from opscope.engine.core.meta import TensorMeta
 from opscope.engine.core.tensor import Tensor
-from opscope.engine.dispatch.lines import Lines
-from opscope.engine.dispatch.op import Form, Like, Sample
-from opscope.engine.dispatch.reduction import Dims, Reduction, Types, reduced_dims
+from opscope.engine.dispatch.op import Like, Sample
+from opscope.engine.dispatch.reduction import Dims, Reduction, Types
 from opscope.engine.dispatch.traits import Trait
 from opscope.engine.ops.reducing import (
     OVER_DIMS,
     OVER_ONE_DIM,
     POSITIVE,
+    WIDENED,
     along,
+    asked_for,
     axes,
     converted,
     count_of,
@@ -26,20 +27,12 @@ from opscope.engine.ops.reducing import (
     divided,
     over,
     spread,
-    widest,
+    summed_dtype,
 )
 
 
-def _summed_dtype(input: DType, dtype: DType | None) -> DType:
-    return dtype or (input if input.is_inexact else dtypes.int64)
-
-
-def _asked_for(dtype: DType | None, out: Tensor | None) -> DType | None:
-    return dtype if dtype or out is None else out.dtype
-
-
 def sum_types(input: DType, dtype: DType | None) -> Types:
-    result = _summed_dtype(input, dtype)
+    result = summed_dtype(input, dtype)
     return Types(result, result.opmath if result.is_inexact else dtypes.int64, result)
 
 
@@ -52,18 +45,12 @@ def _mean_types(input: DType, dtype: DType | None) -> Types:
 _SUM = Reduction("sum", "sum", sum_types)
 _PROD = Reduction("prod", "prod", sum_types)
 _MEAN = Reduction("mean", "sum", _mean_types, finish=divided, cpu_widens_half=True)
-_CUMSUM = Lines(
-    "cumsum",
-    dtypes.ALL[1:],
-    lambda dtype: dtype.opmath if dtype.is_half else widest(dtype),
-    has_iterator=True,
-)
 
 
 def _sum(
     input: Tensor, dtype: DType | None, dim: Dims = None, keepdim: bool = False, out: Tensor | None = None
 ) -> Tensor:
-    return _SUM(input, over(dim), keepdim, _asked_for(dtype, out), out)
+    return _SUM(input, over(dim), keepdim, asked_for(dtype, out), out)
 
 
 def _mean(
@@ -71,17 +58,13 @@ def _mean(
 ) -> Tensor:
     if out is not None:
         _mean_types(input.dtype, dtype)  # a floating-point `out` does not excuse an integer input
-    return _MEAN(input, over(dim), keepdim, _asked_for(dtype, out), out)
+    return _MEAN(input, over(dim), keepdim, asked_for(dtype, out), out)
 
 
 def _prod(
     input: Tensor, dtype: DType | None, dim: Dims = None, keepdim: bool = False, out: Tensor | None = None
 ) -> Tensor:
-    return _PROD(input, dim, keepdim, _asked_for(dtype, out), out)
-
-
-def _cumsum(input: Tensor, dim: int | str, dtype: DType | None, out: Tensor | None = None) -> Tensor:
-    return _CUMSUM(input, dim, _summed_dtype(input.dtype, _asked_for(dtype, out)), out)
+    return _PROD(input, dim, keepdim, asked_for(dtype, out), out)
 
 
 def _reference(function: str) -> Callable[..., Any]:
@@ -94,10 +77,6 @@ def _reference(function: str) -> Callable[..., Any]:
 def _mean_reference(input: Any, dtype: DType | None, dim: Dims = None, keepdim: bool = False) -> Any:
     count = prod(input.shape[axis] for axis in axes(input, dim))
     return _reference("sum")(input, dtype, dim, keepdim) / np.float64(count)
-
-
-def _cumsum_reference(input: Any, dim: int, dtype: DType | None) -> Any:
-    return np.cumsum(converted(input, dtype), dim).reshape(input.shape)
 
 
 def _sum_gradient(grad: Tensor, input_meta: TensorMeta, dim: Dims = None) -> Tensor:
@@ -123,11 +102,6 @@ def _prod_gradient(
     return spread(grad, input_meta, dim) * others.conj()
 
 
-def _cumsum_gradient(grad: Tensor, input_meta: TensorMeta, dim: int | str) -> Tensor:
-    dims = reduced_dims(input_meta, dim)
-    return grad.flip(dims).cumsum(dims[0]).flip(dims) if dims and grad.shape[dims[0]] != 1 else grad
-
-
 def _schemas(name: str, dim: str) -> tuple[str, ...]:
     return (
         f"{name}(Tensor self, {dim} dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
@@ -135,7 +109,6 @@ def _schemas(name: str, dim: str) -> tuple[str, ...]:
     )
 
 
-_WIDENED = Sample(Like("m n", dtypes.float32, 0.5, 3), 1, dtype=dtypes.float64)
 _NEAR_ONE = Like("m n", low=0.99, high=1.01)
 
 define_reduction(
@@ -143,7 +116,7 @@ define_reduction(
     _schemas("sum", "Dim[1]?"),
     _sum,
     _reference("sum"),
-    samples=(Sample(POSITIVE), *OVER_DIMS, _WIDENED),
+    samples=(Sample(POSITIVE), *OVER_DIMS, WIDENED),
     derivatives={"input": _sum_gradient},
     tolerance_ulp=8,
     traits=Trait.HOMOGENEOUS,
@@ -154,7 +127,7 @@ define_reduction(
     _mean,
     _mean_reference,
     dtypes=dtypes.FLOATS + dtypes.COMPLEXES,
-    samples=(Sample(POSITIVE), *OVER_DIMS, _WIDENED),
+    samples=(Sample(POSITIVE), *OVER_DIMS, WIDENED),
     derivatives={"input": _mean_gradient},
     tolerance_ulp=8,
     traits=Trait.HOMOGENEOUS,
@@ -167,22 +140,6 @@ define_reduction(
     samples=(Sample(_NEAR_ONE._replace(dims="3 5")), Sample(_NEAR_ONE, 0), Sample(_NEAR_ONE, -1, True)),
     derivatives={"input": _prod_gradient},
     tolerance_ulp=64,
-)
-define_reduction(
-    "Running sums along a dim. Integers add up in int64, half types in float32, float32 in float64.",
-    ["cumsum(Tensor self, Dim dim, *, ScalarType? dtype=None) -> Tensor"],
-    _cumsum,
-    _cumsum_reference,
-    forms=Form.ALL,
-    samples=(
-        Sample(POSITIVE, 0),
-        Sample(POSITIVE, -1),
-        Sample(POSITIVE._replace(dims="m 3 n"), 1),
-        _WIDENED,
-    ),
-    derivatives={"input": _cumsum_gradient},
-    tolerance_ulp=8,
-    traits=Trait.HOMOGENEOUS,
 )
 
 
@@ -200,7 +157,7 @@ def _define_truth_test(name: str, combine: Any, summary: str) -> None:
 
     def run(input: Tensor, dim: Dims, keepdim: bool, out: Tensor | None = None) -> Tensor:
         # Unlike elsewhere, an empty list of dims means none of them.
-        return kernel(input, dim, keepdim, _asked_for(None, out), out)
+        return kernel(input, dim, keepdim, asked_for(None, out), out)
 
     def reference(input: Any, dim: Dims, keepdim: bool) -> Any:
         return getattr(np, name)(input != 0, axis=() if dim == () else axes(input, dim), keepdims=keepdim)
