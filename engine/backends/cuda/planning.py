@@ -1,6 +1,7 @@
 """Chooses the launches for a job, and says why. It needs no GPU, no numba and no NumPy."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 from math import prod
@@ -10,12 +11,10 @@ from opscope.engine.backends.cuda import products
 from opscope.engine.backends.cuda.kernels import access, pointwise, reduction, swept
 from opscope.engine.backends.cuda.kernels.lines import Lines
 from opscope.engine.backends.cuda.kernels.rows import Rows
-from opscope.engine.backends.cuda.kernels.teams import Teams
 from opscope.engine.backends.cuda.program import Program, launch_fact
 from opscope.engine.backends.jobs import (
     Job,
     LineJob,
-    LoopNest,
     PointwiseJob,
     ProductJob,
     ReductionJob,
@@ -25,6 +24,7 @@ from opscope.engine.backends.jobs import (
 from opscope.engine.backends.rows import stages_of, sweeps_in_words
 from opscope.engine.backends.sweeps import sweeps_of
 from opscope.engine.core.strides import Shape
+from opscope.engine.core.words import counted
 from opscope.engine.iterator.splitting import Split
 
 
@@ -87,10 +87,7 @@ def _reduction(job: ReductionJob, aligned: bool) -> Program:
     kind = "all" if not first.kept_dims else "inner" if first.is_inner else "outer"
     parts = f"each row is cut into {first.parts:,} parts, which are merged in a fixed order"
     facts = (
-        launch_fact(*first.geometry),
-        _team_fact(first.teams, "output element"),
-        _vector_fact(first.width),
-        _offset_fact(job.nest),
+        *_team_facts(first, "output element"),
         ("passes", f"{len(passes)}: {parts}" if first.parts > 1 else "1"),
     )
     return Program(
@@ -107,15 +104,9 @@ def _reduction(job: ReductionJob, aligned: bool) -> Program:
 def _lines(job: LineJob, aligned: bool) -> Program:
     lines = Lines(job, aligned)
     parts = f"2: the totals of {lines.parts:,} parts of each line, then the scan"
-    facts = (
-        launch_fact(*lines.geometry),
-        _team_fact(lines.teams, "line"),
-        _vector_fact(lines.width),
-        _offset_fact(job.nest),
-        ("passes", parts if lines.parts > 1 else "1"),
-    )
+    facts = (*_team_facts(lines, "line"), ("passes", parts if lines.parts > 1 else "1"))
     return Program(
-        f"{'inner' if lines.teams.inner else 'outer'} {'scan' if lines.is_scan else job.kind}",
+        f"{'inner' if lines.teams.inner else 'outer'} {'scan' if job.is_scan else job.kind}",
         lines.steps,
         facts,
         lines.geometry[0] * lines.geometry[1],
@@ -127,13 +118,7 @@ def _lines(job: LineJob, aligned: bool) -> Program:
 
 def _rows(job: RowJob, aligned: bool) -> Program:
     rows = Rows(job, aligned)
-    facts = (
-        launch_fact(*rows.geometry),
-        _team_fact(rows.teams, "line"),
-        _vector_fact(rows.width),
-        _offset_fact(job.nest),
-        ("sweeps", sweeps_in_words(stages_of(job))),
-    )
+    facts = (*_team_facts(rows, "line"), ("sweeps", sweeps_in_words(stages_of(job))))
     alignments = access.vector_alignments(job.nest.operands, rows.width)
     return Program("fused rows", rows.steps, facts, prod(rows.geometry), (), alignments, rows.thread_of)
 
@@ -155,9 +140,8 @@ def _vector_fact(width: int | None) -> tuple[str, str]:
     return "vector width", f"{width} × {8 * access.VECTOR_BYTES // width} bits, if aligned at launch"
 
 
-def _team_fact(teams: Teams, row: str) -> tuple[str, str]:
-    return "team", f"{teams.lanes} thread{'s' * (teams.lanes > 1)} for each {row}"
-
-
-def _offset_fact(nest: LoopNest) -> tuple[str, str]:
-    return "offsets", "64-bit, in place of a split" if access.needs_wide_offsets(nest) else "32-bit"
+def _team_facts(kernel: reduction.Pass | Lines | Rows, row: str) -> Iterator[tuple[str, str]]:
+    yield launch_fact(*kernel.geometry)
+    yield "team", f"{counted(kernel.teams.lanes, 'thread')} for each {row}"
+    yield _vector_fact(kernel.width)
+    yield "offsets", "64-bit, in place of a split" if access.needs_wide_offsets(kernel.job.nest) else "32-bit"

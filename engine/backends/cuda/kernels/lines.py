@@ -33,14 +33,10 @@ class Lines:
     def rows(self) -> int:
         return prod(self.job.nest.shape[1:])
 
-    @property
-    def is_scan(self) -> bool:
-        return self.job.is_scan
-
     @cached_property
     def width(self) -> int | None:
         operands = self.job.nest.operands
-        if self.is_scan or not self.aligned or not all(map(access.in_vectors, operands)):
+        if self.job.is_scan or not self.aligned or not all(map(access.in_vectors, operands)):
             return None
         width = access.vector_width(operands)
         return width if width and self.length % width == 0 else None
@@ -56,7 +52,7 @@ class Lines:
         """A scan of few, long lines is cut into parts, so that it can fill the GPU."""
         sweep = self.teams.lanes * _RUN
         wanted = min(BUSY_THREADS // (self.rows * self.teams.lanes), self.length // (4 * sweep), _MOST_PARTS)
-        return ceil_div(self.length, max(wanted, 1) * sweep) * sweep if self.is_scan else self.length
+        return ceil_div(self.length, max(wanted, 1) * sweep) * sweep if self.job.is_scan else self.length
 
     @property
     def parts(self) -> int:
@@ -72,13 +68,13 @@ class Lines:
 
     def thread_of(self, point: tuple[int, ...]) -> int:
         part, along = divmod(point[0], self.part_length)
-        lane = along // (_RUN if self.is_scan else self.width or 1) % self.teams.lanes
+        lane = along // (_RUN if self.job.is_scan else self.width or 1) % self.teams.lanes
         return self.teams.thread_of(self.rows, linear_index(point[1:], self.job.nest.shape[1:]), part, lane)
 
     def steps(self) -> Iterator[Step]:
         if self.parts > 1:
             yield from _PartTotals(self).steps()
-        yield from (_Scan if self.is_scan else _Softmax)(self).steps()
+        yield from (_Scan if self.job.is_scan else _Softmax)(self).steps()
 
 
 class _LineKernel(Grid):
@@ -89,7 +85,7 @@ class _LineKernel(Grid):
         super().__init__(*lines.geometry, wide=access.needs_wide_offsets(nest))
         self.lines, self.job = lines, lines.job
         self.operands = dict(zip(("out", "in"), nest.operands, strict=True))
-        lines.teams.write_position(self, lines.rows, lines.parts if lines.is_scan else None)
+        lines.teams.write_position(self, lines.rows, lines.parts if lines.job.is_scan else None)
         kept = self.coordinates("kept", "row", nest.shape[1:])
         for buffer, (name, operand) in enumerate(self.operands.items()):
             base = self.address(f"{name}0", Place(buffer))

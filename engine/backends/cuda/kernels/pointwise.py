@@ -193,14 +193,10 @@ def steps(job: PointwiseJob, *, aligned: bool) -> Iterator[Step]:
         yield from kernel.steps(_offsets(job.nest, piece))
 
 
-def split(nest: LoopNest) -> Iterator[Piece]:
-    return pieces_for_32bit(nest.shape, [operand.stride_bytes for operand in nest.operands])
-
-
 def pieces(job: PointwiseJob, *, aligned: bool) -> Iterator[tuple[Piece, Flat | Tiled]]:
     """The kernel for each piece. The launch checks the first one's alignment, so no other asks for more."""
     checked: dict[int, int] | None = None
-    for piece in split(job.nest):
+    for piece in pieces_for_32bit(job.nest.shape, [operand.stride_bytes for operand in job.nest.operands]):
         nest = access.without_idle_strides(replace(job.nest, shape=piece.shape))
         needed = access.vector_alignments(nest.operands, _vector_width(nest) if aligned else None)
         checked = needed if checked is None else checked

@@ -31,7 +31,7 @@ class GlobalMemory:
         self._spans = [(address, span) for address, span in pairs if span]
 
     def loader(self, dtype: DType, width: int | None) -> Any:
-        find, count = self._finder(dtype, width, writing=False), _parts(dtype, width)
+        find, count = self._finder(dtype, width, writing=False), (width or 1) * (1 + dtype.is_complex)
 
         def load(address: int) -> Any:
             array, start = find(address)
@@ -106,10 +106,6 @@ class SharedArray:
         if (other := min(other, self._first_reads.get((index, clock.barriers), clock.x))) != clock.x:
             raise KernelFault(f"a write of shared element {index} races with thread {other}")
         self._cells[index] = self._kind(value), clock.barriers, clock.x
-
-
-def _parts(dtype: DType, width: int | None) -> int:
-    return (width or 1) * (1 + dtype.is_complex)
 
 
 def _array(address: int, span: Span, part: Any) -> Any:
