@@ -12,7 +12,7 @@ from opscope.engine.core import dtypes
 from opscope.engine.dispatch import registry
 from opscope.engine.dispatch.op import Form, Like
 from opscope.engine.dispatch.traits import Trait
-from opscope.workbench.compare import samples
+from tests.support import samples
 
 POISON = 0x7B  # as a byte of any dtype: large, finite, and no valid bool
 MARGIN = 3  # elements before and after every operand

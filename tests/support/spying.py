@@ -14,10 +14,9 @@ from opscope.engine.dispatch.op import Form
 from opscope.engine.dispatch.trace import tracing
 from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.calls import Call
-from opscope.workbench.compare import samples
 from opscope.workbench.trace.observations import TracedCall
 from opscope.workbench.trace.spy_reports import with_report
-from tests.support import op_cases
+from tests.support import op_cases, samples
 from tests.support.op_cases import convert
 
 LAYOUTS = ("contiguous", "contiguous", "permuted", "permuted", "padded", "stepped", "expanded")

@@ -1,19 +1,11 @@
-"""Concrete arguments from the sample calls of an op's record."""
+"""The tensors in the sample calls of an op's record."""
 
-from collections.abc import Callable, Mapping
-from math import ceil, floor, inf, nan
+from collections.abc import Callable
 from typing import Any
 
-from opscope.engine.core import dtypes
-from opscope.engine.core.dtypes import DType
-from opscope.engine.core.lazy import np
-from opscope.engine.core.strides import Shape
 from opscope.engine.dispatch.op import Like, Sample
-from opscope.workbench.accuracy.floats import Array, rounded
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
-
-SPECIAL_FLOATS = (0.0, -0.0, 1.0, -1.0, 0.5, -2.5, inf, -inf, nan)
 
 
 def map_likes(sample: Sample, make: Callable[[Like], Any]) -> Arguments:
@@ -31,34 +23,3 @@ def likes_of(sample: Sample) -> list[Like]:
     likes: list[Like] = []
     map_likes(sample, likes.append)
     return likes
-
-
-def letters_of(sample: Sample) -> list[str]:
-    """The dims whose sizes are free, in order of appearance."""
-    words = (word for like in likes_of(sample) for word in like.dims.split())
-    return list(dict.fromkeys(word for word in words if not word.isdigit()))
-
-
-def shape_of(like: Like, sizes: Mapping[str, int]) -> Shape:
-    return tuple(int(word) if word.isdigit() else sizes[word] for word in like.dims.split())
-
-
-def draw(like: Like, dtype: DType, sizes: Mapping[str, int], random: Any, special: float = 0) -> Array:
-    """Values within the bounds of `like`, from the NumPy generator `random`.
-
-    In a real floating-point array, the fraction `special` of them are zeros, infinities, NaN and the like.
-    """
-    dtype, shape = like.dtype or dtype, shape_of(like, sizes)
-    if dtype is dtypes.bool_:
-        return np.asarray(random.random(shape) < (0.5 if like.low <= 0 <= like.high else 1))
-    if dtype.is_integer:
-        low, high = ceil(like.low), floor(like.high)
-        if not dtype.is_signed and low < 0:
-            low, high = (0, high) if high > 0 else (-high, -low)
-        return np.asarray(random.integers(low, max(low, high), shape, endpoint=True), dtype.numpy)
-    values = random.uniform(like.low, like.high, shape)
-    if dtype.is_complex:
-        values = values + 1j * random.uniform(like.low, like.high, shape)
-    elif special:
-        values = np.where(random.random(shape) < special, random.choice(SPECIAL_FLOATS, shape), values)
-    return rounded(values, dtype)

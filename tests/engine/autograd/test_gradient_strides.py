@@ -10,8 +10,7 @@ from opscope.engine.core.strides import MemoryFormat
 from opscope.engine.dispatch.op import Form
 from opscope.engine.dispatch.registry import OPS
 from opscope.engine.dispatch.traits import Trait
-from opscope.workbench.compare import samples
-from tests.support import op_cases, view_chains
+from tests.support import op_cases, samples, view_chains
 from tests.support.strategies import layouts, one_in
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

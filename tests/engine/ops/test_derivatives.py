@@ -13,9 +13,8 @@ from opscope.engine.dispatch.binding import bind
 from opscope.engine.dispatch.calls import tensors_in
 from opscope.engine.dispatch.op import Form
 from opscope.engine.dispatch.registry import OPS
-from opscope.workbench.compare import samples
 from opscope.workbench.compare.reference import reference_mode
-from tests.support import op_cases
+from tests.support import op_cases, samples
 
 SIZES = {"m": 3, "n": 4, "k": 5, "b": 2}
 STEP = 1e-6

@@ -11,9 +11,8 @@ from opscope.engine import tensor
 from opscope.engine.dispatch.op import Like
 from opscope.engine.dispatch.registry import OPS
 from opscope.engine.dispatch.trace import tracing
-from opscope.workbench.compare import samples
 from opscope.workbench.compare.reference import reference_mode
-from tests.support import op_cases
+from tests.support import op_cases, samples
 
 INT64_MIN = -(2**63)
 

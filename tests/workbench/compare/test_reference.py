@@ -9,8 +9,8 @@ from opscope.engine.dispatch.registry import OPS
 from opscope.workbench.accuracy.evaluation import evaluate
 from opscope.workbench.accuracy.floats import mismatches
 from opscope.workbench.accuracy.model import allowed_error, reduction_length
-from opscope.workbench.compare import samples
 from opscope.workbench.compare.reference import reference_mode
+from tests.support import samples
 
 
 def evaluation(name, *args, **kwargs):
