@@ -26,14 +26,13 @@ from opscope.workbench.accuracy.floats import (
     ulp,
     widened,
 )
-from opscope.workbench.accuracy.model import allowed_error, reduction_length, sensitivity
+from opscope.workbench.accuracy.model import INPUT_ULP, allowed_error, reduction_length, sensitivity
 from opscope.workbench.accuracy.policies import Tolerance
 from opscope.workbench.accuracy.ties import lead_to_equals
 
 # Wider than the engine's own bounds. That of float64 still tells it from float32.
 _RELATIVE = {dtypes.float16: 2e-3, dtypes.bfloat16: 1.6e-2, dtypes.float32: 1e-5, dtypes.float64: 1e-9}
 _TERM_ULP = 8  # what terms that cancel may leave behind
-_INPUT_ULP = 2  # how far the inputs are moved, to see how much an early rounding could matter
 
 
 @dataclass(eq=False)
@@ -205,7 +204,7 @@ class AnyKernel:
             if self.plain:
                 slack = slack + self._lost_by_the_reference(position, working)
         for name, dtype in self._floats.items():
-            step, function = _INPUT_ULP * epsilon(precision or dtype), self._function_of(name, position)
+            step, function = INPUT_ULP * epsilon(precision or dtype), self._function_of(name, position)
             slack = slack + sensitivity(function, widened(self.inputs[name]), self._centre[position], step)
         return slack
 

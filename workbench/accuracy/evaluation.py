@@ -85,9 +85,8 @@ def evaluate(op: Op, arguments: Mapping[str, Any], out: Out = None) -> Evaluatio
     metas, plan = _plan(op, arguments, out)
     arguments = _with_numbered_dims(arguments)
     if plan is None or (common := plan.common_dtype) is None or op.pointwise is None:
-        return Evaluation(
-            op, {name: _each_tensor(x, _wide_copy) for name, x in arguments.items()}, metas, None
-        )
+        wide = {name: _each_tensor(x, lambda t: widened(read_array(t))) for name, x in arguments.items()}
+        return Evaluation(op, wide, metas, None)
     return Evaluation(op, _promoted_arguments(op, arguments, plan, common), metas, common)
 
 
@@ -156,10 +155,6 @@ def _with_numbered_dims(arguments: Mapping[str, Any]) -> dict[str, Any]:
         return dim_index(named[0], dim) if isinstance(dim, str) else dim
 
     return {name: numbered(x) if named and name.startswith("dim") else x for name, x in arguments.items()}
-
-
-def _wide_copy(tensor: Tensor) -> Array:
-    return widened(read_array(tensor))
 
 
 def _each_tensor(value: Any, convert: Callable[[Tensor], Any]) -> Any:

@@ -10,9 +10,6 @@ from opscope.engine.core.lazy import np
 Array = Any
 
 _FRACTION_BITS = {dtypes.float16: 10, dtypes.bfloat16: 7, dtypes.float32: 23, dtypes.float64: 52}
-_FRACTION_BITS |= {
-    x: int(x.name.partition("m")[2][0]) for x in dtypes.BY_NAME.values() if x.is_float8
-}  # e4m3
 _FRACTION_BITS |= {dtype: format_.fraction_bits for dtype, format_ in dtypes.FLOAT8_FORMATS.items()}
 
 
@@ -61,6 +58,11 @@ def magnitude(values: Array) -> Array:
     """Absolute values as floats, with 0 for those that are not finite."""
     size = np.abs(widened(values) + 0.0)
     return np.where(np.isfinite(size), size, 0.0)
+
+
+def typical(values: Array) -> float:
+    sizes = magnitude(values)
+    return float(np.median(sizes[sizes > 0])) if sizes.any() else 0.0
 
 
 def distance(actual: Array, expected: Array) -> Array:

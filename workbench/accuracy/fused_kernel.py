@@ -12,17 +12,20 @@ from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.lazy import np
 from opscope.workbench.accuracy.any_kernel import AnyKernel
-from opscope.workbench.accuracy.floats import Array, epsilon, magnitude, smallest_normal, ulp, widened
+from opscope.workbench.accuracy.floats import (
+    Array,
+    epsilon,
+    magnitude,
+    smallest_normal,
+    typical,
+    ulp,
+    widened,
+)
 
 _RELATIVE = {dtypes.float16: 3e-3, dtypes.bfloat16: 2.4e-2, dtypes.float32: 2e-5, dtypes.float64: 1e-7}
 _JITTERS = 3  # each is tried in both directions
 _WIDER = 16  # for integer results, where a near miss is as far off as any other
 _JUMP = 0.01  # of a result's size; no rounding of float32 moves a smooth function so far
-
-
-def typical(values: Array) -> float:
-    sizes = magnitude(values)
-    return float(np.median(sizes[sizes > 0])) if sizes.any() else 0.0
 
 
 def jitter(values: Array, dtype: DType, seed: int) -> Array:

@@ -13,6 +13,8 @@ from opscope.engine.dispatch.traits import Trait, inner_size, line_or_block
 from opscope.workbench.accuracy.evaluation import Evaluation
 from opscope.workbench.accuracy.floats import Array, epsilon, magnitude, smallest_normal, ulp, widened
 
+INPUT_ULP = 2  # how far the inputs are moved, to see how much an early rounding could matter
+
 
 def allowed_error(evaluation: Evaluation, *, strict: bool = True) -> tuple[Array, ...]:
     """For each result of an op, the absolute error that each element may have; 0 where it must be exact.

@@ -10,10 +10,9 @@ from opscope.engine.core.dtypes import DType, from_numpy_dtype
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
 from opscope.workbench.accuracy.floats import Array, epsilon, magnitude, mismatches, ulp, widened
-from opscope.workbench.accuracy.model import sensitivity
+from opscope.workbench.accuracy.model import INPUT_ULP, sensitivity
 from opscope.workbench.accuracy.policies import passes_zeros
 
-_INPUT_ULP = 2  # how far the inputs are moved, to see how much an early rounding could matter
 _TRIALS = 8  # in random directions; with fewer, the moves of some element would all happen to cancel
 
 
@@ -81,4 +80,4 @@ class OneCall:
 def _long_step(precision: DType) -> tuple[float, float]:
     """A long step, scaled down, sees the slope but makes little of a jump, as at floor(2.0)."""
     stretch = epsilon(precision) ** (-1 / 3)
-    return _INPUT_ULP * epsilon(precision) * stretch, stretch
+    return INPUT_ULP * epsilon(precision) * stretch, stretch

@@ -1,5 +1,6 @@
 """Named bounds on the error of each element, one for each kind of comparison."""
 
+from decimal import ROUND_UP, Context
 from math import sqrt
 from typing import NamedTuple
 
@@ -7,8 +8,19 @@ from opscope.engine.core.dtypes import DType
 from opscope.engine.core.lazy import np
 from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.accuracy.evaluation import Evaluation
-from opscope.workbench.accuracy.floats import Array, distance, epsilon, magnitude, mismatches, ulp
+from opscope.workbench.accuracy.floats import (
+    Array,
+    distance,
+    epsilon,
+    magnitude,
+    mismatches,
+    typical,
+    ulp,
+    widened,
+)
 from opscope.workbench.accuracy.model import allowed_error
+
+Results = tuple[Array, ...]
 
 # (rtol, atol) by the dtype of one part, as in torch.testing.assert_close. Other dtypes must be equal.
 _DEFAULTS = {
@@ -50,9 +62,7 @@ def passes_zeros(expected: Array, allowed: Array) -> bool:
 def to_scale(expected: Array, dtype: DType) -> Tolerance:
     """For results of unknown origin: the dtype's default, whose `atol` shrinks with the typical element."""
     rtol, atol, _ = dtype_default(dtype)
-    sizes = magnitude(expected)
-    typical = float(np.median(sizes[sizes > 0])) if sizes.any() else 0
-    return Tolerance(rtol, (atol or 0) * min(1, typical))
+    return Tolerance(rtol, (atol or 0) * min(1, typical(expected)))
 
 
 def given_or_to_scale(given: Tolerance, expected: Array, dtype: DType) -> Array:
@@ -66,6 +76,20 @@ def at_a_glance(expected: Array, dtype: DType) -> Array:
         return 0
     size = magnitude(expected)
     return sqrt(epsilon(dtype)) / 4 * (size + size.sum() / max(1, size.size))
+
+
+def are_same(first: Results, second: Results | None, rtol: float = 1e-6, atol: float = 0) -> bool:
+    if second is None or [x.shape for x in first] != [x.shape for x in second]:
+        return False
+    pairs = zip(map(widened, first), map(widened, second), strict=True)
+    return all(np.allclose(x, y, rtol, atol, equal_nan=True) for x, y in pairs)
+
+
+def is_reshape(first: Results | None, second: Results | None) -> bool:
+    if not first or not second or [x.size for x in first] != [x.size for x in second]:
+        return False
+    pairs = ((widened(x).ravel(), widened(y).ravel()) for x, y in zip(first, second, strict=True))
+    return all(np.allclose(x, y, 1e-2, 1e-2 * np.abs(y * 1.0).mean()) for x, y in pairs)
 
 
 def engine_kernel(evaluation: Evaluation) -> tuple[Array, ...]:
@@ -103,3 +127,20 @@ def recorded_result(evaluation: Evaluation, position: int, theirs: Array, dtype:
     expected = evaluation.expected()[position]
     measured = engine_kernel(evaluation)[position] + distance(theirs, expected)
     return np.minimum(measured, other_library(evaluation, position, expected, theirs, dtype))
+
+
+def beyond_rtol(bounds: Array, values: Array, dtype: DType) -> Array:
+    """For `rounding`: the bounds on `values`, with 0 for those that the default `rtol` covers."""
+    bounds = magnitude(bounds)
+    return np.where(bounds > (dtype_default(dtype).rtol or 0) * magnitude(values), bounds, 0.0)
+
+
+def one_for_all(bounds: Array, values: Array) -> float | None:
+    """The widest of the bounds, unless it would loosen some element's much and leave it under four digits."""
+    widest = bounds.max(initial=0)
+    suits = (widest <= np.maximum(4 * bounds, 1e-4 * magnitude(values))) | ~np.isfinite(widened(values))
+    return rounded_up(widest) if suits.all() else None
+
+
+def rounded_up(bound: float) -> float:
+    return float(Context(prec=2, rounding=ROUND_UP).create_decimal(f"{bound:.6g}")) or 0

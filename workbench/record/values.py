@@ -13,12 +13,11 @@ from opscope.engine.dispatch.traits import Trait
 from opscope.workbench import files
 from opscope.workbench.accuracy.evaluation import Evaluation
 from opscope.workbench.accuracy.floats import Array
-from opscope.workbench.accuracy.policies import recorded_result, to_scale
+from opscope.workbench.accuracy.policies import beyond_rtol, one_for_all, recorded_result, to_scale
 from opscope.workbench.compare.bounds import evaluation_of
 from opscope.workbench.language import Call, parse, run_program
 from opscope.workbench.language.arrays import load_array
 from opscope.workbench.record.cases import RecordedCase
-from opscope.workbench.scenario.values import beyond_rtol, one_for_all
 from opscope.workbench.trace.operands import dtype_of
 
 _OUR_FILE = re.compile(r"[0-9a-f]{16}\.npy")

@@ -5,10 +5,9 @@ from typing import Any
 from opscope.engine.core.arrays import read_array
 from opscope.engine.core.lazy import np
 from opscope.workbench.accuracy.floats import Array, magnitude
-from opscope.workbench.accuracy.policies import dtype_default
+from opscope.workbench.accuracy.policies import beyond_rtol, dtype_default, one_for_all, rounded_up
 from opscope.workbench.compare.rounding import Disturbing, rounding_bounds
 from opscope.workbench.language import Call, Run
-from opscope.workbench.scenario.values import beyond_rtol, one_for_all, rounded_up
 
 
 def pinned_rounding(run: Run, position: int) -> Any:

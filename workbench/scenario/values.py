@@ -1,6 +1,5 @@
 """Holding a tensor's values against expected ones."""
 
-from decimal import ROUND_UP, Context
 from pathlib import Path
 from typing import Any
 
@@ -66,23 +65,6 @@ def _expected(tensor: Tensor, expect: dict[str, Any], folder: Path) -> tuple[Arr
     if rounding.ndim and rounding.size != wanted.size:
         raise OpError("shape", f"`rounding` has {rounding.size:,} bounds for {wanted.size:,} values")
     return wanted, _tolerance(expect, tensor.dtype).allowed(wanted, tensor.dtype) + rounding.reshape(-1)
-
-
-def beyond_rtol(bounds: Array, values: Array, dtype: DType) -> Array:
-    """For `rounding`: the bounds on `values`, with 0 for those that the default `rtol` covers."""
-    bounds = magnitude(bounds)
-    return np.where(bounds > (dtype_default(dtype).rtol or 0) * magnitude(values), bounds, 0.0)
-
-
-def one_for_all(bounds: Array, values: Array) -> float | None:
-    """The widest of the bounds, unless it would loosen some element's much and leave it under four digits."""
-    widest = bounds.max(initial=0)
-    suits = (widest <= np.maximum(4 * bounds, 1e-4 * magnitude(values))) | ~np.isfinite(widened(values))
-    return rounded_up(widest) if suits.all() else None
-
-
-def rounded_up(bound: float) -> float:
-    return float(Context(prec=2, rounding=ROUND_UP).create_decimal(f"{bound:.6g}")) or 0
 
 
 def _expected_array(values: Any, tensor: Tensor, folder: Path) -> Array:

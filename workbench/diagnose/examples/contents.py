@@ -7,9 +7,10 @@ import numpy as np
 
 from opscope.engine.dispatch.traits import Role
 from opscope.workbench.accuracy.floats import widened
+from opscope.workbench.accuracy.policies import are_same
 from opscope.workbench.diagnose.errors import InvalidCall
 from opscope.workbench.diagnose.examples import patterns
-from opscope.workbench.diagnose.examples.study import Study, are_same
+from opscope.workbench.diagnose.examples.study import Study
 from opscope.workbench.diagnose.memory import SENTINEL
 from opscope.workbench.diagnose.probes import Probe
 from opscope.workbench.diagnose.report import Note

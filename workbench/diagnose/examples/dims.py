@@ -11,13 +11,10 @@ from fractions import Fraction
 from itertools import combinations, islice
 from math import gcd, prod
 
-import numpy as np
-
 from opscope.engine.core.errors import OpError
-from opscope.workbench.accuracy.floats import Array, widened
+from opscope.workbench.accuracy.policies import Results, is_reshape
 from opscope.workbench.diagnose.probes import Dim, Link, Probe
 
-Results = tuple[Array, ...]
 Oracle = Callable[[Probe], Results | None]  # the reference's results, if it takes the call
 Group = tuple[str, ...]  # letters
 
@@ -200,7 +197,7 @@ def other_ranks(probe: Probe, ask: Oracle) -> Iterator[Probe]:
             continue
         size, extra = probe.sizes[letter], f"{letter}+"
         split = probe.respelled({letter: (extra, letter)}).resized(**{extra: 3})
-        if _is_reshape(ask(split), ask(probe.resized(**{letter: 3 * size}))):
+        if is_reshape(ask(split), ask(probe.resized(**{letter: 3 * size}))):
             yield split
         dropped = probe.respelled({letter: ()})
         fewer, single = (
@@ -208,12 +205,5 @@ def other_ranks(probe: Probe, ask: Oracle) -> Iterator[Probe]:
         )
         # A result that keeps the dim has got it back by broadcasting.
         triples = zip(fewer or (), single or (), ask(probe) or (), strict=False)
-        if _is_reshape(fewer, single) and all(x.ndim < y.ndim or y.shape == z.shape for x, y, z in triples):
+        if is_reshape(fewer, single) and all(x.ndim < y.ndim or y.shape == z.shape for x, y, z in triples):
             yield dropped
-
-
-def _is_reshape(first: Results | None, second: Results | None) -> bool:
-    if not first or not second or [x.size for x in first] != [x.size for x in second]:
-        return False
-    pairs = ((widened(x).ravel(), widened(y).ravel()) for x, y in zip(first, second, strict=True))
-    return all(np.allclose(x, y, 1e-2, 1e-2 * np.abs(y * 1.0).mean()) for x, y in pairs)

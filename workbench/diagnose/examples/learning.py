@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 from math import prod
 
 from opscope.engine.core.errors import UsageError, suggestion
-from opscope.workbench.accuracy.fused_kernel import typical
-from opscope.workbench.accuracy.policies import passes_zeros
+from opscope.workbench.accuracy.floats import typical
+from opscope.workbench.accuracy.policies import are_same, passes_zeros
 from opscope.workbench.diagnose.examples import contents, dims
 from opscope.workbench.diagnose.examples.forms import SAVED
 from opscope.workbench.diagnose.examples.gradients import GRAD_OUTPUT, learn_gradients
-from opscope.workbench.diagnose.examples.study import Study, are_finite, are_same, on_the_example
+from opscope.workbench.diagnose.examples.study import Study, are_finite, on_the_example
 from opscope.workbench.diagnose.harness import Harness
 from opscope.workbench.diagnose.memory import SENTINEL, differing
 from opscope.workbench.diagnose.probes import Probe

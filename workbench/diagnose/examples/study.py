@@ -12,12 +12,13 @@ from opscope.engine.core import dtypes
 from opscope.engine.core.errors import UsageError
 from opscope.engine.dispatch.traits import Role, Trait
 from opscope.workbench.accuracy.floats import widened
+from opscope.workbench.accuracy.policies import Results
 from opscope.workbench.diagnose import layouts
 from opscope.workbench.diagnose.child import Message
 from opscope.workbench.diagnose.description import Description
 from opscope.workbench.diagnose.errors import InvalidCall
 from opscope.workbench.diagnose.examples import patterns
-from opscope.workbench.diagnose.examples.dims import Results, may_be_size
+from opscope.workbench.diagnose.examples.dims import may_be_size
 from opscope.workbench.diagnose.examples.facts import Example
 from opscope.workbench.diagnose.examples.forms import Form, Given
 from opscope.workbench.diagnose.harness import Harness
@@ -140,10 +141,3 @@ def on_the_example() -> Iterator[None]:
 
 def are_finite(results: Results) -> bool:
     return all(np.isfinite(widened(x)).all() for x in results)
-
-
-def are_same(first: Results, second: Results | None, rtol: float = 1e-6, atol: float = 0) -> bool:
-    if second is None or [x.shape for x in first] != [x.shape for x in second]:
-        return False
-    pairs = zip(map(widened, first), map(widened, second), strict=True)
-    return all(np.allclose(x, y, rtol, atol, equal_nan=True) for x, y in pairs)
