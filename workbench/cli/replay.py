@@ -11,13 +11,13 @@ from typing import Annotated, Any
 import typer
 
 from opscope.engine.core.errors import OpError, UsageError
+from opscope.engine.cuda import is_available as has_gpu
 from opscope.workbench import files
 from opscope.workbench.cli.options import DeviceOption, JsonOption, PluginOption, load_plugins
 from opscope.workbench.cli.output import ExitCode, exit_code, finish
 from opscope.workbench.cli.replay_view import ReplayView
 from opscope.workbench.plugins import loaded_plugins
 from opscope.workbench.scenario import Options, Outcome
-from opscope.workbench.scenario.judging import has_gpu
 from opscope.workbench.scenario.reports import Replay, Unfinished, is_report
 from opscope.workbench.scenario.schema import SCHEMA_PATH
 from opscope.workbench.scenario.selecting import select

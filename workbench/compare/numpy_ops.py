@@ -11,6 +11,7 @@ import numpy as np
 
 from opscope.engine.core import dtypes
 from opscope.engine.core.strides import CHANNEL_ORDERS, MemoryFormat
+from opscope.engine.ops.elementwise import scipy_special
 
 Array = Any
 Function = Callable[..., Any]
@@ -53,12 +54,6 @@ def _axis(array: Array, dim: Any) -> Any:
     if not array.ndim or dim in (None, (), []):
         return None
     return tuple(dim) if isinstance(dim, list) else dim
-
-
-def _special() -> Any:
-    import scipy.special
-
-    return scipy.special
 
 
 @_op
@@ -115,7 +110,7 @@ def _silu(input: Array, *, out: Array = None) -> Array:
 
 @_op
 def _erf(input: Array, *, out: Array = None) -> Array:
-    return _special().erf(input, out=out)
+    return scipy_special().erf(input, out=out)
 
 
 @_op
@@ -123,7 +118,7 @@ def _gelu(input: Array, *, approximate: str = "none", out: Array = None) -> Arra
     if approximate == "tanh":
         curve = np.tanh(math.sqrt(2 / math.pi) * (input + 0.044715 * input * input * input))
     else:
-        curve = _special().erf(input * math.sqrt(0.5))
+        curve = scipy_special().erf(input * math.sqrt(0.5))
     return np.multiply(0.5 * input, 1 + curve, out=out)
 
 

@@ -15,6 +15,7 @@ from opscope.workbench.accuracy.policies import at_a_glance
 from opscope.workbench.compare.values import broadcasts_to
 from opscope.workbench.diagnose import hypotheses
 from opscope.workbench.diagnose.harness import Harness
+from opscope.workbench.diagnose.loaded import LoadedCall
 from opscope.workbench.diagnose.memory import Placed, differing
 from opscope.workbench.diagnose.probes import Dim, Probe
 from opscope.workbench.diagnose.trials import FATAL, WRONG, Symptom, Trial
@@ -96,8 +97,7 @@ class _Inquiry:
         return self.harness.attempt(self.call.changing(operands))
 
     def _cures(self, operands: dict[str, Placed]) -> bool:
-        trial = self._retried_with(operands)
-        return trial is not None and not trial.shows(self.symptom)
+        return self._passes(self.call.changing(operands))
 
     def _index_overflow(self) -> Diagnosis | None:
         for name, operand in self.call.tensors.items():
@@ -135,8 +135,7 @@ class _Inquiry:
             own = usual.arguments[name] if usual else value
             if isinstance(own, Dim) or own == value:
                 continue
-            trial = self.harness.attempt(replace(self.call, kwargs=self.call.kwargs | {name: own}))
-            if trial and not trial.shows(self.symptom):
+            if self._passes(replace(self.call, kwargs=self.call.kwargs | {name: own})):
                 cure = f"`{name}` is {value!r}; with {own!r} the call passes."
                 return self._as("special-values", name, cure, is_confirmed=True)
         return None
@@ -169,8 +168,8 @@ class _Inquiry:
         cure = f"Dim {axis.dim} of `{axis.operand}` has size {size:,}; at {whole:,} the call passes."
         return self._as("missing-mask", axis.operand, cure, is_confirmed=True)
 
-    def _passes(self, probe: Probe) -> bool:
-        trial = self.harness.attempt(probe)
+    def _passes(self, call: LoadedCall | Probe) -> bool:
+        trial = self.harness.attempt(call)
         return trial is not None and not trial.shows(self.symptom)
 
     def _non_finite(self) -> Diagnosis | None:

@@ -211,11 +211,9 @@ class ProbeRunner:
         except ReferenceRejected as error:
             self._misfit = self._misfit or error
             self.coverage.outcomes[probe] = Outcome(Fate.REJECTED, str(error))
-        except Unbuildable as error:
-            if not self.probes:
+        except (Unbuildable, Uninterpretable) as error:
+            if isinstance(error, Unbuildable) and not self.probes:
                 raise
-            self.coverage.outcomes[probe] = Outcome(Fate.SKIPPED, str(error))
-        except Uninterpretable as error:
             self.coverage.outcomes[probe] = Outcome(Fate.SKIPPED, str(error))
         except InvalidCall:
             pass

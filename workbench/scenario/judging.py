@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from opscope.engine.backends import backend_of
 from opscope.engine.core.device import CUDA, META
 from opscope.engine.core.errors import REJECTIONS, OpError
 from opscope.engine.core.tensor import Tensor
+from opscope.engine.cuda import is_available as has_gpu
 from opscope.workbench.compare.conversions import MissingBackend
 from opscope.workbench.language import ProgramError, Run, run_program
 from opscope.workbench.language.engine_backend import describe_fault
@@ -65,10 +65,6 @@ def with_known_failure(verdict: Verdict, case: Case, options: Options) -> Verdic
         report.status = "failed"
         verdict.problems.append(Problem(("xfail",), f"this known failure passes; remove the mark ({reason})"))
     return verdict
-
-
-def has_gpu() -> bool:
-    return bool(vars(backend_of(CUDA))["is_available"]())
 
 
 def _reason(mark: Mark, device: str, default: str) -> str:

@@ -109,7 +109,7 @@ class _Pool:
         return numbers
 
     def _submit(self, worker: Worker) -> None:
-        worker.submit([self._cases[number] for number in self._busy[worker].numbers])
+        worker.send([self._cases[number] for number in self._busy[worker].numbers])
 
     def _receive(self, worker: Worker) -> Iterator[tuple[int, Verdict]]:
         batch = self._busy[worker]

@@ -9,7 +9,7 @@ from multiprocessing.connection import Connection, Pipe
 
 from opscope.workbench.children import Child
 from opscope.workbench.plugins import load_plugins, loaded_plugins
-from opscope.workbench.scenario.case import Case, Options
+from opscope.workbench.scenario.case import Options
 from opscope.workbench.scenario.judging import judge
 
 
@@ -27,12 +27,9 @@ class Worker:
                 stderr=None if sys.__stderr__ else subprocess.DEVNULL,
             )
         self.is_ready = False
-        self._send((options, loaded_plugins(), sys.path))
+        self.send((options, loaded_plugins(), sys.path))
 
-    def submit(self, cases: list[Case]) -> None:
-        self._send(cases)
-
-    def _send(self, message: object) -> None:
+    def send(self, message: object) -> None:
         with contextlib.suppress(OSError):  # a worker's death shows when its answer is read
             self.connection.send(message)
 
