@@ -42,29 +42,15 @@ def _mean_types(input: DType, dtype: DType | None) -> Types:
     return sum_types(input, dtype)
 
 
-_SUM = Reduction("sum", "sum", sum_types)
-_PROD = Reduction("prod", "prod", sum_types)
-_MEAN = Reduction("mean", "sum", _mean_types, finish=divided, cpu_widens_half=True)
+def _runner(kernel: Reduction) -> Callable[..., Tensor]:
+    def run(
+        input: Tensor, dtype: DType | None, dim: Dims = None, keepdim: bool = False, out: Tensor | None = None
+    ) -> Tensor:
+        if out is not None:
+            kernel.types(input.dtype, dtype)  # for a mean, a floating-point `out` excuses no integer input
+        return kernel(input, over(dim), keepdim, asked_for(dtype, out), out)
 
-
-def _sum(
-    input: Tensor, dtype: DType | None, dim: Dims = None, keepdim: bool = False, out: Tensor | None = None
-) -> Tensor:
-    return _SUM(input, over(dim), keepdim, asked_for(dtype, out), out)
-
-
-def _mean(
-    input: Tensor, dtype: DType | None, dim: Dims = None, keepdim: bool = False, out: Tensor | None = None
-) -> Tensor:
-    if out is not None:
-        _mean_types(input.dtype, dtype)  # a floating-point `out` does not excuse an integer input
-    return _MEAN(input, over(dim), keepdim, asked_for(dtype, out), out)
-
-
-def _prod(
-    input: Tensor, dtype: DType | None, dim: Dims = None, keepdim: bool = False, out: Tensor | None = None
-) -> Tensor:
-    return _PROD(input, dim, keepdim, asked_for(dtype, out), out)
+    return run
 
 
 def _reference(function: str) -> Callable[..., Any]:
@@ -114,7 +100,7 @@ _NEAR_ONE = Like("m n", low=0.99, high=1.01)
 define_reduction(
     "The sum over some dims, or all. Integers add up in int64, half types in float32.",
     _schemas("sum", "Dim[1]?"),
-    _sum,
+    _runner(Reduction("sum", "sum", sum_types)),
     _reference("sum"),
     samples=(Sample(POSITIVE), *OVER_DIMS, WIDENED),
     derivatives={"input": _sum_gradient},
@@ -124,7 +110,7 @@ define_reduction(
 define_reduction(
     "The mean over some dims, or all.",
     _schemas("mean", "Dim[1]?"),
-    _mean,
+    _runner(Reduction("mean", "sum", _mean_types, finish=divided, cpu_widens_half=True)),
     _mean_reference,
     dtypes=dtypes.FLOATS + dtypes.COMPLEXES,
     samples=(Sample(POSITIVE), *OVER_DIMS, WIDENED),
@@ -135,7 +121,7 @@ define_reduction(
 define_reduction(
     "The product over one dim, or all. Integers multiply in int64, half types in float32.",
     _schemas("prod", "Dim"),
-    _prod,
+    _runner(Reduction("prod", "prod", sum_types)),
     _reference("prod"),
     samples=(Sample(_NEAR_ONE._replace(dims="3 5")), Sample(_NEAR_ONE, 0), Sample(_NEAR_ONE, -1, True)),
     derivatives={"input": _prod_gradient},

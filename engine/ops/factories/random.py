@@ -154,28 +154,21 @@ _random = partial(factory, **_FIELDS)
 _in_place = partial(declare, "factory", forms=Form.INPLACE, derivatives={"input": no_slope}, **_FIELDS)
 
 
-@_random(f"rand(SymInt[] size, *, {NAMED_OPTIONS})", samples=(Sample((5, 7)),))
-def rand(size: Shape, **keywords: Any) -> Tensor:
-    """Random values, uniform in [0, 1)."""
-    return _uniform(float_options(**keywords).empty(size))
+def _declare_floats(name: str, distribution: Callable[[Tensor], Tensor], words: str) -> None:
+    def plain(size: Shape, **keywords: Any) -> Tensor:
+        return distribution(float_options(**keywords).empty(size))
+
+    def like(input: Tensor, **keywords: Any) -> Tensor:
+        return distribution(TensorOptions.like(input).given(**keywords).empty(input.shape))
+
+    plain.__doc__ = f"Random values, {words}."
+    like.__doc__ = f"`{name}`, with the shape, dtype, device, dim order and names of a tensor."
+    _random(f"{name}(SymInt[] size, *, {NAMED_OPTIONS})", samples=(Sample((5, 7)),))(plain)
+    _random(f"{name}_like(Tensor self, *, {LIKE_OPTIONS})")(like)
 
 
-@_random(f"rand_like(Tensor self, *, {LIKE_OPTIONS})")
-def rand_like(input: Tensor, **keywords: Any) -> Tensor:
-    """`rand`, with the shape, dtype, device, dim order and names of a tensor."""
-    return _uniform(TensorOptions.like(input).given(**keywords).empty(input.shape))
-
-
-@_random(f"randn(SymInt[] size, *, {NAMED_OPTIONS})", samples=(Sample((5, 7)),))
-def randn(size: Shape, **keywords: Any) -> Tensor:
-    """Random values, normal with mean 0 and variance 1."""
-    return _normal(float_options(**keywords).empty(size))
-
-
-@_random(f"randn_like(Tensor self, *, {LIKE_OPTIONS})")
-def randn_like(input: Tensor, **keywords: Any) -> Tensor:
-    """`randn`, with the shape, dtype, device, dim order and names of a tensor."""
-    return _normal(TensorOptions.like(input).given(**keywords).empty(input.shape))
+_declare_floats("rand", _uniform, "uniform in [0, 1)")
+_declare_floats("randn", _normal, "normal with mean 0 and variance 1")
 
 
 @_random(
