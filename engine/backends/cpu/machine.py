@@ -13,6 +13,12 @@ from opscope.engine.core.errors import OpError
 
 ENTRY = "kernel"  # the one public function of any object code
 
+_X86_TUNING = (
+    "+prefer-no-gather",  # on AMD, and on Intel since Downfall, plain loads and stores are faster
+    "+prefer-no-scatter",
+    "-prefer-256-bit",  # or LLVM would leave half of each AVX-512 register idle on Intel
+)
+
 _numbers = count()
 
 
@@ -67,8 +73,8 @@ def processor() -> Processor:
 @cache
 def target_machine() -> Any:
     triple, name, features = processor()
-    if triple.startswith("x86"):  # on AMD, and on Intel since Downfall, these are slower than plain loads
-        features = ",".join(filter(None, (features, "+prefer-no-gather", "+prefer-no-scatter")))
+    if triple.startswith("x86"):
+        features = ",".join(filter(None, (features, *_X86_TUNING)))
     relocation = "static" if triple.startswith("x86") else "pic" if triple.startswith("p") else "default"
     return llvm.Target.from_triple(triple).create_target_machine(
         cpu=name, features=features, opt=2, reloc=relocation, codemodel="jitdefault", jit=True

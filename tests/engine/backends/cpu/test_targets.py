@@ -36,8 +36,9 @@ print(json.dumps([listings_of(call, "asm")[-1][-1] for call in calls]))
     [
         ("znver3", AVX2, "ymm", ANYWHERE),
         ("znver4", AVX512, "zmm", ANYWHERE | {HALF: "vdpbf16ps", WIDE: "vdivpd"}),
+        ("icelake-server", AVX512, "zmm", ANYWHERE | {WIDE: "vdivpd"}),
     ],
-    ids=["AVX2", "AVX-512"],
+    ids=["AVX2", "AVX-512 on AMD", "AVX-512 on Intel"],
 )
 def test_loops_use_the_widest_vectors(name, features, register, wanted):
     code = LISTINGS.format(programs=list(wanted))
