@@ -13,6 +13,7 @@ runpy.run_path(str(STARTUP / "sitecustomize.py"))
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(STARTUP)]))
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+os.environ["COLUMNS"] = "80"  # or text would wrap by the terminal, and differently under xdist
 
 # Every run draws the same examples and leaves nothing behind. A first call compiles, so none is too slow.
 settings.register_profile(

@@ -230,5 +230,5 @@ def delivered(result: Tensor, out: Tensor | None, *inputs: object, casts: bool =
     if out.shape != result.shape:
         if any(out is x for x in inputs):
             raise OpError("shape", f"a result of shape {result.shape} cannot replace an input of {out.shape}")
-        resize_output(out, result.meta.replace(dtype=out.dtype, strides=None))
+        resize_output(out, result.meta.replace(dtype=out.dtype))
     return out.copy_(result)

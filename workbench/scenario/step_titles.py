@@ -5,13 +5,13 @@ from opscope.engine.dispatch.traits import Trait
 
 # The kernel of an op that computes bears the op's name. These are the other steps; a test keeps them whole.
 _OTHERS = frozenset({
-    "arange", "centred dot", "copy", "copy on write", "fill", "flip", "fuse", "index of the largest",
-    "integers", "iterator", "leave out blocks", "linspace", "list positions", "log and unshift",
-    "log_sigmoid", "max", "min", "mse", "mse_backward", "must copy", "normal", "pack", "prelu_backward",
-    "product", "random", "read", "read first", "rebind", "resolve", "restride", "scale and shift",
-    "scale by beta", "scatter beforehand", "search", "size depends on data", "size the result", "slope",
-    "sort keys", "temporary", "transfer", "transpose to front", "triangle", "uniform", "variance",
-    "vector_norm", "version", "weight", "weighted sum",
+    "arange", "centred dot", "check the divisor", "coordinates", "copy", "copy on write", "fill", "flip",
+    "fuse", "index of the largest", "integers", "iterator", "leave out blocks", "linspace",
+    "list positions", "log and unshift", "log_sigmoid", "max", "min", "mse", "mse_backward", "must copy",
+    "normal", "pack", "prelu_backward", "product", "random", "read", "read first", "rebind", "resolve",
+    "restride", "scale and shift", "scale by beta", "scatter beforehand", "search", "size depends on data",
+    "size the result", "slope", "sort keys", "temporary", "transfer", "transpose to front", "triangle",
+    "uniform", "variance", "vector_norm", "version", "weight", "weighted sum",
 })  # fmt: skip
 
 

@@ -81,7 +81,7 @@ def _cat(tensors: Sequence[Tensor], dim: int, result: Tensor) -> None:
     formats = {suggested_format(x.shape, x.meta.strides) for x in tensors}
     layout = formats.pop() if len(formats) == 1 else MemoryFormat.CONTIGUOUS
     same_dtype = all(x.dtype is result.dtype for x in tensors)
-    is_packed = all(x.meta.has_format(layout) for x in (*parts, result))
+    is_packed = len(parts) == len(tensors) and all(x.meta.has_format(layout) for x in (*parts, result))
     is_one_block = layout is MemoryFormat.CONTIGUOUS and dim == 0
     is_small = result.meta.numel < GRAIN_SIZE
     if is_small and is_packed and same_dtype and (is_one_block or result.dtype.is_floating_point):

@@ -1,10 +1,13 @@
 """Every op's predicted iterators against those that PyTorch builds. `--op-cases` and `--op-seed` apply."""
 
 from importlib import import_module
+from random import Random
 
 import pytest
 
 from opscope.engine.aten.declare import DECLARED, LENIENCIES, declaration_of
+from opscope.engine.core import dtypes
+from opscope.engine.dispatch.op import Form
 from opscope.engine.dispatch.registry import OPS
 from opscope.workbench.trace.spy import load_spy
 from tests.support import op_cases, spying
@@ -41,6 +44,15 @@ def test_so_it_does_at_other_sizes(name, lengths, spy):
     finally:
         torch.set_num_threads(before)
     assert set(found) == {None}
+
+
+@pytest.mark.parametrize(
+    "shapes", [[(4,), (0,)], [(0,), (4,), (4,)], [(2, 3), (0,), (2, 3)], [(2, 3), (0, 3)]], ids=str
+)
+def test_so_it_does_where_cat_skips_a_tensor(shapes, spy):
+    parts = [spying.laid_out(shape, dtypes.float32, "contiguous", Random(0)) for shape in shapes]
+    draw = spying.Draw(OPS["cat"], Form.FUNCTION, (parts,), {})
+    assert list(spying.differences(torch, spy, [draw])) == [None]
 
 
 def test_a_wrong_plan_is_caught(spy, monkeypatch):

@@ -28,3 +28,8 @@ def test_the_reference_takes_no_root_for_a_tensor_of_one_half():
     with reference_mode():
         expected = (base**exponent).item()
     assert (base**exponent).item() == expected == inf
+
+
+def test_an_empty_out_of_float_power_takes_the_operands_layout():
+    x = engine.ones(4, 2, 3).permute(0, 2, 1)
+    assert engine.float_power(x, x, out=engine.empty(0, dtype=engine.float64)).stride() == (6, 1, 3)

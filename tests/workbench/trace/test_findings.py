@@ -145,7 +145,7 @@ def test_a_large_loss_is_explained_though_nothing_cures_it(monkeypatch):
 
 def test_later_calls_on_the_findings_own_line_are_said_to_be_there(monkeypatch):
     (finding,) = TraceReport(untimed(lambda: (X * SCALE).exp(), monkeypatch)).findings
-    assert "on its result, on this line." in detail_lines(finding, 400)[0].plain
+    assert "use its result, on this line." in detail_lines(finding, 400)[0].plain
 
 
 @pytest.mark.parametrize(("part", "is_offered"), [(0, True), (1, False)])

@@ -1,7 +1,7 @@
 """Maths functions as branch-free polynomials, which LLVM vectorises; a call into libm would stay scalar.
 
-Each is within 2 ULP over its whole domain, special values included, with or without hardware FMA.
-docs/accuracy.md has the measured table.
+Each is within 2 ULP over its whole domain, special values included, with or without hardware FMA;
+`normal_cdf`, a part of gelu, is within 3. docs/accuracy.md has the measured table.
 """
 
 import math

@@ -35,7 +35,7 @@ LAYOUTS = {
     "column": ((70, 131), lambda new: new(70, 1), set()),
     "step 2": ((70, 131), lambda new: new(70, 262)[:, ::2], set()),
     "step 3": ((70, 131), lambda new: new(70, 400)[:, :393:3], {"stepped"}),
-    "flipped": ((70, 131), lambda new: new(70, 131)[:, ::-1], {"stepped"}),
+    "flipped": ((70, 131), lambda new: new(70, 131)[:, ::-1], set()),
     "step 7": ((70, 131), lambda new: new(70, 917)[:, ::7], {"strided"}),
     "transposed": ((261, 531), lambda new: new(531, 261).T, {"transposed"}),
     "channels last": ((2, 3, 5001), lambda new: new(2, 5001, 3).transpose(0, 2, 1), {"split"}),

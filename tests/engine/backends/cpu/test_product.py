@@ -146,11 +146,11 @@ def test_blas_follows_the_thread_count():
             assert all(library.num_threads == min(count, most) for library, most in blas._libraries())
 
 
-@pytest.mark.parametrize(
-    "size", [(1, 8192, 8192, 64), (1, 8, 8, 10**6), (5000, 64, 64, 64), (900, 99, 99, 99)]
-)
+@pytest.mark.parametrize("size", [(1, 8192, 8192, 64), (1, 8, 8, 10**6), (900, 600, 600, 600)])
 def test_no_more_threads_enter_blas_than_it_was_built_for(size):
     _, m, n, k = size
     job = ProductJob(float32, *size, (m * n, n, 1), (m * k, k, 1), (k * n, n, 1), False)
     with thread_count(200):
-        assert 1 < cpu.schedule(job, CPU).workers <= 64
+        schedule = cpu.schedule(job, CPU)
+    assert schedule.kernel.startswith("BLAS")
+    assert 1 < schedule.workers <= 64

@@ -13,7 +13,8 @@ from opscope.engine.scalar.value import Value
 from tests.support.array_jobs import launch, nest_of
 
 EVERY = 20_011
-BY_KEY = {(case.name, case.dtype.__name__): case for case in [*CASES, Case("erfc", special.erfc)]}
+PARTS = [Case("erfc", special.erfc), Case("normal_cdf", special.ndtr, bound=3)]
+BY_KEY = {(case.name, case.dtype.__name__): case for case in [*CASES, *PARTS]}
 kernels = pytest.mark.parametrize(
     "key", [(name, d.name) for d in KERNELS for name in KERNELS[d]], ids="-".join
 )
@@ -39,13 +40,13 @@ def over_arrays(body):
 
 
 @kernels
-def test_within_two_ulp_with_and_without_fma(key):
+def test_within_its_bound_with_and_without_fma(key):
     case = BY_KEY[key]
     if case.dtype is np.float64 and np.finfo(np.longdouble).nmant < 60:
         pytest.skip("the reference needs a long double that is wider than float64")
     functions = [over_arrays(body) for body in (body_of(case), without_fma(body_of(case)))]
     for error, arguments in worst_errors(case, functions, EVERY):
-        assert error <= 2, arguments
+        assert error <= case.bound, arguments
 
 
 @pytest.mark.parametrize(

@@ -84,7 +84,7 @@ def test_the_saved_case_has_the_operands_of_the_guilty_run_and_replays(tmp_path)
     assert (origin["op"], origin["step"], origin["operands"][0]["high"]) == ("sum", 2, 20_000)
     assert saved["bytes"] == sum(x.stat().st_size for x in [case, *tmp_path.glob("nan.values/*")])
     assert command_line.opscope("replay", case).status == 0
-    text = command_line.opscope("explain", trace).out
+    text = " ".join(command_line.opscope("explain", trace).out.split())
     assert "An infinity reached a printed result. It began in run 2 of this call, with an overflow" in text
     assert "[red]train.py:5" in "".join(text.split())
     again = command_line.opscope("trace", "--numerics", "--save-case", case, script)
