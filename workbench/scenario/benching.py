@@ -7,6 +7,7 @@ from opscope.workbench.compare.bench import Bench
 from opscope.workbench.compare.bench_report import BenchReport, Row, Target
 from opscope.workbench.compare.conversions import MissingBackend
 from opscope.workbench.compare.lockstep import Progress, no_progress
+from opscope.workbench.compare.machine import Clock
 from opscope.workbench.compare.sides import RIVALS, Side, backend_names, side_named
 from opscope.workbench.compare.timing import BRISK, Effort
 from opscope.workbench.scenario.case import Case
@@ -22,6 +23,7 @@ def bench_cases(
     threads: int | None = None,
     effort: Effort | None = None,
     progress: Progress = no_progress,
+    clock: Clock | None = None,
     fuse: bool = False,
 ) -> BenchReport:
     """A row for each case. By default the rivals are torch, NumPy and those of budgets, where installed."""
@@ -42,6 +44,7 @@ def bench_cases(
         threads,
         effort or BRISK,
         lambda text: progress(f"{len(rows) + 1}/{len(cases)} {text}"),
+        clock,
         fuse=fuse,
     )
     for case in cases:
