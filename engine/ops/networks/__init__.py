@@ -16,6 +16,7 @@ from opscope.engine.ops.networks import (
     padding,
     pair_losses,
     pooling,
+    ranking_losses,
     shuffles,
     weight_norm,
 )
@@ -36,6 +37,7 @@ __all__ = [
     "padding",
     "pair_losses",
     "pooling",
+    "ranking_losses",
     "shuffles",
     "weight_norm",
 ]

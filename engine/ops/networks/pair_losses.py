@@ -13,59 +13,19 @@ from opscope.engine.dispatch.op import Like, Sample
 from opscope.engine.dispatch.traits import Role, Trait
 from opscope.engine.ops.elementwise import INEXACT, is_readable, ops, scipy_special
 from opscope.engine.ops.networks.layers import check_operand, define_layer, layer, narrowed, wide
-from opscope.engine.ops.networks.norms import reference_norm
+from opscope.engine.ops.networks.loss_terms import (
+    PAIR,
+    WITH_COUNTS,
+    loss,
+    taken_reduction,
+    unreduced,
+    widened,
+)
 from opscope.engine.ops.networks.reductions import OPTIONS, reduced, reduction_of, reference_reduced
 
-_PAIR, _ANY, _SHARE, _POSITIVE = (
-    "Tensor self, Tensor target",
-    Like(),
-    Like("m n", None, 0.1, 0.9),
-    Like("m n", None, 0.5, 3),
-)
+_ANY, _SHARE, _POSITIVE = Like(), Like("m n", None, 0.1, 0.9), Like("m n", None, 0.5, 3)
 _WEIGHT = Like("n", None, 0.5, 3)
-_WITH_COUNTS = (dtypes.int64, *dtypes.FLOATS)
 _SMALLEST_VARIANCE = 1e-12  # of a probability, where binary_cross_entropy divides by it
-
-
-def _taken_reduction(arguments: dict[str, Any]) -> str:
-    return reduction_of(
-        **{k: arguments.pop(k) for k in ("reduction", "size_average", "reduce") if k in arguments}
-    )
-
-
-def _widened(arguments: dict[str, Any]) -> dict[str, Any]:
-    return {name: wide(x) if isinstance(x, Tensor) else x for name, x in arguments.items()}
-
-
-def _loss(
-    name: str, parameters: str, reference: Callable[..., Any], *samples: Sample, **fields: Any
-) -> Callable[[Callable[..., Tensor]], Callable[..., Tensor]]:
-    """Define a loss by its terms. Those and `reference` get the arguments, but for how to reduce."""
-
-    def decorate(terms: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        def run(**arguments: Any) -> Tensor:
-            reduction = _taken_reduction(arguments)
-            return narrowed(reduced(terms(**_widened(arguments)), reduction), *arguments.values())
-
-        def reduced_reference(**arguments: Any) -> Any:
-            reduction = _taken_reduction(arguments)
-            return reference_reduced(np.asarray(reference(**arguments)), reduction)
-
-        define_layer(
-            terms.__doc__ or "",
-            f"{name}({parameters}) -> Tensor",
-            run,
-            reduced_reference,
-            *samples,
-            composite="derivatives" not in fields,
-            roles={"reduction": Role.LOSS_REDUCTION},
-            functional_name=name,
-            traits=Trait.REDUCES | Trait.LOG_OF_SUM,
-            **fields,
-        )
-        return terms
-
-    return decorate
 
 
 def _spread(grad: Tensor, slopes: Tensor, reduction: str) -> Tensor:
@@ -82,29 +42,25 @@ def _define_backward(
     layout: MemoryFormat = MemoryFormat.CONTIGUOUS,
 ) -> None:
     def run(grad_output: Tensor, **arguments: Any) -> Tensor:
-        reduction, input = _taken_reduction(arguments), arguments["input"]
-        values = _spread(grad_output, slopes(**_widened(arguments)), reduction)
+        reduction, input = taken_reduction(arguments), arguments["input"]
+        values = _spread(grad_output, slopes(**widened(arguments)), reduction)
         return ops.empty_like(input, memory_format=layout).copy_(values)
 
     def spread_reference(grad_output: Any, reduction: int, **arguments: Any) -> Any:
         count = arguments["input"].size if reduction_of(reduction) == "mean" else 1
         return reference(**arguments) * grad_output / count
 
-    schema = f"{name}_backward(Tensor grad_output, {_PAIR}, {options}) -> Tensor"
+    schema = f"{name}_backward(Tensor grad_output, {PAIR}, {options}) -> Tensor"
     fields: Any = {"traits": Trait.ELEMENTWISE, "rounds_midway": True, "tolerance_ulp": 8}
     define_layer(f"The gradient of {name}'s input.", schema, run, spread_reference, *samples, **fields)
 
 
-def _unreduced(*args: Any, **options: Any) -> Sample:
-    return Sample(*args, reduction="none", **options)
-
-
-@_loss(
+@loss(
     "l1_loss",
-    f"{_PAIR}, {OPTIONS}",
+    f"{PAIR}, {OPTIONS}",
     lambda input, target: np.abs(input - target),
     Sample(_ANY, _ANY),
-    _unreduced(_ANY, _ANY),
+    unreduced(_ANY, _ANY),
     dtypes=INEXACT,
 )
 def _l1(input: Tensor, target: Tensor) -> Tensor:
@@ -116,12 +72,12 @@ def _huber_reference(input: Any, target: Any, delta: float, weight: Any = None) 
     return scipy_special().huber(delta, input - target) * (1 if weight is None else weight)
 
 
-@_loss(
+@loss(
     "huber_loss",
-    f"{_PAIR}, str reduction='mean', float delta=1.0, Tensor? weight=None",
+    f"{PAIR}, str reduction='mean', float delta=1.0, Tensor? weight=None",
     _huber_reference,
     Sample(_ANY, _ANY),
-    _unreduced(_ANY, _ANY, delta=2),
+    unreduced(_ANY, _ANY, delta=2),
 )
 def _huber(input: Tensor, target: Tensor, delta: float, weight: Tensor | None = None) -> Tensor:
     """Half the square of input - target, which goes on as a straight line beyond delta."""
@@ -130,18 +86,17 @@ def _huber(input: Tensor, target: Tensor, delta: float, weight: Tensor | None = 
     check_operand(weight, "weight", input.shape)
     gap = (input - target).abs()
     curved = gap.clamp_max(delta)
-    terms = curved * (gap - curved * 0.5)
-    return terms if weight is None else terms * weight
+    return _weighted(curved * (gap - curved * 0.5), weight)
 
 
-@_loss(
+@loss(
     "smooth_l1_loss",
-    f"{_PAIR}, {OPTIONS}, float beta=1.0",
+    f"{PAIR}, {OPTIONS}, float beta=1.0",
     lambda input, target, beta: (
         _huber_reference(input, target, beta) / beta if beta else np.abs(input - target)
     ),
     Sample(_ANY, _ANY),
-    _unreduced(_ANY, _ANY, beta=0.5),
+    unreduced(_ANY, _ANY, beta=0.5),
 )
 def _smooth_l1(input: Tensor, target: Tensor, beta: float) -> Tensor:
     """|input - target| - beta / 2, with a parabola in place of the corner."""
@@ -210,12 +165,12 @@ def _binary_reference(input: Any, target: Any, weight: Any) -> Any:
     return -terms * (1 if weight is None else weight)
 
 
-@_loss(
+@loss(
     "binary_cross_entropy",
-    f"{_PAIR}, Tensor? weight=None, {OPTIONS}",
+    f"{PAIR}, Tensor? weight=None, {OPTIONS}",
     _binary_reference,
     Sample(_SHARE, _SHARE),
-    _unreduced(_SHARE, _SHARE, _WEIGHT),
+    unreduced(_SHARE, _SHARE, _WEIGHT),
     derivatives={
         "input": _by_slopes(lambda input, target: _binary_slopes(input, target, None)),
         "target": _by_slopes(lambda input, target: (-input).log1p() - input.log()),
@@ -258,12 +213,12 @@ def _logits_reference(input: Any, target: Any, weight: Any, pos_weight: Any = No
     return (of_one + (1 - target) * np.logaddexp(0, input)) * (1 if weight is None else weight)
 
 
-@_loss(
+@loss(
     "binary_cross_entropy_with_logits",
-    f"{_PAIR}, Tensor? weight=None, {OPTIONS}, Tensor? pos_weight=None",
+    f"{PAIR}, Tensor? weight=None, {OPTIONS}, Tensor? pos_weight=None",
     _logits_reference,
     Sample(_ANY, _SHARE),
-    _unreduced(_ANY, _SHARE, _WEIGHT, pos_weight=_WEIGHT),
+    unreduced(_ANY, _SHARE, _WEIGHT, pos_weight=_WEIGHT),
 )
 def _logits(input: Tensor, target: Tensor, weight: Tensor | None, pos_weight: Tensor | None = None) -> Tensor:
     """binary_cross_entropy of sigmoid(input), without overflow. pos_weight scales the target's term."""
@@ -273,24 +228,24 @@ def _logits(input: Tensor, target: Tensor, weight: Tensor | None, pos_weight: Te
     )
 
 
-@_loss(
+@loss(
     "multilabel_soft_margin_loss",
-    f"{_PAIR}, Tensor? weight=None, {OPTIONS}",
+    f"{PAIR}, Tensor? weight=None, {OPTIONS}",
     lambda **arguments: _logits_reference(**arguments).mean(-1),
     Sample(_ANY, _SHARE),
-    _unreduced(_ANY, _SHARE, _WEIGHT),
+    unreduced(_ANY, _SHARE, _WEIGHT),
 )
 def _multilabel(input: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
     """The mean of binary_cross_entropy_with_logits over the classes in the last dim."""
     return _logits(input, target, weight).mean(-1)
 
 
-@_loss(
+@loss(
     "soft_margin_loss",
-    f"{_PAIR}, {OPTIONS}",
+    f"{PAIR}, {OPTIONS}",
     lambda input, target: np.logaddexp(0, -input * target),
     Sample(_ANY, _ANY),
-    _unreduced(_ANY, _ANY),
+    unreduced(_ANY, _ANY),
 )
 def _soft_margin(input: Tensor, target: Tensor) -> Tensor:
     """log(1 + exp(-input * target))."""
@@ -313,14 +268,14 @@ def _poisson_reference(input: Any, target: Any, log_input: bool, full: bool, eps
     )
 
 
-@_loss(
+@loss(
     "poisson_nll_loss",
-    f"{_PAIR}, bool log_input=True, bool full=False, bool? size_average=None, float eps=1e-08,"
+    f"{PAIR}, bool log_input=True, bool full=False, bool? size_average=None, float eps=1e-08,"
     " bool? reduce=None, str reduction='mean'",
     _poisson_reference,
     Sample(_ANY, _POSITIVE),
-    _unreduced(_POSITIVE, _POSITIVE, False, True),
-    dtypes=_WITH_COUNTS,
+    unreduced(_POSITIVE, _POSITIVE, False, True),
+    dtypes=WITH_COUNTS,
 )
 def _poisson(input: Tensor, target: Tensor, log_input: bool, full: bool, eps: float) -> Tensor:
     """Minus the log of the likelihood of the counts in target. `full` adds Stirling's term."""
@@ -337,12 +292,12 @@ def _gaussian_reference(input: Any, target: Any, var: Any, full: bool, eps: floa
     return (np.log(var * (2 * pi if full else 1)) + (input - target) ** 2 / var) / 2
 
 
-@_loss(
+@loss(
     "gaussian_nll_loss",
-    f"{_PAIR}, Tensor var, bool full=False, float eps=1e-06, str reduction='mean'",
+    f"{PAIR}, Tensor var, bool full=False, float eps=1e-06, str reduction='mean'",
     _gaussian_reference,
     Sample(_ANY, _ANY, _POSITIVE),
-    _unreduced(_ANY, _ANY, _POSITIVE._replace(dims="m"), True),
+    unreduced(_ANY, _ANY, _POSITIVE._replace(dims="m"), True),
 )
 def _gaussian(input: Tensor, target: Tensor, var: Tensor, full: bool, eps: float) -> Tensor:
     """Minus the log of the likelihood of target, for normal distributions around input."""
@@ -376,9 +331,9 @@ def _is_by_batch(reduction: str, size_average: bool | None, reduce: bool | None)
 
 
 @layer(
-    f"kl_div({_PAIR}, {OPTIONS}, bool log_target=False) -> Tensor",
+    f"kl_div({PAIR}, {OPTIONS}, bool log_target=False) -> Tensor",
     reference=_divergence_reference,
-    samples=(Sample(_ANY, _SHARE, reduction="batchmean"), _unreduced(_ANY, _ANY, log_target=True)),
+    samples=(Sample(_ANY, _SHARE, reduction="batchmean"), unreduced(_ANY, _ANY, log_target=True)),
     composite=True,
     functional_name="kl_div",
     roles={"reduction": Role.LOSS_REDUCTION},
@@ -389,95 +344,9 @@ def kl_div(input: Tensor, target: Tensor, log_target: bool, **options: Any) -> T
     check_operand(target, "target", target.shape, *dtypes.FLOATS)
     x, y = wide(input), wide(target)
     terms = y.exp() * (y - x) if log_target else y.xlogy(y) - y * x
-    loss = (
+    total = (
         terms.sum() / (len(x) if x.ndim else 1)
         if _is_by_batch(**options)
         else reduced(terms, reduction_of(**options))
     )
-    return narrowed(loss, input, target)
-
-
-def _check_same_rank(**tensors: Tensor) -> None:
-    if len({x.ndim for x in tensors.values()}) > 1:
-        raise OpError(
-            "shape", f"{', '.join(tensors)} need one rank, not {[x.shape for x in tensors.values()]}"
-        )
-
-
-@_loss(
-    "margin_ranking_loss",
-    f"Tensor input1, Tensor input2, Tensor target, float margin=0.0, {OPTIONS}",
-    lambda input1, input2, target, margin: np.maximum(0, margin - target * (input1 - input2)),
-    Sample(_ANY, _ANY, _ANY, 1),
-    dtypes=_WITH_COUNTS,
-)
-def _ranking(input1: Tensor, input2: Tensor, target: Tensor, margin: float) -> Tensor:
-    """max(0, margin - target * (input1 - input2))."""
-    _check_same_rank(input1=input1, input2=input2, target=target)
-    return ((input2 - input1) * target + margin).clamp_min(0)
-
-
-@_loss(
-    "hinge_embedding_loss",
-    f"{_PAIR}, float margin=1.0, {OPTIONS}",
-    lambda input, target, margin: (
-        np.where(target == -1, 0, input) + np.where(target == 1, 0, np.maximum(0, margin - input))
-    ),
-    Sample(_ANY, Like("m n", dtypes.int64, -1, 1)),
-)
-def _hinge(input: Tensor, target: Tensor, margin: float) -> Tensor:
-    """input where target is 1, and max(0, margin - input) where it is -1."""
-    return ops.where(target != 1, (margin - input).clamp_min(0), 0) + ops.where(target != -1, input, 0)
-
-
-def _cosine_reference(input1: Any, input2: Any, target: Any, margin: float) -> Any:
-    cosine = np.sum(input1 * input2, -1) / np.sqrt(
-        (np.sum(input1**2, -1) + 1e-12) * (np.sum(input2**2, -1) + 1e-12)
-    )
-    return np.select([target == 1, target == -1], [1 - cosine, np.maximum(0, cosine - margin)])
-
-
-@_loss(
-    "cosine_embedding_loss",
-    f"Tensor input1, Tensor input2, Tensor target, float margin=0.0, {OPTIONS}",
-    _cosine_reference,
-    Sample(Like("m 4"), Like("m 4"), Like("m", dtypes.int64, -1, 1)),
-    dtypes=_WITH_COUNTS,
-)
-def _cosine(input1: Tensor, input2: Tensor, target: Tensor, margin: float) -> Tensor:
-    """For pairs of rows: 1 - their cosine where target is 1, and max(0, cosine - margin) where it is -1."""
-    if target.ndim > 1 or input1.ndim != target.ndim + 1 or input2.ndim != input1.ndim:
-        raise OpError(
-            "shape", f"{input1.shape} and {input2.shape} need a row for each target, of shape {target.shape}"
-        )
-    squares = [x.square().sum(-1) + 1e-12 for x in (input1, input2)]
-    cosine = (input1 * input2).sum(-1) / (squares[0] * squares[1]).sqrt()
-    return ops.where(target == 1, 1 - cosine, 0) + ops.where(target == -1, (cosine - margin).clamp_min(0), 0)
-
-
-def _triplet_reference(
-    anchor: Any, positive: Any, negative: Any, margin: float, p: float, eps: float, swap: bool
-) -> Any:
-    pairs = (anchor, positive), (anchor, negative), (positive if swap else anchor, negative)
-    near, *far = (reference_norm(a - b + eps, p, -1)[..., 0] for a, b in pairs)
-    return np.maximum(0, margin + near - np.minimum(*far))
-
-
-@_loss(
-    "triplet_margin_loss",
-    f"Tensor anchor, Tensor positive, Tensor negative, float margin=1.0, float p=2, float eps=1e-06,"
-    f" bool swap=False, {OPTIONS}",
-    _triplet_reference,
-    Sample(Like("m 4"), Like("m 4"), Like("m 4"), swap=True),
-    dtypes=(dtypes.int64, *INEXACT),
-)
-def _triplet(
-    anchor: Tensor, positive: Tensor, negative: Tensor, margin: float, p: float, eps: float, swap: bool
-) -> Tensor:
-    """max(0, margin + the distance from anchor to positive - that to negative)."""
-    _check_same_rank(anchor=anchor, positive=positive, negative=negative)
-    if margin <= 0:
-        raise OpError("argument", f"margin must be positive, not {margin}")
-    far = ops.pairwise_distance(anchor, negative, p, eps)
-    far = far.minimum(ops.pairwise_distance(positive, negative, p, eps)) if swap else far
-    return (ops.pairwise_distance(anchor, positive, p, eps) - far + margin).clamp_min(0)
+    return narrowed(total, input, target)
