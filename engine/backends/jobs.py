@@ -159,6 +159,8 @@ class ProductJob:
     reads_out: bool  # False when beta is 0: `out` may then hold anything, NaN included
 
 
+LEAST_PANEL_WORK = 1 << 18  # multiplications; for fewer, the CPU's own product is not worth compiling
+
 Dims = tuple[tuple[int, int], ...]  # that are walked as one, fastest first, each as its size and stride
 
 

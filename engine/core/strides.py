@@ -99,3 +99,7 @@ def suggested_format(shape: Shape, strides: Strides) -> MemoryFormat:
             if nested and spans[-1] != strides[1]:
                 return memory_format
     return MemoryFormat.CONTIGUOUS
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)

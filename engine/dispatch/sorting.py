@@ -18,7 +18,7 @@ from opscope.engine.backends.jobs import (
 from opscope.engine.core import dtypes
 from opscope.engine.core.device import CPU, Device
 from opscope.engine.core.meta import TensorMeta, tensor_meta
-from opscope.engine.core.strides import contiguous_strides
+from opscope.engine.core.strides import ceil_div, contiguous_strides
 from opscope.engine.core.tensor import Tensor, allocate, view_of
 from opscope.engine.dispatch.copying import COPY
 from opscope.engine.dispatch.launch import launch
@@ -124,8 +124,8 @@ def _sort_job(length: int, lines: int, dtype: dtypes.DType, cpu_threads: int) ->
     if length <= MOST_RANKED:
         return SortJob(nest, carries, run=4096, by_ranks=True)
     # Each line is cut into pieces, so that every thread has one.
-    pieces = min(-(-cpu_threads // lines), -(-length // _LEAST_PIECE))
-    levels = (-(-length // pieces) - 1).bit_length()
+    pieces = min(ceil_div(cpu_threads, lines), ceil_div(length, _LEAST_PIECE))
+    levels = (ceil_div(length, pieces) - 1).bit_length()
     return SortJob(nest, carries, run=4096, radix_levels=levels)
 
 

@@ -36,6 +36,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opscope.engine.core.collector import collector_paused
 from opscope.workbench.calls import Symbol, TensorSpec, map_tensors
 from opscope.workbench.diagnose.examples.forms import FlatCall, Form, read_example
 from opscope.workbench.diagnose.triton import hooks, runs
@@ -399,12 +400,11 @@ def _work(connection: Connection) -> None:
 
 def _serve(control: socket.socket, preload: tuple[str, ...]) -> None:
     """For each connection that arrives, fork a worker, and tell its id and then its exit status."""
-    gc.disable()
-    for name in preload:
-        with contextlib.suppress(Exception):
-            importlib.import_module(name)
-    gc.freeze()  # or each worker's collections would walk all that was imported, and so copy its pages
-    gc.enable()
+    with collector_paused():
+        for name in preload:
+            with contextlib.suppress(Exception):
+                importlib.import_module(name)
+        gc.freeze()  # or each worker's collections would walk all that was imported, and so copy its pages
     while descriptors := socket.recv_fds(control, 1, 1)[1]:
         if not (worker := os.fork()):
             try:

@@ -7,8 +7,9 @@ from typing import Any
 
 from opscope.engine.backends.cuda import streams
 from opscope.engine.backends.cuda.driver import Gpu, gpu
-from opscope.engine.backends.cuda.program import ceil_div, power_of_two_from
+from opscope.engine.backends.cuda.program import power_of_two_from
 from opscope.engine.core.errors import OpError
+from opscope.engine.core.strides import ceil_div
 from opscope.engine.core.words import byte_size
 
 _SMALLEST_BYTES = 512

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from opscope.engine.backends.printer import UserFunctions
 from opscope.engine.core.dtypes import DType
+from opscope.engine.core.strides import ceil_div
 
 # One step, ready to run: it takes the address of each buffer, and the job's scalars.
 BoundStep = Callable[[Sequence[int], Sequence[Any]], None]
@@ -106,10 +107,6 @@ def launch_fact(blocks: int, threads: int) -> tuple[str, str]:
 
 def workspace(dtype: DType, count: int) -> Span:
     return Span(dtype, 0, count * dtype.itemsize)
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 def power_of_two_from(n: int) -> int:

@@ -8,7 +8,7 @@ from opscope.engine.core.device import CPU
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
 from opscope.engine.core.meta import TensorMeta
-from opscope.engine.core.strides import Shape
+from opscope.engine.core.strides import Shape, ceil_div
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch import indexed
 from opscope.engine.dispatch.launch import launch
@@ -46,7 +46,7 @@ def _counted_runs(mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The mask as rows of one length, the count before each row, and the count in all."""
     numel = mask.meta.numel
     run = min(numel, 1024 if mask.device is CPU else 32)
-    dense = mask.new_empty((-(-numel // run), run), dtype=dtypes.bool_)
+    dense = mask.new_empty((ceil_div(numel, run), run), dtype=dtypes.bool_)
     dense[-1].zero_()
     dense.view(-1)[:numel].view(mask.shape).copy_(mask)
     before = mask.new_zeros(len(dense) + 1, dtype=dtypes.int64)

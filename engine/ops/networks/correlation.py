@@ -189,7 +189,7 @@ class Correlation(NamedTuple):
 
     def _is_depthwise(self, weight: Tensor) -> bool:
         """With one channel in and one out for each group, there is no matrix for BLAS to multiply."""
-        return weight.shape[:2] == (self.groups, 1) and weight.dtype.is_floating_point
+        return direct.is_depthwise(weight.shape, self.groups) and weight.dtype.is_floating_point
 
     def _windows(self, image: Tensor) -> Tensor:
         return windows_of(image, self.axes, self.memory_format)

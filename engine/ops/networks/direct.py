@@ -6,7 +6,7 @@ Vectors run across the channels of the features, which are therefore made with t
 from collections.abc import Sequence
 from math import prod
 
-from opscope.engine.backends.jobs import Dims, WindowsJob
+from opscope.engine.backends.jobs import LEAST_PANEL_WORK, Dims, WindowsJob
 from opscope.engine.core.device import CPU
 from opscope.engine.core.strides import Shape
 from opscope.engine.core.tensor import Tensor
@@ -16,25 +16,24 @@ from opscope.engine.iterator.coalescing import Loop, coalesce
 from opscope.engine.ops.networks.layers import ROW_MAJOR, empty
 from opscope.engine.ops.networks.windows import Axes, interior, positions_of, windows_on
 
-LEAST_WORK = 1 << 18  # multiplications; for fewer, the kernels are not worth compiling
 _FEWEST_COLUMNS = 4  # fewer would leave most of each vector idle
 
 
 def suits(like: Tensor, weight_shape: Shape, axes: Axes, groups: int) -> bool:
     """Whether the convolution of a batch with the length, dtype and device of `like` is best done here."""
     work = len(like) * prod(positions_of(axes)) * prod(weight_shape)
-    columns = groups if _is_depthwise(weight_shape, groups) else weight_shape[0] // groups
+    columns = groups if is_depthwise(weight_shape, groups) else weight_shape[0] // groups
     is_plain_product = like.is_contiguous() and all(
         (axis.kernel, axis.stride, axis.padding) == (1, 1, 0) for axis in axes
     )
     is_float = like.device is CPU and like.dtype.is_floating_point
-    return is_float and work >= LEAST_WORK and columns >= _FEWEST_COLUMNS and not is_plain_product
+    return is_float and work >= LEAST_PANEL_WORK and columns >= _FEWEST_COLUMNS and not is_plain_product
 
 
 def features(image: Tensor, weight: Tensor, bias: Tensor | None, axes: Axes, groups: int) -> Tensor:
     positions, channels = positions_of(axes), len(weight)
     result = _channels_last(image, (len(image), channels, *positions))
-    per_column = _is_depthwise(weight.shape, groups)
+    per_column = is_depthwise(weight.shape, groups)
     windows, batch = _windows(image, axes, per_column), 1 if per_column else groups
     weight = weight if weight.movedim(1, -1).is_contiguous() else weight.contiguous()
     rows, terms = _dims(windows, weight)
@@ -48,7 +47,7 @@ def features(image: Tensor, weight: Tensor, bias: Tensor | None, axes: Axes, gro
 
 def weight(image: Tensor, source: Tensor, result: Tensor, axes: Axes, groups: int) -> Tensor:
     """Fill `result`, which is dense, with the weight's gradient. Positions and taps change places."""
-    per_column, channels = _is_depthwise(result.shape, groups), len(result)
+    per_column, channels = is_depthwise(result.shape, groups), len(result)
     windows, batch = _windows(image, axes, per_column), 1 if per_column else groups
     source = source.movedim(1, -1).contiguous()
     terms, rows = _dims(windows, result)
@@ -66,7 +65,7 @@ def _run(job: WindowsJob, out: Tensor, *inputs: Tensor) -> None:
     launch(job, [out], inputs)
 
 
-def _is_depthwise(weight_shape: Shape, groups: int) -> bool:
+def is_depthwise(weight_shape: Shape, groups: int) -> bool:
     return weight_shape[:2] == (groups, 1)
 
 

@@ -110,9 +110,10 @@ class TracePage(TraceTab):
         return paragraphs(top, trace_diff.plot_lines(tree.diff, width, pair), self._both(pair, width))
 
     def _stage_lines(self, width: int, height: int) -> list[Text]:
-        iterators, (position, stop) = self.call.attempts, self.stops[self.stop_index - 1]
-        iterator, own = iterators[position], [x for k, x in self.stops if k == position]
-        number = self.stop_index - sum(k < position for k, _ in self.stops)
+        iterators, stops, index = self.call.attempts, self.stops, self.stop_index
+        position, stop = stops[index - 1]
+        iterator, own = iterators[position], [x for k, x in stops if k == position]
+        number = index - sum(k < position for k, _ in stops)
         note = f"stage {number} of {len(own)}, {iterator.source}"
         note += f", in `{printable(' › '.join(iterator.inside))}`" * bool(iterator.inside)
         lines = heading(

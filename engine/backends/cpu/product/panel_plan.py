@@ -7,8 +7,9 @@ from opscope.engine.backends import address_space, settings
 from opscope.engine.backends.blas_layout import transposed_product
 from opscope.engine.backends.cpu import sharing
 from opscope.engine.backends.cpu.product.plan import Matrices, why_not_blas
-from opscope.engine.backends.jobs import ProductJob, WindowsJob
+from opscope.engine.backends.jobs import LEAST_PANEL_WORK, ProductJob, WindowsJob
 from opscope.engine.core import dtypes
+from opscope.engine.core.strides import ceil_div
 
 if TYPE_CHECKING:
     from opscope.engine.backends.cpu.machine import Processor
@@ -18,7 +19,6 @@ STEPS, MOST_ROWS, ROW_BYTES = 256, 384, 256
 
 _TALLEST = 8  # rows of a block; the address of each takes a register
 _THINNEST = 48  # rows of a slab; each slab packs the panel again
-_LEAST_WORK = 1 << 18  # multiplications in all; for fewer, the kernels are not worth compiling
 _LARGEST_IN_BATCH = 1 << 24  # multiplications in one matrix
 
 
@@ -53,14 +53,14 @@ class PanelPlan(NamedTuple):
 
     @property
     def tasks(self) -> int:
-        return self.job.batch * -(-self.job.m // self.thickness) * -(-self.job.n // self.shape.width)
+        return self.job.batch * ceil_div(self.job.m, self.thickness) * ceil_div(self.job.n, self.shape.width)
 
 
 def suits_panels(job: ProductJob) -> bool:
     if isinstance(job, WindowsJob):
         return True
     work = job.m * job.n * job.k
-    if why_not_blas(job) or job.batch * work < _LEAST_WORK:
+    if why_not_blas(job) or job.batch * work < LEAST_PANEL_WORK:
         return False
     if job.dtype is dtypes.bfloat16:
         return _host().has("avx512bf16")
@@ -77,20 +77,20 @@ def plan_panels(job: ProductJob) -> PanelPlan:
         a = _as_rows_of_pairs(job)
     chunks = sharing.chunk_count(job.batch, 256 + job.m * job.n * (job.k + 8) / 16)
     plan = PanelPlan(replace(job, a_strides=a.blas_strides), swapped, a, shape, job.m, chunks)
-    slabs = -(-job.m // (MOST_ROWS // shape.height * shape.height))
+    slabs = ceil_div(job.m, MOST_ROWS // shape.height * shape.height)
     if chunks > 1:  # enough tasks to share evenly
-        slabs = max(slabs, min(-(-4 * settings.get_num_threads() // plan.tasks), job.m // _THINNEST))
-    plan = plan._replace(thickness=-(-job.m // (slabs * shape.height)) * shape.height)
+        slabs = max(slabs, min(ceil_div(4 * settings.get_num_threads(), plan.tasks), job.m // _THINNEST))
+    plan = plan._replace(thickness=ceil_div(job.m, slabs * shape.height) * shape.height)
     return plan._replace(chunks=min(chunks, plan.tasks))
 
 
 def block_shape(job: ProductJob, host: "Processor") -> Shape:
     """The sums leave a register for each vector of the panel, and one for a."""
     lanes, registers = host.vector_bytes // job.dtype.opmath.itemsize, host.vector_registers
-    across = -(-job.n // lanes)
-    vectors = -(-across // -(-across // (registers // 8)))
+    across = ceil_div(job.n, lanes)
+    vectors = ceil_div(across, ceil_div(across, registers // 8))
     most = min((registers - vectors - 1) // vectors, _TALLEST)
-    height = min(range(most, 3, -1), key=lambda rows: -(-job.m // rows) * (rows + 1))
+    height = min(range(most, 3, -1), key=lambda rows: ceil_div(job.m, rows) * (rows + 1))
     return Shape(height, vectors, lanes, job.dtype is dtypes.bfloat16)
 
 

@@ -10,12 +10,11 @@ from opscope.engine.backends.cpu.vector_maths.floats import (
     clamped,
     leading_half,
     odd_series,
-    polynomial,
     power_of_two,
     widened,
 )
 from opscope.engine.core.dtypes import float32, float64
-from opscope.engine.scalar.maths import copysign, fma
+from opscope.engine.scalar.maths import copysign, fma, polynomial
 from opscope.engine.scalar.value import Value, where
 
 LOG2_E = 1 / math.log(2)

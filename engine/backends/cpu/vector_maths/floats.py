@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
-from opscope.engine.scalar.maths import fma
+from opscope.engine.scalar.maths import fma, polynomial
 from opscope.engine.scalar.value import Value, where
 
 
@@ -21,13 +21,6 @@ class Format(NamedTuple):
 
 
 FORMATS = {dtypes.float32: Format(dtypes.int32, 23, 127), dtypes.float64: Format(dtypes.int64, 52, 1023)}
-
-
-def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    total = x.like(coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        total = fma(total, x, coefficient)
-    return total
 
 
 def odd_series(x: Value, coefficients: Sequence[float]) -> Value:

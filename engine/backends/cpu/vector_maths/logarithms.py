@@ -11,11 +11,10 @@ from opscope.engine.backends.cpu.vector_maths.floats import (
     bits_of,
     clamped,
     leading_half,
-    polynomial,
     widened,
 )
 from opscope.engine.core.dtypes import float32, float64, int32
-from opscope.engine.scalar.maths import copysign, fma, trunc
+from opscope.engine.scalar.maths import copysign, fma, polynomial, trunc
 from opscope.engine.scalar.value import Value, where
 
 _LOG = {float32: coefficients.LOG_32, float64: coefficients.LOG_64}

@@ -4,9 +4,9 @@ import math
 from functools import cache
 
 from opscope.engine.backends.cpu.vector_maths import coefficients
-from opscope.engine.backends.cpu.vector_maths.floats import FORMATS, bits_of, odd_series, polynomial, widened
+from opscope.engine.backends.cpu.vector_maths.floats import FORMATS, bits_of, odd_series, widened
 from opscope.engine.core.dtypes import float32, float64
-from opscope.engine.scalar.maths import copysign, fma, rint, sqrt
+from opscope.engine.scalar.maths import copysign, fma, polynomial, rint, sqrt
 from opscope.engine.scalar.value import Value, where
 
 _TURNS_PER_RADIAN = 0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E4107F9458EAF7AEF158, 2**256  # a ratio

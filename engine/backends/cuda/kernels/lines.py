@@ -10,9 +10,10 @@ from opscope.engine.backends import softmax
 from opscope.engine.backends.cuda.kernels import access
 from opscope.engine.backends.cuda.kernels.grid import MAX_THREADS, Grid
 from opscope.engine.backends.cuda.kernels.teams import BUSY_THREADS, Teams, merge_over_team
-from opscope.engine.backends.cuda.program import Place, Span, Step, ceil_div, workspace
+from opscope.engine.backends.cuda.program import Place, Span, Step, workspace
 from opscope.engine.backends.jobs import LineJob, linear_index
 from opscope.engine.backends.loops import Element, Slot, Source, Variable
+from opscope.engine.core.strides import ceil_div
 from opscope.engine.scalar.value import Value
 
 _RUN = 4  # the neighbouring elements that a lane scans by itself

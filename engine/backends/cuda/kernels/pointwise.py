@@ -7,9 +7,10 @@ from math import prod
 
 from opscope.engine.backends.cuda.kernels import access
 from opscope.engine.backends.cuda.kernels.grid import Grid
-from opscope.engine.backends.cuda.program import Place, Step, ceil_div
+from opscope.engine.backends.cuda.program import Place, Step
 from opscope.engine.backends.jobs import ArrayRef, LoopNest, PointwiseJob, linear_index
 from opscope.engine.backends.loops import Element, Source, Variable
+from opscope.engine.core.strides import ceil_div
 from opscope.engine.iterator.splitting import Piece, pieces_for_32bit
 
 THREADS = 128

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from operator import mul
 
 from opscope.engine.backends.cuda.kernels.grid import Grid
-from opscope.engine.backends.cuda.program import Place, Step, ceil_div, power_of_two_from
+from opscope.engine.backends.cuda.program import Place, Step, power_of_two_from
 from opscope.engine.backends.jobs import ProductJob
 from opscope.engine.backends.loops import Element, Variable, conversion
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
+from opscope.engine.core.strides import ceil_div
 from opscope.engine.scalar.expression import Expression, argument, flatten, launch_scalar
 from opscope.engine.scalar.value import Value, make_complex, where
 

@@ -9,10 +9,11 @@ from opscope.engine.backends import combine
 from opscope.engine.backends.cuda.kernels import access
 from opscope.engine.backends.cuda.kernels.grid import Grid
 from opscope.engine.backends.cuda.kernels.teams import BUSY_THREADS, Teams, merge_over_team
-from opscope.engine.backends.cuda.program import Place, Span, Step, ceil_div, workspace
+from opscope.engine.backends.cuda.program import Place, Span, Step, workspace
 from opscope.engine.backends.jobs import LoopNest, ReductionJob, linear_index
 from opscope.engine.backends.loops import Element, Variable, variables
 from opscope.engine.core.dtypes import DType
+from opscope.engine.core.strides import ceil_div
 
 # A lane adds at most this many terms one after another; the rest is trees. That bounds the error of a sum.
 _LONGEST_CHAIN = 32

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 
 from opscope.engine.backends.cuda.kernels.grid import MAX_THREADS, Grid
-from opscope.engine.backends.cuda.program import Place, Step, ceil_div, power_of_two_from
+from opscope.engine.backends.cuda.program import Place, Step, power_of_two_from
 from opscope.engine.backends.loops import Element
 from opscope.engine.backends.sweeps.form import Points, Sweep
 from opscope.engine.core.dtypes import DType, int64
+from opscope.engine.core.strides import ceil_div
 
 
 def geometry(sweep: Sweep) -> tuple[int, int]:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from opscope.engine.backends.cuda.kernels.access import WARP
 from opscope.engine.backends.cuda.kernels.grid import MAX_THREADS, Grid
-from opscope.engine.backends.cuda.program import ceil_div, power_of_two_from
+from opscope.engine.backends.cuda.program import power_of_two_from
 from opscope.engine.backends.jobs import Combine
 from opscope.engine.backends.loops import Variable
+from opscope.engine.core.strides import ceil_div
 
 # Enough to fill a large GPU. It is a constant, so that results are the same on every card.
 BUSY_THREADS = 2**18

@@ -77,7 +77,7 @@ def test_windows_that_are_read_in_place(shapes, options, channels_last):
     input, weight = (whole_numbers(shape, np.random.default_rng(0), channels_last) for shape in shapes)
     with reference_mode():
         expected = forward_and_backward(input, weight, options)
-    with assigned(direct, "LEAST_WORK", 1), tracing() as trace:
+    with assigned(direct, "LEAST_PANEL_WORK", 1), tracing() as trace:
         actual = forward_and_backward(input, weight, options)
     assert sum("read in place" in step.detail for call in trace.calls for step in call.steps) >= 2
     for ours, theirs in zip(actual, expected, strict=True):
