@@ -12,3 +12,9 @@ def tensors_in(torch: Any, values: Iterable[Any]) -> list[Any]:
         elif isinstance(value, list | tuple):
             found += tensors_in(torch, value)
     return found
+
+
+def copied_to_numpy(torch: Any, tensor: Any, dtype: Any) -> Any:
+    """In row-major order. It must be a copy: a storage that NumPy has seen can never be resized again."""
+    copy = tensor.to("cpu", dtype, copy=True, memory_format=torch.contiguous_format)
+    return torch._C.TensorBase.numpy(copy, force=copy.requires_grad)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from opscope.workbench.calls import span_of
+from opscope.workbench.hosting.tensors import copied_to_numpy
 from opscope.workbench.trace.describing import Description, Schema, tensors_in
 from opscope.workbench.trace.foreach import split_lists
 from opscope.workbench.trace.observations import SavedValues
@@ -48,14 +49,13 @@ class ValueSaver:
         return tuple(names)
 
     def _save(self, tensor: Any) -> str:
-        tensor = tensor.detach().cpu()
         is_narrow = tensor.dtype is self._torch.bfloat16 or "float8" in str(tensor.dtype)
         try:
-            array = (tensor.float() if is_narrow else tensor).numpy()
+            array = copied_to_numpy(self._torch, tensor, self._torch.float32 if is_narrow else tensor.dtype)
         except TypeError:
             return ""  # NumPy lacks this dtype
         data = io.BytesIO()
-        import_module("numpy").save(data, array.copy(order="C"))
+        import_module("numpy").save(data, array)
         name = f"{sha256(data.getbuffer()).hexdigest()[:16]}.npy"
         (self._folder / name).write_bytes(data.getbuffer())
         return name

@@ -153,7 +153,7 @@ class Watcher:
         result = failure = None
         if self._inspectors:
             live = LiveCall(schema, place, args, kwargs)
-            with self._inspecting():
+            with self._lock, self._torch._C.DisableTorchFunction():
                 kept = [inspector.before(live) for inspector in self._inspectors]
         if observer:
             observer.begin_call()
@@ -187,7 +187,7 @@ class Watcher:
             tally[VARIES] = 1
         if self._inspectors:
             live.result, live.failure, live.number, live.count = result, failure, number, int(tally[COUNT])
-            with self._inspecting():
+            with self._lock, self._torch._C.DisableTorchFunction():
                 for inspector, state in zip(self._inspectors if self.is_watching else (), kept, strict=False):
                     inspector.after(live, state)
             del live, kept
@@ -197,11 +197,6 @@ class Watcher:
             finally:
                 del failure  # or its traceback would hold this frame, and the operands, in a cycle
         return result
-
-    @contextmanager
-    def _inspecting(self) -> Iterator[None]:
-        with self._lock, self._torch._C.DisableTorchFunction():
-            yield
 
     def _learn(self, func: Any) -> Schema:
         self._observer.attach()  # a new op may come from a library that has just been loaded

@@ -19,6 +19,7 @@ from opscope.workbench.accuracy.floats import (
 )
 from opscope.workbench.accuracy.one_call import OneCall
 from opscope.workbench.accuracy.traced import CALL_ULP, margin, moved_coordinates, surely_rounding
+from opscope.workbench.hosting.tensors import copied_to_numpy
 from opscope.workbench.trace.numerics.facts import Fact
 from opscope.workbench.trace.numerics.ranges import as_reals, dtype_name, extremes, is_inexact
 from opscope.workbench.trace.numerics.records import OwnError, Risk
@@ -146,7 +147,7 @@ class Recomputation:
     def _array(self, tensor: Any) -> Array:
         dtype = dtype_of(tensor)
         assert dtype
-        return rounded(tensor.cpu().to(wider_dtype(self._torch, tensor.dtype), copy=True).numpy(), dtype)
+        return rounded(copied_to_numpy(self._torch, tensor, wider_dtype(self._torch, tensor.dtype)), dtype)
 
     def _cancellation(self, position: int, dtype: DType, size: float) -> float:
         """How many times the call magnifies the rounding of an input, if that costs nearly all its digits."""
@@ -169,7 +170,7 @@ def _sample(torch: Any, tensor: Any) -> Array:
         reals = reals.take(
             torch.from_numpy(np.random.default_rng(0).integers(size, size=_SAMPLES)).to(reals.device)
         )
-    values = reals.detach().cpu().double().numpy().ravel()
+    values = copied_to_numpy(torch, reals, torch.float64).ravel()
     return values[np.isfinite(values)]
 
 

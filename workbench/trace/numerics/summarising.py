@@ -10,6 +10,7 @@ from opscope.workbench.trace.numerics.ranges import (
     MINUS_INFINITY,
     as_reals,
     dtype_name,
+    extremes,
     is_inexact,
     non_finite,
 )
@@ -52,9 +53,9 @@ class Summariser:
         torch, holds = self._torch, non_finite(low, high)
         reals = as_reals(torch, tensor) if is_inexact(tensor) else tensor.float()
         if holds or low < _MASK_VALUE:
-            finite = reals.where(reals.isfinite(), 0)
-            rest = finite.where(finite > _MASK_VALUE, 0)
-            stands_apart = float(rest.abs().max()) < -_MASK_VALUE / 10
+            finite = reals.nan_to_num(0, 0, 0)
+            rest = torch.threshold(finite, _MASK_VALUE, 0)
+            stands_apart = max(map(abs, extremes(torch, rest))) < -_MASK_VALUE / 10
             reals = rest if stands_apart else finite.where(finite >= torch.finfo(reals.dtype).min / 2, 0)
         unmasked = HOLDS[holds & ~MINUS_INFINITY]
         return Output(dtype_name(tensor), tuple(tensor.shape), unmasked, sketch_of(torch, reals))

@@ -248,3 +248,13 @@ def test_memory_does_not_grow_with_the_steps():
     with opscope.trace(numerics=True):
         counts = [held(steps) for steps in (20, 200)]
     assert counts[1] <= counts[0] + 5
+
+
+@pytest.mark.parametrize("options", [{"numerics": True}, {"values": True}, {"against": "engine"}])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_tensor_whose_values_were_read_can_still_grow(options, dtype, tmp_path):
+    with opscope.trace(tmp_path / "run.trace", **options):
+        x = torch.ones(5, dtype=dtype)
+        y = x - x.flip(0) * 0.999
+        grown = [tensor.resize_(100).numel() for tensor in (x, y)]
+    assert grown == [100, 100]
