@@ -58,7 +58,9 @@ def _publish() -> None:
 
 
 _registry.POSTPONED.append(_publish)
-if not _startup.postpones_ops:
+if _startup.postpones_ops:
+    _registry.await_postponed()
+else:
     _registry.load_postponed()
 
 if __name__ == "engine":

@@ -107,6 +107,8 @@ def test_planning_loads_no_heavy_library(arguments):
     [
         ("ones(2).t() + 1", False),
         ("F.conv1d(ones(1, 1, 3), ones(1, 1, 2)).lgamma()", True),
+        ("layer_norm(ones(2, 3), (3,)).softmax(0).sum(0)", False),
+        ("x = ones(3); x[[0, 1]] = 2; x[[0]]", True),
         ("F.softplus(ones(1, requires_grad=True)).backward()", True),
     ],
 )
@@ -115,3 +117,16 @@ def test_explain_loads_the_rarer_ops_only_for_a_program_that_needs_them(program,
     command = [sys.executable, "-c", code, "explain", program]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
     assert ("opscope.engine.ops.networks" in done.stdout.split()) == loads_all
+
+
+def test_no_early_op_has_a_plan_that_loads_late():
+    code = """
+from opscope import _startup
+_startup.postpones_ops = True
+from opscope.engine.aten import declare, plans
+from opscope.engine.dispatch import registry
+early, planned = set(registry.OPS), set(declare.DECLARED)
+assert registry.load_postponed() and "gather" in declare.DECLARED.keys() - planned
+print(sorted(early & declare.DECLARED.keys() - planned))
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "[]\n"

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from math import prod
 
-from opscope.engine.backends.jobs import Combine, GroupedJob
+from opscope.engine.backends.jobs import Combine
+from opscope.engine.backends.swept_jobs import GroupedJob
 from opscope.engine.core.device import CPU
 from opscope.engine.core.meta import TensorMeta
 from opscope.engine.core.tensor import Tensor, view_of

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from opscope.engine.backends.jobs import Combine, IndexedJob, Launch, Lookup
+from opscope.engine.backends.jobs import Combine, Launch
+from opscope.engine.backends.swept_jobs import IndexedJob, Lookup
 from opscope.engine.core import dtypes
 from opscope.engine.core.device import Device
 from opscope.engine.core.errors import OpError

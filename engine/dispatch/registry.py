@@ -17,8 +17,16 @@ from opscope.engine.dispatch.shortcuts import with_shortcuts
 from opscope.engine.dispatch.torch_names import ATEN, TRACE_HINT, in_torch
 from opscope.engine.dispatch.traits import Trait
 
+
+class _Functions(dict[str, Callable[..., Any]]):
+    def __missing__(self, name: str) -> Callable[..., Any]:
+        if not load_postponed():
+            raise KeyError(name)
+        return self[name]
+
+
 OPS: dict[str, Op] = {}
-FUNCTIONS: dict[str, Callable[..., Any]] = {}
+FUNCTIONS: dict[str, Callable[..., Any]] = _Functions()
 METHODS: dict[str, Callable[..., Any]] = {}
 PROPERTIES: dict[str, Callable[[Tensor], Any]] = {}
 SPELLINGS: dict[str, Op] = {}  # every name, alias and in-place name
@@ -60,6 +68,17 @@ def load_postponed() -> bool:
     while POSTPONED:
         POSTPONED.pop(0)()
     return had_any
+
+
+def await_postponed() -> None:
+    """Leave the rest until a function or a method is missed."""
+
+    def missed(tensor: Tensor, name: str) -> Any:
+        if not name.startswith("_"):  # as from a probe for `__array__`
+            load_postponed()
+        return object.__getattribute__(tensor, name)
+
+    add_method("__getattr__", missed)
 
 
 def find_op(spelling: str) -> Op:

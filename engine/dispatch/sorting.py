@@ -4,13 +4,11 @@ from functools import lru_cache
 from math import isqrt, prod
 
 from opscope.engine.backends import settings
-from opscope.engine.backends.jobs import (
+from opscope.engine.backends.jobs import ArrayRef, Job, LoopNest
+from opscope.engine.backends.swept_jobs import (
     MOST_RANKED,
     MOST_SELECTED,
     POSITION_BITS,
-    ArrayRef,
-    Job,
-    LoopNest,
     SearchJob,
     SelectionJob,
     SortJob,

@@ -10,12 +10,11 @@ addressing  a launch's operands, as another launch's loops reach them
 """
 
 from collections.abc import Callable
-from functools import wraps
-from typing import ParamSpec, TypeVar
+from functools import cache, wraps
+from typing import Any, ParamSpec, TypeVar
 
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.words import type_name
-from opscope.engine.fusion.waiting import Queue
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -28,7 +27,15 @@ def compile(function: Callable[P, T]) -> Callable[P, T]:
 
     @wraps(function, updated=())
     def fused(*args: P.args, **kwargs: P.kwargs) -> T:
-        with Queue():
+        with _queue_type()():
             return function(*args, **kwargs)
 
     return fused
+
+
+@cache
+def _queue_type() -> Any:
+    """The norms are fused, and most programs have none."""
+    from opscope.engine.fusion.waiting import Queue
+
+    return Queue

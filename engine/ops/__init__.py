@@ -6,10 +6,10 @@ from pkgutil import iter_modules
 
 from opscope.engine.dispatch.registry import POSTPONED
 
-# These may load late, so other ops reach theirs through `elementwise.ops` only, and never as methods.
+# These may load late, so other ops reach theirs by name or as methods, and import none of them.
 _RARER = {
-    "complex_numbers", "float_formats", "foreach", "matrices", "networks", "optimisers",
-    "piecewise_activations", "smooth_activations", "special", "summaries",
+    "complex_numbers", "float_formats", "foreach", "indexing", "matrices", "networks", "optimisers",
+    "piecewise_activations", "smooth_activations", "sorting", "special", "summaries",
 }  # fmt: skip
 
 for _module in iter_modules(__path__):

@@ -18,7 +18,7 @@ from opscope.engine.dispatch.launch import resize_output
 from opscope.engine.dispatch.op import Family, Like, Op, Sample
 from opscope.engine.dispatch.planning import Input
 from opscope.engine.dispatch.pointwise import Pointwise
-from opscope.engine.dispatch.registry import FUNCTIONS, load_postponed
+from opscope.engine.dispatch.registry import FUNCTIONS
 from opscope.engine.iterator.config import UNARY_FLOAT
 from opscope.engine.iterator.types import rank_of
 from opscope.engine.ops.declare import define_op
@@ -195,8 +195,6 @@ class _PublicOps:
     """`ops.where(...)` is `engine.where(...)`, looked up late so that op files load in any order."""
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        if name not in FUNCTIONS:
-            load_postponed()
         return FUNCTIONS[name]
 
 

@@ -6,7 +6,7 @@ from opscope.engine.core.tensor import Tensor
 from opscope.engine.iterator.config import NULLARY
 
 as_engine("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
-own_loop("tensor", "new_tensor", "scalar_tensor")
+own_loop("tensor", "new_tensor", "scalar_tensor", "randperm", "tril_indices", "triu_indices")
 
 
 @plan("ones", "ones_like", "new_ones", "full", "full_like", "new_full", gpu=True)

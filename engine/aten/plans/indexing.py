@@ -12,7 +12,6 @@ from opscope.engine.aten.steps import (
     iterate_lines,
     kernel,
     on_cpu,
-    own_loop,
     restrided,
 )
 from opscope.engine.core import dtypes
@@ -361,6 +360,3 @@ def _repeat_interleave(repeats: Tensor | int, input: Tensor | None = None, dim: 
     input, dim = (input.flatten(), 0) if dim is None else (input, wrap_dim(dim, input.ndim))
     spread = input.unsqueeze(dim + 1).expand(spliced(input.shape, dim, input.shape[dim], repeats))
     return empty(spread).copy_(spread)
-
-
-own_loop("tril_indices", "triu_indices")

@@ -4,7 +4,7 @@ from math import inf
 from typing import Any
 
 from opscope.engine.aten.declare import plan
-from opscope.engine.aten.steps import MIXED, iterate, iterate_lines, kernel, on_cpu, reduce
+from opscope.engine.aten.steps import MIXED, iterate, iterate_lines, kernel, on_cpu, own_loop, reduce
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.tensor import Tensor
@@ -117,6 +117,17 @@ def _cumsum(input: Tensor, result: Tensor, dim: int) -> None:
         result.fill_(input)
     elif input.meta.numel:
         iterate_lines([result], input.to(result.dtype), along(input.meta, dim))
+
+
+@plan("logcumsumexp")
+def _logcumsumexp(input: Tensor, dim: int, result: Tensor) -> None:
+    if not input.ndim:
+        result.fill_(input)
+    elif input.meta.numel:
+        iterate_lines([result], input, along(input.meta, dim))
+
+
+own_loop("cummax", "cummin")
 
 
 @plan("var", "std", gpu=True)

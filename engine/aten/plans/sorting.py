@@ -8,7 +8,6 @@ from opscope.engine.aten.steps import (
     iterate,
     iterate_lines,
     kernel,
-    own_loop,
     restrided,
 )
 from opscope.engine.core import dtypes
@@ -106,14 +105,3 @@ def _isin(result: Tensor, elements: Tensor | None = None, test_elements: Tensor 
     promoted = elements.to(dtype)
     test_elements.to(dtype).reshape(-1)
     iterate(MIXED, [result], promoted)
-
-
-@plan("logcumsumexp")
-def _logcumsumexp(input: Tensor, dim: int, result: Tensor) -> None:
-    if not input.ndim:
-        result.fill_(input)
-    elif input.numel():
-        iterate_lines([result], input, wrap_dim(dim, input.ndim))
-
-
-own_loop("cummax", "cummin", "randperm")

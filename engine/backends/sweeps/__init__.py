@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from typing import Any
 
-from opscope.engine.backends.jobs import (
+from opscope.engine.backends.jobs import SweptJob
+from opscope.engine.backends.sweeps import indexed, sort
+from opscope.engine.backends.sweeps.form import Sweeps
+from opscope.engine.backends.swept_jobs import (
     GroupedJob,
     IndexedJob,
     ListingJob,
     SearchJob,
     SelectionJob,
     SortJob,
-    SweptJob,
 )
-from opscope.engine.backends.sweeps import indexed, sort
-from opscope.engine.backends.sweeps.form import Sweeps
 
 _WRITERS: dict[type, Callable[[Any], Sweeps]] = {
     IndexedJob: indexed.moves,

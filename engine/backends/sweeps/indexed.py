@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from math import prod
 from typing import Literal
 
-from opscope.engine.backends.jobs import Combine, GroupedJob, IndexedJob, ListingJob
+from opscope.engine.backends.jobs import Combine
 from opscope.engine.backends.loops import Element, Integer, conversion
 from opscope.engine.backends.sweeps.form import Points, Sweep, Sweeps, moved
+from opscope.engine.backends.swept_jobs import GroupedJob, IndexedJob, ListingJob
 from opscope.engine.core.dtypes import DType, bool_, int32, int64, uint8
 from opscope.engine.core.words import counted
 

@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from opscope.engine.backends.jobs import (
+from opscope.engine.backends.jobs import LoopNest
+from opscope.engine.backends.loops import Element, Integer, Slot, Variable, result_dtypes
+from opscope.engine.backends.sweeps.form import Body, Points, Sweep, Sweeps, moved
+from opscope.engine.backends.swept_jobs import (
     MOST_RANKED,
     MOST_SELECTED,
     POSITION_BITS,
-    LoopNest,
     SearchJob,
     SelectionJob,
     SortJob,
 )
-from opscope.engine.backends.loops import Element, Integer, Slot, Variable, result_dtypes
-from opscope.engine.backends.sweeps.form import Body, Points, Sweep, Sweeps, moved
 from opscope.engine.core.dtypes import DType, int64
 from opscope.engine.core.words import counted
 from opscope.engine.scalar.expression import Expression

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from opscope.engine.backends.jobs import ArrayRef, ListingJob, LoopNest
+from opscope.engine.backends.jobs import ArrayRef, LoopNest
+from opscope.engine.backends.swept_jobs import ListingJob
 from opscope.engine.core import dtypes
 from opscope.engine.core.device import CPU
 from opscope.engine.core.errors import OpError

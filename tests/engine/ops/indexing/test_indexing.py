@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from opscope import engine
-from opscope.engine.backends.jobs import GroupedJob
+from opscope.engine.backends.swept_jobs import GroupedJob
 from opscope.engine.dispatch.trace import tracing
 from opscope.engine.nn import functional
 from tests.support.fake_gpu import assert_lean, needs_extra
