@@ -9,7 +9,6 @@ from opscope.engine.core.errors import OpError
 from opscope.engine.core.lazy import np
 from opscope.engine.core.meta import TensorMeta
 from opscope.engine.core.tensor import Tensor, dim_index, view_of
-from opscope.engine.dispatch import indexed
 from opscope.engine.dispatch.lines import Lines
 from opscope.engine.dispatch.op import Form, Like, Sample
 from opscope.engine.dispatch.reduction import reduced_dims
@@ -140,6 +139,8 @@ def _extreme_gradient(grad: tuple[Tensor, None], input_meta: TensorMeta, dim: in
 
 def _define_extreme(side: Side, word: str) -> None:
     def run(input: Tensor, dim: int | str, out: tuple[Tensor, Tensor] | None = None) -> ValuesAndIndices:
+        from opscope.engine.dispatch import indexed  # `explain` starts without it
+
         if input.dtype.is_complex:
             raise OpError("dtype", f"cum{side} is not defined for {input.dtype} tensors")
         dim, plain = dim_index(input, dim), view_of(input, input.shape, input.meta.strides)

@@ -1,8 +1,10 @@
 """The command line. A command parses its arguments, calls one function, and renders the report."""
 
 import gc
+import os
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from opscope import _startup
 from opscope.workbench.cli import process
@@ -20,6 +22,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return run_command_line(arguments)
     except KeyboardInterrupt:
         return process.INTERRUPTED
+
+
+def run() -> NoReturn:
+    """The `opscope` command."""
+    status = main()
+    if _startup.postpones_ops and not status and not any(word.startswith("--plugin") for word in sys.argv):
+        # All is flushed and no code of the user's ran, so `explain` need not wait for modules to be freed.
+        os._exit(status)
+    sys.exit(status)
 
 
 def _run_as_process(arguments: list[str]) -> int:

@@ -21,11 +21,9 @@ from opscope.workbench.cli.options import (
     load_plugins,
 )
 from opscope.workbench.cli.output import console, exit_code, finish, print_json, save_page, show, show_error
-from opscope.workbench.explain.comparison import Comparison
 from opscope.workbench.explain.kernels import Listing, device_for, listings_of
 from opscope.workbench.explain.report import CallReport, Explanation, explain
 from opscope.workbench.render import explain as views
-from opscope.workbench.render.comparison import comparison_lines
 from opscope.workbench.render.kernels import highlighted, listing_text
 from opscope.workbench.render.lines import Fitted, View
 
@@ -152,6 +150,8 @@ def _selected(explanation: Explanation) -> CallReport:
 def _as_json(sides: list[Explanation], kernel: str | None) -> dict[str, Any]:
     report = sides[0].to_json()
     if len(sides) > 1:
+        from opscope.workbench.explain.comparison import Comparison
+
         report["vs"] = sides[1].to_json()
         if sides[0].selected and sides[1].selected:
             report |= Comparison(sides[0].selected, sides[1].selected).to_json()
@@ -162,6 +162,9 @@ def _as_json(sides: list[Explanation], kernel: str | None) -> dict[str, Any]:
 
 def _view(sides: list[Explanation], *, full: bool) -> View:
     if len(sides) > 1:
+        from opscope.workbench.explain.comparison import Comparison
+        from opscope.workbench.render.comparison import comparison_lines
+
         return partial(comparison_lines, Comparison(*map(_selected, sides)), full=full)
     return partial(views.explanation_lines, sides[0], full=full)
 

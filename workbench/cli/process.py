@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 INTERRUPTED = 130  # as a shell reports SIGINT
 _PATIENCE_SECONDS = 1.0
-_ALLOCATIONS_BETWEEN_COLLECTIONS = 5000  # Python 3.11's 700 slows the later imports of Rich and NumPy
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000  # Python 3.11's 700 slows the later imports of Rich and NumPy
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from pkgutil import iter_modules
 
 from opscope.engine.dispatch.registry import POSTPONED
 
-_FOR_RARER_OPS = {"images", "indexing", "sorting"}  # they load when those ops do
+_FOR_RARER_OPS = {"indexing", "sorting"}  # they load when those ops do
 
 for _module in iter_modules(__path__):
     _load = partial(import_module, f"{__name__}.{_module.name}")

@@ -11,7 +11,6 @@ from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.explain import escapes
 from opscope.workbench.explain.editing import expressions_of
 from opscope.workbench.explain.findings.finding import Finding
-from opscope.workbench.explain.findings.gpu import gpu_findings
 from opscope.workbench.explain.findings.rules import WORTH_TUNING, findings_in, remarks_on
 from opscope.workbench.explain.findings.work import Work, as_hidden
 from opscope.workbench.explain.tensors import given_operands, tensors_of
@@ -23,6 +22,8 @@ def findings_of(call: OpCall) -> list[Finding]:
         return []
     work = work_of(call)
     if any(x.meta.device is not CPU for x in (*call.results, *tensors_of(call).values())):
+        from opscope.workbench.explain.findings.gpu import gpu_findings
+
         return gpu_findings(call, work)
     sizes = (meta.numel for meta in (*map(work.meta, work.tensors), *work.results))
     found = findings_in(work) if max(sizes, default=0) >= WORTH_TUNING else []
