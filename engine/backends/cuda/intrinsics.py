@@ -11,7 +11,7 @@ from numba.cuda import cgutils, types
 from numba.cuda.extending import intrinsic
 
 from opscope.engine.backends.bfloat16 import from_bfloat16, to_bfloat16
-from opscope.engine.backends.cuda.program import Kernel
+from opscope.engine.backends.cuda.program import Access, Kernel
 from opscope.engine.backends.cuda.user_code import plain_functions
 from opscope.engine.backends.printer import TYPE_NAMES, type_name
 from opscope.engine.core import dtypes
@@ -31,10 +31,7 @@ def numba_type(dtype: DType) -> Any:
 
 def namespace(kernel: Kernel) -> dict[str, Any]:
     """The globals for a kernel's source."""
-    accesses = {
-        each.name: (_loader if each.verb == "load" else _storer)(each.dtype, each.width)
-        for each in kernel.accesses
-    }
+    accesses = {access.name: _accessor(access) for access in kernel.accesses}
     users = {name: cuda.jit(function, device=True) for name, function in plain_functions(kernel).items()}
     return _common_names() | accesses | users
 
@@ -223,14 +220,10 @@ class _Layout:
 
 
 @cache
-def _loader(dtype: DType, width: int | None) -> Any:
-    layout = _Layout(dtype, width)
-    return _fixed(layout.value_type(types.int64), layout.load)
-
-
-@cache
-def _storer(dtype: DType, width: int | None) -> Any:
-    layout = _Layout(dtype, width)
+def _accessor(access: Access) -> Any:
+    layout = _Layout(access.dtype, access.width)
+    if access.verb == "load":
+        return _fixed(layout.value_type(types.int64), layout.load)
     return _fixed(types.void(types.int64, layout.value_type), layout.store)
 
 

@@ -15,6 +15,7 @@ from opscope.engine.backends.jobs import (
 from opscope.engine.backends.loops import Element, Integer, Slot, Variable, result_dtypes
 from opscope.engine.backends.sweeps.form import Body, Points, Sweep, Sweeps, moved
 from opscope.engine.core.dtypes import DType, int64
+from opscope.engine.core.strides import ceil_div
 from opscope.engine.core.words import counted
 from opscope.engine.scalar.expression import Expression
 from opscope.engine.scalar.value import Value
@@ -174,11 +175,10 @@ def _key(line: str, at: str) -> Element:
 def sorting(job: SortJob) -> Sweeps:
     (length, lines), (keys,) = job.nest.shape, job.nest.outputs
     plane = job.nest.numel * int64.itemsize
+    starts = replace(keys, stride_bytes=(0, keys.stride_bytes[1]))
 
     def sweep(body: Body, run: int, passes: int, **numbers: int) -> Sweep:
-        nest = LoopNest(
-            (-(-length // run), lines), (replace(keys, stride_bytes=(0, keys.stride_bytes[1])),), ()
-        )
+        nest = LoopNest((ceil_div(length, run), lines), (starts,), ())
         return Sweep(
             nest, body, {"run": run, "length": length, "plane": plane, **numbers}, min(run, length) * passes
         )

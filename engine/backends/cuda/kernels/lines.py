@@ -18,7 +18,7 @@ from opscope.engine.scalar.value import Value
 
 _RUN = 4  # the neighbouring elements that a lane scans by itself
 _MOST_PARTS = 1024
-_WORKSPACE = 2  # after the output and the input
+_OUT, _IN, _WORKSPACE = range(3)
 
 
 @dataclass(frozen=True)
@@ -79,31 +79,24 @@ class Lines:
 
 
 class _LineKernel(Grid):
-    """The start of every line kernel: it finds `out_line` and `in_line`, the addresses of its line."""
+    """The start of every line kernel: it finds its line in the output and in the input."""
 
     def __init__(self, lines: Lines) -> None:
         nest = lines.job.nest
         super().__init__(*lines.geometry, wide=access.needs_wide_offsets(nest))
         self.lines, self.job = lines, lines.job
-        self.operands = dict(zip(("out", "in"), nest.operands, strict=True))
-        lines.teams.write_position(self, lines.rows, lines.parts if lines.job.is_scan else None)
-        kept = self.coordinates("kept", "row", nest.shape[1:])
-        for buffer, (name, operand) in enumerate(self.operands.items()):
-            base = self.address(f"{name}0", Place(buffer))
-            self.let(f"{name}_line", self.offset(base, f"{name}_kept", kept, operand.stride_bytes[1:]))
+        lines.teams.write_lines(self, nest, lines.parts if lines.job.is_scan else None)
 
-    def item(self, name: str, item: str) -> Element:
-        operand, width = self.operands[name], self.lines.width
-        address = self.offset(
-            f"{name}_line", f"{name}_stride", [item], [operand.stride_bytes[0] * (width or 1)]
-        )
+    def item(self, k: int, item: str) -> Element:
+        operand, width = self.job.nest.operands[k], self.lines.width
+        address = self.offset(f"line{k}", f"line{k}_stride", [item], [operand.stride_bytes[0] * (width or 1)])
         return Element(operand.dtype, address, width=width)
 
     def read(self, item: str) -> list[Variable]:
-        return [self.value(self.job.load, lane) for lane in self.load_lanes(self.item("in", item))]
+        return [self.value(self.job.load, lane) for lane in self.load_lanes(self.item(_IN, item))]
 
     def write(self, item: str, results: Sequence[Variable]) -> None:
-        self.copy(self.item("out", item), *(self.value(self.job.store, result) for result in results))
+        self.copy(self.item(_OUT, item), *(self.value(self.job.store, result) for result in results))
 
     def fresh(self, name: str) -> Variable:
         self.start([total := Variable(name, self.job.accumulator)], self.job.combine)

@@ -8,7 +8,7 @@ from math import prod
 from opscope.engine.backends.cuda.kernels import access
 from opscope.engine.backends.cuda.kernels.grid import Grid
 from opscope.engine.backends.cuda.kernels.teams import Teams, merge_over_team
-from opscope.engine.backends.cuda.program import Place, Step
+from opscope.engine.backends.cuda.program import Step
 from opscope.engine.backends.jobs import Combine, RowJob, linear_index
 from opscope.engine.backends.loops import Element, Variable, result_dtypes
 from opscope.engine.backends.rows import stages_of
@@ -57,11 +57,7 @@ class _Kernel(Grid):
         job, nest = rows.job, rows.job.nest
         super().__init__(*rows.geometry, job.scalars, wide=access.needs_wide_offsets(nest))
         self._operands, self._width = nest.operands, rows.width
-        rows.teams.write_position(self, rows.rows)
-        kept = self.coordinates("kept", "row", nest.shape[1:])
-        for k, operand in enumerate(nest.operands):
-            start = self.address(f"start{k}", Place(k))
-            self.let(f"line{k}", self.offset(start, f"kept{k}_stride", kept, operand.stride_bytes[1:]))
+        rows.teams.write_lines(self, nest)
         # An idle team sweeps nothing, because the line that it repeats may be overwritten in place.
         self.let("end", f"where(active, {self.number('items', rows.items)}, {self.index('0')})")
         outputs, inputs = range(len(nest.outputs)), range(len(nest.outputs), len(nest.operands))

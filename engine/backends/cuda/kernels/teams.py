@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import prod
 
 from opscope.engine.backends.cuda.kernels.access import WARP
 from opscope.engine.backends.cuda.kernels.grid import MAX_THREADS, Grid
-from opscope.engine.backends.cuda.program import power_of_two_from
-from opscope.engine.backends.jobs import Combine
+from opscope.engine.backends.cuda.program import Place, power_of_two_from
+from opscope.engine.backends.jobs import Combine, LoopNest
 from opscope.engine.backends.loops import Variable
 from opscope.engine.core.strides import ceil_div
 
@@ -68,6 +69,14 @@ class Teams:
         grid.let_index("row", f"{group} * teams + ((thread >> team_shift) & (teams - 1))")
         grid.let("active", "row < rows")
         grid.let("row", f"where(active, row, {grid.index('rows - 1')})")
+
+    def write_lines(self, grid: Grid, nest: LoopNest, parts: int | None = None) -> None:
+        """For rows along dim 0: set the position, and the address of each operand's line as `line0` on."""
+        self.write_position(grid, prod(nest.shape[1:]), parts)
+        kept = grid.coordinates("kept", "row", nest.shape[1:])
+        for k, operand in enumerate(nest.operands):
+            start = grid.address(f"start{k}", Place(k))
+            grid.let(f"line{k}", grid.offset(start, f"kept{k}_stride", kept, operand.stride_bytes[1:]))
 
 
 def merge_over_team(grid: Grid, state: Sequence[Variable], kind: Combine) -> None:

@@ -18,8 +18,6 @@ from opscope.engine.backends.printer import TYPE_NAMES
 from opscope.engine.core import dtypes
 from opscope.engine.scalar.expression import MATHS
 
-_NUMPY_NAMES = {"pow": "power", "asin": "arcsin", "acos": "arccos", "atan": "arctan", "atan2": "arctan2"}
-
 
 def namespace(kernel: Kernel, memory: GlobalMemory) -> dict[str, Any]:
     """The globals for a kernel's source, but for `cuda` and the user's functions."""
@@ -56,7 +54,7 @@ def arguments(step: Step, addresses: Sequence[int], scalars: Sequence[Any]) -> l
 
 def _maths(name: str) -> Callable[..., Any]:
     """Computed in float64 and rounded once. The GPU's own result may differ in the last places."""
-    function = getattr(math, name) if name in ("erf", "erfc") else getattr(np, _NUMPY_NAMES.get(name, name))
+    function = getattr(math if name in ("erf", "erfc") else np, name)
     return lambda *args: type(args[0])(function(*map(np.float64, args)))
 
 
