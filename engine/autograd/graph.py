@@ -39,9 +39,8 @@ class Node(ABC):
     def backward(self, grads: Gradients) -> Gradients:
         """From a gradient for each result, one for each edge. None stands for zeros."""
 
-    @abstractmethod
-    def release(self) -> None:
-        """Drop the saved tensors."""
+    def release(self) -> None:  # noqa: B027
+        """Drop the saved tensors, if there are any."""
 
 
 @dataclass

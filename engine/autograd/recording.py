@@ -76,7 +76,7 @@ class _OpNode(Node):
         computed = {}
         for name in self.wanted:
             derivative = self.op.derivatives[name]
-            computed[name] = derivative(**(_parameters(derivative) | _only(known, _parameters(derivative))))
+            computed[name] = derivative(**{k: known.get(k, x) for k, x in _parameters(derivative).items()})
         if not self.op.differentiable:  # what it overwrote had no effect
             computed["input"] = known["grad"].new_zeros(known["grad"].shape)
         return [_pick(computed.get(slot.argument), slot) for slot in self.slots]
@@ -214,10 +214,6 @@ def _parameters(derivative: Callable[..., Any]) -> dict[str, object]:
 
     parameters = signature(derivative).parameters.values()
     return {p.name: None if p.default is p.empty else p.default for p in parameters}
-
-
-def _only(values: dict[str, Any], names: dict[str, object]) -> dict[str, Any]:
-    return {name: values[name] for name in names if name in values}
 
 
 def _each(value: Any, kind: type, convert: Callable[[Any], object]) -> Any:

@@ -10,6 +10,7 @@ from opscope.engine.autograd.graph import Edge, Gradients, Node, attach, node_of
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.meta import TensorMeta
 from opscope.engine.core.overlap import byte_distance, overlaps_itself
+from opscope.engine.core.strides import ceil_div
 from opscope.engine.core.tensor import CONJUGATED, NEGATED, Tensor, allocate, flipped, view_of
 from opscope.engine.dispatch.trace import label_of
 
@@ -35,7 +36,7 @@ class _Placement(NamedTuple):
         # as_strided can reach storage on either side of its base.
         start = min(0, self.distance_bytes // itemsize)
         end = max(self.base.extent_bytes, self.distance_bytes + view.extent_bytes)
-        memory = allocate(self.base.replace(shape=(-(-end // itemsize) - start,), strides=None)).zero_()
+        memory = allocate(self.base.replace(shape=(ceil_div(end, itemsize) - start,), strides=None)).zero_()
         offset = (self.distance_bytes - start * itemsize) // view.dtype.itemsize
         window = flipped(view_of(memory, view.shape, view.strides, offset, dtype=view.dtype), self.flips)
         return view_of(memory, self.base.shape, self.base.strides, -start), window
@@ -51,9 +52,6 @@ class _ViewOfBase(Node):
         assert grads[0] is not None
         add_into(window, grads[0])
         return [whole]
-
-    def release(self) -> None:
-        """It saves no tensor."""
 
 
 class WriteThroughView(Node):

@@ -35,22 +35,8 @@ def compute_strides(plan: Plan) -> Result:
 
 
 def reorder_dimensions(plan: Plan) -> Result:
-    deciders: list[Operand] = []
-    reasons: list[str] = []
-
-    def compare(inner: int, outer: int) -> int:
-        verdict, decider, why = _compare_dims(plan, inner, outer)
-        faster, slower = (outer, inner) if verdict == SWAP else (inner, outer)
-        first, second = plan.dim_label([faster]), plan.dim_label([slower])
-        if decider:
-            deciders.append(decider)
-            reasons.append(f"dim {first} goes inside dim {second}: {why}")
-        else:
-            reasons.append(f"no operand has a say on dims {first} and {second}")
-        return verdict
-
     linear = plan.config.enforce_linear_iteration
-    order = sort_dims(len(plan.shape), (lambda inner, outer: KEEP) if linear else compare)
+    order, deciders, reasons = (tuple(reversed(range(len(plan.shape)))), [], []) if linear else _sorted(plan)
     if len(order) < 2:
         summary = "there is nothing to sort"
     else:
@@ -74,15 +60,26 @@ def reorder_dimensions(plan: Plan) -> Result:
 
 def deciders(plan: Plan) -> list[Operand]:
     """The operands that settle the order of the dims, for a plan that has its strides but is not sorted."""
-    found: dict[str, Operand] = {}
+    return list({operand.label: operand for operand in _sorted(plan)[1]}.values())
+
+
+def _sorted(plan: Plan) -> tuple[tuple[int, ...], list[Operand], list[str]]:
+    """The dims from fastest to slowest, who decided each comparison, and why."""
+    deciders: list[Operand] = []
+    reasons: list[str] = []
 
     def compare(inner: int, outer: int) -> int:
-        verdict, decider, _ = _compare_dims(plan, inner, outer)
-        found.update({decider.label: decider} if decider else {})
+        verdict, decider, why = _compare_dims(plan, inner, outer)
+        faster, slower = (outer, inner) if verdict == SWAP else (inner, outer)
+        first, second = plan.dim_label([faster]), plan.dim_label([slower])
+        if decider:
+            deciders.append(decider)
+            reasons.append(f"dim {first} goes inside dim {second}: {why}")
+        else:
+            reasons.append(f"no operand has a say on dims {first} and {second}")
         return verdict
 
-    sort_dims(len(plan.shape), compare)
-    return list(found.values())
+    return sort_dims(len(plan.shape), compare), deciders, reasons
 
 
 def _compare_dims(plan: Plan, inner: int, outer: int) -> tuple[int, Operand | None, str]:
