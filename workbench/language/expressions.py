@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -28,25 +29,17 @@ _SCALAR_BUILTINS = ("float", "int", "bool", "complex")
 _DTYPE_FIELDS = ("itemsize", "is_floating_point", "is_complex", "is_signed")
 
 
+@dataclass(eq=False)
 class Evaluator:
     """The expressions of one program, over variables that may outlast it."""
 
-    def __init__(
-        self,
-        program: Program,
-        backend: Backend,
-        variables: dict[str, Any],
-        hook: Hook,
-        labeller: Labeller | None,
-        printer: Printer | None = None,
-    ) -> None:
-        self.printer = printer
-        self.program = program
-        self.backend = backend
-        self.variables = variables
-        self.budget = limits.ItemBudget()
-        self._hook = hook
-        self._labeller = labeller
+    program: Program
+    backend: Backend
+    variables: dict[str, Any]
+    hook: Hook
+    labeller: Labeller | None
+    printer: Printer | None = None
+    budget: limits.ItemBudget = field(default_factory=limits.ItemBudget, init=False)
 
     def evaluate(self, node: ast.expr) -> Any:
         if isinstance(node, ast.Constant):
@@ -269,7 +262,7 @@ class Evaluator:
     ) -> Any:
         span = self.program.span(node)
         try:
-            result = self._hook(Call(self.backend, kind, name, tuple(args), kwargs, span))
+            result = self.hook(Call(self.backend, kind, name, tuple(args), kwargs, span))
         except OpError as error:
             raise self.placed(error, node) from None
         except (MemoryError, RecursionError):
@@ -279,13 +272,13 @@ class Evaluator:
         if isinstance(result, tuple):
             self.budget.spend_on(result)
         # A tensor that was written in place keeps the name that it had.
-        if self._labeller and not any(result is given for given in (*args, *kwargs.values())):
+        if self.labeller and not any(result is given for given in (*args, *kwargs.values())):
             self.labelled(result, _short_text(span, name))
         return result
 
     def labelled(self, value: Any, label: str) -> Any:
-        if self._labeller and self.backend.is_tensor(value):
-            self._labeller(value, label)
+        if self.labeller and self.backend.is_tensor(value):
+            self.labeller(value, label)
         return value
 
 

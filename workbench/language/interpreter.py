@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterable
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from typing import Any
 
 from opscope.engine.core.errors import OpError, UsageError
@@ -15,6 +16,7 @@ from opscope.workbench.language.parser import Program
 from opscope.workbench.language.source import ProgramError
 
 
+@dataclass(eq=False)
 class Interpreter:
     """Runs programs one after another over the same variables.
 
@@ -22,29 +24,22 @@ class Interpreter:
     and `printer` what it prints.
     """
 
-    def __init__(
-        self,
-        backend: Backend,
-        hook: Hook | None = None,
-        labeller: Labeller | None = None,
-        printer: Printer | None = None,
-    ) -> None:
-        self.printer = printer
-        self.backend = backend
-        self.hook: Hook = hook or Call.run
-        self.labeller = labeller
-        self.variables: dict[str, Any] = {}
+    backend: Backend
+    hook: Hook | None = None
+    labeller: Labeller | None = None
+    printer: Printer | None = None
+    variables: dict[str, Any] = field(default_factory=dict, init=False)
 
     def run(self, program: Program) -> Any:
         """The value of the last expression or assignment. Raises ProgramError."""
-        return self._run(program, self.hook)
+        return self._run(program, self.hook or Call.run)
 
     def record(self, program: Program) -> list[tuple[Call, Any]]:
         """Run a program, and return each call that it made with its result."""
         recorded = []
 
         def recording(call: Call) -> Any:
-            result = self.hook(call)
+            result = (self.hook or Call.run)(call)
             recorded.append((call, result))
             return result
 

@@ -23,22 +23,22 @@ class Namespace:
 
 
 @dataclass(frozen=True)
-class _Callable:
+class _Named:
     name: str
 
     def __repr__(self) -> str:
         return self.name
 
 
-class Function(_Callable):
+class Function(_Named):
     """A function of the op registry."""
 
 
-class Method(_Callable):
+class Method(_Named):
     """A method of the op registry that is called as a function, as in `torch.numel(x)`."""
 
 
-class Builtin(_Callable):
+class Builtin(_Named):
     """A function of the language itself."""
 
 
@@ -49,15 +49,11 @@ class GradMode:
     enabled: bool
 
 
-@dataclass(frozen=True)
-class Record:
+@dataclass(frozen=True, repr=False)
+class Record(_Named):
     """A value with named fields, such as the result of `finfo`."""
 
-    name: str
     fields: dict[str, Any]
-
-    def __repr__(self) -> str:
-        return self.name
 
 
 def _builtins(*names: str, prefix: str = "") -> dict[str, Any]:

@@ -38,7 +38,12 @@ class Run:
     @property
     def tensors(self) -> list[Tensor]:
         """The tensors of the last expression."""
-        return list(_tensors_of(self.value))
+        return [leaf for leaf in _leaves(self.value) if isinstance(leaf, Tensor)]
+
+    @property
+    def beside_tensors(self) -> list[Any]:
+        """All else that it holds."""
+        return [leaf for leaf in _leaves(self.value) if not isinstance(leaf, Tensor)]
 
     @property
     def ends_in_print(self) -> bool:
@@ -117,15 +122,41 @@ def run_program(
     A traced call is planned afresh, which is most of a small program's time. So with `brief`, the trace
     may lack the calls before the last statement; the main call, the warnings and the error are the same.
     """
+
+    def attempt(untraced: int | None = None, printer: Printer | None = None) -> Run:
+        """`untraced` is how many statements go unrecorded, after all of the set-up."""
+        with tracing() as trace:
+
+            def traced(call: Call) -> Any:
+                trace.position = call.span
+                return hook(call) if hook else call.run()
+
+            interpreter = Interpreter(EngineBackend(), traced, trace.label, printer)
+            again = partial(run_program, program, device, plan_only, seed, setup)
+            run = Run(program, trace, plan_only, again, variables=interpreter.variables)
+            preamble, rest = program.split(untraced or 0)
+            try:
+                with engine.default_device(device), engine.plan_only(plan_only):
+                    FUNCTIONS["manual_seed"](seed)
+                    with intercepting(Trace, trace if untraced is None else None):
+                        for part in (setup, preamble):
+                            if part and part.statements:
+                                interpreter.run(part)
+                    run.setup_calls = len(trace.calls)
+                    run.value = interpreter.run(rest)
+            except OpError as error:
+                run.error = error if isinstance(error, ProgramError) else ProgramError.of(error)
+        return run
+
     if brief:
         with warnings.catch_warnings(record=True, action="always") as untraced_warnings:
-            run = _run(program, device, plan_only, seed, setup, hook, untraced=preamble_length(program))
+            run = attempt(preamble_length(program))
         if not untraced_warnings and any(map(_is_telling, run.calls)):
             return run
         del run
-    attempt = partial(_run, program, device, plan_only, seed, setup, hook, untraced=None, printer=printer)
-    run = attempt()
-    return attempt() if run.error and load_postponed() else run  # it may have named an op that was not loaded
+    run = attempt(printer=printer)
+    # It may have named an op that was not loaded.
+    return attempt(printer=printer) if run.error and load_postponed() else run
 
 
 def preamble_length(program: Program) -> int:
@@ -144,43 +175,9 @@ def _only_names(node: ast.expr) -> bool:
     return isinstance(node, ast.Name)
 
 
-def _run(
-    program: Program,
-    device: Device | str,
-    plan_only: bool,
-    seed: int,
-    setup: Program | None,
-    hook: Hook | None,
-    untraced: int | None,  # how many statements go unrecorded, after all of the set-up
-    printer: Printer | None = None,
-) -> Run:
-    with tracing() as trace:
-
-        def traced(call: Call) -> Any:
-            trace.position = call.span
-            return hook(call) if hook else call.run()
-
-        interpreter = Interpreter(EngineBackend(), traced, trace.label, printer)
-        again = partial(run_program, program, device, plan_only, seed, setup)
-        run = Run(program, trace, plan_only, again, variables=interpreter.variables)
-        preamble, rest = program.split(untraced or 0)
-        try:
-            with engine.default_device(device), engine.plan_only(plan_only):
-                FUNCTIONS["manual_seed"](seed)
-                with intercepting(Trace, trace if untraced is None else None):
-                    for part in (setup, preamble):
-                        if part and part.statements:
-                            interpreter.run(part)
-                run.setup_calls = len(trace.calls)
-                run.value = interpreter.run(rest)
-        except OpError as error:
-            run.error = error if isinstance(error, ProgramError) else ProgramError.of(error)
-    return run
-
-
-def _tensors_of(value: object) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, tuple | list):
+def _leaves(value: object) -> Iterator[Any]:
+    if isinstance(value, tuple | list):
         for item in value:
-            yield from _tensors_of(item)
+            yield from _leaves(item)
+    else:
+        yield value

@@ -117,15 +117,7 @@ def tensor_tables(expect: dict[str, Any], run: Run) -> Iterator[tuple[Key, dict[
 
 def plain_value(run: Run) -> Any:
     """What `expect.value` describes: the result, or a list of what it holds beside its tensors."""
-    return (plain_json(list(_beside_tensors(run.value))) or None) if run.tensors else plain_json(run.value)
-
-
-def _beside_tensors(value: Any) -> Iterator[Any]:
-    if isinstance(value, tuple | list):
-        for item in value:
-            yield from _beside_tensors(item)
-    elif not isinstance(value, Tensor):
-        yield value
+    return (plain_json(run.beside_tensors) or None) if run.tensors else plain_json(run.value)
 
 
 def _same_value(wanted: Any, got: Any) -> bool:
