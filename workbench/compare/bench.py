@@ -2,7 +2,6 @@
 
 import ast
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 
 from opscope import engine
 from opscope.engine.core.device import Device, as_device
@@ -104,7 +103,8 @@ class Bench:
         """Without `needs_all`, a rival that cannot run the program leaves a note."""
         timer, row = self._timer, Row(name, normal_form(program))
         rivals = list({side.name: side for side in self._unfused + rivals}.values())
-        with self._ready(f"{name}: setting up"):
+        timer.progress(f"{name}: setting up")
+        with machine.using_threads(timer.threads):
             field = Field(program, self._subject, rivals, seed, timer.clock)
             entrants = [(field, field.subject, self._subject.name)]
             for rival in field.rivals:
@@ -142,12 +142,6 @@ class Bench:
             row.advice = advise(field, timer) if with_advice else None
             row.fusion = fusion_of(program, self._subject.device) if self._unfused else None
         return row
-
-    @contextmanager
-    def _ready(self, message: str) -> Iterator[None]:
-        self._timer.progress(message)
-        with machine.using_threads(self._timer.threads):
-            yield
 
     def _disagreements(self, program: Program, seed: int, rival: Entrant, field: Field) -> list[str]:
         """The quick check is all that most programs need. Where it fails or cannot tell, `diff` decides."""

@@ -1,6 +1,6 @@
 """Judging one call that both sides accepted: its results, and the whole storage of its operands."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -165,16 +165,8 @@ class CallJudge:
         has_lazy_views = self.side.library != "numpy"
         pairs = {id(x.storage): (x, y) for x, y in self._operands if has_lazy_views or not x._flips}
         for tensor, twin in pairs.values():
-            ours, theirs = contents_of(tensor), contents_of(twin)
-            size = min(ours.memory.size, theirs.memory.size)
-            if np.array_equal(ours.memory[:size], theirs.memory[:size]):
-                continue
-            changed = np.zeros(ours.memory.size, np.uint8)
-            changed[:size] = ours.memory[:size] != theirs.memory[:size]
-            for result in compared:
-                if result.storage is tensor.storage:
-                    contents_of(result).over(changed)[...] = 0
-            offsets = np.unique(np.flatnonzero(changed) // ours.dtype.itemsize)
+            results = (result for result in compared if result.storage is tensor.storage)
+            offsets = stray_offsets(tensor, contents_of(twin).memory, results)
             if offsets.size:
                 shown = ", ".join(map(str, offsets[:_OFFSETS_SHOWN]))
                 more = ", …" if offsets.size > _OFFSETS_SHOWN else ""
@@ -183,6 +175,19 @@ class CallJudge:
                     f"in {counted(offsets.size, 'element')}: at offset {shown}{more}"
                 )
                 self.diff.mismatches.append(Mismatch("storage", message))
+
+
+def stray_offsets(tensor: Any, theirs: Array, results: Iterable[Any]) -> Array:
+    """Where a tensor's storage differs from the bytes `theirs`, outside the results that lie in it."""
+    ours = contents_of(tensor)
+    size = min(ours.memory.size, theirs.size)
+    if np.array_equal(ours.memory[:size], theirs[:size]):
+        return np.zeros(0, int)
+    changed = np.zeros(ours.memory.size, np.uint8)
+    changed[:size] = ours.memory[:size] != theirs[:size]
+    for result in results:
+        contents_of(result).over(changed)[...] = 0
+    return np.unique(np.flatnonzero(changed) // ours.dtype.itemsize)
 
 
 def quoted(call: Call) -> str:

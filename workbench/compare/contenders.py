@@ -123,7 +123,7 @@ class Field:
         touched: dict[tuple[int, int], int] = {}
         for call, result in self.subject.recorded:
             given = operands_of(call)
-            written = [call.args[0]] if call.name == "setitem" else list(tensors_within(result))
+            written = _written(call, result)
             if is_view(call) and all(x.storage is given[0].storage for x in written):
                 continue
             targets = list(tensors_within(call.kwargs.get("out")))
@@ -191,11 +191,8 @@ class Field:
         """The first call does it. Its result is compared, unless a repeat would give another."""
         recorded = self.subject.recorded
         operands = {id(x.storage) for x in self._operands()}
-        writes = any(
-            id(x.storage) in operands and not is_view(call)
-            for call, result in recorded
-            for x in tensors_within(call.args[0] if call.name == "setitem" else result)
-        )
+        written = (x for call, result in recorded if not is_view(call) for x in _written(call, result))
+        writes = any(id(x.storage) in operands for x in written)
         started = self._clock.now()
         try:
             with grad_mode(self._grad_enabled), entrant.side.active():
@@ -285,10 +282,12 @@ def _distinct_bytes(tensor: Tensor) -> int:
     return prod(sizes) * tensor.dtype.itemsize
 
 
-def _outcome(call: Call, result: Any) -> list[Any]:
-    if isinstance(result, int | float | complex):
-        return [np.asarray(result)]
+def _written(call: Call, result: Any) -> list[Any]:
     return list(tensors_within(call.args[0] if call.name == "setitem" else result))
+
+
+def _outcome(call: Call, result: Any) -> list[Any]:
+    return [np.asarray(result)] if isinstance(result, int | float | complex) else _written(call, result)
 
 
 def _is_near(mine: Any, other: Any) -> bool:

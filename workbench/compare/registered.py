@@ -165,14 +165,11 @@ class RegisteredJudge(CallJudge):
             why = "differs as rounding could explain, but some elements would pass as zeros too"
             self.comparison.leave_out(f"{quoted(self.call)}: {label} {why}")
 
-    @cached_property
-    def _given_dtypes(self) -> list[DType]:
-        return [tensor.dtype for tensor in operands_of(self.before)]
-
     def _dtype_of_number(self, number: Array) -> DType:
         """A float that a kernel returns was computed in the precision of its operands."""
         dtype = dtypes.from_numpy_dtype(number.dtype)
-        floats = [x.real for x in self._given_dtypes if x.is_inexact] or [dtypes.float32] * bool(self.twins)
+        given = [x.dtype.real for x in self.twins if x.dtype.is_inexact]
+        floats = given or [dtypes.float32] * bool(self.twins)
         if not dtype.is_inexact or (coarsest := max(floats, key=epsilon, default=dtype.real)) is dtype.real:
             return dtype
         return dtypes.complex64 if dtype.is_complex else coarsest

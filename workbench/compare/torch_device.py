@@ -14,7 +14,7 @@ from opscope.engine.core.words import counted
 from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.accuracy.policies import Tolerance
 from opscope.workbench.compare.bounds import Bounds
-from opscope.workbench.compare.call_diff import quoted
+from opscope.workbench.compare.call_diff import quoted, stray_offsets
 from opscope.workbench.compare.conversions import (
     Copier,
     MissingBackend,
@@ -198,20 +198,13 @@ class _Comparison:
 
     def _judge_storage(self, flat: Any, twin: Any, results: list[Any], operands: list[Any]) -> None:
         """Inputs, and the gaps in an output, must hold the very bits that they do on the CPU."""
-        size = min(len(flat), len(twin))
-        ours, theirs = (x[:size].view(self._torch.uint8).view(size, x.element_size()) for x in (flat, twin))
-        cells = flat.untyped_storage().nbytes() // flat.element_size()  # the call may have grown it
-        changed = self._torch.zeros(cells, dtype=self._torch.bool)
-        changed[:size] = (ours != theirs).any(1)
-        for result in results:
-            if storage_key(result) != storage_key(flat):
-                continue
-            if result.dtype is not flat.dtype:
-                return  # each dtype has a copy of its own on the device
-            changed.as_strided(result.shape, result.stride(), result.storage_offset()).fill_(False)
-        if count := int(changed.sum()):
+        results = [result for result in results if storage_key(result) == storage_key(flat)]
+        if any(result.dtype is not flat.dtype for result in results):
+            return  # each dtype has a copy of its own on the device
+        offsets = stray_offsets(flat, contents_of(twin).memory[: twin.nbytes], results)
+        if count := offsets.size:
             number = 1 + next(k for k, x in enumerate(operands) if storage_key(x) == storage_key(flat))
-            where = f"of the storage of operand {number}, from offset {int(changed.nonzero()[0])}"
+            where = f"of the storage of operand {number}, from offset {offsets[0]}"
             self._found.differences.append(f"it changes {counted(count, 'element')} {where}, and should not")
 
     def _differ(self, what: str, ours: object, theirs: object) -> None:
