@@ -6,7 +6,7 @@ from statistics import geometric_mean
 from typing import Any, Literal, NamedTuple
 
 from opscope.workbench.compare.advice import Advice
-from opscope.workbench.compare.speedups import Speedup, Timing
+from opscope.workbench.compare.speedups import Speedup, Target, Timing
 from opscope.workbench.explain.fusion import Fusion
 from opscope.workbench.report import Json
 
@@ -41,11 +41,6 @@ class Entry(NamedTuple):
             "gb_per_second": self.bytes_per_second / 1e9,
             "speedup": self.speedup and self.speedup.to_json(),
         }
-
-
-class Target(NamedTuple):
-    against: str
-    ratio: float
 
 
 @dataclass

@@ -62,6 +62,11 @@ class Speedup(NamedTuple):
         return self._asdict()
 
 
+class Target(NamedTuple):
+    against: str
+    ratio: float  # the engine's least speed, as a multiple of that backend's
+
+
 def paired_speedup(subject: Timing, rival: Timing, margin: float = MARGIN) -> Speedup:
     """From the ratio within each round, which a drift of the machine's speed leaves alone."""
     ratios = [theirs / ours for ours, theirs in zip(subject.samples, rival.samples, strict=True)]

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from opscope.engine.core.errors import OpError
 from opscope.workbench.compare.bench import Bench
-from opscope.workbench.compare.bench_report import BenchReport, Row, Target
+from opscope.workbench.compare.bench_report import BenchReport, Row
 from opscope.workbench.compare.conversions import MissingBackend
 from opscope.workbench.compare.lockstep import Progress, no_progress
 from opscope.workbench.compare.machine import Clock
@@ -67,5 +67,5 @@ def _row(bench: Bench, case: Case, rivals: list[Side], device: str) -> Row:
             row = bench.row(case.name, case.program(), rivals, case.seed, needs_all=False)
         except OpError as error:
             row.errors.append(str(error))
-    row.group, row.target = case.title or case.path.stem, case.speed and Target(*case.speed)
+    row.group, row.target = case.title or case.path.stem, case.speed
     return row

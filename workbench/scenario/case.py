@@ -6,6 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from opscope.workbench.compare.speedups import Target as SpeedBudget
 from opscope.workbench.language import Program, ProgramError, Span, parse
 from opscope.workbench.report import CaseReport, Json, Status
 from opscope.workbench.scenario.document import Document, Key, key_text
@@ -26,11 +27,6 @@ class Options(NamedTuple):
     updating: bool = False  # gather what `--update` would write
     enforce_speed: bool = False  # whether a case's `speed` budget is measured
     torch_device: str | None = None  # to hold against PyTorch's CPU, in place of running the engine
-
-
-class SpeedBudget(NamedTuple):
-    against: str
-    ratio: float  # the engine's least speed, as a multiple of that backend's
 
 
 class Kernel(NamedTuple):

@@ -33,7 +33,6 @@ def agreement_problems(case: Case, backend: str, device: str) -> list[Problem]:
 def speed_problems(case: Case, budget: SpeedBudget, device: str) -> list[Problem]:
     """How the last statement misses its speed budget. No other case runs meanwhile."""
     from opscope.workbench.compare.bench import Bench
-    from opscope.workbench.compare.bench_report import Target
     from opscope.workbench.compare.sides import side_named
     from opscope.workbench.compare.timing import BRISK
 
@@ -43,7 +42,7 @@ def speed_problems(case: Case, budget: SpeedBudget, device: str) -> list[Problem
         return [Problem(("speed",), error) for error in row.errors]
     if row.is_busy:
         raise Skipped("the machine is too busy to judge a speed budget")
-    row.target, speedup = Target(*budget), row.speedup(rival.name)
+    row.target, speedup = budget, row.speedup(rival.name)
     assert speedup  # a rival that cannot be timed is among the row's errors
     if row.standing == "met":
         return []

@@ -27,9 +27,7 @@ def judge(case: Case, options: Options) -> Verdict:
         device=case.device or options.device, plan_only=case.plan_only or options.plan_only
     )
     try:
-        verdict = (
-            _on_torch_device(case, options.torch_device) if options.torch_device else _observe(case, options)
-        )
+        verdict = _observe(case, options)
     except Skipped as skipped:
         verdict = Verdict(CaseReport(case.name, "skipped"), reason=str(skipped))
     except OpError as error:
@@ -74,9 +72,10 @@ def _reason(mark: Mark, device: str, default: str) -> str:
 
 
 def _check_runnable(case: Case, options: Options) -> None:
-    if reason := _reason(case.skip, options.device, "marked as skipped"):
+    device = _TORCH_DEVICE if options.torch_device else options.device
+    if reason := _reason(case.skip, device, "marked as skipped"):
         raise Skipped(reason)
-    if options.plan_only:
+    if options.plan_only or options.torch_device:
         return
     if case.device == CUDA.type and not has_gpu():
         raise Skipped("needs a GPU")
@@ -84,16 +83,12 @@ def _check_runnable(case: Case, options: Options) -> None:
         raise Skipped(f"it runs the code in {case.kernel.path.name}; pass --run-kernels to allow that")
 
 
-def _on_torch_device(case: Case, device: str) -> Verdict:
-    from opscope.workbench.scenario.porting import on_torch_device
-
-    if reason := _reason(case.skip, _TORCH_DEVICE, "marked as skipped"):
-        raise Skipped(reason)
-    return on_torch_device(case, device)
-
-
 def _observe(case: Case, options: Options) -> Verdict:
     _check_runnable(case, options)
+    if options.torch_device:
+        from opscope.workbench.scenario.porting import on_torch_device
+
+        return on_torch_device(case, options.torch_device)
     try:
         verdict = _on_the_engine(case, options)
     except ProgramError as error:
