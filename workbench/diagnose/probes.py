@@ -1,6 +1,6 @@
 """A probe: a call described by sizes, dtypes, layouts and values, which can be varied and shrunk."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opscope.engine.core.dtypes import DType, float32
-from opscope.engine.core.strides import Shape
+from opscope.engine.core.strides import Shape, ceil_div
 from opscope.engine.dispatch.op import Like
 from opscope.workbench.accuracy.floats import rounded
 from opscope.workbench.calls import TensorSpec
@@ -155,6 +155,11 @@ class Probe:
         changed = {name: self.operands[name]._replace(**fields) for name in names}
         return replace(self, operands=self.operands | changed)
 
+    def base_letters(self, words: Iterable[str]) -> list[str]:
+        """The letters that decide the sizes of these dims, each once."""
+        bases = (self.links[word].letter if word in self.links else word for word in words)
+        return [word for word in dict.fromkeys(bases) if word in self.letters]
+
     def resized(self, **sizes: int) -> "Probe":
         sizes |= {
             k: int(sizes[x.letter] * x.factor) + x.addend for k, x in self.links.items() if x.letter in sizes
@@ -190,7 +195,7 @@ class Probe:
         """With no empty dim, and no tail after the last block: of the inner dims, or of the last two."""
         probe = self.respelled({"0": (str(_BLOCK),)})
         letters = probe.letters[-2:] if lengthwise else probe.inner_letters
-        return probe.resized(**{x: max(1, -(-probe.sizes[x] // block)) * block for x in letters})
+        return probe.resized(**{x: max(1, ceil_div(probe.sizes[x], block)) * block for x in letters})
 
 
 def _each_dim(arguments: dict[str, Any], convert: Callable[[Dim], list[Any]]) -> dict[str, Any]:

@@ -8,11 +8,12 @@ import numpy as np
 
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
+from opscope.engine.core.strides import ceil_div
 from opscope.engine.dispatch.traits import Role
-from opscope.workbench.accuracy.floats import widened
 from opscope.workbench.diagnose import layouts
 from opscope.workbench.diagnose.errors import InvalidCall
 from opscope.workbench.diagnose.examples.dims import elements
+from opscope.workbench.diagnose.examples.study import are_finite
 from opscope.workbench.diagnose.harness import Harness
 from opscope.workbench.diagnose.probes import Probe, TensorRecipe
 from opscope.workbench.diagnose.values import Values
@@ -88,14 +89,13 @@ class ExampleVariations(Variations):
         """The letters of last dims, along which a kernel usually lays its blocks."""
         shapes = [x.dims for x in probe.inputs.values() if x.dims]
         words = [dims[-1] for dims in shapes if dims[1:]] or [dims[-1] for dims in shapes]
-        bases = (probe.links[word].letter if word in probe.links else word for word in words)
-        return [word for word in dict.fromkeys(bases) if word in probe.letters]
+        return probe.base_letters(words)
 
     def _fitted(self, letter: str, size: int) -> int:
         """The next size that the dim can have."""
         step = self.example.steps.get(letter, 1)
         size = max(size, self.example.floors.get(letter, 1))
-        return size if size == 1 else -(-size // step) * step
+        return size if size == 1 else ceil_div(size, step) * step
 
     def _grad_outputs(self, seed: Probe) -> Iterator[Probe]:
         """As `loss.backward()` and `result.sum().backward()` give them."""
@@ -201,7 +201,7 @@ class ExampleVariations(Variations):
     def _masks(self, probe: Probe) -> bool:
         """Whether -inf leaves an element out, as in a softmax, and is no mere limit of a function."""
         results, usual = self._results(probe), self._results(probe.parent) if probe.parent else ()
-        if not results or not usual or not all(np.isfinite(widened(x)).all() for x in results):
+        if not results or not usual or not are_finite(results):
             return False
         return bool((results[0] != usual[0]).sum() > 1 or results[0].size < elements(probe) // 4)
 

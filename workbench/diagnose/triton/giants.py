@@ -80,11 +80,7 @@ def probe_giant(harness: Harness, compared: list[Probe]) -> tuple[list[Failure],
 
 def _giants(harness: Harness, seed: Probe, name: str) -> Iterator[tuple[Probe, LoadedCall]]:
     """With long rows, and then with the example's. Sizes only double, and so keep their factors."""
-    words = [
-        seed.links[word].letter if word in seed.links else word for word in seed.operands[name].dims or ()
-    ]
-    letters = [word for word in dict.fromkeys(words) if word in seed.letters]
-    if not letters:
+    if not (letters := seed.base_letters(seed.operands[name].dims or ())):
         return
     outer, inner = letters[:-1] or letters, letters[-1]
     for row in (_ROW, 0) if letters[1:] else (0,):
