@@ -141,6 +141,18 @@ def segments_by_reduceat(x, offsets, width):
     return np.add.reduceat(x, offsets[:-1]) / np.diff(offsets)[:, None].astype(x.dtype)
 
 
+def average_example():
+    return randn(6, 40), 40
+
+
+def average(x, width):
+    return x.sum(-1) / width
+
+
+def average_by_mean(x, width):
+    return x.mean(-1)
+
+
 def saved_example():
     x = randn(4, 16)
     return x, x.mean(-1, keepdims=True)

@@ -15,7 +15,7 @@ from opscope.workbench.diagnose.errors import InvalidCall
 from opscope.workbench.diagnose.examples.dims import elements
 from opscope.workbench.diagnose.examples.study import are_finite
 from opscope.workbench.diagnose.harness import Harness
-from opscope.workbench.diagnose.probes import Probe, TensorRecipe
+from opscope.workbench.diagnose.probes import Dim, Probe, TensorRecipe
 from opscope.workbench.diagnose.values import Values
 from opscope.workbench.diagnose.variations import Variations
 
@@ -140,13 +140,10 @@ class ExampleVariations(Variations):
 
     def _numbers(self, seed: Probe) -> Iterator[Probe]:
         for name in (x for x in seed.options if x not in self.example.unused):
-            own = seed.arguments[name]
-            others = (
-                {bool: (False, True), int: (0, 1, 2 * own), float: (0.0, 1.0, own / 2)}
-                if own is not None
-                else {}
-            )
-            for value in (x for x in dict.fromkeys(others.get(type(own), ())) if x != own):
+            if isinstance(own := seed.arguments[name], Dim):  # it is varied along with its dim
+                continue
+            others = {bool: (False, True), int: (0, 1, 2 * own), float: (0.0, 1.0, own / 2)}
+            for value in (x for x in dict.fromkeys(others[type(own)]) if x != own):
                 varied = seed.with_options(**{name: value}).varying(seed, "option", f"{name}={value!r}")
                 first, second = self._results(varied), self._results(varied)
                 if not first or not all(map(np.array_equal, first, second)):  # dropout, or NaN

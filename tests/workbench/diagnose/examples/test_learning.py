@@ -90,6 +90,11 @@ def test_offsets_and_a_width_follow_their_dims(check):
     assert report.coverage["never_varied"] == [] and (67, 4) in shapes(report, "x")[0]
 
 
+def test_a_size_that_the_reference_reads_follows_its_dim(check):
+    report = check("average_by_mean")
+    assert report.verdict == "passed" and (6, 17) in shapes(report, "x")[0]
+
+
 def test_indices_repeat_only_where_the_order_does_not_matter(check):
     assert check("tally_by_storing", probes=2).verdict == "failed"
     assert not check("tally_backwards", "tally_by_storing", "tally_example", probes=2).findings
