@@ -5,6 +5,7 @@ A table from names to implementations, such as NumPy's ops, is no branch: it is 
 
 import ast
 import operator
+import re
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,11 @@ WORKBENCH = Path(__file__).parents[2] / "workbench"
 OP_NAMES = {*OPS, *SPELLINGS}
 PYTHON_OPERATORS = {*vars(operator), "complex"}  # the interpreter goes by these for numbers and lists
 SEARCHES = ("startswith", "endswith", "match", "fullmatch", "search")
+# Branches that no trait replaces yet, by their files. An entry excuses one line.
+EXCEPTIONS = [
+    "explain/remedies.py",  # the order in which each transposing method leaves the dims
+    "trace/summaries.py",  # PyTorch's composites whose result is the copy that they make
+]
 
 
 def last_word(node):
@@ -50,7 +56,8 @@ def comparisons_in(tree):
             case ast.Compare(left=left, comparators=others):
                 yield node.lineno, [left, *others]
             case ast.Match(subject=subject, cases=cases):
-                yield node.lineno, [subject, *(case.pattern for case in cases)]
+                for part in subject.elts if isinstance(subject, ast.Tuple) else [subject]:
+                    yield node.lineno, [part, *(case.pattern for case in cases)]
             case ast.Call(func=ast.Attribute(value=text, attr=method), args=args) if method in SEARCHES:
                 yield node.lineno, [text, *args]
 
@@ -91,7 +98,9 @@ def branches_in(source, not_ops=frozenset(), imported=()):
             names_an_argument = last_word(getattr(subject, "value", None)) == "argument"  # such as `index`
             if word in ("name", "spelling") and OP_NAMES & texts - not_ops and not names_an_argument:
                 return True
-            if word == "op" and any(name.startswith(tuple(texts)) for name in OP_NAMES):
+            if re.search(r"(^|_)op(_name)?$", str(word)) and any(
+                name.startswith(tuple(texts)) for name in OP_NAMES
+            ):
                 return True
         return False
 
@@ -109,7 +118,8 @@ def test_no_file_branches_on_an_ops_name_or_family():
         package = path.relative_to(WORKBENCH).parts[0]
         not_ops = PYTHON_OPERATORS if package == "language" else frozenset()
         lines = branches_in(source, not_ops, public)
-        found += [f"{path.relative_to(WORKBENCH)}:{line}" for line in lines]
+        file = path.relative_to(WORKBENCH).as_posix()
+        found += [f"{file}:{line}" for line in lines if len(lines) > EXCEPTIONS.count(file)]
     assert found == []
 
 
@@ -126,6 +136,9 @@ def test_no_file_branches_on_an_ops_name_or_family():
         'name.removesuffix("_") in ("fill", "zero")',
         'CASTS = frozenset({"to", "type_as"})\nBOTH = CASTS | OTHERS\nif call.name in BOTH: pass',
         'match op.name:\n    case "relu": pass',
+        'match call.name, call.args:\n    case "t", (): pass',
+        'self.written_op in ("pad", "repeat_interleave")',
+        'op_name == "relu"',
         'call.op is OPS["add"]',
         'op in (find_op("sum"), other)',
         'SUMS: set[str] = {"sum", "mean"}\nif call.name in SUMS: pass',
