@@ -89,6 +89,10 @@ def fits():
     yield "ASIN", "asin(x) = x + x^3 P(x^2)", *fit(5, single, np.arcsin(x), x, x**3, x * x)
     t = grid(0, 0.251)
     yield "SIN_WIDE", "sin(2 pi t) = t P(t^2)", *fit(5, double, np.sin(2 * PI * t), 0, t, t * t)
+    x = grid(0, 0.792)
+    z = x * x
+    yield "SIN", "sin(x) = x + x^3 P(x^2)", *fit(3, single, np.sin(x), x, x * z, z)
+    yield "COS", "cos(x) = 1 + x^2 P(x^2)", *fit(4, single, np.cos(x), 1, z, z)
     x = grid(1, 4)
     tail = in_float64(special.erfc, x)
     yield "ERF_FAR", "erfc(x) = 2^P(x - 1)", *fit(7, single, np.log2(tail), 0, 1, x - 1, size=1 / tail)
@@ -97,6 +101,10 @@ def fits():
     p, q, error = fit_ratio(5, 6, scaled, x, size=scaled)
     yield "ERFC_ABOVE", "erfc(x) = exp(-x^2) P(x) / Q(x)", p, error
     yield "ERFC_BELOW", "Q of the same", q, error
+    x = grid(0, 5.5)
+    divisor = 2 / in_float64(special.erfcx, x * np.sqrt(0.5))
+    meaning = "erfc(x / sqrt(2)) / 2 = exp(-x^2 / 2) / (2 + x P(x - 2))"
+    yield "NORMAL_NEAR", meaning, *fit(11, single, divisor, 2, x, x - 2)
     x = grid(0, 14.5)
     rest = np.log(in_float64(special.erfcx, x * np.sqrt(0.5)) * (1 + x))
     p, q, error = fit_ratio(5, 6, rest / x, x, size=1 / x)

@@ -5,7 +5,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from opscope.engine.backends.cpu import intrinsics, machine, numba_adapter, user_code
+from opscope.engine.backends.cpu import intrinsics, machine, numba_adapter, rare_lanes, user_code
 from opscope.engine.backends.cpu.language import Generated, Kernel
 from opscope.engine.core.collector import collector_paused
 
@@ -27,12 +27,17 @@ def optimised(kernel: Kernel) -> Any:
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
     tuning.loop_vectorization = tuning.slp_vectorization = True
     builder = llvm.create_pass_builder(machine.target_machine(), tuning)
-    passes = builder.getModulePassManager()
+    _run(builder.getModulePassManager(), module, builder)
+    if rare_lanes.are_in(module):
+        _run(rare_lanes.inlining(module), module, llvm.create_pass_builder(machine.target_machine(), tuning))
+    return module
+
+
+def _run(passes: Any, module: Any, builder: Any) -> None:
     passes.run(module, builder)
     # llvmlite's own clean-up never reaches this method, and would leak the passes for every kernel.
     llvm.newpassmanagers.NewPassManager._dispose(passes)
     passes.detach()
-    return module
 
 
 def _with_intrinsics(kernel: Kernel) -> Any:

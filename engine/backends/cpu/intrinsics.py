@@ -9,7 +9,7 @@ from llvmlite import ir
 from numba import types
 
 from opscope.engine.backends.bfloat16 import from_bfloat16, to_bfloat16
-from opscope.engine.backends.cpu import halves, quotients
+from opscope.engine.backends.cpu import halves, quotients, rare_lanes
 from opscope.engine.backends.cpu.language import Record
 from opscope.engine.backends.cpu.machine import processor
 from opscope.engine.backends.cpu.numba_adapter import WORDS, Global, RecordPointer, Site, Vector
@@ -90,6 +90,11 @@ def where(site: Site, condition: Any, a: Any, b: Any) -> Any:
     return chosen
 
 
+@intrinsic(types.float32)
+def rarely(site: Site, *args: Any) -> Any:
+    return rare_lanes.call(site.builder, *args)
+
+
 @intrinsic(types.boolean)
 def likely(site: Site, condition: Any) -> Any:
     args = [condition, condition.type(1)]
@@ -116,6 +121,9 @@ def lane_quotient(site: Site, a: Any, b: Any) -> Any:
 def fma(site: Site, a: Any, b: Any, c: Any) -> Any:
     if processor().fuses_multiply_add:
         return _call_llvm(site, "fma", a, b, c)
+    if site.result == types.float32:  # the maths functions count on an exact product
+        a, b, c = (site.builder.fpext(x, ir.DoubleType()) for x in (a, b, c))
+        return site.builder.fptrunc(site.builder.fadd(site.builder.fmul(a, b), c), site.llvm_result)
     return site.builder.fadd(site.builder.fmul(a, b), c)
 
 

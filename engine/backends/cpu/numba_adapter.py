@@ -315,7 +315,7 @@ def lowered(function: Callable[..., Any], symbol: str) -> Any:
     for callee in library.callees:
         module.link_in(callee._get_module_for_linking(), preserve=True)
     for value in (*module.functions, *module.global_variables):
-        if not value.is_declaration and value.name != symbol:
+        if not value.is_declaration and value.name != symbol and not value.name.startswith("llvm."):
             value.linkage = "internal"
     return module
 

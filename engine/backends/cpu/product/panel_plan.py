@@ -19,7 +19,7 @@ STEPS, MOST_ROWS, ROW_BYTES = 256, 384, 256
 
 _TALLEST = 8  # rows of a block; the address of each takes a register
 _THINNEST = 48  # rows of a slab; each slab packs the panel again
-_LARGEST_IN_BATCH = 1 << 24  # multiplications in one matrix
+_LARGEST, _LARGEST_IN_BATCH = 1 << 33, 1 << 24  # multiplications in one matrix
 
 
 class Shape(NamedTuple):
@@ -64,13 +64,28 @@ def suits_panels(job: ProductJob) -> bool:
         return False
     if job.dtype is dtypes.bfloat16:
         return _host().has("avx512bf16")
-    is_small_batch = job.batch > 1 and work <= _LARGEST_IN_BATCH and min(job.m, job.n) >= 4
-    return is_small_batch and job.dtype in (dtypes.float32, dtypes.float64) and _host().has("fma")
+    if job.dtype not in (dtypes.float32, dtypes.float64):
+        return False
+    if job.batch > 1:
+        return work <= _LARGEST_IN_BATCH and min(job.m, job.n) >= 4 and _host().has("fma")
+    return _outruns_blas(job) and _host().has("avx512f")
+
+
+def _outruns_blas(job: ProductJob) -> bool:
+    """BLAS first packs both factors, which pays if they are huge, or if `a` would be read across its rows."""
+    has_tasks_to_share = max(job.m, job.n) >= 128 and min(job.m, job.n, job.k) >= 16
+    along_a = _with_out_by_rows(job).a_strides[2]
+    return has_tasks_to_share and job.m * job.n * job.k <= _LARGEST and (along_a == 1 or job.k <= 2 * STEPS)
+
+
+def _with_out_by_rows(job: ProductJob) -> ProductJob:
+    is_by_columns = job.out_strides[1] < job.out_strides[2] and not isinstance(job, WindowsJob)
+    return transposed_product(job) if is_by_columns else job
 
 
 def plan_panels(job: ProductJob) -> PanelPlan:
-    if swapped := job.out_strides[1] < job.out_strides[2] and not isinstance(job, WindowsJob):
-        job = transposed_product(job)
+    given, job = job, _with_out_by_rows(job)
+    swapped = job is not given
     shape = block_shape(job, _host())
     a = Matrices((job.batch, job.m, job.k), job.a_strides, job.a_strides, "")
     if shape.takes_pairs and job.a_strides[2] != 1:

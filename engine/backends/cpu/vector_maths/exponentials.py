@@ -8,9 +8,10 @@ from opscope.engine.backends.cpu.vector_maths.floats import (
     at_most,
     bits_of,
     clamped,
-    leading_half,
+    nearest_integer,
     odd_series,
     power_of_two,
+    rarely,
     widened,
 )
 from opscope.engine.core.dtypes import float32, float64
@@ -29,16 +30,10 @@ _EXP = {float32: (1, 1, *coefficients.EXP_32), float64: (1, 1, *coefficients.EXP
 _EXP2 = (1, *coefficients.EXP2)
 _EXP_RANGE = {float32: (-104.0, 90.0), float64: (-746.0, 711.0)}  # beyond these, 0 and infinity
 
+_NEAR_TAIL = 5.5  # beyond it, 1 - tail is 1
 _HEADROOM = 64  # doublings, which keep the scale of the far tail a normal number
 _NORMAL_ABOVE = [-2 * c for c in coefficients.NORMAL_ABOVE]
-_NORMAL_EXP = [c * (-0.5) ** k * 0.5 ** (_HEADROOM + 1) for k, c in enumerate(_EXP[float32])]
-
-
-def _nearest_integer(x: Value, factor: float, offset: int) -> tuple[Value, Value]:
-    """n = round(x * factor) as a float, and an integer whose lowest bits are n + offset."""
-    rounder = FORMATS[x.dtype].rounder + offset
-    shifted = x + rounder if factor == 1 else fma(x, factor, rounder)
-    return shifted - rounder, bits_of(shifted)
+_NORMAL_EXP = [c * (-0.5) ** k for k, c in enumerate(_EXP[float32])]
 
 
 def _scaled(x: Value, twice_biased: Value) -> Value:
@@ -49,7 +44,7 @@ def _scaled(x: Value, twice_biased: Value) -> Value:
 
 def _exp_near_zero(x: Value, offset: int) -> tuple[Value, Value]:
     """exp(x) / 2^n for the n that brings it nearest 1, and n + offset."""
-    n, exponent = _nearest_integer(x, LOG2_E, offset)
+    n, exponent = nearest_integer(x, LOG2_E, offset)
     high, low = LN2[x.dtype]
     return polynomial(fma(n, -low, fma(n, -high, x)), _EXP[x.dtype]), exponent
 
@@ -61,19 +56,19 @@ def exp(x: Value, doublings: int = 0) -> Value:
 
 def exp2(x: Value) -> Value:
     x = clamped(x, -151, 129)
-    n, exponent = _nearest_integer(x, 1, 2 * FORMATS[float32].bias)
+    n, exponent = nearest_integer(x, 1, 2 * FORMATS[float32].bias)
     return _scaled(polynomial(x - n, _EXP2), exponent)
 
 
 def short_exp2(x: Value, factor: float = 1) -> tuple[Value, Value]:
     """Two factors of 2^(x * factor), to float32's precision, where the result is a normal number."""
-    n, exponent = _nearest_integer(x, factor, FORMATS[x.dtype].bias)
+    n, exponent = nearest_integer(x, factor, FORMATS[x.dtype].bias)
     return polynomial(x - n if factor == 1 else fma(x, factor, -n), _EXP2), power_of_two(exponent, x.dtype)
 
 
 def expm1(x: Value) -> Value:
     bounded = clamped(x, -20, 89)
-    n, exponent = _nearest_integer(bounded, LOG2_E, FORMATS[float32].bias - 1)
+    n, exponent = nearest_integer(bounded, LOG2_E, FORMATS[float32].bias - 1)
     high, low = LN2[float32]
     head, tail = fma(n, -high, bounded), n * -low
     r = head + tail
@@ -96,8 +91,7 @@ def sinh(x: Value) -> Value:
 
 def tanh(x: Value) -> Value:
     size = at_most(abs(x), 10)
-    near_one, exponent = _exp_near_zero(size + size, FORMATS[float32].bias)
-    far = 1 - 2 / fma(near_one, power_of_two(exponent, float32), 1)
+    far = 1 - 2 / fma(*short_exp2(size, 2 * LOG2_E), 1)
     return copysign(where(size < 0.625, odd_series(size, coefficients.TANH), far), x)
 
 
@@ -120,14 +114,25 @@ def erfc(x: Value) -> Value:
 def normal_cdf(x: Value) -> Value:
     """Within 3 ULP. By way of erfc, the rounding of x / sqrt(2) could cost 200.
 
-    Multiplications are what limit its speed, so the exponent is kept at -2 times its size.
+    Multiplications are what limit its speed, so exponents are kept at -2 times their size.
     """
-    size = at_most(abs(x), 14.5)
-    head = leading_half(size)
-    ratio = polynomial(size, _NORMAL_ABOVE) / polynomial(size, coefficients.NORMAL_BELOW)
-    large, small = head * head, fma(size, ratio, (size - head) * (size + head))
-    n, exponent = _nearest_integer(large + small, -0.5 * LOG2_E, FORMATS[float32].bias + _HEADROOM)
+    tail = _near_tail(at_most(abs(x), _NEAR_TAIL))
+    is_far = ~(x >= -_NEAR_TAIL)  # or NaN
+    return rarely(is_far, _far_tail(at_most(-x, 14.5)), where(x < 0, tail, 1 - tail))
+
+
+def _near_tail(size: Value) -> Value:
+    divisor = fma(size, polynomial(size - 2, coefficients.NORMAL_NEAR), 2)
+    (high, low), rounder = LN2[float32], FORMATS[float32].rounder
+    shifted = fma(size * size, -0.5 * LOG2_E, rounder)
+    octaves = fma(shifted, 2 * high, -2 * high * rounder)  # n times 2 * high, exactly
+    near_one = polynomial(fma(octaves, low / high, fma(size, size, octaves)), _NORMAL_EXP)
+    return (bits_of(near_one / divisor) + (bits_of(shifted) << 23)).view(float32)
+
+
+def _far_tail(size: Value) -> Value:
+    rest = size * (polynomial(size, _NORMAL_ABOVE) / polynomial(size, coefficients.NORMAL_BELOW))
+    n, exponent = nearest_integer(fma(size, size, rest), -0.5 * LOG2_E, FORMATS[float32].bias + _HEADROOM)
     high, low = LN2[float32]
-    scaled = polynomial(fma(n, 2 * high, large) + fma(n, 2 * low, small), _NORMAL_EXP)
-    tail = scaled / (1 + size) * power_of_two(exponent, float32)
-    return where(x < 0, tail, 1 - tail)
+    near_one = polynomial(fma(size, size, n * (2 * high)) + fma(n, 2 * low, rest), _NORMAL_EXP)
+    return near_one / (1 + size) * power_of_two(exponent, float32) * 0.5 ** (_HEADROOM + 1)

@@ -54,3 +54,15 @@ def power_of_two(biased_exponent: Value, dtype: DType) -> Value:
 
 def widened(x: Value) -> Value:
     return x.to(dtypes.float64)
+
+
+def rarely(condition: Value, rare: Value, usual: Value) -> Value:
+    """`where`, but a vector in which no lane meets the condition skips the steps that only `rare` needs."""
+    return Value("rarely", dtypes.float32, condition, rare, usual)
+
+
+def nearest_integer(x: Value, factor: float, offset: int) -> tuple[Value, Value]:
+    """n = round(x * factor) as a float, and an integer whose lowest bits are n + offset."""
+    rounder = FORMATS[x.dtype].rounder + offset
+    shifted = x + rounder if factor == 1 else fma(x, factor, rounder)
+    return shifted - rounder, bits_of(shifted)

@@ -11,13 +11,15 @@ from opscope.engine.backends.cpu.vector_maths.floats import (
     bits_of,
     clamped,
     leading_half,
+    rarely,
     widened,
 )
-from opscope.engine.core.dtypes import float32, float64, int32
+from opscope.engine.core.dtypes import float32, float64, int32, uint32
 from opscope.engine.scalar.maths import copysign, fma, polynomial, trunc
 from opscope.engine.scalar.value import Value, where
 
 _LOG = {float32: coefficients.LOG_32, float64: coefficients.LOG_64}
+_LEAST_NORMAL_BITS, _INFINITY_BITS = 1 << 23, 255 << 23  # of float32
 _SQRT_HALF_BITS = {
     float32: struct.unpack("i", struct.pack("f", math.sqrt(0.5)))[0],
     float64: struct.unpack("q", struct.pack("d", math.sqrt(0.5)))[0],
@@ -32,21 +34,25 @@ class _Parts(NamedTuple):
     excess: Value
 
 
+def _split_normal(x: Value) -> tuple[Value, Value]:
+    """e and f for a positive, normal x = 2^e (1 + f), with 1 + f between the square roots of 1/2 and 2."""
+    bits, fraction_bits = bits_of(x), FORMATS[x.dtype].fraction_bits
+    exponent = (bits - _SQRT_HALF_BITS[x.dtype]) >> fraction_bits
+    return exponent.to(int32).to(x.dtype), (bits - (exponent << fraction_bits)).view(x.dtype) - 1
+
+
 def _split(x: Value) -> tuple[Value, Value]:
-    """e and f for a positive x = 2^e (1 + f), with 1 + f between the square roots of 1/2 and 2."""
+    """The same for any positive x."""
     _, fraction_bits, bias = FORMATS[x.dtype]
     denormal = x < 2.0 ** (1 - bias)
-    bits = bits_of(where(denormal, x * 2.0**fraction_bits, x))
-    exponent = (bits - _SQRT_HALF_BITS[x.dtype]) >> fraction_bits
-    near_one = (bits - (exponent << fraction_bits)).view(x.dtype)
-    return exponent.to(int32).to(x.dtype) - where(denormal, x.like(fraction_bits), 0), near_one - 1
+    exponent, fraction = _split_normal(where(denormal, x * 2.0**fraction_bits, x))
+    return exponent - where(denormal, x.like(fraction_bits), 0), fraction
 
 
-def _parts(x: Value) -> _Parts:
-    exponent, fraction = _split(x)
+def _parts(exponent: Value, fraction: Value) -> _Parts:
     s = fraction / (fraction + 2)
     square = s * s
-    return _Parts(exponent, fraction, s * fma(-square, polynomial(square, _LOG[x.dtype]), fraction))
+    return _Parts(exponent, fraction, s * fma(-square, polynomial(square, _LOG[s.dtype]), fraction))
 
 
 def _natural(parts: _Parts) -> Value:
@@ -60,12 +66,16 @@ def _with_special_values(x: Value, logarithm: Value) -> Value:
 
 
 def log(x: Value) -> Value:
-    return _with_special_values(x, _natural(_parts(x)))
+    general = _with_special_values(x, _natural(_parts(*_split(x))))
+    if x.dtype is not float32:
+        return general
+    is_unusual = (bits_of(x) - _LEAST_NORMAL_BITS).view(uint32) >= _INFINITY_BITS - _LEAST_NORMAL_BITS
+    return rarely(is_unusual, general, _natural(_parts(*_split_normal(x))))
 
 
 def _to_base(x: Value, base: int) -> Value:
     """The large terms are exact products, so only the last two sums round by much."""
-    exponent, fraction, excess = _parts(x)
+    exponent, fraction, excess = _parts(*_split(x))
     head, scale = leading_half(fraction), 1 / math.log(base)
     (octave_high, octave_low), (high, low) = _in_two(math.log(2, base)), _in_two(scale)
     small = fma(fraction - head - excess, scale, fma(head, low, exponent * octave_low))
@@ -88,7 +98,7 @@ def log10(x: Value) -> Value:
 
 def log1p(x: Value) -> Value:
     total = x + 1
-    parts = _parts(total)
+    parts = _parts(*_split(total))
     lost = (x - (total - 1)) / total  # what rounding the sum took from the logarithm
     logarithm = _natural(parts._replace(excess=parts.excess - lost))
     return where(abs(x) < 2.0**-24, x, _with_special_values(total, logarithm))

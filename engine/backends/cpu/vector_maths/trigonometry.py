@@ -4,12 +4,21 @@ import math
 from functools import cache
 
 from opscope.engine.backends.cpu.vector_maths import coefficients
-from opscope.engine.backends.cpu.vector_maths.floats import FORMATS, bits_of, odd_series, widened
+from opscope.engine.backends.cpu.vector_maths.floats import (
+    FORMATS,
+    bits_of,
+    nearest_integer,
+    odd_series,
+    rarely,
+    widened,
+)
 from opscope.engine.core.dtypes import float32, float64
 from opscope.engine.scalar.maths import copysign, fma, polynomial, rint, sqrt
 from opscope.engine.scalar.value import Value, where
 
 _TURNS_PER_RADIAN = 0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E4107F9458EAF7AEF158, 2**256  # a ratio
+_HALF_PI = (1.5707963705062866, -4.371138828673793e-08, -1.7151245100058819e-15)
+_NEAR = 2.0**17  # radians
 _HUGE_EXPONENT = 80
 _CHUNK_BITS = 29  # times a float32's 24, this fills a float64 exactly
 
@@ -54,12 +63,27 @@ def _wave(x: Value, lead: float) -> Value:
     return signed * polynomial(t * t, coefficients.SIN_WIDE)
 
 
+def _near_wave(x: Value, lead: int) -> Value:
+    """sin(x + lead * pi / 2) in float32, for as long as three floats hold enough of pi."""
+    quarters, quadrant = nearest_integer(x, 2 / math.pi, lead)
+    for part in _HALF_PI:
+        x = fma(quarters, -part, x)
+    cosine = polynomial(x * x, (1, *coefficients.COS))
+    return _flipped(where(quadrant & 1 == 1, cosine, odd_series(x, coefficients.SIN)), quadrant << 30)
+
+
+def _flipped(x: Value, sign: Value) -> Value:
+    """Negated where an int32 is negative."""
+    return (bits_of(x) ^ (sign & -(1 << 31))).view(float32)
+
+
 def sin(x: Value) -> Value:
-    return where(x == 0, x, _wave(x, 0).to(float32))
+    size = abs(x)  # so that -0.0 keeps its sign
+    return _flipped(rarely(size > _NEAR, _wave(size, 0).to(float32), _near_wave(size, 0)), bits_of(x))
 
 
 def cos(x: Value) -> Value:
-    return _wave(x, 0.5).to(float32)
+    return rarely(abs(x) > _NEAR, _wave(x, 0.5).to(float32), _near_wave(x, 1))
 
 
 def tan(x: Value) -> Value:
