@@ -59,7 +59,10 @@ def with_shortcuts(entry: Callable[..., Any]) -> Callable[..., Any]:
         if kwargs:
             for name, x in kwargs.items():
                 key.append(name)
-                if not _add(x, key, tensors):
+                if type(x) is Tensor and not x.storage.tracked:
+                    key.append(x.meta)
+                    tensors.append(x)
+                elif not _add(x, key, tensors):
                     return entry(*args, **kwargs)
         if (repeat := _shortcuts.get(signature := tuple(key), _unknown)) is None:
             return entry(*args, **kwargs)

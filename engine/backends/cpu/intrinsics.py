@@ -294,6 +294,13 @@ def load_vector(site: Site, array: Any, at: Any, lanes: Any, count: Any) -> Any:
     return b.call(site.declare(f"llvm.masked.load.{_suffix(kind)}.p0", kind, args), args)
 
 
+@intrinsic(lambda vector: vector.element)
+def sum_lanes(site: Site, vector: Any) -> Any:
+    args = [site.llvm_result(-0.0), vector]
+    function = site.declare(f"llvm.vector.reduce.fadd.{_suffix(vector.type)}", site.llvm_result, args)
+    return site.builder.call(function, args, fastmath=["reassoc"])
+
+
 @intrinsic(types.none)
 def store_vector(site: Site, array: Any, at: Any, vector: Any) -> None:
     b = site.builder

@@ -21,7 +21,7 @@ from opscope.engine.backends.forking import delaying_fork
 # The files that decide what machine code a kernel becomes.
 _TOOLCHAIN = (
     "compiler.py", "numba_adapter.py", "loop_hints.py", "intrinsics.py", "language.py", "halves.py",
-    "machine.py", "quotients.py", "../bfloat16.py",
+    "machine.py", "quotients.py", "rare_lanes.py", "../bfloat16.py",
 )  # fmt: skip
 
 _addresses: dict[Kernel, int] = {}

@@ -1,7 +1,7 @@
 """Matrix products: in panels where BLAS is slow, on BLAS where it can take the dtype, else as a reduction."""
 
 from opscope.engine.backends.cpu import kernels, reduction, sharing
-from opscope.engine.backends.cpu.product import blas, blocks, packing, panels
+from opscope.engine.backends.cpu.product import blas, blocks, dots, packing, panels
 from opscope.engine.backends.cpu.product.generic import as_reduction
 from opscope.engine.backends.cpu.product.panel_plan import STEPS, PanelPlan, plan_panels, suits_panels
 from opscope.engine.backends.cpu.product.plan import BlasPlan, Matrices, plan_for_blas, why_not_blas
@@ -13,6 +13,10 @@ def schedule(job: ProductJob) -> Schedule:
     scaling = "out is read, and scaled by beta" if job.reads_out else "0, so out is written but never read"
     if suits_panels(job):
         return _describe_panels(plan_panels(job), scaling)
+    if dots.suits_dots(job):
+        workers = sharing.thread_count(dots.chunks_of(job))
+        routine = ("routine", f"a dot product for each row, {dots.ROWS} rows at a time, with no copy")
+        return Schedule("dot products", (routine, ("beta", scaling), ("threads", str(workers))), workers)
     if reason := why_not_blas(job):
         inner = reduction.schedule(as_reduction(job))
         routine = ("routine", f"a generated sum of products in {job.dtype.opmath}, since {reason}")
@@ -35,6 +39,8 @@ def prepare(job: ProductJob) -> Launch:
         return lambda out, a, b, bias=0: convolve(out, a, b, bias, 1.0, 0.0, 1.0, 0.0)
     if suits_panels(job):
         multiply, swapped = _on_panels(job)
+    elif dots.suits_dots(job):
+        multiply, swapped = dots.launcher(dots.by_rows(job)), job.m == 1
     elif why_not_blas(job):
         multiply, swapped = reduction.prepare(as_reduction(job)), False
     else:
@@ -71,6 +77,8 @@ def code(job: ProductJob, form: str) -> str:
     if suits_panels(job):
         own = plan_panels(job)
         return kernels.listing(blocks.block(own, min(own.shape.width, own.job.n)), form)
+    if dots.suits_dots(job):
+        return kernels.listing(dots.source(job), form)
     if why_not_blas(job):
         return reduction.code(as_reduction(job), form)
     return kernels.listing(blas.multiply, form)

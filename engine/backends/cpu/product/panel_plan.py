@@ -63,12 +63,12 @@ def suits_panels(job: ProductJob) -> bool:
     if why_not_blas(job) or job.batch * work < LEAST_PANEL_WORK:
         return False
     if job.dtype is dtypes.bfloat16:
-        return _host().has("avx512bf16")
+        return host().has("avx512bf16")
     if job.dtype not in (dtypes.float32, dtypes.float64):
         return False
     if job.batch > 1:
-        return work <= _LARGEST_IN_BATCH and min(job.m, job.n) >= 4 and _host().has("fma")
-    return _outruns_blas(job) and _host().has("avx512f")
+        return work <= _LARGEST_IN_BATCH and min(job.m, job.n) >= 4 and host().has("fma")
+    return _outruns_blas(job) and host().has("avx512f")
 
 
 def _outruns_blas(job: ProductJob) -> bool:
@@ -86,7 +86,7 @@ def _with_out_by_rows(job: ProductJob) -> ProductJob:
 def plan_panels(job: ProductJob) -> PanelPlan:
     given, job = job, _with_out_by_rows(job)
     swapped = job is not given
-    shape = block_shape(job, _host())
+    shape = block_shape(job, host())
     a = Matrices((job.batch, job.m, job.k), job.a_strides, job.a_strides, "")
     if shape.takes_pairs and job.a_strides[2] != 1:
         a = _as_rows_of_pairs(job)
@@ -99,9 +99,9 @@ def plan_panels(job: ProductJob) -> PanelPlan:
     return plan._replace(chunks=min(chunks, plan.tasks))
 
 
-def block_shape(job: ProductJob, host: "Processor") -> Shape:
+def block_shape(job: ProductJob, processor: "Processor") -> Shape:
     """The sums leave a register for each vector of the panel, and one for a."""
-    lanes, registers = host.vector_bytes // job.dtype.opmath.itemsize, host.vector_registers
+    lanes, registers = processor.vector_bytes // job.dtype.opmath.itemsize, processor.vector_registers
     across = ceil_div(job.n, lanes)
     vectors = ceil_div(across, ceil_div(across, registers // 8))
     most = min((registers - vectors - 1) // vectors, _TALLEST)
@@ -109,7 +109,7 @@ def block_shape(job: ProductJob, host: "Processor") -> Shape:
     return Shape(height, vectors, lanes, job.dtype is dtypes.bfloat16)
 
 
-def _host() -> "Processor":
+def host() -> "Processor":
     """Imported late, so that only these products' schedules need LLVM."""
     address_space.load("llvmlite.binding")
     from opscope.engine.backends.cpu.machine import processor

@@ -10,7 +10,6 @@ from opscope.engine.core import dtypes
 PREFIXES = {dtypes.float32: "s", dtypes.float64: "d", dtypes.complex64: "c", dtypes.complex128: "z"}
 
 _MANY, _TINY = 256, 512  # matrices in a batch, and multiplications in each
-_BRIEF_GEMV = range(1 << 14, 1 << 17)  # multiplications
 
 Strides = tuple[int, int, int]
 
@@ -60,13 +59,6 @@ def why_not_blas(job: ProductJob) -> str:
         return "a side is too long for the 32-bit integers of BLAS"
     if job.batch >= _MANY and job.m * job.n * job.k <= _TINY:
         return "a call to BLAS would take longer than each of these small matrices does"
-    if (
-        job.batch == 1
-        and 1 in (job.m, job.n)
-        and job.m * job.n * job.k in _BRIEF_GEMV
-        and job.dtype.is_floating_point
-    ):
-        return "holding BLAS to one thread would take a third of this product's time"
     return ""
 
 

@@ -99,6 +99,28 @@ def test_panels_with_ragged_edges(dtype, size):
     check(dtype, size, ("gaps", "expanded", "gaps"), 3, -2)
 
 
+@pytest.mark.parametrize("dtype", [float32, float64], ids=str)
+def test_one_mid_sized_matrix_goes_to_the_panels(dtype):
+    if not processor().has("avx512f"):
+        pytest.skip("this processor leaves these products to BLAS")
+    size = (1, 131, 70, 301)
+    assert "registers" in facts_of(("rows",) * 3, dtype, size)["routine"]
+    assert "gemm" in facts_of(("rows", "columns", "rows"), dtype, (1, 131, 70, 1000))["routine"]
+    for layouts in itertools.product(("rows", "columns", "gaps"), repeat=3):
+        check(dtype, size, layouts, 3, -2)
+
+
+@pytest.mark.parametrize(("dtype", "k"), [(float32, 255), (float32, 256), (float64, 301)], ids=str)
+@pytest.mark.parametrize("beta", [0, -2])
+def test_a_matrix_in_the_cache_times_a_vector(dtype, k, beta):
+    for size, layouts in [
+        ((1, 203, 1, k), ("gaps", "rows", "rows")),
+        ((1, 1, 41, k), ("rows", "rows", "columns")),
+    ]:
+        assert "dot product" in facts_of(layouts, dtype, size)["routine"]
+        check(dtype, size, layouts, 3, beta)
+
+
 def test_the_missing_partner_of_an_odd_term_is_never_read():
     a, b = (np.full(shape, np.nan, bfloat16.numpy) for shape in ((1, 401, 6), (1, 6, 401)))
     a, b, out = a[:, :, :5], b[:, :5], poisoned((1, 401, 401), bfloat16)

@@ -17,6 +17,8 @@ ANYWHERE = {
     "x = empty(99998); x[::2] * x[1::2]": "vmulps",
     "empty(99, 999).flip(1)": r"vperm\w+",
     "gelu(empty(9999))": r"vfmadd\d+ps",
+    "sin(empty(9999))": r"vfn?madd\d+ps",
+    "empty(99, 200) @ empty(200)": r"vfmadd\d+ps",
     "x = empty(9999, dtype=int32); x // x": "vdivpd",
     "x = empty(64, 64, 64); x @ x": r"vfmadd\d+ps",
 }
@@ -46,5 +48,20 @@ def test_loops_use_the_widest_vectors(name, features, register, wanted):
     for (program, instruction), listing in zip(wanted.items(), listings, strict=True):
         assert re.search(rf"{instruction}\s.*%{register}", listing), program
         assert "gather" not in listing, program
+        if "sin" in program:  # the float64 that huge angles need is behind a branch
+            blocks = re.split(r"^\.LBB.*|^\s+j\w+\s.*", listing, flags=re.M)
+            usual = [block for block in blocks if re.search(rf"{instruction}\s.*%{register}", block)]
+            assert not any(re.search(r"madd\d+pd", block) for block in usual)
         if "@" in program:  # the sums stay in registers
             assert not re.search(r"%[yz]mm\d+, -?\d*\(%rsp\)", listing), program
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="other baselines have FMA")
+def test_a_processor_without_fma_still_reduces_angles_exactly():
+    code = """
+import numpy as np
+from opscope import engine
+x = np.float32(np.arange(1, 90_000) * np.pi)
+print(abs(engine.from_numpy(x).sin().numpy() / np.sin(x.astype(float)) - 1).max())
+"""
+    assert float(output_of(start_python(code, NUMBA_CPU_NAME="generic"))) < 2**-22

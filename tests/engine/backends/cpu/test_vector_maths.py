@@ -26,8 +26,12 @@ def body_of(case):
 
 
 def without_fma(body):
-    values = expand(body).replay(lambda node, x: x[0] * x[1] + x[2] if node.primitive == "fma" else None)
-    return flatten(body.name, values)
+    def unfused(node, args):
+        if node.primitive == "fma":
+            a, b, c = (x.to(dtypes.float64) for x in args)
+            return (a * b + c).to(node.dtype)
+
+    return flatten(body.name, expand(body).replay(unfused))
 
 
 def over_arrays(body):
@@ -69,7 +73,7 @@ def test_composite_ops(case):
 @pytest.mark.parametrize("name", ["sin", "cos", "tan"])
 def test_the_floats_nearest_to_multiples_of_half_pi(name):
     hardest = np.array([16367173 * 2.0**72, 10741887 * 2.0**11, 16573937 * 2.0**-16])
-    x = np.concatenate([hardest, 2 * hardest, np.arange(1, 5000) * np.pi / 2]).astype(np.float32)
+    x = np.concatenate([hardest, 2 * hardest, np.arange(1, 90_000) * np.pi / 2]).astype(np.float32)
     case = BY_KEY[name, "float32"]
     assert ulp_errors(over_arrays(body_of(case))(x), case.exact(x.astype(float))).max() <= 2
 
@@ -101,6 +105,17 @@ def test_the_loop_is_vectorised_and_calls_no_library(name):
     x = np.empty(4096, np.float32)
     code = cpu.code(PointwiseJob(nest_of([x], [x] * case.arity), body_of(case)), "llvm")
     assert "store <" in code and f"@{name}f" not in code
+
+
+@pytest.mark.parametrize(
+    ("name", "rare"),
+    [("sin", 1e30), ("cos", -3e5), ("log", 0), ("log", 1e-42), ("normal_cdf", -9), ("normal_cdf", np.nan)],
+)
+def test_a_rare_value_changes_no_other_lane(name, rare):
+    function, x = over_arrays(body_of(BY_KEY[name, "float32"])), np.linspace(0.1, 5, 9001, dtype=np.float32)
+    expected = function(x)
+    x[::37], expected[::37] = rare, function(np.float32([rare]))
+    np.testing.assert_array_equal(function(x), expected)
 
 
 def test_the_measure_of_error():
