@@ -1,5 +1,6 @@
 """Every action, once. Key bindings, the palette, the help and the footer all derive from this table."""
 
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from opscope.workbench.tui.desk import Desk
 from opscope.workbench.tui.pages.comparing import BenchPage, ComparingPage, DiffPage
 from opscope.workbench.tui.pages.kernel import KernelPage
 from opscope.workbench.tui.pages.memory import MemoryPage
-from opscope.workbench.tui.pages.page import Page, TraceTab, WorkedPage
+from opscope.workbench.tui.pages.page import ListPage, Page, TraceTab, WorkedPage
 from opscope.workbench.tui.pages.plan import ComparePage, PlanPage
 from opscope.workbench.tui.pages.scenarios import ScenariosPage
 from opscope.workbench.tui.pages.values import ValuesPage
@@ -51,8 +52,8 @@ GROUPS: dict[str, tuple[Action, ...]] = {
         Action("next-stage", "n", "Next stage", lambda d: d.page.move_stop(1)),
         Action("previous-stage", "p", "Previous stage", lambda d: d.page.move_stop(-1)),
         Action("overview", "0", "Overview of the call", lambda d: d.page.show_overview()),
-        Action("next-call", "]", "Next call", lambda d: d.session.move_call(1)),
-        Action("previous-call", "[", "Previous call", lambda d: d.session.move_call(-1)),
+        Action("next-call", "]", "Next call", lambda d: d.page.move_call(1)),
+        Action("previous-call", "[", "Previous call", lambda d: d.page.move_call(-1)),
         Action("bytes", "b", "Strides in bytes or elements", flows.toggle_bytes),
     ),
     "What if": (
@@ -122,9 +123,15 @@ GROUPS: dict[str, tuple[Action, ...]] = {
         Action("run", "r", "Run, or run again", flows.run_page, WorkedPage),
         Action("against", "a", "Choose what to compare against", flows.pick_against, ComparingPage),
     ),
+    "Lists": (
+        Action("next-row", "down", "Next row", lambda d: d.page.move_row(1), ListPage),
+        Action("previous-row", "up", "Previous row", lambda d: d.page.move_row(-1), ListPage),
+        Action("later-row", ">", "Ten rows down", lambda d: d.page.move_row(10), ListPage),
+        Action("earlier-row", "<", "Ten rows up", lambda d: d.page.move_row(-10), ListPage),
+        Action("first-row", "home", "First row", lambda d: d.page.move_row(-sys.maxsize), ListPage),
+        Action("last-row", "end", "Last row", lambda d: d.page.move_row(sys.maxsize), ListPage),
+    ),
     "Scenarios": (
-        Action("next-row", "down", "Next row", lambda d: d.library.move(1), ScenariosPage),
-        Action("previous-row", "up", "Previous row", lambda d: d.library.move(-1), ScenariosPage),
         Action("open-row", "enter", "Open the case, or fold the file", cases.open_row, ScenariosPage),
         Action("run-row", "r", "Run the case or file", cases.run_row, ScenariosPage),
         Action("run-all", "R", "Run all that are listed", cases.run_all, ScenariosPage),
@@ -135,8 +142,6 @@ GROUPS: dict[str, tuple[Action, ...]] = {
     "Trace": (
         Action("next-mark", "f", "Next finding", lambda d: tree_of(d).next_mark(1), TraceTab),
         Action("previous-mark", "B", "Back a finding", lambda d: tree_of(d).next_mark(-1), TraceTab),
-        Action("next-node", "down", "Next row", lambda d: traces.move(d, 1), TraceTab),
-        Action("previous-node", "up", "Previous row", lambda d: traces.move(d, -1), TraceTab),
         Action("scroll-down", "j", "Scroll the details down", lambda d: d.host.scroll_page(1), TraceTab),
         Action("scroll-up", "k", "Scroll the details up", lambda d: d.host.scroll_page(-1), TraceTab),
         Action("unfold", "right", "Unfold", lambda d: tree_of(d).unfold(), TraceTab),
@@ -157,12 +162,16 @@ _ON_A_PROGRAM = {
     *GROUPS["Tabs"][:7],
     *(ACTIONS[name] for name in ("edit", "save-case", "bytes")),
 }
+# These change the program, which the Trace tab hides.
+_TO_ANOTHER_PROGRAM = {"undo", "redo", "history", "next-case", "previous-case"}
 
 
 def perform(action: Action, desk: Desk) -> None:
     if desk.page is desk.trace and action in _ON_A_PROGRAM:
         traces.take_call(desk)
     action.run(desk)
+    if desk.page is desk.trace and action.id in _TO_ANOTHER_PROGRAM:
+        desk.page = desk.plan
 
 
 _WHAT_IF = "transpose contiguous channels-last dtype device"
@@ -232,7 +241,7 @@ def help_lines(page: Page, width: int, height: int) -> list[Text]:
     room = width // count
     own = [
         name
-        for name, group in GROUPS.items()
+        for name, group in reversed(GROUPS.items())
         if any(x.page is not Page and isinstance(page, x.page) for x in group)
     ]
     keys = {name: [(Text(x.key_label, _KEY_STYLE), Text(x.title)) for x in GROUPS[name]] for name in GROUPS}

@@ -90,9 +90,6 @@ class Library:
     def choose(self, index: int) -> None:
         self.cursor = max(0, min(index, len(self.rows()) - 1))
 
-    def move(self, by: int) -> None:
-        self.choose(self.cursor + by)
-
     def reveal(self, row: Row) -> None:
         row.shelf.is_open = True
         if _position(row, self.rows()) is None:

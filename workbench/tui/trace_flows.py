@@ -55,10 +55,6 @@ def open_row(desk: Desk) -> None:
         (tree.fold if tree.node.is_open else tree.unfold)()
 
 
-def move(desk: Desk, by: int) -> None:
-    tree_of(desk).choose(tree_of(desk).cursor + by)
-
-
 def time_call(desk: Desk) -> None:
     desk.taken_call = None
     take_call(desk)

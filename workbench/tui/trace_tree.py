@@ -148,6 +148,11 @@ class TraceTree:
         self._list()
         self.cursor = next(k for k, node in enumerate(self.rows) if node.path == path)
 
+    def move_call(self, by: int) -> None:
+        """Among the listed calls, in the order in which they first ran."""
+        calls = self._root.group.calls
+        self.reveal(calls[max(0, min(calls.index(self.node.call) + by, len(calls) - 1))])
+
     def next_mark(self, by: int) -> None:
         if not self.marks:
             hint = "" if self.report.numerics else "; `trace --numerics` also looks for NaN"

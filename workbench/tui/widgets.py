@@ -123,7 +123,11 @@ class Chooser(_Lines, can_focus=False):
     def on_resize(self) -> None:
         self.virtual_size = Size(1, 1 if self._is_row else len(self.items))
         if self.chosen is not None and not self._is_row and self.size.height:
-            self.scroll_to_region(Region(0, self.chosen, 1, 1), animate=False, immediate=True, force=True)
+            # A step scrolls by one row. After a jump, the rows on both sides say where it has landed.
+            has_jumped = not -1 <= self.chosen - self.scroll_offset.y <= self.size.height
+            rows = self.size.height if has_jumped else 1
+            region = Region(0, max(0, self.chosen - rows // 2), 1, rows)
+            self.scroll_to_region(region, animate=False, immediate=True, force=True)
         self.repaint()
 
     def runs(self, y: int) -> list[Run]:

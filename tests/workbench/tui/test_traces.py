@@ -96,6 +96,29 @@ async def test_the_tree_sorts_groups_and_filters(runs):
         assert "no call matches `[zz]`" in user.said and tree.words == "softmax"
 
 
+async def test_no_key_changes_a_program_that_the_tree_hides(runs):
+    async with using(traces=[runs / "good.trace"]) as user:
+        trace, program = user.desk.trace, user.session.call
+        await user.press("home", "m", "/", *"linear", "enter")
+        listed = [call for call in trace.tree.report.calls if trace.tree.is_listed(call)]
+        await user.press(*"[" * len(listed), "]")
+        assert trace.call is listed[1] and user.session.call is program
+        for key in ".,uU":
+            await user.press("9", key)
+            assert user.desk.page is user.desk.plan
+
+
+async def test_a_jump_in_the_tree_lands_between_its_neighbours(runs):
+    async with using(size=(80, 24), traces=[runs / "good.trace"]) as user:
+        tree, view = user.desk.trace.tree, user.app.choosers["tree"]
+        await user.press("m", "end")
+        assert tree.cursor == len(tree.rows) - 1
+        await user.press("home", ">", ">", "<")
+        assert tree.cursor == 10 == view.scroll_offset.y + view.size.height // 2
+        await user.press(*["down"] * 5)
+        assert tree.cursor == view.scroll_offset.y + view.size.height - 1
+
+
 def test_only_what_is_unfolded_gets_rows():
     sites = (Site("a.py", k % 50, module=f"layers.{k % 20}") for k in range(20_000))
     calls = [TracedCall(Call("neg", site=site), model="Net", seconds=1e-6) for site in sites]

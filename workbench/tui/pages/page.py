@@ -45,6 +45,12 @@ class Page:
     def move_stop(self, by: int) -> None:
         self.session.move_stop(by)
 
+    def move_call(self, by: int) -> None:
+        self.session.move_call(by)
+
+    def move_row(self, by: int) -> None:
+        raise NotImplementedError
+
     def show_overview(self) -> None:
         self.session.choose_stop(0)
 
@@ -53,7 +59,11 @@ class Page:
         return None
 
 
-class TraceTab(Page):
+class ListPage(Page):
+    """A tab with a list, and the details of its selected row."""
+
+
+class TraceTab(ListPage):
     """Actions name the Trace tab by this, so that what reads a trace is imported only if there is one."""
 
     title = "Trace"

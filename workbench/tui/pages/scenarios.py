@@ -13,18 +13,21 @@ from opscope.workbench.render.replay import STATUS_STYLES, render_failure, rende
 from opscope.workbench.scenario import Case
 from opscope.workbench.scenario.recorded import usage_in
 from opscope.workbench.tui.library import Library, Row
-from opscope.workbench.tui.pages.page import Page, note
+from opscope.workbench.tui.pages.page import ListPage, note
 from opscope.workbench.tui.session import Session
 
 _MARKS = {"passed": "✓", "failed": "✗", "error": "!", "skipped": "–", "xfailed": "x"}
 
 
-class ScenariosPage(Page):
+class ScenariosPage(ListPage):
     title = "Scenarios"
 
     def __init__(self, session: Session, library: Library) -> None:
         super().__init__(session)
         self.library = library
+
+    def move_row(self, by: int) -> None:
+        self.library.choose(self.library.cursor + by)
 
     def item(self, row: Row) -> Text:
         shelf, outcome = row.shelf, row.outcome

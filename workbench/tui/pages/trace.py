@@ -58,6 +58,12 @@ class TracePage(TraceTab):
             raise OpError("argument", f"no iterator is known for this call of `{self.call.op}`")
         self._stop = self.call, max(0, min(self.stop_index + by, len(stops)))
 
+    def move_call(self, by: int) -> None:
+        self.tree.move_call(by)
+
+    def move_row(self, by: int) -> None:
+        self.tree.choose(self.tree.cursor + by)
+
     def show_overview(self) -> None:
         self._stop = None, 0
 
