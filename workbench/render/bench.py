@@ -20,10 +20,11 @@ _NAMES_SHOWN = 3
 _KEY = "A ratio is the engine's speed over the rival's; ~ marks one that is inconclusive."
 
 
-def bench_lines(report: BenchReport, width: int) -> list[Text]:
+def bench_lines(report: BenchReport, width: int, *, findings_first: bool = False) -> list[Text]:
+    """With `findings_first`, they follow the times, where a small screen still shows them."""
     first = report.rows[0]
     if len(report.rows) == 1 and first.entries and not first.group:
-        blocks = [*_detail(report, first, width)]
+        blocks = [*_detail(report, first, width, findings_first)]
     else:
         blocks = [*_overview(report, width)]
     remarks = [
@@ -70,7 +71,7 @@ def _machine(report: BenchReport) -> str:
     return f"{machine['device']} on {machine.get('gpu', machine['processor'])}, {threads}"
 
 
-def _detail(report: BenchReport, row: Row, width: int) -> Iterator[list[Text]]:
+def _detail(report: BenchReport, row: Row, width: int, findings_first: bool) -> Iterator[list[Text]]:
     rounds = f"{len(row.entries[0].timing.samples)} rounds"
     dropped = f", and {row.dropped_rounds} dropped for load" if row.dropped_rounds else ""
     title = wrapped(prose(f"timed: `{row.timed}`"), width)
@@ -86,12 +87,15 @@ def _detail(report: BenchReport, row: Row, width: int) -> Iterator[list[Text]]:
         "first call": [_optional_duration(entry.first_seconds) for entry in entries],
     }
     yield table(columns, width, numeric=True)
-    yield [line for entry in entries[1:] for line in _verdict(row, entry, width)]
-    yield fusion_lines(row.fusion, width) if row.fusion else []
-    yield _bandwidth(row, width)
+    blocks = [
+        [line for entry in entries[1:] for line in _verdict(row, entry, width)],
+        fusion_lines(row.fusion, width) if row.fusion else [],
+        _bandwidth(row, width),
+    ]
     if row.advice and row.advice.findings:
-        trials = {trial.remedy: trial for trial in row.advice.trials}
-        yield finding_lines(row.advice.findings, width, {x: _trial(trial) for x, trial in trials.items()})
+        trials = {trial.remedy: _trial(trial) for trial in row.advice.trials}
+        blocks.insert(0 if findings_first else len(blocks), finding_lines(row.advice.findings, width, trials))
+    yield from blocks
 
 
 def _optional_duration(seconds: float | None) -> Text:

@@ -67,8 +67,8 @@ def overview_lines(report: CallReport, width: int, *, in_bytes: bool, selected: 
     body = paragraphs(
         _warning_lines(report, width),
         _operand_lines(report, width, in_bytes=in_bytes, selected=selected),
-        result_lines(report, width),
         _verdict_lines(report, width),
+        result_lines(report, width),
         aten_lines(report, width),
         _loops_of(report, width, drawn=True),
         _plan_lines(report, width),

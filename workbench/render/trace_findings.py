@@ -39,11 +39,10 @@ def loss_lines(report: TraceReport, width: int) -> list[Text]:
 
 def call_finding_lines(findings: Sequence[Finding], width: int) -> list[Text]:
     """Those of one call, for `explain`."""
-    lines = heading("Findings", "of all such calls on this line", width) if findings else []
+    lines = heading("Findings", "summed over every run of this line", width) if findings else []
     for finding in findings:
-        lines += indented(
-            wrapped(_title(finding) + Text(f": {duration(finding.seconds_lost)} lost"), width - 2)
-        )
+        loss = Text(f": {duration(finding.seconds_lost)} lost in {counted(finding.count, 'call')}")
+        lines += indented(wrapped(_title(finding) + loss, width - 2))
         lines += indented(detail_lines(finding, width - 4), 4)
     return lines
 

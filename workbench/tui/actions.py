@@ -180,9 +180,9 @@ _CALLS = "previous-call next-call"
 # For each tab, what its footer says, most useful first: a word, and the ids of the actions that share it.
 _HINTS: dict[type[Page], dict[str, str]] = {
     PlanPage: {
-        "stage": "next-stage previous-stage", "call": _CALLS, "case": "previous-case next-case",
-        "edit": "edit", "what if": _WHAT_IF, "operand": "operand", "undo": "undo", "pin": "pin",
-        "remedy": "remedy", "bytes": "bytes", "copy": "copy", "palette": "palette",
+        "stage": "next-stage previous-stage", "what if": _WHAT_IF, "remedy": "remedy", "edit": "edit",
+        "case": "previous-case next-case", "call": _CALLS, "operand": "operand", "undo": "undo",
+        "pin": "pin", "bytes": "bytes", "copy": "copy", "palette": "palette",
     },
     MemoryPage: {
         "step": "previous-element next-element", "play": "play", "zoom": "zoom",

@@ -56,8 +56,7 @@ def next_device(desk: Desk) -> None:
 
 def apply_remedy(desk: Desk) -> None:
     explanation, report = desk.session.current()
-    remedies = (remedy for finding in report.findings for remedy in finding.remedies)
-    if not (remedy := next((x for x in remedies if x.operand or x.replacement), None)):
+    if not (remedy := desk.session.remedy):
         raise OpError("argument", "no finding has a remedy that changes an operand or the call")
     desk.replace_text(with_remedy(explanation.program, report.call, remedy))
 

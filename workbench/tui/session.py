@@ -9,6 +9,7 @@ from opscope.engine.core.errors import OpError, UsageError
 from opscope.engine.core.meta import TensorMeta
 from opscope.engine.iterator.plan import Operand
 from opscope.workbench.explain.editing import change_operand
+from opscope.workbench.explain.remedies import Remedy
 from opscope.workbench.explain.report import CallReport, Explanation, Stop, explain
 from opscope.workbench.language import parse
 from opscope.workbench.tui.faults import as_error
@@ -157,6 +158,16 @@ class Session:
     def move_operand(self, by: int) -> None:
         if self.operand:
             self._operand = self.changeable.index(self.operand) + by
+
+    @property
+    def remedy(self) -> Remedy | None:
+        """The first that can be written into the program."""
+        remedies = (x for finding in self.call.findings for x in finding.remedies) if self.call else ()
+        return next((x for x in remedies if x.operand or x.replacement), None)
+
+    def choose_blamed_operand(self) -> None:
+        blamed = self.remedy and self.remedy.operand
+        self._operand = next((k for k, x in enumerate(self.changeable) if x.label == blamed), None)
 
     def what_if(self, method_for: Callable[[TensorMeta], str]) -> str:
         """The program's text with the selected operand changed."""

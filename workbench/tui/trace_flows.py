@@ -41,6 +41,7 @@ def take_call(desk: Desk) -> None:
     """Leave the tab with its call in the editor, unless that is there already, perhaps changed."""
     if (call := tree_of(desk).node.call) is not desk.taken_call:
         desk.open(_document_of(call))
+        desk.session.choose_blamed_operand()
         desk.taken_call = call
         desk.bench.against = ("torch",) if find_spec("torch") else ()
     desk.page = desk.plan

@@ -31,13 +31,14 @@ async def test_the_diff_tab_maps_the_errors_of_a_wrong_op(monkeypatch):
 
 async def test_the_bench_tab_waits_to_be_asked_and_forgets_an_edited_program(monkeypatch):
     monkeypatch.setattr(bench, "bench_program", partial(bench.bench_program, effort=timing.QUICK))
-    async with using("a = ones(64, 48); b = ones(48, 64).t(); a + b") as user:
+    async with using("a = ones(64, 48); b = ones(48, 64).t(); a + b", (80, 24)) as user:
         await user.press("7")
         assert user.desk.worker.latest is None
         await user.press("r", "y")
         assert [
             word for word in ("█", "ceiling", "strided access", "measured") if word not in user.page
         ] == []
+        assert "measured" in user.screen and "`cpu` is the engine" in user.screen
         assert user.app.clipboard.startswith("opscope bench 'a = ")
         await user.press("F")
         assert "GB/s" not in user.page

@@ -29,6 +29,9 @@ def runs(tmp_path_factory):
     with opscope.trace(folder / "slow.trace"):
         for _ in range(3):
             model(scores)[0, 0].neg()
+    with opscope.trace(folder / "strided.trace"):
+        for _ in range(3):
+            scores * scores.clone().mT
     for name, fault in (("good", None), ("nan", "overflow"), ("eps", "eps")):
         with opscope.trace(folder / f"{name}.trace", numerics=True):
             train(fault, torch.float16 if name == "nan" else torch.float32)
@@ -54,6 +57,15 @@ async def test_a_slow_line_is_on_the_first_screen_and_leads_to_a_case(runs, size
         user.app.screen.query("Input").first().value = str(tmp_path / "slow.toml")
         await user.press("enter", "enter")
         assert "softmax" in load_scenario(tmp_path / "slow.toml").cases[0].run
+
+
+async def test_a_slow_call_opens_with_the_blamed_operand_selected_and_its_remedy_in_view(runs):
+    async with using(size=(80, 24), traces=[runs / "strided.trace"]) as user:
+        assert "lost in 3 calls" in user.screen
+        await user.press("enter")
+        assert all(words in user.screen for words in ("▸ other", "make it once", "keep it", "F remedy"))
+        await user.press("c")
+        assert "other = other.contiguous()" in user.text and "Findings" not in user.page
 
 
 @each_size

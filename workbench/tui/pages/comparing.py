@@ -7,7 +7,7 @@ from rich.text import Text
 
 from opscope.workbench.explain.editing import ending_at
 from opscope.workbench.language import Program, parse
-from opscope.workbench.tui.pages.page import Work, WorkedPage
+from opscope.workbench.tui.pages.page import Work, WorkedPage, hint_lines
 from opscope.workbench.tui.worker import Progress
 
 
@@ -17,6 +17,10 @@ class ComparingPage(WorkedPage):
 
     def options(self) -> Hashable:
         return self.against
+
+    def body(self, width: int, height: int) -> Sequence[Text]:
+        words = f"`{self.session.device}` is the engine, opscope's own tensor library." * bool(self.report)
+        return [*hint_lines(words, width), *super().body(width, height)]
 
     def command(self) -> str:
         return self.session.command(
@@ -56,8 +60,9 @@ class BenchPage(ComparingPage):
 
     def reason_to_wait(self) -> str:
         rivals = ", ".join(self.against) or "a plain copy of as many bytes"
-        what = f"`{self.session.call.source}`" if self.session.call and self._is_cut else "the program"
-        return f"{super().reason_to_wait() or ''} This times {what} against {rivals}; `a` chooses a rival."
+        what = f"`{self.session.call.source}`" if self.session.call and self._is_cut else "the last statement"
+        words = f"This times {what} on the engine, against {rivals}; `a` chooses a rival."
+        return f"{super().reason_to_wait() or ''} {words}"
 
     @property
     def _is_cut(self) -> bool:
@@ -95,4 +100,4 @@ class BenchPage(ComparingPage):
     def view(self, report: Any, width: int, height: int) -> Sequence[Text]:
         from opscope.workbench.render.bench import bench_lines
 
-        return bench_lines(report, width)
+        return bench_lines(report, width, findings_first=True)

@@ -36,7 +36,7 @@ class ValuesPage(WorkedPage):
         return partial(values_of, explanation.program, report.number, explanation.device)
 
     def view(self, report: CallValues, width: int, height: int) -> Sequence[Text]:
-        words = "These values are made up. `trace --numerics --save-case` keeps a guilty call's own."
+        words = "These values are made up. `trace --numerics --save-case` keeps those that made a NaN."
         hint = hint_lines(words * self.session.document.has_made_up_values, width)
         return [*hint, *slice_lines(report, self.window(report), width, height - len(hint))]
 
