@@ -1,4 +1,4 @@
-"""All that is worth a look in a trace, in one list: NaN first, then other wrong values, then lost time."""
+"""All that is worth a look in a trace, in one list: wrong values first, and then lost time."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -22,16 +22,16 @@ from opscope.workbench.trace.summaries import CallSummary
 _MOST_NOTABLE = 20
 # The worst first.
 SYMBOLS = {
-    "NaN": Text("✗", "bold red"),
     "parts": Text("≠", "bold red"),
+    "NaN": Text("✗", "bold red"),
     "wrong": Text("!", "bold red"),
     "slow": Text("▲", "bold yellow"),
     "at risk": Text("~", "yellow"),
     "minor": Text("△", "yellow"),
 }
 MEANINGS = {
-    "NaN": "A NaN began here",
     "parts": "Two runs part here",
+    "NaN": "A NaN began here",
     "wrong": "The result is wrong",
     "slow": "Much time is lost here",
     "at risk": "Near the dtype's limits",

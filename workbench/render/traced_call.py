@@ -73,7 +73,8 @@ def title_lines(explanation: CallExplanation, width: int) -> list[Text]:
     return lines
 
 
-def argument_lines(call: CallSummary, width: int) -> list[Text]:
+def argument_lines(call: CallSummary, width: int, *, is_narrow: bool = False) -> list[Text]:
+    """Where it `is_narrow`, a table would fall apart, so each tensor gets two lines."""
     traced = call.traced
     if not traced.is_described:
         return wrapped(Text("Its operands were not kept: it came past the limit on distinct calls."), width)
@@ -92,7 +93,7 @@ def argument_lines(call: CallSummary, width: int) -> list[Text]:
         for name, role, spec in shown
         if len(spec.strides) == len(spec.shape) and spec.kind != "nested"
     ]
-    lines = operand_table(operands, width - 2)
+    lines = (_operand_list if is_narrow else operand_table)(operands, width - 2)
     remarks = [f"and {counted(len(rows) - len(shown), 'more tensor')}"] * (len(shown) < len(rows))
     remarks += [f"`{name}` is {spec.kind}: {spec.dtype} {spec.shape}" for name, _, spec in shown if spec.kind]
     remarks += [f"`{name}` is on {spec.device}" for name, _, spec in shown if spec.device != "cpu"]
@@ -102,6 +103,14 @@ def argument_lines(call: CallSummary, width: int) -> list[Text]:
     if traced.error:
         lines += hanging(Text("Raised  ", "bold red"), Text(printable(traced.error)), width - 2)
     return indented(lines)
+
+
+def _operand_list(operands: Sequence[Operand], width: int) -> list[Text]:
+    margin, lines = 2 + max((len(x.label) for x in operands), default=0), []
+    for label, meta in ((x.label, x.meta) for x in operands if x.meta):
+        lines += hanging(padded(Text(label, "bold"), margin), Text(f"{meta.dtype} {meta.shape}"), width)
+        lines += hanging(" " * margin, Text(f"strides {meta.strides}", "dim"), width)
+    return lines
 
 
 def _role(name: str, call: CallSummary) -> Role:

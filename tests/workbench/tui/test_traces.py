@@ -84,6 +84,12 @@ async def test_two_runs_open_where_they_part(runs):
     async with using(size=(160, 48), traces=[runs / "good.trace", runs / "eps.trace"]) as user:
         assert "The runs first part here" in user.screen and "F first" in user.screen
         assert any("eps=1e-05" in line and "eps=1e-06" in line for line in user.page.split("\n"))
+        assert any(line.count("float32 (") == 2 for line in user.page.split("\n"))
+
+
+async def test_where_two_runs_part_comes_before_the_nan_that_follows(runs):
+    async with using(size=(80, 24), traces=[runs / "good.trace", runs / "nan.trace"]) as user:
+        assert "≠ 1 of" in user.screen and "The runs first part here" in user.screen
 
 
 async def test_the_tree_sorts_groups_and_filters(runs):

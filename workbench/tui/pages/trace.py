@@ -30,7 +30,7 @@ from opscope.workbench.tui.trace_tree import Node, TraceTree
 
 _FIGURES = (9, 7, 9)  # the widths of the tree's columns
 _ROOM_FOR_CONTEXT = 24  # rows; with fewer, only the call's own line is shown
-_ROOM_FOR_TWO = 70
+_ROOM_FOR_TWO, _ROOM_FOR_TABLE = 70, 64  # columns
 
 
 class TracePage(TraceTab):
@@ -174,7 +174,8 @@ def _side(report: TraceReport, call: CallSummary, width: int) -> list[Text]:
     title = Text.assemble(
         (printable(report.file or ""), "bold"), (f"  call {call.number}, {duration(call.seconds)}", "dim")
     )
-    return [clipped(line, width) for line in (title, *traced_call.argument_lines(call, width))]
+    arguments = traced_call.argument_lines(call, width, is_narrow=width < _ROOM_FOR_TABLE)
+    return [clipped(line, width) for line in (title, *arguments)]
 
 
 def _row(label: Text, figures: Sequence[Text], width: int) -> Text:
