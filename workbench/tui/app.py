@@ -183,6 +183,8 @@ class Workbench(App[None]):
         report, page = session.call, desk.page
         place = report.call.position if report and not session.is_stale else None
         self.editor.show(session.title, session.device, session.error, place)
+        if not self.editor.has_focus:  # it keeps its height while the user types
+            self.editor.set_class(session.document.is_finding, "finding")
         calls = Described(session.explanation.calls if session.explanation else (), call_item)
         choosers["calls"].show(calls, report.number - 1 if report else None, caption="calls")
         stops = report.stops if report else ()

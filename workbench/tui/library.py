@@ -10,6 +10,7 @@ from typing import NamedTuple
 from opscope.engine.core.errors import OpError
 from opscope.workbench.scenario import Case, MalformedScenarios, Outcome, load_scenario
 from opscope.workbench.scenario.loading import scenario_files
+from opscope.workbench.scenario.recorded import usage_in
 from opscope.workbench.tui.session import Document
 
 
@@ -129,7 +130,13 @@ class Library:
         text = "\n".join(filter(None, (part.strip() for part in (seed, *parts))))
         number = [other.name for other in row.shelf.cases].index(case.name) + 1
         title = f"{row.shelf.path.stem} {number}/{len(row.shelf.cases)} · {case.name}"
-        return Document(text, title, case.path.parent, case.device, case.description)
+        return Document(text, title, case.path.parent, case.device, " · ".join(description_lines(case)[:2]))
+
+
+def description_lines(case: Case) -> list[str]:
+    """Prose is one line. A recorded case has its usage, and then a line for each place that made the call."""
+    lines = case.description.split("\n") if usage_in(case.description) else [case.description]
+    return [" ".join(line.split()) for line in lines if line.strip()]
 
 
 def _position(row: Row | None, rows: Sequence[Row]) -> int | None:

@@ -7,6 +7,7 @@ from opscope.engine.dispatch.registry import OPS
 from opscope.workbench.compare import bench, timing
 from opscope.workbench.diagnose.report import Request
 from opscope.workbench.tui.check_flows import start_check
+from opscope.workbench.tui.session import Document
 from tests.support.command_line import opscope
 from tests.support.tui import using
 
@@ -81,6 +82,13 @@ async def test_a_fused_kernels_finding_maps_its_wrong_result(tmp_path):
         await user.press("0", "enter")
         assert user.desk.page is user.desk.memory and "empty_strided" in user.text
         assert sum(line.count("!") for line in user.page.split("\n") if line.lstrip()[:1].isdigit()) == 1
+
+
+async def test_a_smallest_case_of_six_lines_is_whole_on_a_small_screen():
+    async with using("ones(1)", (80, 24)) as user:
+        user.desk.open(Document("first = 1\n" + "x = ones(3)\n" * 4 + "x.neg()", is_finding=True))
+        await user.press("2")
+        assert "first = 1" in user.screen and "x.neg()" in user.screen
 
 
 async def test_the_dialog_takes_a_reference_and_an_example(monkeypatch):

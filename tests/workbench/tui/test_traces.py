@@ -153,9 +153,15 @@ async def test_without_a_trace_its_tab_says_how_to_get_one():
 
 async def test_a_recording_opens_on_its_costliest_case_and_lists_counts(tmp_path):
     case = '[[case]]\nname = "{}"\ndescription = "{}"\nrun = "ones(2, 3).neg()"\nexpect.shape = [2, 3]\n'
-    cases = case.format("alias-1", "9 calls") + case.format("neg-1", "1,200 calls, moving 2,097,152 bytes")
+    places = "".join(rf"\nnet.py:{line}: x = -x" for line in range(1, 30))
+    cases = case.format("alias-1", "9 calls") + case.format(
+        "neg-1", f"1,200 calls, moving 2,097,152 bytes{places}"
+    )
     (tmp_path / "calls.toml").write_text(cases)
     async with using(tmp_path / "calls.toml") as user:
         assert "2/2 · neg-1" in user.screen
+        assert "bytes · net.py:1: x = -x\n" in user.page
         await user.press("8")
-        assert "neg-1  × 1,200  (2, 3)  2 MiB" in user.screen
+        assert "alias-1            × 9            (2, 3)" in user.screen
+        assert "neg-1          × 1,200     2 MiB  (2, 3)" in user.screen
+        assert "\nnet.py:2: x = -x\n" in user.page

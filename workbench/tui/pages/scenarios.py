@@ -8,15 +8,16 @@ from rich.text import Text
 
 from opscope.engine.core.words import byte_size
 from opscope.workbench.render.errors import printable, render_error
-from opscope.workbench.render.lines import indented, paragraphs, prose, wrapped
+from opscope.workbench.render.lines import indented, padded, paragraphs, prose, wrapped
 from opscope.workbench.render.replay import STATUS_STYLES, render_failure, render_status
 from opscope.workbench.scenario import Case
 from opscope.workbench.scenario.recorded import usage_in
-from opscope.workbench.tui.library import Library, Row
+from opscope.workbench.tui.library import Library, Row, description_lines
 from opscope.workbench.tui.pages.page import ListPage, note
 from opscope.workbench.tui.session import Session
 
 _MARKS = {"passed": "✓", "failed": "✗", "error": "!", "skipped": "–", "xfailed": "x"}
+_NAME_WIDTH = 14
 
 
 class ScenariosPage(ListPage):
@@ -36,9 +37,7 @@ class ScenariosPage(ListPage):
             status = f"  {outcome.status}" if outcome and outcome.status != "passed" else ""
             if outcome and outcome.verdict.unchecked and not status:
                 status = f"  but for {', '.join(outcome.verdict.unchecked)}"
-            return Text.assemble(
-                "   ", mark, " ", printable(row.case.name), (status, mark[1]), (_usage_words(row.case), "dim")
-            )
+            return Text.assemble("   ", mark, " ", _label(row.case, Text(status, mark[1])))
         counts = Counter(outcome.status for outcome in list(shelf.outcomes.values()))
         item = Text.assemble(" − " if shelf.is_open else " + ", (shelf.path.name, "bold"))
         item.append(f"  {len(self.library.listed(shelf)):,} cases" if not shelf.errors else "", "dim")
@@ -68,7 +67,7 @@ class ScenariosPage(ListPage):
             Text(printable(line), "cyan") for line in f"{case.setup}\n{case.run}".strip().split("\n")
         )
         title = render_status(outcome) if outcome and outcome.remark else Text(printable(case.name), "bold")
-        return [title, *[prose(" ".join(case.description.split()))] * bool(case.description), *program]
+        return [title, *map(prose, description_lines(case)), *program]
 
     def command(self) -> str:
         row, device = self.library.row, self.session.home_device
@@ -76,8 +75,11 @@ class ScenariosPage(ListPage):
         return shlex.join(["opscope", "replay", target, *["--device", device] * (device != "cpu")])
 
 
-def _usage_words(case: Case) -> str:
+def _label(case: Case, status: Text) -> Text:
+    """A recorded case's figures are in columns, so that the costly ones stand out."""
+    name = Text.assemble(printable(case.name), status)
     if not (usage := usage_in(case.description)):
-        return ""
-    shape = f"  {tuple(case.expect['shape'])}" if "shape" in case.expect else ""
-    return f"  × {usage.calls:,}{shape}" + f"  {byte_size(usage.bytes_moved)}" * bool(usage.bytes_moved)
+        return name
+    count, size = f"× {usage.calls:,}", byte_size(usage.bytes_moved) if usage.bytes_moved else ""
+    shape = tuple(case.expect["shape"]) if "shape" in case.expect else ""
+    return Text.assemble(padded(name, _NAME_WIDTH), (f" {count:>7} {size:>9}  {shape}", "dim"))
