@@ -151,6 +151,14 @@ async def test_without_a_trace_its_tab_says_how_to_get_one():
     assert "two traces" in command_line.opscope("tui", "a.trace", "b.toml").err
 
 
+async def test_a_wide_list_has_room_for_a_shape_of_four_dims(tmp_path):
+    case = '[[case]]\nname = "a"\ndescription = "9 calls"\nrun = "ones(1)"\nexpect.shape = [16, 64, 128, 128]'
+    (tmp_path / "calls.toml").write_text(case)
+    async with using(tmp_path / "calls.toml", (140, 40)) as user:
+        await user.press("8")
+        assert "(16, 64, 128, 128)" in user.screen
+
+
 async def test_a_recording_opens_on_its_costliest_case_and_lists_counts(tmp_path):
     case = '[[case]]\nname = "{}"\ndescription = "{}"\nrun = "ones(2, 3).neg()"\nexpect.shape = [2, 3]\n'
     places = "".join(rf"\nnet.py:{line}: x = -x" for line in range(1, 30))
