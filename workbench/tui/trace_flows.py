@@ -41,6 +41,7 @@ def take_call(desk: Desk) -> None:
     """Leave the tab with its call in the editor, unless that is there already, perhaps changed."""
     if (call := tree_of(desk).node.call) is not desk.taken_call:
         desk.open(_document_of(call))
+        desk.session.choose_blamed_operand()
         desk.taken_call = call
         desk.bench.against = ("torch",) if find_spec("torch") else ()
     desk.page = desk.plan
@@ -53,10 +54,6 @@ def open_row(desk: Desk) -> None:
         take_call(desk)
     else:
         (tree.fold if tree.node.is_open else tree.unfold)()
-
-
-def move(desk: Desk, by: int) -> None:
-    tree_of(desk).choose(tree_of(desk).cursor + by)
 
 
 def time_call(desk: Desk) -> None:

@@ -29,6 +29,9 @@ def runs(tmp_path_factory):
     with opscope.trace(folder / "slow.trace"):
         for _ in range(3):
             model(scores)[0, 0].neg()
+    with opscope.trace(folder / "strided.trace"):
+        for _ in range(3):
+            scores * scores.clone().mT
     for name, fault in (("good", None), ("nan", "overflow"), ("eps", "eps")):
         with opscope.trace(folder / f"{name}.trace", numerics=True):
             train(fault, torch.float16 if name == "nan" else torch.float32)
@@ -56,6 +59,15 @@ async def test_a_slow_line_is_on_the_first_screen_and_leads_to_a_case(runs, size
         assert "softmax" in load_scenario(tmp_path / "slow.toml").cases[0].run
 
 
+async def test_a_slow_call_opens_with_the_blamed_operand_selected_and_its_remedy_in_view(runs):
+    async with using(size=(80, 24), traces=[runs / "strided.trace"]) as user:
+        assert "lost in 3 calls" in user.screen
+        await user.press("enter")
+        assert all(words in user.screen for words in ("▸ other", "make it once", "keep it", "F remedy"))
+        await user.press("c")
+        assert "other = other.contiguous()" in user.text and "Findings" not in user.page
+
+
 @each_size
 async def test_a_nan_is_on_the_first_screen_with_its_line_and_module(runs, size):
     async with using(size=size, traces=[runs / "nan.trace"]) as user:
@@ -72,6 +84,12 @@ async def test_two_runs_open_where_they_part(runs):
     async with using(size=(160, 48), traces=[runs / "good.trace", runs / "eps.trace"]) as user:
         assert "The runs first part here" in user.screen and "F first" in user.screen
         assert any("eps=1e-05" in line and "eps=1e-06" in line for line in user.page.split("\n"))
+        assert any(line.count("float32 (") == 2 for line in user.page.split("\n"))
+
+
+async def test_where_two_runs_part_comes_before_the_nan_that_follows(runs):
+    async with using(size=(80, 24), traces=[runs / "good.trace", runs / "nan.trace"]) as user:
+        assert "≠ 1 of" in user.screen and "The runs first part here" in user.screen
 
 
 async def test_the_tree_sorts_groups_and_filters(runs):
@@ -96,6 +114,29 @@ async def test_the_tree_sorts_groups_and_filters(runs):
         assert "no call matches `[zz]`" in user.said and tree.words == "softmax"
 
 
+async def test_no_key_changes_a_program_that_the_tree_hides(runs):
+    async with using(traces=[runs / "good.trace"]) as user:
+        trace, program = user.desk.trace, user.session.call
+        await user.press("home", "m", "/", *"linear", "enter")
+        listed = [call for call in trace.tree.report.calls if trace.tree.is_listed(call)]
+        await user.press(*"[" * len(listed), "]")
+        assert trace.call is listed[1] and user.session.call is program
+        for key in ".,uU":
+            await user.press("9", key)
+            assert user.desk.page is user.desk.plan
+
+
+async def test_a_jump_in_the_tree_lands_between_its_neighbours(runs):
+    async with using(size=(80, 24), traces=[runs / "good.trace"]) as user:
+        tree, view = user.desk.trace.tree, user.app.choosers["tree"]
+        await user.press("m", "end")
+        assert tree.cursor == len(tree.rows) - 1
+        await user.press("home", ">", ">", "<")
+        assert tree.cursor == 10 == view.scroll_offset.y + view.size.height // 2
+        await user.press(*["down"] * 5)
+        assert tree.cursor == view.scroll_offset.y + view.size.height - 1
+
+
 def test_only_what_is_unfolded_gets_rows():
     sites = (Site("a.py", k % 50, module=f"layers.{k % 20}") for k in range(20_000))
     calls = [TracedCall(Call("neg", site=site), model="Net", seconds=1e-6) for site in sites]
@@ -110,11 +151,25 @@ async def test_without_a_trace_its_tab_says_how_to_get_one():
     assert "two traces" in command_line.opscope("tui", "a.trace", "b.toml").err
 
 
+async def test_a_wide_list_has_room_for_a_shape_of_four_dims(tmp_path):
+    case = '[[case]]\nname = "a"\ndescription = "9 calls"\nrun = "ones(1)"\nexpect.shape = [16, 64, 128, 128]'
+    (tmp_path / "calls.toml").write_text(case)
+    async with using(tmp_path / "calls.toml", (140, 40)) as user:
+        await user.press("8")
+        assert "(16, 64, 128, 128)" in user.screen
+
+
 async def test_a_recording_opens_on_its_costliest_case_and_lists_counts(tmp_path):
     case = '[[case]]\nname = "{}"\ndescription = "{}"\nrun = "ones(2, 3).neg()"\nexpect.shape = [2, 3]\n'
-    cases = case.format("alias-1", "9 calls") + case.format("neg-1", "1,200 calls, moving 2,097,152 bytes")
+    places = "".join(rf"\nnet.py:{line}: x = -x" for line in range(1, 30))
+    cases = case.format("alias-1", "9 calls") + case.format(
+        "neg-1", f"1,200 calls, moving 2,097,152 bytes{places}"
+    )
     (tmp_path / "calls.toml").write_text(cases)
     async with using(tmp_path / "calls.toml") as user:
         assert "2/2 · neg-1" in user.screen
+        assert "bytes · net.py:1: x = -x\n" in user.page
         await user.press("8")
-        assert "neg-1  × 1,200  (2, 3)  2 MiB" in user.screen
+        assert "alias-1            × 9            (2, 3)" in user.screen
+        assert "neg-1          × 1,200     2 MiB  (2, 3)" in user.screen
+        assert "\nnet.py:2: x = -x\n" in user.page
