@@ -168,7 +168,7 @@ def test_blas_follows_the_thread_count():
             assert all(library.num_threads == min(count, most) for library, most in blas._libraries())
 
 
-@pytest.mark.parametrize("size", [(1, 8192, 8192, 64), (1, 8, 8, 10**6), (900, 600, 600, 600)])
+@pytest.mark.parametrize("size", [(1, 8192, 8192, 256), (1, 8, 8, 10**6), (900, 600, 600, 600)])
 def test_no_more_threads_enter_blas_than_it_was_built_for(size):
     _, m, n, k = size
     job = ProductJob(float32, *size, (m * n, n, 1), (m * k, k, 1), (k * n, n, 1), False)

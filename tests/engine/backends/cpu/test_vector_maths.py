@@ -30,6 +30,7 @@ def without_fma(body):
         if node.primitive == "fma":
             a, b, c = (x.to(dtypes.float64) for x in args)
             return (a * b + c).to(node.dtype)
+        return None
 
     return flatten(body.name, expand(body).replay(unfused))
 
