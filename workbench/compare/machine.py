@@ -1,7 +1,6 @@
 """The machine that a benchmark runs on: its clocks, its load, its threads and its identity."""
 
 import os
-import platform
 import resource
 import sys
 import time
@@ -13,6 +12,7 @@ from typing import Any
 
 from opscope import engine
 from opscope.engine.core.device import CUDA, Device
+from opscope.workbench.processor import processor_name
 
 
 class Clock:
@@ -60,7 +60,7 @@ class Clock:
 def identity(device: Device, threads: int) -> dict[str, Any]:
     """What must be the same for two timings to be comparable."""
     facts = {
-        "processor": _processor(),
+        "processor": processor_name(),
         "cores": len(Clock().cores),
         "threads": threads,
         "device": device.type,
@@ -70,14 +70,6 @@ def identity(device: Device, threads: int) -> dict[str, Any]:
 
         facts["gpu"] = driver.gpu().name
     return facts
-
-
-def _processor() -> str:
-    with suppress(OSError):
-        for line in Path("/proc/cpuinfo").read_text().splitlines():
-            if line.startswith("model name"):
-                return line.partition(":")[2].strip()
-    return platform.processor() or platform.machine()
 
 
 @contextmanager

@@ -164,7 +164,7 @@ def test_a_baseline_gates_only_on_its_own_machine(tmp_path, prices, monkeypatch)
     slower = opscope("bench", ADD, "--quick", "--baseline", saved)
     assert (slower.status, "slower: cpu has 0.50× the speed of baseline" in slower.out) == (1, True)
     assert "holds no timing of this program" in opscope("bench", "ones(3) + 1", "--baseline", saved).out
-    monkeypatch.setattr(machine, "_processor", lambda: "another")
+    monkeypatch.setattr(machine, "processor_name", lambda: "another")
     elsewhere = opscope("bench", ADD, "--quick", "--baseline", saved)
     assert (elsewhere.status, "the machine differs" in elsewhere.out) == (0, True)
 

@@ -4,12 +4,16 @@ from collections.abc import Sequence
 from math import gcd
 from typing import NamedTuple
 
+from opscope.engine.core.meta import TensorMeta
+from opscope.workbench.processor import processor_name
+
 CACHE_LINE_BYTES = 64
 _PAGE_BYTES = 4096
 _L1_BYTES, _L2_BYTES, _L3_BYTES = 32 << 10, 1 << 20, 16 << 20
 _PREFETCHED_BYTES = 256  # the longest stride that the prefetcher keeps up with
 _STREAMED = 0.012  # for a byte of a dense walk
 _LINE_FROM_L2, _LINE_FROM_L3, _LINE_STREAMED, _LINE_EVICTED, _LINE_MISSED = 0.7, 0.9, 2.7, 2.4, 4.2
+_STREAMED_ON_XEON = 0.021  # beyond the second-level cache, since the third lies across a mesh
 _MAPPED_BYTES = 32 << 20  # from this size, malloc asks the system for new pages every time
 _FRESH = 0.4  # for a byte of such pages
 
@@ -66,3 +70,16 @@ class Walk(NamedTuple):
 def allocation_cost(size_bytes: int) -> float:
     """For the whole of a temporary."""
     return size_bytes * _FRESH if size_bytes >= _MAPPED_BYTES else 0.0
+
+
+def slowdown(actual: float, best: float, streamed: Sequence[TensorMeta]) -> float:
+    """A call's cost over its best, on this processor. It goes through all of each `streamed` tensor.
+
+    A Xeon waits for memory even on the best layout, so it loses less without vectors, and more to gaps.
+    """
+    if "Xeon" not in processor_name():
+        return actual / best
+    used = sum(min(x.extent_bytes, x.numel * x.dtype.itemsize) for x in streamed)
+    fetched = sum(min(x.extent_bytes, x.numel * CACHE_LINE_BYTES) for x in streamed)
+    least = used * _STREAMED_ON_XEON if used > _L2_BYTES else 0
+    return (actual + (fetched - used) * _STREAMED_ON_XEON) / max(best, least)

@@ -7,6 +7,8 @@ from opscope.engine.aten.iterators import AtenIterator
 from opscope.engine.core.dtypes import DType
 from opscope.engine.core.meta import TensorMeta
 from opscope.engine.core.words import byte_size, counted
+from opscope.engine.dispatch.registry import OPS
+from opscope.engine.dispatch.traits import Trait
 from opscope.engine.iterator.coalescing import loops_of, objector
 from opscope.engine.iterator.ordering import stride_order
 from opscope.engine.iterator.plan import Operand, Plan
@@ -22,7 +24,7 @@ from opscope.workbench.explain.findings.layouts import (
     plain_order,
 )
 from opscope.workbench.explain.findings.loops import STRIDED, Cost, cost_of, kernel_of
-from opscope.workbench.explain.findings.memory import allocation_cost
+from opscope.workbench.explain.findings.memory import allocation_cost, slowdown
 from opscope.workbench.explain.findings.own_loops import MANY_TENSORS, SLOW_FORMAT, own_cost
 from opscope.workbench.explain.findings.spellings import CAST, HIDDEN_COPY, one_tensor, spellings_of
 from opscope.workbench.explain.findings.work import Work, is_hidden, plan_of
@@ -64,15 +66,21 @@ def findings_in(work: Work, *, with_remedies: bool = True) -> list[Finding]:
             loss
         )
     lost = min(sum(loss.nanoseconds for loss in losses), total - _ONE_CALL)
-    findings = []
+    times_best, findings = slowdown(total, total - lost, _streamed(work)), []
     for (code, _), group in alike.items():
         part = min(sum(loss.nanoseconds for loss in group), lost)
         bar = _MAJOR_COPY if code in (HIDDEN_COPY, CAST) else _MAJOR_LOOP
-        is_major = total >= bar * (total - lost) and part >= _MAJOR_PART * lost
+        is_major = times_best >= bar and part >= _MAJOR_PART * lost
         remedies = group[0].remedies() if with_remedies else []
         finding = group[0].finding._replace(severity="major" if is_major else "minor", share=part / total)
         findings.append(finding._replace(remedy=next(iter(remedies), None), alternatives=tuple(remedies[1:])))
     return sorted(findings, key=lambda finding: -finding.share)
+
+
+def _streamed(work: Work) -> list[TensorMeta]:
+    if work.name not in OPS or OPS[work.name].has(Trait.PICKS):  # it may read little of a large input
+        return []
+    return [*(_meta(x) for x in work.tensors.values() if not x.is_output), *work.results]
 
 
 def _cost(work: Work, iterator: AtenIterator) -> Cost:
