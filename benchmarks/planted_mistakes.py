@@ -83,10 +83,11 @@ def try_mistake(folder: Path, name: str, parts: dict[str, str]) -> None:
         if is_first and first.remedy:
             remedy = first.remedy.remedy
             cured = loaded(folder / "cured.py", {hole: remedy.replacement or text + remedy.method})
-            rounds = [[timeit(version, number=1) for version in (step, cured)] for _ in range(7)]
+            rounds = [[timeit(version, number=1) for version in (step, cured)] for _ in range(31)]
             before, after = map(min, zip(*rounds, strict=True))
             print(f"  {first.remedy.advice}")
             print(f"  {first.remedy.speedup:.1f}× for its calls, {before / after:.2f}× for the step")
+            print(f"  the step is quicker in {sum(new < old for old, new in rounds)} of {len(rounds)} rounds")
 
 
 if __name__ == "__main__":

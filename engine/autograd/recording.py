@@ -18,7 +18,7 @@ from opscope.engine.autograd.views import WriteThroughView, edge_for_use
 from opscope.engine.core.errors import OpError
 from opscope.engine.core.modes import grad_mode, modes
 from opscope.engine.core.tensor import Tensor, dim_index
-from opscope.engine.dispatch.calls import tensors_in
+from opscope.engine.dispatch.calls import each_of, tensors_in
 from opscope.engine.dispatch.interceptors import BoundCall, Interceptor
 from opscope.engine.dispatch.op import Op
 from opscope.engine.dispatch.trace import label_of, labelled
@@ -53,7 +53,7 @@ class _OpNode(Node):
     def save(self, name: str, value: object) -> None:
         assert self.saved is not None
         self.holds_tensors |= bool(tensors_in([value]))
-        self.saved[name] = _each(
+        self.saved[name] = each_of(
             value, Tensor, lambda tensor: _Saved(bare_alias(tensor), tensor._version, label_of(tensor, name))
         )
 
@@ -71,7 +71,7 @@ class _OpNode(Node):
                 f"the tensors saved by {self.name} were freed by an earlier backward(); "
                 "pass retain_graph=True to that call",
             )
-        known = {name: _each(value, _Saved, self._unpack) for name, value in saved.items()}
+        known = {name: each_of(value, _Saved, self._unpack) for name, value in saved.items()}
         known["grad"] = grads[0] if self.outputs == 1 else tuple(grads)
         computed = {}
         for name in self.wanted:
@@ -179,10 +179,10 @@ def _save_argument(node: _OpNode, need: str, arguments: dict[str, Any], in_place
         if in_place and need == "input":
             value = value.clone()
         elif need.startswith("dim") and "input" in arguments:  # saved tensors lose their names
-            value = _each(value, str, lambda dim: dim_index(arguments["input"], dim))
+            value = each_of(value, str, lambda dim: dim_index(arguments["input"], dim))
         node.save(need, value)
     elif attribute in ("meta", "offset") and isinstance(arguments.get(name), Tensor | tuple):
-        node.save(need, _each(arguments[name], Tensor, lambda tensor: getattr(tensor, attribute)))
+        node.save(need, each_of(arguments[name], Tensor, lambda tensor: getattr(tensor, attribute)))
 
 
 def _attach_results(node: _OpNode, result: Any, arguments: dict[str, Any], in_place: bool) -> None:
@@ -214,15 +214,6 @@ def _parameters(derivative: Callable[..., Any]) -> dict[str, object]:
 
     parameters = signature(derivative).parameters.values()
     return {p.name: None if p.default is p.empty else p.default for p in parameters}
-
-
-def _each(value: Any, kind: type, convert: Callable[[Any], object]) -> Any:
-    """Convert `value` if it is of that kind, or else such items of it if it is a tuple."""
-    if isinstance(value, kind):
-        return convert(value)
-    if isinstance(value, tuple) and any(isinstance(item, kind) for item in value):
-        return tuple(convert(item) if isinstance(item, kind) else item for item in value)
-    return value
 
 
 def _pick(grad: Any, slot: _Slot) -> Tensor | None:

@@ -110,6 +110,9 @@ FLOAT8_FORMATS = {  # in the order of DLPack's codes
     float8_e8m0fnu: Float8Format(0, 127, 0xFE, overflow=0xFF, nan=0xFF),
 }
 
+_FRACTION_BITS_AND_BIAS = {float16: (10, 15), bfloat16: (7, 127), float32: (23, 127), float64: (52, 1023)}
+_FRACTION_BITS_AND_BIAS |= {dtype: format_[:2] for dtype, format_ in FLOAT8_FORMATS.items()}
+
 # float16 promotes to this beside a complex scalar. Ops can compute in it, but no tensor has it.
 complex32 = DType("complex32", Kind.COMPLEX, 4)
 
@@ -144,3 +147,13 @@ def from_numpy_dtype(dtype: "np.dtype[Any]") -> DType:
     if dtype.name not in BY_NAME:
         raise OpError("dtype", f"NumPy dtype {dtype} has no tensor dtype; convert the array with astype()")
     return BY_NAME[dtype.name]
+
+
+def epsilon(dtype: DType) -> float:
+    """The gap between 1 and the next value of a floating-point or complex dtype."""
+    return 2.0 ** -_FRACTION_BITS_AND_BIAS[dtype.real][0]
+
+
+def smallest_normal(dtype: DType) -> float:
+    fraction_bits, bias = _FRACTION_BITS_AND_BIAS[dtype.real]
+    return 2.0 ** (bool(fraction_bits) - bias)  # with no fraction, there is no exponent for subnormals

@@ -1,6 +1,7 @@
-"""The public name of an op that ATen calls by another."""
+"""What the name that ATen calls an op by says of it: its public name, and whether it is only a copy."""
 
-from opscope.engine.dispatch.registry import OPS
+from opscope.engine.dispatch.registry import OPS, SPELLINGS
+from opscope.engine.dispatch.traits import Trait
 
 FOREACH = "_foreach_"
 _NOT_OPS = {
@@ -19,3 +20,12 @@ def public_name(aten_name: str) -> str:
         if name in (*(f"{other}_" for other in others), f"__i{op.operator}__"):
             return f"{op.name}_"
     return _NOT_OPS.get(name, name)
+
+
+def converts(name: str) -> bool:
+    return name in SPELLINGS and SPELLINGS[name].has(Trait.CONVERTS)
+
+
+def is_meant_to_copy(name: str) -> bool:
+    """Whether a copy that PyTorch makes within this op is the op's very result."""
+    return converts(name) or name in ("repeat_interleave", "pad", "fft_fftshift", "fft_ifftshift")

@@ -34,6 +34,15 @@ def tensors_in(values: Iterable[object]) -> list[Tensor]:
     return tensors
 
 
+def each_of(value: Any, kind: type, convert: Callable[[Any], object]) -> Any:
+    """Convert `value` if it is of that kind, or else such items of it if it is a tuple."""
+    if isinstance(value, kind):
+        return convert(value)
+    if isinstance(value, tuple) and any(isinstance(item, kind) for item in value):
+        return tuple(convert(item) if isinstance(item, kind) else item for item in value)
+    return value
+
+
 def call(op: Op, form: Form, args: tuple[object, ...], kwargs: dict[str, Any]) -> Any:
     if "inplace" in kwargs and Form.INPLACE_FLAG in op.forms and kwargs.pop("inplace"):
         form, args = Form.INPLACE, args or (kwargs.pop("input", None),)

@@ -18,11 +18,6 @@ WORKBENCH = Path(__file__).parents[2] / "workbench"
 OP_NAMES = {*OPS, *SPELLINGS}
 PYTHON_OPERATORS = {*vars(operator), "complex"}  # the interpreter goes by these for numbers and lists
 SEARCHES = ("startswith", "endswith", "match", "fullmatch", "search")
-# Branches that no trait replaces yet, by their files. An entry excuses one line.
-EXCEPTIONS = [
-    "explain/remedies.py",  # the order in which each transposing method leaves the dims
-    "trace/summaries.py",  # PyTorch's composites whose result is the copy that they make
-]
 
 
 def last_word(node):
@@ -119,7 +114,7 @@ def test_no_file_branches_on_an_ops_name_or_family():
         not_ops = PYTHON_OPERATORS if package == "language" else frozenset()
         lines = branches_in(source, not_ops, public)
         file = path.relative_to(WORKBENCH).as_posix()
-        found += [f"{file}:{line}" for line in lines if len(lines) > EXCEPTIONS.count(file)]
+        found += [f"{file}:{line}" for line in lines]
     assert found == []
 
 

@@ -16,7 +16,7 @@ from opscope.engine.core.meta import TensorMeta
 from opscope.engine.core.modes import grad_mode, plan_only
 from opscope.engine.core.storage import Storage
 from opscope.engine.core.tensor import Tensor, dim_index, flipped
-from opscope.engine.dispatch.calls import Out, substituting, tensors_in
+from opscope.engine.dispatch.calls import Out, each_of, substituting, tensors_in
 from opscope.engine.dispatch.op import Op
 from opscope.engine.dispatch.sizes import assumes_a_size
 from opscope.engine.dispatch.trace import OpCall, tracing
@@ -85,7 +85,7 @@ def evaluate(op: Op, arguments: Mapping[str, Any], out: Out = None) -> Evaluatio
     metas, plan = _plan(op, arguments, out)
     arguments = _with_numbered_dims(arguments)
     if plan is None or (common := plan.common_dtype) is None or op.pointwise is None:
-        wide = {name: _each_tensor(x, lambda t: widened(read_array(t))) for name, x in arguments.items()}
+        wide = {name: each_of(x, Tensor, lambda t: widened(read_array(t))) for name, x in arguments.items()}
         return Evaluation(op, wide, metas, None)
     return Evaluation(op, _promoted_arguments(op, arguments, plan, common), metas, common)
 
@@ -122,7 +122,9 @@ def _plan(op: Op, arguments: Mapping[str, Any], out: Out) -> tuple[tuple[TensorM
     with plan_only(not measures), substituting(None), tracing() as trace:
         trace.current = call = OpCall(op, op.name, position=None, is_backward=False)
         result = run_op(
-            op, {k: _each_tensor(x, stand_in) for k, x in arguments.items()}, _each_tensor(out, stand_in)
+            op,
+            {k: each_of(x, Tensor, stand_in) for k, x in arguments.items()},
+            each_of(out, Tensor, stand_in),
         )
     return tuple(tensor.meta for tensor in tensors_in([result])), call.main_step and call.main_step.plan
 
@@ -155,12 +157,6 @@ def _with_numbered_dims(arguments: Mapping[str, Any]) -> dict[str, Any]:
         return dim_index(named[0], dim) if isinstance(dim, str) else dim
 
     return {name: numbered(x) if named and name.startswith("dim") else x for name, x in arguments.items()}
-
-
-def _each_tensor(value: Any, convert: Callable[[Tensor], Any]) -> Any:
-    if isinstance(value, tuple) and any(isinstance(item, Tensor) for item in value):
-        return tuple(_each_tensor(item, convert) for item in value)
-    return convert(value) if isinstance(value, Tensor) else value
 
 
 @cache

@@ -1,25 +1,15 @@
 """Floating-point formats, and the distance between two arrays."""
 
-from math import frexp, inf
+from math import inf
 from typing import Any
 
 from opscope.engine.core import dtypes
 from opscope.engine.core.dtypes import DType
+from opscope.engine.core.dtypes import epsilon as epsilon
+from opscope.engine.core.dtypes import smallest_normal as smallest_normal
 from opscope.engine.core.lazy import np
 
 Array = Any
-
-_FRACTION_BITS = {dtypes.float16: 10, dtypes.bfloat16: 7, dtypes.float32: 23, dtypes.float64: 52}
-_FRACTION_BITS |= {dtype: format_.fraction_bits for dtype, format_ in dtypes.FLOAT8_FORMATS.items()}
-
-
-def epsilon(dtype: DType) -> float:
-    """The gap between 1 and the next value of a floating-point or complex dtype."""
-    return 2.0 ** -_FRACTION_BITS[dtype.real]
-
-
-def smallest_normal(dtype: DType) -> float:
-    return 2.0 ** (2 - frexp(dtype.bounds[1])[1])
 
 
 def ulp(values: Array, dtype: DType) -> Array:

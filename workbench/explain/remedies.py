@@ -5,10 +5,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
-from opscope.engine.core.dtypes import DType
-from opscope.engine.core.meta import TensorMeta
+from opscope.engine.core.device import META
+from opscope.engine.core.dtypes import DType, complex64
+from opscope.engine.core.errors import OpError
+from opscope.engine.core.meta import TensorMeta, tensor_meta
 from opscope.engine.core.strides import CHANNEL_ORDERS, MemoryFormat, Shape
-from opscope.engine.dispatch.trace import OpCall
+from opscope.engine.core.tensor import Tensor, allocate
+from opscope.engine.dispatch.registry import METHODS, PROPERTIES, SPELLINGS
+from opscope.engine.dispatch.trace import OpCall, untraced
+from opscope.engine.dispatch.traits import Trait
 from opscope.workbench.explain.editing import change_operand, replace_call, with_method
 from opscope.workbench.language import Backend, Program
 from opscope.workbench.language.backend import CallKind
@@ -44,7 +49,7 @@ def written(chain: Chain, text: str = "", ndim: int = 0) -> str:
     """Program text for the chain, after `text`. Given its `ndim`, a link that undoes its last one cancels."""
     if ndim > 1 and chain and (last := _last_link(text)):
         order, then = _order_after(last[1], ndim), _order_after(chain[0], ndim)
-        if order and then and [order[dim] for dim in then] == sorted(order):
+        if order and then and [order[dim] for dim in then] == sorted(order) != order:
             text, chain = last[0], chain[1:]
     for link in chain:
         text = link.written_after(text)
@@ -63,18 +68,14 @@ def _last_link(text: str) -> tuple[str, Method] | None:
 
 
 def _order_after(link: Method, ndim: int) -> list[int] | None:
-    """The order in which a link leaves the dims, if reordering them is all that it does."""
-    order = list(range(ndim))
-    match link.name, link.args:
-        case "mT" | "t", ():
-            return [*order[:-2], *order[:-3:-1]]
-        case "T", ():
-            return order[::-1]
-        case "transpose", (int(a), int(b)) if max(a, b, ~a, ~b) < ndim:
-            order[a], order[b] = order[b], order[a]
-            return order
-        case "permute", dims if len(dims) == ndim:
-            return [dim % ndim for dim in dims]
+    """The order in which a link leaves the dims, if that is all it changes. A probe's strides number them."""
+    op, table = SPELLINGS.get(link.name), {"property": PROPERTIES, "method": METHODS}.get(link.kind, {})
+    if op and op.has(Trait.VIEWS) and link.name in table:
+        with suppress(OpError), untraced():
+            probe = allocate(tensor_meta((2,) * ndim, tuple(range(ndim)), complex64, META))
+            view = table[link.name](probe, *link.args)
+            if isinstance(view, Tensor) and view.shape == probe.shape and not view.is_conj():
+                return list(view.stride()) if sorted(view.stride()) == list(range(ndim)) else None
     return None
 
 

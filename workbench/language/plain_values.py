@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from opscope.engine.core.device import CUDA, CUDA_SIM, Device
-from opscope.engine.core.dtypes import DType, bfloat16, float16, float32, float64
+from opscope.engine.core.dtypes import DType, epsilon, float32, smallest_normal
 from opscope.engine.core.errors import OpError, UsageError
 from opscope.engine.core.modes import chosen_device, modes
 from opscope.workbench.language import limits
@@ -24,14 +24,6 @@ def _round(number: float, digits: int | None = None) -> float:
 SHARED_WITH_TORCH: dict[str, Callable[..., Any]] = {
     "abs": abs, "min": min, "max": max, "sum": sum, "round": _round, "any": any, "all": all,
 }  # fmt: skip
-
-# The gap above 1, and the smallest normal number.
-_FLOAT_FORMATS = {
-    float16: (2.0**-10, 2.0**-14),
-    bfloat16: (2.0**-7, 2.0**-126),
-    float32: (2.0**-23, 2.0**-126),
-    float64: (2.0**-52, 2.0**-1022),
-}
 
 
 def operate(name: str, operands: Sequence[Any], budget: ItemBudget) -> Any:
@@ -98,8 +90,9 @@ def _number_info(name: str, dtype: DType = float32) -> Record:
         raise OpError("dtype", f"needs {'a floating-point' if name == 'finfo' else 'an integer'} dtype")
     fields = {"min": dtype.bounds[0], "max": dtype.bounds[1], "bits": 8 * dtype.real.itemsize}
     if dtype.is_inexact:
-        eps, tiny = _FLOAT_FORMATS[dtype.real]
-        fields |= {"eps": eps, "tiny": tiny, "smallest_normal": tiny}
+        tiny = smallest_normal(dtype)
+        fields |= {"eps": epsilon(dtype), "tiny": tiny, "smallest_normal": tiny}
+        fields["min"] = fields["min"] if dtype.is_signed else tiny
     return Record(f"{name}({dtype})", fields)
 
 

@@ -7,13 +7,10 @@ from functools import cached_property
 from math import prod
 from typing import Any, TypeVar
 
-from opscope.engine.dispatch.registry import SPELLINGS
-from opscope.engine.dispatch.traits import Trait
+from opscope.engine.dispatch.aten_names import converts, is_meant_to_copy
 from opscope.workbench.calls import Phase, TensorSpec
 from opscope.workbench.trace.observations import HiddenCopy, TracedCall
 from opscope.workbench.trace.planning import PlannedIterator, predicted, replanned
-
-_MEANT_TO_COPY = ("repeat_interleave", "pad", "fft_fftshift", "fft_ifftshift")  # their result is that copy
 
 Json = dict[str, Any]
 Key = TypeVar("Key", bound=Hashable)
@@ -90,7 +87,7 @@ class CallSummary:
     @property
     def is_conversion(self) -> bool:
         """Whether its result is its operand in another layout or dtype."""
-        return _converts(self.traced.call.op)
+        return converts(self.traced.call.op)
 
     @property
     def is_hidden_copy(self) -> bool:
@@ -99,12 +96,7 @@ class CallSummary:
     @cached_property
     def _as_copy(self) -> HiddenCopy | None:
         call = self.traced.call
-        if (
-            not _converts(call.op)
-            or _converts(self.written_op)
-            or self.written_op in _MEANT_TO_COPY
-            or not call.results
-        ):
+        if not converts(call.op) or is_meant_to_copy(self.written_op) or not call.results:
             return None
         source, target = next(iter(call.operands.values())), call.results[0]
         if prod(target.shape) < 2 or target.storage == source.storage:
@@ -137,10 +129,6 @@ class CallSummary:
             "copies": [_copy_json(copy) for copy in self.copies],
             "copy_seconds": self.copy_seconds,
         }
-
-
-def _converts(op: str) -> bool:
-    return op in SPELLINGS and SPELLINGS[op].has(Trait.CONVERTS)
 
 
 def _copy_json(copy: HiddenCopy) -> Json:

@@ -3,6 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opscope.workbench.explain.editing import change_operand
+from opscope.workbench.explain.findings import memory
 from tests.support.explaining import EXAMPLE, explained, report_of
 
 IMAGES = "x.view(4, 64, 128, 128)"
@@ -186,3 +187,19 @@ def test_a_remedy_written_into_the_program_cures_its_finding():
 
     check()
     assert cured == {"strided-access", "short-inner-loop", "cast-temporary"}
+
+
+@pytest.mark.parametrize(
+    ("program", "on_xeon"),
+    [
+        ("a = ones(1024, 1024); a.mul_(ones(1024, 2048)[:, ::2])", "minor"),
+        ("a = ones(128, 256); a.mul_(ones(128, 512)[:, ::2])", "major"),
+        ("a = ones(1024, 1024); a + a.t()", "major"),
+        ("F.embedding(arange(512), ones(1024, 50_000).t())", "major"),
+    ],
+)
+def test_lost_vectors_count_for_less_where_memory_is_slow(program, on_xeon, monkeypatch):
+    for name, severity in (("AMD EPYC", "major"), ("Intel(R) Xeon(R) Processor", on_xeon)):
+        monkeypatch.setattr(memory, "processor_name", lambda name=name: name)
+        finding = report_of(program).findings[0]
+        assert (finding.code, finding.severity) == ("strided-access", severity)

@@ -1,6 +1,6 @@
 import pytest
 
-from opscope.workbench.explain.remedies import with_remedy
+from opscope.workbench.explain.remedies import Method, method, with_remedy, written
 from tests.support.explaining import explained, report_of
 
 SQUARE, NARROW = "x = torch.rand(1024, 1024)", "x = torch.rand(32768, 3)"
@@ -94,3 +94,18 @@ def test_a_remedy_names_no_tensor_that_the_program_lacks():
         labels = {None, *(operand.label for operand in report.given)}
         assert {finding.operand for finding in report.findings} <= labels
         assert {x.operand for finding in report.findings for x in finding.remedies} <= labels
+
+
+@pytest.mark.parametrize(
+    ("text", "cancels"),
+    [
+        *(
+            (f"x.{link}", True)
+            for link in ("t()", "T", "transpose(0, -1)", "permute(1, 0)", "swapaxes(0, 1)")
+        ),
+        *((f"x.{link}", False) for link in ("mH", "flip(0)", "transpose(0, 9)", "detach()", "weight")),
+    ],
+)
+def test_a_transpose_cancels_only_a_link_that_just_swaps_the_dims(text, cancels):
+    chain = Method("mT", kind="property"), method("contiguous")
+    assert written(chain, text, ndim=2) == f"{'x' if cancels else text + '.mT'}.contiguous()"

@@ -34,6 +34,10 @@ def value_of(text, **options):
         ),
         ("ones(1, dtype=torch.float).dtype, ones(1, dtype=float).dtype", (engine.float32, engine.float64)),
         ("torch.long == int64, ones(1).device == torch.device('cpu'), ones(1).grad is None", (True,) * 3),
+        (
+            "finfo(float8_e4m3fn).tiny, finfo(float8_e5m2).eps, finfo(float8_e8m0fnu).min",
+            (2**-6, 0.25, 2**-127),
+        ),
         ("finfo(half).max, finfo(bfloat16).eps, iinfo(int8).min", (65504, 2**-7, -128)),
         ("torch.Tensor([1, 2]).dtype, LongTensor(2, 3).shape", (engine.float32, (2, 3))),
         ("torch.ops.aten.add.Tensor(ones(1), ones(1))", [2]),
