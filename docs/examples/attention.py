@@ -17,7 +17,7 @@ class Attention(nn.Module):
 
 
 model = nn.ModuleDict({"embed": nn.Embedding(100, 16), "attention": Attention(16)})
-tokens = torch.randint(100, (8, 512))
+tokens = torch.randint(100, (2, 1024))
 with torch.no_grad():
     for _ in range(20):
         last = model.attention(model.embed(tokens))[:, [0, -1]]

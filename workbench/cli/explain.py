@@ -50,7 +50,10 @@ def command(
     step: Annotated[bool, typer.Option("--step", help="Advance one stage for each key.")] = False,
     calls: Annotated[bool, typer.Option("--calls", help="List the op calls, backward ones too.")] = False,
     call: Annotated[
-        str | None, _text_option("--call", "N|OP", "The call to explain: its number, or the last of an op.")
+        str | None,
+        _text_option(
+            "--call", "N|OP", "The call to explain: its number, or an op's last (in a trace, slowest)."
+        ),
     ] = None,
     device: DeviceOption = "cpu",
     vs: Annotated[str | None, _text_option("--vs", "PROGRAM", "Compare with another program's plan.")] = None,

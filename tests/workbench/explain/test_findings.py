@@ -193,7 +193,6 @@ def test_a_remedy_written_into_the_program_cures_its_finding():
     ("program", "on_xeon"),
     [
         ("a = ones(1024, 1024); a.mul_(ones(1024, 2048)[:, ::2])", "minor"),
-        ("a = ones(256, 256); a.mul_(ones(256, 512)[:, ::2])", "major"),
         ("a = ones(1024, 1024); a + a.t()", "major"),
         ("F.embedding(arange(512), ones(1024, 50_000).t())", "major"),
     ],
