@@ -27,6 +27,7 @@ from opscope.workbench.trace.journal import (
     Entry,
     JournalWriter,
 )
+from opscope.workbench.trace.layers import as_called, lazy_value_keys
 from opscope.workbench.trace.observations import Conditions, TracedCall
 from opscope.workbench.trace.places import Place, Places
 from opscope.workbench.trace.profiling import Profiler
@@ -86,7 +87,7 @@ class Watcher:
     ) -> None:
         self._torch, self._values_folder = torch, folder if with_values else None
         self._schemas: dict[int, Schema] = {}
-        self._likenesses = Likenesses(torch)
+        self._likenesses, self._lazy_keys = Likenesses(torch), lazy_value_keys(torch)
         self._repeats: dict[tuple[Any, ...], _Repeats] = {}
         self._distinct = 0
         self._lock = threading.RLock()
@@ -137,10 +138,13 @@ class Watcher:
 
     def _dispatch(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         schema = self._schemas.get(id(func)) or self._learn(func)
+        for lazy in self._lazy_keys:  # they are on again anyway once this returns
+            self._torch._C._dispatch_tls_set_dispatch_key_excluded(lazy, False)
         if not (self.is_watching and schema.is_watched):
             return func(*args, **kwargs)
         if schema.is_composite and are_plain(self._torch, args):
-            with self._in_mode():  # inference mode lets `linear` and its kind through whole
+            # Inference mode lets `linear` and its kind through whole.
+            with as_called(self._torch, schema), self._in_mode():
                 return func._op_dk(self._torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
         place = self._places.current()
         likeness, free_numbers = self._likenesses.of_arguments(schema, args, kwargs)
@@ -155,18 +159,19 @@ class Watcher:
             live = LiveCall(schema, place, args, kwargs)
             with self._lock, self._torch._C.DisableTorchFunction():
                 kept = [inspector.before(live) for inspector in self._inspectors]
-        if observer:
-            observer.begin_call()
-        start = perf_counter()
-        try:
-            result = schema.run(*args, **kwargs)
-            if repeats.is_asynchronous:
-                self._synchronize()
-        except Exception as error:
-            failure = error
-        finally:
-            seconds = perf_counter() - start
-            copy_seconds = observer.end_call() if observer else 0.0
+        with as_called(self._torch, schema):
+            if observer:
+                observer.begin_call()
+            start = perf_counter()
+            try:
+                result = schema.run(*args, **kwargs)
+                if repeats.is_asynchronous:
+                    self._synchronize()
+            except Exception as error:
+                failure = error
+            finally:
+                seconds = perf_counter() - start
+                copy_seconds = observer.end_call() if observer else 0.0
         outcome = type(failure) if failure else self._likenesses.of_results(result)
         if not (known := repeats.by_outcome.get(outcome)):
             entry = self._entry(

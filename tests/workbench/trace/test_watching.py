@@ -165,3 +165,40 @@ def test_a_higher_order_op_is_one_call_with_its_time():
     trace = traced(torch.ops.higher_order.cond, x.sum() > 0, torch.sin, torch.cos, (x,))
     (call,) = calls_of(trace, "cond")
     assert (call.operands["arg3[0]"].shape, call.seconds > 0) == ((2,), True)
+
+
+Z = torch.randn(4, 4, dtype=torch.complex64, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+@pytest.mark.parametrize("op", [torch.linalg.pinv, torch.fft.hfft, lambda z: torch.linalg.vecdot(z, z)])
+def test_a_conjugate_that_an_op_takes_within_itself_counts(op, mode):
+    with mode(), opscope.trace(numerics=True) as trace:
+        watched = op(Z)
+    assert torch.equal(watched, op(Z))
+    assert trace.to_json()["numerics"]["inaccurate"] == []
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype"),
+    [
+        (lambda x: torch.einsum("ij,jk", x, x), torch.bfloat16),
+        (lambda x: x.matrix_power(3), torch.bfloat16),
+        (lambda x: torch.cdist(x.repeat(8, 1), x), torch.float32),
+    ],
+)
+def test_autocast_reaches_the_inner_calls_of_an_op_in_inference_mode(op, dtype):
+    x = Z.real.contiguous()
+    with torch.inference_mode(), torch.autocast("cpu"):
+        with opscope.trace():
+            watched = op(x)
+        assert watched.dtype is dtype and torch.equal(watched, op(x))
+
+
+def test_versions_are_those_of_a_plain_run():
+    x, y = torch.ones(3), torch.ones(3)
+    with opscope.trace():
+        torch._foreach_add_([x], 1)
+        with torch.inference_mode():
+            y.add_(1).square_()
+    assert (x._version, y._version) == (1, 2)
