@@ -202,3 +202,19 @@ def test_versions_are_those_of_a_plain_run():
         with torch.inference_mode():
             y.add_(1).square_()
     assert (x._version, y._version) == (1, 2)
+
+
+INSPECTIONS = [{"numerics": True}, {"values": True}, {"against": "engine"}]
+
+
+@pytest.mark.parametrize("options", INSPECTIONS)
+def test_looking_at_values_keeps_no_tensor_alive(options, tmp_path):
+    gc.disable()
+    try:
+        with opscope.trace(tmp_path / "run.trace", **options):
+            x = torch.ones(3).neg().sqrt()
+            alive = weakref.ref(x)
+            del x
+            assert alive() is None
+    finally:
+        gc.enable()

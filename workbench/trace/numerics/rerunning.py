@@ -85,14 +85,17 @@ class Operation:
         return self._run(arguments | ({"half_to_float": False} if "half_to_float" in arguments else {}))
 
     def _map(self, change: Callable[[Any], Any], change_number: Callable[[Any], Any]) -> Arguments | Any:
-        def changed(value: Any, is_scalar: bool) -> Any:
+        # It must not call itself: that cycle would keep the script's tensors alive.
+        def changed(name: str, value: Any) -> Any:
             if isinstance(value, self.torch.Tensor):
                 return change(value) if is_readable(value) else value
-            if isinstance(value, list | tuple):
-                return [changed(x, is_scalar) for x in value]
-            return change_number(value) if is_scalar and type(value) in (int, float) else value
+            is_number = self.call.schema.is_scalar(name) and type(value) in (int, float)
+            return change_number(value) if is_number else value
 
-        return {name: changed(x, self.call.schema.is_scalar(name)) for name, x in self.arguments.items()}
+        return {
+            name: [changed(name, item) for item in x] if isinstance(x, list | tuple) else changed(name, x)
+            for name, x in self.arguments.items()
+        }
 
     def _run(self, arguments: Arguments) -> list[Any] | None:
         torch, tensors = self.torch, tensors_in(self.torch, arguments.values())
