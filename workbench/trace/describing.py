@@ -129,6 +129,7 @@ def _spec_and_address(torch: Any, tensor: Any) -> tuple[TensorSpec, int]:
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         return TensorSpec(dtype, shape, (), device=device, kind=type(tensor).__name__), id(tensor)
     kind = "conjugated" if tensor.is_conj() else "negated" if tensor.is_neg() else ""
+    kind = "zero tensor" if tensor._is_zerotensor() else kind  # it has no memory; forward AD makes them
     spec = TensorSpec(dtype, shape, tensor.stride(), tensor.storage_offset(), 0, device, kind)
     return spec, torch._C._storage_address(tensor) if torch._C._has_storage(tensor) else id(tensor)
 

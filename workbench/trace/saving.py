@@ -6,11 +6,14 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from opscope.workbench.calls import span_of
+from opscope.engine.core.strides import extent
+from opscope.workbench.calls import TensorSpec, span_of
 from opscope.workbench.hosting.tensors import copied_to_numpy
-from opscope.workbench.trace.describing import Description, Schema, tensors_in
+from opscope.workbench.trace.describing import Description, Schema
 from opscope.workbench.trace.foreach import split_lists
 from opscope.workbench.trace.observations import SavedValues
+
+_MOST_REPEATS = 2**26  # elements that an expanded result may have beyond those in memory
 
 
 class ValueSaver:
@@ -25,19 +28,23 @@ class ValueSaver:
 
     def with_results(self, outcome: Any) -> tuple[SavedValues, ...]:
         outcomes = (self._first if outcome is None else outcome) if self._is_foreach else [outcome]
-        results = (Description(self._torch).results(x) for x in outcomes)
-        return tuple(
-            SavedValues(
-                storages, () if _unsavable(specs) else tuple(map(self._save, tensors_in(self._torch, [x])))
-            )
-            for storages, specs, x in zip(self._storages, results, outcomes, strict=False)
-        )
+        return tuple(map(SavedValues, self._storages, map(self._save_results, outcomes)))
+
+    def _save_results(self, outcome: Any) -> tuple[str, ...]:
+        described = Description(self._torch)
+        described.results(outcome)
+        if any(
+            _unsavable(x, spec) or x.numel() > extent(spec.shape, spec.strides) + _MOST_REPEATS
+            for x, spec in described.tensors
+        ):
+            return ()
+        return tuple(self._save(x) for x, _ in described.tensors)
 
     def _save_storages(self, arguments: dict[str, Any]) -> tuple[str, ...]:
         """The part of each storage that the operands reach."""
         described = Description(self._torch)
         described.arguments(arguments)
-        if _unsavable(spec for _, spec in described.tensors):
+        if any(_unsavable(*pair) for pair in described.tensors):
             return ()
         names = []
         for number in described.addresses.values():
@@ -61,5 +68,8 @@ class ValueSaver:
         return name
 
 
-def _unsavable(specs: Any) -> bool:
-    return any(spec.kind or spec.device == "meta" or spec.dtype.startswith("q") for spec in specs)
+def _unsavable(tensor: Any, spec: TensorSpec) -> bool:
+    if spec.kind or spec.device == "meta" or spec.dtype.startswith("q"):
+        return True
+    # FSDP frees a storage under its tensors.
+    return bool(span_of([spec]).stop * tensor.itemsize > tensor.untyped_storage().nbytes() and tensor.numel())

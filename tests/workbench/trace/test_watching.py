@@ -218,3 +218,16 @@ def test_looking_at_values_keeps_no_tensor_alive(options, tmp_path):
             assert alive() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("options", INSPECTIONS)
+def test_tensors_with_less_memory_than_elements_do_not_stop_the_script(options, tmp_path):
+    freed, x = torch.ones(4), torch.ones(1)
+    freed.untyped_storage().resize_(0)
+    with opscope.trace(tmp_path / "run.trace", **options):
+        results = (
+            torch.ones_like(freed.view(2, 2)),
+            x.expand(2**40)[:2],
+            torch._efficientzerotensor(1)[:1] + x,
+        )
+    assert [result.sum() for result in results] == [4, 2, 1]
