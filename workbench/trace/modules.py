@@ -5,6 +5,7 @@ import sys
 import threading
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from types import FrameType
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary, ref
@@ -36,6 +37,7 @@ class ModuleTracker:
         # By id(), since a module may define equality, and may die.
         self._names: dict[int, tuple[ref[Any], ModulePath]] = {}
         self._parents: WeakValueDictionary[int, Any] = WeakValueDictionary()
+        self._guests: dict[int, str] = {}  # the paths of those that no model holds
         hooks = torch.nn.modules.module
         undo.enter_context(hooks.register_module_forward_pre_hook(self._enter))
         undo.enter_context(hooks.register_module_forward_hook(self._leave, always_call=True))
@@ -57,6 +59,8 @@ class ModuleTracker:
     def _enter(self, module: Any, args: Any) -> None:
         if id(module) not in self._names:
             self._name(module)
+        elif id(module) in self._guests and self.thread.running:
+            self._move(module)
         is_recomputed = self._torch._C._current_autograd_node() is not None
         self.thread.running.append(
             Running(module, self._names[id(module)][1], sys._getframe(1), is_recomputed)
@@ -68,17 +72,34 @@ class ModuleTracker:
             pass
 
     def _name(self, module: Any) -> None:
-        """Name it and all the others of its model. One that is made on the fly goes under its maker."""
+        """Name it and all the others of its model. One that no model holds goes under its caller."""
         root = self._outermost(module)
         model, prefix = type(root).__name__, ""
         if root is module and self.thread.running:
-            model, maker = self.thread.running[-1].name
-            prefix = f"{maker}.{type(root).__name__}"
+            model, prefix = self._under_caller(module)
+            self._guests[id(module)] = prefix
         for path, member in [*root.named_modules(prefix=prefix), (type(module).__name__, module)]:
             key = id(member)
             if key not in self._names:
-                forget = ref(member, lambda _, key=key: self._names.pop(key, None))  # type: ignore[misc]
+                forget = ref(member, partial(self._forget, key))
                 self._names[key] = forget, ModulePath(model, path or model)
+
+    def _forget(self, key: int, _: Any) -> None:
+        self._names.pop(key, None)
+        self._guests.pop(key, None)
+
+    def _under_caller(self, module: Any) -> ModulePath:
+        model, caller = self.thread.running[-1].name
+        return ModulePath(model, f"{caller}.{type(module).__name__}")
+
+    def _move(self, guest: Any) -> None:
+        """Every layer may call the same one, and its calls belong to the layer at hand."""
+        old, (model, new) = self._guests[id(guest)], self._under_caller(guest)
+        self._guests[id(guest)] = new
+        for path, member in guest.named_modules():
+            forget, name = self._names.get(id(member), (None, None))
+            if forget and name and name.path == f"{old}.{path}".rstrip("."):
+                self._names[id(member)] = forget, ModulePath(model, f"{new}.{path}".rstrip("."))
 
     def _outermost(self, module: Any) -> Any:
         """`generate` calls a model's encoder directly, and the path should still start at the model."""

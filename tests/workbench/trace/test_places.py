@@ -210,3 +210,16 @@ def test_a_call_that_is_made_once_leads_the_report_if_there_is_no_model():
         "Once",
         "Step",
     ]
+
+
+def test_a_module_that_no_model_holds_goes_under_each_of_its_callers():
+    shared = nn.Sequential(nn.Tanh())
+
+    class Layer(nn.Module):
+        def forward(self, x):
+            return shared(x)
+
+    model = nn.Sequential(Layer(), Layer())
+    trace = traced(lambda: [model(torch.ones(2)) for _ in range(2)])
+    found = [(call.module, call.count) for call in calls_of(trace, "tanh")]
+    assert found == [("0.Sequential.0", 2), ("1.Sequential.0", 2)]
