@@ -28,6 +28,7 @@ _UNDEFINED_VALUES = {
     Trait.RANDOM: "the values are random, so only the layout was compared",
     Trait.UNINITIALISED: "the memory is uninitialised, so only the layout was compared",
 }
+_GROWING = ("resize_", "resize_as_")  # their new elements are uninitialised
 _ORDER: tuple[Verdict, ...] = ("mismatch", "unsupported", "not compared", "agrees")
 
 
@@ -126,7 +127,7 @@ class SecondOpinion:
         ):  # one view of the same bytes
             return Opinion("agrees")
         for trait, reason in _UNDEFINED_VALUES.items():
-            if call.has(trait):
+            if call.has(trait) or (trait is Trait.UNINITIALISED and call.name in _GROWING):
                 return Opinion("not compared", reason)
         opinion = self._of_values(label, bounds, position, ours, theirs)
         if opinion.verdict == "mismatch" and call.has(Trait.REDUCES, Trait.CONTRACTS):

@@ -105,3 +105,9 @@ def test_scratch_memory_is_left_out_and_the_rest_of_its_call_is_compared():
     found = opinions(work)
     assert found["mismatches"] == found["unsupported"] == []
     assert "only the others were compared" in dict(listed(found, "not_compared"))["_ctc_loss"]
+
+
+def test_the_new_elements_of_a_resized_tensor_are_not_compared(x):
+    found = opinions(lambda: (x.clone().resize_(1000), x.clone().resize_(2)))
+    assert found["mismatches"] == []
+    assert listed(found, "not_compared", "count") == [("resize_", 1)]
