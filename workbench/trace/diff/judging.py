@@ -15,6 +15,7 @@ from opscope.workbench.trace.numerics.facts import Fact
 
 _FADING = 4  # large values, such as a mask's, can hide a difference for a call or two
 _CALLS_TO_FADE, _FADED = 3, 8  # a difference is passing if it falls so many times within so many calls
+_SKETCH_ULP = 4  # two machines, or two releases, add up a sketch in different orders
 _ANY = 2.0  # no difference is larger
 
 
@@ -50,6 +51,13 @@ class Pair:
     def is_by_chance(self) -> bool:
         """It is large, but says nothing: a near tie fell the other way, or terms cancel in both runs."""
         return self.difference > self.allowed and not self.parts
+
+    @property
+    def is_measurable(self) -> bool:
+        """Or else the results may be equal, and only their sketches differ."""
+        return self.parts or self.difference > _SKETCH_ULP * min(
+            map(epsilon, (self.precision, dtypes.float32))
+        )
 
     @property
     def growth(self) -> float:

@@ -64,7 +64,9 @@ class TraceDiff:
 
     @cached_property
     def worst(self) -> Parting | None:
-        pairs = [x for x in self.pairs if not (x.is_by_chance or x.is_random) and x.a.floats]
+        pairs = [
+            x for x in self.pairs if x.is_measurable and not (x.is_by_chance or x.is_random) and x.a.floats
+        ]
         pair = max(pairs, key=lambda x: (x.parts, x.growth), default=None)
         if not pair or pair.growth < _LEAST_GROWTH:
             return None

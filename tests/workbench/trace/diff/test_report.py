@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import opscope
-from opscope.workbench.trace.numerics import inspector
+from opscope.workbench.trace.numerics import inspector, summarising
 from opscope.workbench.trace.numerics.sketches import sketch_of, values_of
 from tests.support import command_line
 
@@ -164,3 +164,21 @@ def test_a_sketch_keeps_the_norm_and_ignores_the_layout(shape):
     x = torch.randn(shape, generator=torch.Generator().manual_seed(0)) + 1
     assert sketch_of(torch, x) == sketch_of(torch, x.t().contiguous().t())
     assert 0.6 < np.linalg.norm(values_of(sketch_of(torch, x))) / x.norm() < 1.4
+
+
+def test_sketches_that_were_summed_in_another_order_name_no_worst_call(traced, monkeypatch):
+    def work():
+        x = torch.randn(256, 256, generator=torch.Generator().manual_seed(0))
+        return [x.sum(k % 2, keepdim=True).add(k).expand(256, 256) / 3 for k in range(20)]
+
+    first = traced(work=work)
+    monkeypatch.setattr(
+        summarising,
+        "sketch_of",
+        lambda torch, x: (
+            (values_of(sketch_of(torch, x)) * (1 + 3e-7 * (x.numel() > 256))).astype("<f4").tobytes()
+        ),
+    )
+    found = diff(first, traced(work=lambda: work()))
+    assert (found["verdict"], found["worst"]) == ("passed", None)
+    assert 0 < max(found["differences"]) < 4e-7
