@@ -34,6 +34,10 @@ def loss_lines(report: TraceReport, width: int) -> list[Text]:
         if finding.severity == "major" or finding.remedy or finding.share >= MAJOR_SHARE:
             source = source_lines(report, finding.file, finding.line, width - ROW_MARGIN)
             lines += indented(source + detail_lines(finding, width - ROW_MARGIN), ROW_MARGIN)
+    rest = lost - sum(finding.seconds_lost for finding in majors + minors)
+    if (majors or minors) and rest >= LEAST_SHARE * whole.seconds > 0:
+        others = counted(len(findings) - len(majors + minors), "other finding")
+        lines += timed_row(rest, whole.seconds, Text(others, "dim"), width)
     return lines
 
 

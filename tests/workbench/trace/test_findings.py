@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 
+from opscope.workbench.render import trace_findings
 from opscope.workbench.render.trace_findings import detail_lines, loss_lines
 from opscope.workbench.trace.findings import trials
 from opscope.workbench.trace.observations import Trial
@@ -222,3 +223,11 @@ def test_timed_remedies_are_kept_in_the_file_and_open_without_torch(tmp_path):
     command = [sys.executable, "-c", start, "explain", str(tmp_path / "run.trace"), "--json"]
     opened = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     assert opened["findings"] == made.to_json()["findings"]
+
+
+def test_the_findings_that_are_not_listed_are_summed(monkeypatch):
+    monkeypatch.setattr(trace_findings, "_MINORS_SHOWN", 1)
+    monkeypatch.setattr(trace_findings, "_MAJORS_SHOWN", 1)
+    trace = untimed(lambda: (X.mT.softmax(-1), X.mT.log_softmax(-1), TURNED.reshape(-1)), monkeypatch)
+    last = loss_lines(TraceReport(trace), 200)[-1].plain
+    assert last.split() == ["33%", "1.00", "s", "2", "other", "findings"]
