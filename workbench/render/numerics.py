@@ -171,7 +171,8 @@ def _accuracy(report: TraceReport, numerics: NumericsReport, width: int) -> list
     if not numerics.recomputed:
         return _verdict("No call was recomputed in float64.", width, is_whole=False)
     which = "" if numerics.numerics.recompute == "all" else "A sample of "
-    words = f"{which}{calls} was recomputed in float64, and each is as accurate as rounding allows."
+    verb = "was" if which or numerics.recomputed == 1 else "were"
+    words = f"{which}{calls} {verb} recomputed in float64, and each is as accurate as rounding allows."
     return _verdict(words, width, is_whole=True)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from opscope.workbench.trace.numerics.records import Numerics, Origin, OwnError, Risk, When
+from opscope.workbench.trace.operands import LAZY_KINDS
 from opscope.workbench.trace.summaries import CallSummary
 
 Json = dict[str, Any]
@@ -55,7 +56,7 @@ class NumericsReport:
     def unread(self) -> list[str]:
         """The kinds of tensor whose values were not looked at."""
         specs = (x for call in self.calls for x in call.traced.call.results)
-        return sorted({x.kind for x in specs if x.kind and not x.strides})
+        return sorted({x.kind for x in specs if x.kind and not x.strides} - LAZY_KINDS.keys())
 
     def step(self, when: When) -> int:
         return when.step if self.numerics.is_training else when.run

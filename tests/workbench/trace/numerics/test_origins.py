@@ -231,7 +231,7 @@ def test_unusual_tensors_pass_through_and_unread_kinds_are_named():
     def work():
         x = torch.ones(2, 2)
         (x.to_sparse() * 2).to_dense().to(torch.float8_e4m3fn).float().add(torch.ones(2, 2, 0).sum(2))
-        torch.ones(2, device="meta").exp(), torch.ones(2, dtype=torch.cfloat).conj().exp()
+        torch.ones(2, device="meta").exp(), torch.ones((), dtype=torch.cfloat).conj().exp()
         torch.ones(2, dtype=torch.uint16).clone(), x.expand(3, 2, 2).fill_(2), x.resize_(9), x.unsqueeze_(0)
 
     assert numerics_of(work)["not_read"] == ["sparse_coo"]
