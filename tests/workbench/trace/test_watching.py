@@ -165,3 +165,69 @@ def test_a_higher_order_op_is_one_call_with_its_time():
     trace = traced(torch.ops.higher_order.cond, x.sum() > 0, torch.sin, torch.cos, (x,))
     (call,) = calls_of(trace, "cond")
     assert (call.operands["arg3[0]"].shape, call.seconds > 0) == ((2,), True)
+
+
+Z = torch.randn(4, 4, dtype=torch.complex64, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+@pytest.mark.parametrize("op", [torch.linalg.pinv, torch.fft.hfft, lambda z: torch.linalg.vecdot(z, z)])
+def test_a_conjugate_that_an_op_takes_within_itself_counts(op, mode):
+    with mode(), opscope.trace(numerics=True) as trace:
+        watched = op(Z)
+    assert torch.equal(watched, op(Z))
+    assert trace.to_json()["numerics"]["inaccurate"] == []
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype"),
+    [
+        (lambda x: torch.einsum("ij,jk", x, x), torch.bfloat16),
+        (lambda x: x.matrix_power(3), torch.bfloat16),
+        (lambda x: torch.cdist(x.repeat(8, 1), x), torch.float32),
+    ],
+)
+def test_autocast_reaches_the_inner_calls_of_an_op_in_inference_mode(op, dtype):
+    x = Z.real.contiguous()
+    with torch.inference_mode(), torch.autocast("cpu"):
+        with opscope.trace():
+            watched = op(x)
+        assert watched.dtype is dtype and torch.equal(watched, op(x))
+
+
+def test_versions_are_those_of_a_plain_run():
+    x, y = torch.ones(3), torch.ones(3)
+    with opscope.trace():
+        torch._foreach_add_([x], 1)
+        with torch.inference_mode():
+            y.add_(1).square_()
+    assert (x._version, y._version) == (1, 2)
+
+
+INSPECTIONS = [{"numerics": True}, {"values": True}, {"against": "engine"}]
+
+
+@pytest.mark.parametrize("options", INSPECTIONS)
+def test_looking_at_values_keeps_no_tensor_alive(options, tmp_path):
+    gc.disable()
+    try:
+        with opscope.trace(tmp_path / "run.trace", **options):
+            x = torch.ones(3).neg().sqrt()
+            alive = weakref.ref(x)
+            del x
+            assert alive() is None
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize("options", INSPECTIONS)
+def test_tensors_with_less_memory_than_elements_do_not_stop_the_script(options, tmp_path):
+    freed, x = torch.ones(4), torch.ones(1)
+    freed.untyped_storage().resize_(0)
+    with opscope.trace(tmp_path / "run.trace", **options):
+        results = (
+            torch.ones_like(freed.view(2, 2)),
+            x.expand(2**40)[:2],
+            torch._efficientzerotensor(1)[:1] + x,
+        )
+    assert [result.sum() for result in results] == [4, 2, 1]
