@@ -1,4 +1,4 @@
-"""What the name that ATen calls an op by says of it: its public name, and whether it is only a copy."""
+"""What the name that ATen calls an op by says of it: its public name, and facts that no record holds."""
 
 from opscope.engine.dispatch.registry import OPS, SPELLINGS
 from opscope.engine.dispatch.traits import Trait
@@ -29,3 +29,8 @@ def converts(name: str) -> bool:
 def is_meant_to_copy(name: str) -> bool:
     """Whether a copy that PyTorch makes within this op is the op's very result."""
     return converts(name) or name in ("repeat_interleave", "pad", "fft_fftshift", "fft_ifftshift")
+
+
+def resizes(name: str) -> bool:
+    """PyTorch leaves the new elements uninitialised."""
+    return name in ("resize_", "resize_as_")

@@ -8,6 +8,7 @@ from opscope.engine.core.errors import REJECTIONS, OpError
 from opscope.engine.core.lazy import np
 from opscope.engine.core.modes import default_device
 from opscope.engine.core.tensor import Tensor
+from opscope.engine.dispatch.aten_names import resizes
 from opscope.engine.dispatch.trace import tracing
 from opscope.engine.dispatch.traits import Role, Trait
 from opscope.workbench.accuracy.floats import mismatches
@@ -28,7 +29,6 @@ _UNDEFINED_VALUES = {
     Trait.RANDOM: "the values are random, so only the layout was compared",
     Trait.UNINITIALISED: "the memory is uninitialised, so only the layout was compared",
 }
-_GROWING = ("resize_", "resize_as_")  # their new elements are uninitialised
 _ORDER: tuple[Verdict, ...] = ("mismatch", "unsupported", "not compared", "agrees")
 
 
@@ -127,7 +127,7 @@ class SecondOpinion:
         ):  # one view of the same bytes
             return Opinion("agrees")
         for trait, reason in _UNDEFINED_VALUES.items():
-            if call.has(trait) or (trait is Trait.UNINITIALISED and call.name in _GROWING):
+            if call.has(trait) or (trait is Trait.UNINITIALISED and resizes(call.name)):
                 return Opinion("not compared", reason)
         opinion = self._of_values(label, bounds, position, ours, theirs)
         if opinion.verdict == "mismatch" and call.has(Trait.REDUCES, Trait.CONTRACTS):
