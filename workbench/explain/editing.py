@@ -58,8 +58,15 @@ def expressions_of(call: OpCall) -> dict[str, str]:
 
 
 def replace_call(program: Program, call: OpCall, text: str) -> str:
-    """The program's text with another expression in place of `call`."""
-    return _replaced(program.span(_call_site(program, call)[1]), text)
+    """The program's text with an expression in place of `call`, or of the first of its results."""
+    statement, node = _call_site(program, call)
+    if len(call.results) > 1:
+        match next(outer for outer in ast.walk(statement) if node in ast.iter_child_nodes(outer)):
+            case ast.Attribute(attr="values") | ast.Subscript(slice=ast.Constant(value=0)) as first:
+                node = first
+            case outer if not isinstance(outer, ast.Expr):
+                raise OpError("unsupported", f"`{text}` gives no indices, and the program may need them")
+    return _replaced(program.span(node), text)
 
 
 def ending_at(program: Program, call: OpCall) -> str:

@@ -1,5 +1,6 @@
 import pytest
 
+from opscope.engine import OpError
 from opscope.workbench.explain.remedies import Method, method, with_remedy, written
 from tests.support.explaining import explained, report_of
 
@@ -7,6 +8,8 @@ SQUARE, NARROW = "x = torch.rand(1024, 1024)", "x = torch.rand(32768, 3)"
 VOTES = "x = torch.full((1024, 512), {}, dtype=torch.{})"
 REMEDIES = [
     (f"{SQUARE}; x.max(0)", "x.amax(0)"),
+    (f"{SQUARE}; x.max(0).values", "x.amax(0)"),
+    (f"{SQUARE}; x.max(0)[0]", "x.amax(0)"),
     (f"{SQUARE}; torch.min(x, dim=0, keepdim=True)", "x.amin(0, keepdim=True)"),
     (f"{SQUARE}; x.t().max()", "x.t().amax()"),
     (f"{SQUARE}; x.norm(dim=0)", "x.square().sum(0).sqrt()"),
@@ -109,3 +112,9 @@ def test_a_remedy_names_no_tensor_that_the_program_lacks():
 def test_a_transpose_cancels_only_a_link_that_just_swaps_the_dims(text, cancels):
     chain = Method("mT", kind="property"), method("contiguous")
     assert written(chain, text, ndim=2) == f"{'x' if cancels else text + '.mT'}.contiguous()"
+
+
+@pytest.mark.parametrize("statement", ["values, at = x.max(0)", "x.max(0).indices", "both = x.max(0)"])
+def test_a_spelling_without_indices_is_not_written_where_they_may_be_used(statement):
+    with pytest.raises(OpError, match="gives no indices"):
+        remedied(f"{SQUARE}; {statement}")

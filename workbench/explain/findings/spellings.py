@@ -49,7 +49,9 @@ def _has_dense_dim(work: Work) -> bool:
 
 def _values_alone(work: Work) -> Spellings:
     if len(work.tensors) == 1 and _has_dense_dim(work):
-        words = "gives the same values with vectors" + ", if you need no indices" * (len(work.results) > 1)
+        words = "gives the same values with vectors"
+        if len(work.results) > 1:
+            words += ", if you need no indices; it takes the place of `.values` too"
         yield (_along(f"a{work.name}", work),), words
 
 
