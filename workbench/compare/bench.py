@@ -43,7 +43,8 @@ def bench_program(
     bench = Bench(device, threads, effort or (BRISK if sweep else THOROUGH), progress, clock, fuse=fuse)
     rivals = [side_named(name, device) for name in backend_names(against, RIVALS)]
     if sweep is None:
-        return bench.report([bench.row("program", program, rivals, seed, versus, with_advice=True)])
+        # Findings are about calls made one by one, which a fused statement does not make.
+        return bench.report([bench.row("program", program, rivals, seed, versus, with_advice=not fuse)])
     points = [
         (
             f"{sweep.variable} = {size:,}",

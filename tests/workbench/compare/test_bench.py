@@ -293,6 +293,10 @@ def test_a_fused_statement_is_timed_against_its_plain_calls():
     assert ([group.ops for group in row.fusion.groups], row.errors) == ([("add", "mul", "relu")], [])
 
 
+def test_a_fused_statement_has_no_findings_about_its_single_calls():
+    assert row_of(CHAIN).advice.findings and not row_of(CHAIN, fuse=True).to_json()["findings"]
+
+
 def test_a_fused_result_that_differs_is_an_error(monkeypatch):
     monkeypatch.setattr(engine, "compile", lambda function: lambda *operands: function(*operands) + 1)
     assert "fused" in "".join(row_of(CHAIN, fuse=True).errors)
