@@ -13,7 +13,7 @@ from opscope.engine.core.modes import assigned, modes
 from opscope.engine.core.tensor import Tensor
 from opscope.engine.dispatch.calls import tensors_in
 from opscope.engine.dispatch.interceptors import BoundCall, Interceptor, intercepting
-from opscope.engine.dispatch.trace import OpCall, Step, running_trace
+from opscope.engine.dispatch.trace import OpCall, Step, current_trace
 from opscope.engine.dispatch.traits import Trait
 from opscope.engine.fusion.running import Fused
 from opscope.engine.fusion.waiting import Queue
@@ -107,7 +107,8 @@ def fusion_of(program: Program, device: Device | str = "cpu") -> Fusion:
     with ExitStack() as stack:
         run = run_program(program, device, plan_only=True, hook=hook)
     calls = run_program(program, device, plan_only=True).calls
-    timed = [call for call in calls if not (is_set_up(call.position) or call.op.has(Trait.CREATES))]
+    timed = [call for call in calls if not is_set_up(call.position)]
+    timed = [call for call in timed if call.is_backward or not call.op.has(Trait.CREATES)]
     unfused = [step.job for call in timed for step in call.steps if step.job]
     return Fusion(" ".join(span.text.split()), [*_groups(watcher.ran, run.trace.calls)], unfused, run.error)
 
@@ -123,7 +124,8 @@ class _Watcher(Interceptor):
         self._seen.add(id(kernel.job))
 
     def run(self, call: BoundCall, proceed: Callable[[], Any]) -> Any:
-        steps = current.steps if (current := running_trace().current) else []
+        trace = current_trace()  # some ops make calls that they keep out of it
+        steps = trace.current.steps if trace and trace.current else []
         first, result = len(steps), proceed()
         if others := [step for step in steps[first:] if step.job and id(step.job) not in self._seen]:
             for tensor in tensors_in([*call.arguments.values(), call.out]):

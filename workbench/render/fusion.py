@@ -24,9 +24,8 @@ def fusion_lines(fusion: Fusion, width: int) -> list[Text]:
 
 def _summary(fusion: Fusion) -> str:
     if len(fusion.unfused) <= len(fusion.groups):
-        return (
-            "Nothing is joined. Only the last statement is fused, so write a chain of ops as one expression."
-        )
+        hint = " Only the last statement is fused, so write a chain of ops as one expression."
+        return "Nothing is joined." + hint * (len(fusion.unfused) < 2)
     apart, fused = map(byte_size, fusion.traffic_bytes)
     fewer = f"{counted(len(fusion.unfused), 'kernel')} become {len(fusion.groups):,}"
     return f"{fewer}, and the fusible ones move {fused} in place of {apart}."

@@ -23,6 +23,7 @@ def groups_of(statement, device="cpu"):
         ("y = x * 2; y.exp()", [("exp",)]),
         ("(randn(64, 512) + x).exp()", [("add", "exp")]),
         ("x.t()", []),
+        ("(x * 2).relu()[x > 0]", [("mul", "relu"), ("gt",), ("index",), ("index",)]),
     ],
 )
 def test_the_groups_of_the_last_statement(statement, groups, device):
@@ -43,7 +44,13 @@ def test_one_listing_holds_the_whole_chain():
 
 
 def test_a_lone_op_says_how_to_get_a_chain():
-    assert "Nothing is joined" in opscope("explain", SETUP + "y = x * 2; y + 1", "--fuse")[1]
+    assert "Only the last statement" in opscope("explain", SETUP + "y = x * 2; y + 1", "--fuse")[1]
+    assert opscope("explain", SETUP + "x @ w + 1", "--fuse")[1].endswith("Nothing is joined.\n")
+
+
+def test_the_factories_of_a_gradient_count_on_both_sides():
+    fusion = fusion_of(parse(SETUP + "x.requires_grad_(); x.sum().backward()"))
+    assert ([group.ops for group in fusion.groups], len(fusion.unfused)) == ([("ones_like", "copy_")], 3)
 
 
 def test_a_rejected_call_is_reported_as_without_fusion():
