@@ -86,6 +86,8 @@ class Kernel:
         if not self.waits:
             perform(self._launch or self.launch_on(out.device), [out], inputs, scalars)
             return
+        if not modes.plan_only and steps_of(self.job) > MAX_LOOP_ELEMENTS:  # type: ignore[arg-type]
+            self.launch_on(out.device)  # which refuses it now, and not with all else that waits
         operands = [out, *inputs]
         offsets = [x.offset * x.meta.dtype.itemsize for x in operands]
         modes.queue.add(self, out.meta, [x.storage for x in operands], offsets, scalars)

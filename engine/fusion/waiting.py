@@ -27,37 +27,42 @@ _UNALLOCATED = object()  # as an owner
 class Promised(Storage):
     """Storage that is yet to be allocated or written. It becomes plain storage when it is."""
 
-    queue: "Queue | None" = None  # which holds a launch that writes it
+    queue: "Queue | None"  # which holds a launch that writes it
     buffer = 0  # its number there
     view: tuple[TensorMeta, int] | None = None  # what that launch writes
-    memory = 0  # the address, if it has an owner
-    is_lost = False
+    memory: int  # the address, if it has an owner
+    is_lost: bool
 
     def __init__(self, device: Device, nbytes: int, owner: object) -> None:
         self.device, self.nbytes, self.owner = device, nbytes, owner
+        self.queue, self.memory, self.is_lost = None, 0, False
 
     def __getattr__(self, name: str) -> Any:
         if name != "address":
             raise AttributeError(name)
         if queue := self.queue:
             queue.run()
-        if type(self) is Promised:
-            if self.is_lost:
-                raise OpError(
-                    "argument", "this tensor has no values: the compiled function that made it failed"
-                )
-            self.reserve()
-            self.fulfil()
-        return self.address
+        if self.is_lost:
+            raise OpError("argument", "this tensor has no values: the compiled function that made it failed")
+        address = _reserve(self)
+        _fulfil(self, None)
+        return address
 
-    def reserve(self) -> int:
-        if self.owner is _UNALLOCATED:
-            self.memory, self.owner = memory_of(self.device).allocate(self.nbytes)
-        return self.memory
 
-    def fulfil(self) -> None:
-        self.address, self.queue = self.memory, None
-        self.__class__ = Storage  # type: ignore[assignment]
+# Not methods, since another thread may make the storage plain at any call.
+def _reserve(storage: Promised) -> int:
+    if storage.owner is _UNALLOCATED:
+        block = memory_of(storage.device).allocate(storage.nbytes)
+        if storage.owner is _UNALLOCATED:
+            storage.memory, storage.owner = block
+    return storage.memory
+
+
+def _fulfil(storage: Promised, queue: "Queue | None") -> None:
+    """Unless another queue has come to write it."""
+    if storage.queue is queue:
+        storage.address, storage.queue = storage.memory, None
+        storage.__class__ = Storage  # type: ignore[assignment]
 
 
 class Queue:
@@ -105,6 +110,9 @@ class Queue:
         scalars: Sequence[object],
     ) -> None:
         """Put off a launch. The output comes first among the operands, whose offsets are in bytes."""
+        for storage in storages:  # outside the lock, or two threads could each wait for the other
+            if type(storage) is Promised and (queue := storage.queue) is not self and queue:
+                queue.run()
         with self._lock:
             target, view = storages[0], (written, offsets[0])
             is_rewritten = type(target) is Promised and target.queue is not None and target.view != view
@@ -119,7 +127,8 @@ class Queue:
             starts[0] = offsets[0] - self._buffers[buffers[0]][2]
             self._entries.append((kernel, tuple(buffers), tuple(starts)))
             self._scalars += scalars
-            if target.exposed:  # another library may look at any time
+            # Another library may look at any time, and storage waits for one queue only.
+            if target.exposed or getattr(target, "queue", None) is not self:
                 self.run()
 
     def before_write(self, storage: Storage) -> None:
@@ -139,20 +148,22 @@ class Queue:
         if type(storage) is Promised:
             if storage.queue is self:
                 return storage.buffer
-            storage.address  # noqa: B018 (it is empty, or another thread's)
+            if not storage.queue:
+                storage.address  # noqa: B018 (it is empty)
         if (number := self._held.get(storage)) is None:
             number = self._held[storage] = self._new_buffer(storage, offset)
         return number
 
-    def _claim(self, storage: Storage, view: tuple[TensorMeta, int]) -> int:
+    def _claim(self, storage: Any, view: tuple[TensorMeta, int]) -> int:
         if type(storage) is Promised and storage.queue is None and not storage.is_lost:
             storage.buffer = self._new_buffer(storage, view[1])
         elif type(storage) is not Promised or storage.queue is not self:
-            number, address = self._number(storage, view[1]), storage.address
-            storage.__class__ = Promised
-            assert isinstance(storage, Promised)
+            number = self._number(storage, view[1])
+            if storage.__class__ is Promised:  # another thread was quicker
+                return number
+            storage.memory, storage.is_lost, storage.__class__ = storage.address, False, Promised
             del storage.address
-            storage.buffer, storage.memory = number, address
+            storage.buffer = number
         storage.queue, storage.view = self, view
         return storage.buffer
 
@@ -173,18 +184,20 @@ class Queue:
             try:
                 plan = running.planned(entries, tuple([x is not None for x in storages]))
                 if not self.is_planning:
-                    addresses = [None if x is None else self._address_of(x) for x in storages]
+                    addresses = [None if x is None else _address_of(x) for x in storages]
                     running.launch_all(plan, buffers, storages, addresses, scalars)
             except BaseException:
                 for storage in promised:
                     storage.queue, storage.is_lost = None, storage not in held
                 raise
             for storage in promised:
-                storage.fulfil()
+                _fulfil(storage, self)
             if self.ran is not None:
                 self.ran += plan
             if self._call:
                 running.merge_steps(self._call, plan)
 
-    def _address_of(self, storage: Storage) -> int:
-        return storage.reserve() if type(storage) is Promised and storage.queue is self else storage.address
+
+def _address_of(storage: Any) -> int:
+    """If another thread's write to it waits, that came later than this queue's reads."""
+    return _reserve(storage) if storage.__class__ is Promised else storage.address

@@ -47,5 +47,6 @@ def restore_tensor(
     return tensor
 
 
-copyreg.pickle(Storage, _reduce_storage)
+# copyreg would miss the subclass that fusion has.
+Storage.__reduce__ = _reduce_storage  # type: ignore[assignment, method-assign]
 copyreg.pickle(Tensor, _reduce_tensor)

@@ -1,5 +1,8 @@
 """What `engine.compile` joins, and what it keeps of the unfused calls."""
 
+import copy
+import pickle
+import sys
 import threading
 import weakref
 
@@ -9,6 +12,7 @@ import pytest
 from opscope import engine
 from opscope.engine.backends import cuda
 from opscope.engine.backends.jobs import PointwiseJob, ReductionJob, RowJob
+from opscope.engine.core.modes import modes
 from opscope.engine.fusion import running
 from opscope.engine.fusion.waiting import Queue
 from tests.support.fake_gpu import fake_gpu, needs_extra  # noqa: F401
@@ -178,6 +182,59 @@ def test_another_thread_sees_finished_values():
         return seen
 
     assert engine.compile(step)(engine.ones(2)) == [[3, 3]]
+
+
+def in_two_threads(step):
+    done, interval = [], sys.getswitchinterval()
+    threads = [threading.Thread(target=lambda k=k: done.append(step(k)), daemon=True) for k in (0, 1)]
+    sys.setswitchinterval(1e-5)
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(60)
+    sys.setswitchinterval(interval)
+    return done
+
+
+def test_two_threads_may_read_what_the_other_has_waiting(monkeypatch):
+    both, results, add = threading.Barrier(2, timeout=30), {}, Queue._number
+
+    def in_step(queue, storage, offset):
+        if results.pop(("is reading", queue), False):
+            both.wait()
+        return add(queue, storage, offset)
+
+    def step(k):
+        results[k] = engine.ones(2) * 2
+        both.wait()
+        results["is reading", modes.queue] = True
+        return (results[1 - k] + 1).tolist()
+
+    monkeypatch.setattr(Queue, "_number", in_step)
+    assert in_two_threads(engine.compile(step)) == [[3, 3], [3, 3]]
+
+
+def test_two_threads_may_write_to_one_storage():
+    counts = engine.zeros(2, 4), engine.zeros(2, 4)
+    step = engine.compile(lambda k: (counts[k][k].add_(1), counts[1 - k][k].add_(1)))
+    assert len(in_two_threads(lambda k: [step(k) for _ in range(5000)])) == 2
+    assert [x.tolist() for x in counts] == [[[5000] * 4] * 2] * 2
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_waiting_result_can_be_copied(duplicate):
+    assert engine.compile(lambda x: duplicate(x * 2) + 1)(engine.ones(2)).tolist() == [3, 3]
+
+
+def test_a_call_that_is_too_long_is_refused_at_once():
+    x = engine.ones(1)
+
+    def step():
+        with pytest.raises(engine.OpError, match="works through"):
+            x.expand(1 << 30, 1 << 30).sum()
+        return x + 1
+
+    assert engine.compile(step)().tolist() == [2]
 
 
 def test_a_long_loop_is_cut_into_kernels_and_frees_its_operands():
