@@ -4,14 +4,18 @@ A child would inherit their locks, held by threads that it does not have. OpenBL
 before a fork, and a call in progress would wait for them for ever. So a fork first lets such work finish.
 """
 
-# The hook that is registered last runs first. numba logs, so ours must wait before logging takes its lock.
-import logging  # noqa: F401
 import os
 import time
 from collections.abc import Callable
 from functools import wraps
 from threading import Lock, get_ident
 from typing import ParamSpec, TypeVar
+
+from opscope import _startup
+
+# The hook that is registered last runs first. numba logs, so ours must wait before logging takes its lock.
+if not _startup.postpones_ops:  # `explain` never forks
+    import logging  # noqa: F401
 
 P = ParamSpec("P")
 R = TypeVar("R")
