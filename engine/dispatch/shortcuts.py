@@ -47,6 +47,18 @@ def with_shortcuts(entry: Callable[..., Any]) -> Callable[..., Any]:
     def quick_entry(*args: Any, **kwargs: Any) -> Any:
         if (mode := modes.key) is None or active.interceptors:
             return entry(*args, **kwargs)
+        # A binary op, the commonest call, gets the same key as below without the lists.
+        if len(args) == 2 and type(b := args[1]) is Tensor is type(a := args[0]):
+            if a.storage.tracked or b.storage.tracked:
+                return entry(*args, **kwargs)
+            result = UNFIT
+            if not kwargs:
+                result = (_shortcuts.get((entry, mode, a.meta, b.meta)) or _unknown)(a, b)
+            elif len(kwargs) == 1 and type(out := kwargs.get("out")) is Tensor and not out.storage.tracked:
+                repeat = _shortcuts.get((entry, mode, a.meta, b.meta, "out", out.meta))
+                result = (repeat or _unknown)(a, b, out)
+            if result is not UNFIT:
+                return result
         key, tensors = [entry, mode], []
         for x in args:
             if type(x) is Tensor and not x.storage.tracked:
