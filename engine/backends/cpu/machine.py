@@ -35,6 +35,11 @@ class Processor(NamedTuple):
         return self.triple.startswith(("aarch64", "arm64"))
 
     @property
+    def keeps_constants_near(self) -> bool:
+        """Whether code finds them by their distance. A full address costs an instruction for each use."""
+        return self.triple.startswith("x86_64") and "linux" in self.triple
+
+    @property
     def converts_float16(self) -> bool:
         return self.is_arm or self.has("f16c")
 
@@ -76,14 +81,16 @@ def target_machine() -> Any:
     if triple.startswith("x86"):
         features = ",".join(filter(None, (features, *_X86_TUNING)))
     relocation = "static" if triple.startswith("x86") else "pic" if triple.startswith("p") else "default"
+    relocation, model = ("pic", "small") if processor().keeps_constants_near else (relocation, "jitdefault")
     return llvm.Target.from_triple(triple).create_target_machine(
-        cpu=name, features=features, opt=2, reloc=relocation, codemodel="jitdefault", jit=True
+        cpu=name, features=features, opt=2, reloc=relocation, codemodel=model, jit=True
     )
 
 
 @cache
 def _linker() -> Any:
-    return _kept(llvm.create_lljit_compiler(target_machine()))
+    # Only JITLink promises to put an object's code and constants side by side.
+    return _kept(llvm.create_lljit_compiler(target_machine(), use_jit_link=processor().keeps_constants_near))
 
 
 def link(object_code: bytes, imports: Iterable[str] = ()) -> int:

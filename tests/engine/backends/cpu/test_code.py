@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from opscope.engine.backends import cpu
+from opscope.engine.backends.cpu.machine import processor
 from opscope.engine.backends.jobs import ArrayRef, LoopNest, PointwiseJob
 from opscope.engine.core import dtypes
 from opscope.engine.scalar import maths
@@ -42,6 +43,15 @@ def test_a_loop_has_no_overlap_check_that_an_in_place_call_would_fail():
 
 def test_the_loop_over_rows_makes_no_copies_of_the_vector_loop():
     assert len(re.findall(r"store <\d+ x ", cpu.code(job_of(add, [X], [X, X]), "llvm"))) <= 2
+
+
+@pytest.mark.skipif(
+    not processor().keeps_constants_near, reason="the code model is the large one"
+)
+def test_a_polynomial_spends_no_instruction_on_the_addresses_of_its_coefficients():
+    assembly = cpu.code(job_of(maths.erf, [X], [X]), "asm")
+    assert re.search(r"\.LCPI\w+\(%rip\)", assembly)
+    assert "$.LCPI" not in assembly
 
 
 def test_a_counter_based_generator_is_vectorised():
