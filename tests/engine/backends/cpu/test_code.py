@@ -45,9 +45,7 @@ def test_the_loop_over_rows_makes_no_copies_of_the_vector_loop():
     assert len(re.findall(r"store <\d+ x ", cpu.code(job_of(add, [X], [X, X]), "llvm"))) <= 2
 
 
-@pytest.mark.skipif(
-    not processor().keeps_constants_near, reason="the code model is the large one"
-)
+@pytest.mark.skipif(not processor().keeps_constants_near, reason="the code model is the large one")
 def test_a_polynomial_spends_no_instruction_on_the_addresses_of_its_coefficients():
     assembly = cpu.code(job_of(maths.erf, [X], [X]), "asm")
     assert re.search(r"\.LCPI\w+\(%rip\)", assembly)
