@@ -21,6 +21,8 @@ _LONG_BLOCK = 2048  # where nothing is rounded, a block need only stay in the fi
 _LANES = INTERLEAVED_RUN // 16  # for each interleaved output, so that a lane takes 16 additions
 _ROWS_AT_ONCE = 8
 _CHEAP_NODES = 12  # a costlier load is not worth repeating for each of those rows
+_CACHED_BYTES = 32 << 20  # fixed, so that a sum's rounding does not depend on the machine's cache
+_LINE_BYTES = 64
 
 
 class Order(Enum):
@@ -61,6 +63,15 @@ def variant_of(job: ReductionJob, layout: Layout) -> Variant:
 def is_packed(steps: Steps, operands: Sequence[ArrayRef]) -> bool:
     """Whether every load can be a vector load."""
     return all(step is not None or operand.is_index for step, operand in zip(steps, operands, strict=True))
+
+
+def _adds_line_by_line(job: ReductionJob, variant: Variant) -> bool:
+    """Whether a sum only waits for memory. AMD's prefetcher then falls behind a step of four cache lines."""
+    from opscope.engine.backends.cpu.machine import processor  # loads LLVM, which a plan does not need
+
+    is_plain = job.combine == "sum" and variant.along == (1,) and len(job.load.nodes) == 1
+    is_uncached = job.nest.numel * job.accumulator.itemsize > _CACHED_BYTES
+    return is_plain and is_uncached and processor().vector_bytes == _LINE_BYTES
 
 
 def accumulate_source(job: ReductionJob, layout: Layout) -> Generated:
@@ -155,7 +166,12 @@ class _Accumulator(_Kernel):
         packed = self.variant.order is Order.INNER and is_packed(self.variant.along, job.nest.inputs)
         is_extreme = job.combine in ("max", "min")
         searches = packed and (is_extreme or (job.combine in ("argmax", "argmin") and _positions_rise(job)))
-        block = _LONG_BLOCK if searches else folding.BLOCK
+        # More lanes mean less waiting, and less rounding in each.
+        block, vectors = folding.BLOCK, 4 if packed and job.combine == "sum" else 0
+        if searches:
+            block = _LONG_BLOCK
+        elif _adds_line_by_line(job, self.variant):
+            block, vectors = block // 2, 1
         with self.loop("j", "n1"), self.loop("first", 0, "n0", block):
             self.let("last", f"min(first + {block}, n0)")
             if searches:
@@ -163,16 +179,15 @@ class _Accumulator(_Kernel):
                 best = folding.extreme(self, side, job.load, self.elements("i"), "first", "last")
                 partial = [best] if is_extreme else self._first_equal_to(best)
             else:
-                partial = self._fold(packed=packed)
+                partial = self._fold(vectors, packed=packed)
             self.accumulate(self.totals, job.combine, partial)
 
-    def _fold(self, *, packed: bool) -> list[Variable]:
+    def _fold(self, vectors: int, *, packed: bool) -> list[Variable]:
         job = self.job
         # Without vector lanes to spread it over, a block is too long to add in float32.
         partial = variables("partial", state_dtypes(job.combine, job.accumulator) if packed else self.state)
         self.start(partial, job.combine)
-        # More lanes mean less waiting, and less rounding in each.
-        with self.loop("i", "first", "last", vectors=4 if packed and job.combine == "sum" else 0):
+        with self.loop("i", "first", "last", vectors=vectors):
             self.accumulate(
                 partial, job.combine, self.terms("i"), any_order=self.variant.order is Order.INNER
             )

@@ -131,6 +131,12 @@ def test_several_inputs_scalars_and_outputs(dim):
     assert_allclose(mean, terms.mean(dim, keepdims=True), rtol=1e-6)
 
 
+@pytest.mark.parametrize("dims", [(1,), (0, 1)])
+def test_a_sum_too_large_for_the_cache_is_as_accurate(dims):
+    x = np.full((2901, 2903), 0.1, np.float32)
+    assert_allclose(reduce(x, dims, "sum")[0], x.sum(dims, np.float64, keepdims=True), rtol=2e-7)
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_float32_sum_of_a_constant_does_not_drift(layout):
     x, dims = in_layout(layout, float32)
