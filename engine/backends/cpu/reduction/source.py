@@ -171,7 +171,9 @@ class _Accumulator(_Kernel):
         if searches:
             block = _LONG_BLOCK
         elif _adds_line_by_line(job, self.variant):
-            block, vectors = block // 2, 1
+            vectors = 1
+            if self.state[0] is not job.accumulator:  # only a wider total takes more blocks at no loss
+                block //= 2
         with self.loop("j", "n1"), self.loop("first", 0, "n0", block):
             self.let("last", f"min(first + {block}, n0)")
             if searches:

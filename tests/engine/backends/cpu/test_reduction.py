@@ -137,6 +137,11 @@ def test_a_sum_too_large_for_the_cache_is_as_accurate(dims):
     assert_allclose(reduce(x, dims, "sum")[0], x.sum(dims, np.float64, keepdims=True), rtol=2e-7)
 
 
+def test_a_large_float64_sum_drifts_little():
+    x = np.full(9_000_001, 1e-4)
+    assert_allclose(reduce(x, (0,), "sum")[0], x.size * 1e-4, rtol=7e-15)
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_float32_sum_of_a_constant_does_not_drift(layout):
     x, dims = in_layout(layout, float32)
