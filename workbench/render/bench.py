@@ -142,7 +142,8 @@ def _trial(trial: Trial) -> Text:
     text = Text.assemble((f"measured {where}: ", "dim"), _gain(trial.prepared))
     if trial.remedy.action == "spelling":
         return text
-    text += Text.assemble(" once the copy is made, ", _gain(trial.with_copy), " with its cost")
+    ready = "the operands are joined" if trial.remedy.action == "batch" else "the copy is made"
+    text += Text.assemble(f" once {ready}, ", _gain(trial.with_copy), " with its cost")
     if (calls := trial.break_even_calls) and calls > 1:
         text.append(f"; one copy pays from {calls:,} calls on")
     return text

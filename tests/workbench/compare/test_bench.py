@@ -116,6 +116,11 @@ def test_small_calls_are_tried_in_a_batch():
     assert (trial.remedy.action, trial.prepared.ratio) == ("batch", pytest.approx(4))
 
 
+def test_a_batch_is_not_called_a_copy():
+    report = bench_program(parse("ones(2, 4) + ones(4)"), effort=QUICK)
+    assert "once the operands are joined" in " ".join(line.plain for line in bench_lines(report, 200))
+
+
 def test_contenders_must_agree():
     with restored_registry():
         engine.register("t::twice(Tensor x) -> Tensor", lambda x: x + 1, reference=lambda x: 2 * x)
