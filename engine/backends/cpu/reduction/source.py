@@ -22,7 +22,6 @@ _LANES = INTERLEAVED_RUN // 16  # for each interleaved output, so that a lane ta
 _ROWS_AT_ONCE = 8
 _CHEAP_NODES = 12  # a costlier load is not worth repeating for each of those rows
 _CACHED_BYTES = 32 << 20  # fixed, so that a sum's rounding does not depend on the machine's cache
-_LINE_BYTES = 64
 
 
 class Order(Enum):
@@ -71,7 +70,7 @@ def _adds_line_by_line(job: ReductionJob, variant: Variant) -> bool:
 
     is_plain = job.combine == "sum" and variant.along == (1,) and len(job.load.nodes) == 1
     is_uncached = job.nest.numel * job.accumulator.itemsize > _CACHED_BYTES
-    return is_plain and is_uncached and processor().vector_bytes == _LINE_BYTES
+    return is_plain and is_uncached and processor().has("avx512f")  # whose vector is one cache line
 
 
 def accumulate_source(job: ReductionJob, layout: Layout) -> Generated:
