@@ -110,12 +110,13 @@ def test_an_interrupt_keeps_the_calls(tmp_path):
 @needs_torch
 def test_each_rank_writes_its_own_trace(tmp_path):
     text = f"""
-import os, torch, torch.distributed as dist
+import os, time, torch, torch.distributed as dist
 rank = int(os.environ["RANK"])
 dist.init_process_group("gloo", init_method="file://{tmp_path}/store", rank=rank, world_size=2)
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
 model(torch.ones(rank + 1, 2)).sum().backward()
 dist.destroy_process_group()
+time.sleep(0.5)  # gloo's threads live on, and abort if they free a tensor while Python shuts down
 """
     environment = os.environ | {"WORLD_SIZE": "2", "GLOO_SOCKET_IFNAME": "lo"}
     command = [*COMMAND, "-o", tmp_path / "a.trace", "-c", text]
